@@ -1,0 +1,21 @@
+//! Moments in, estimates and confidence bounds out. No Arrow, no I/O, no SQL.
+//!
+//! A query adds up a few *totals* for each group, such as a count and a sum. It reads a table in
+//! random order and reports the totals of one *unit* of rows at a time:
+//!
+//! 1. [`Sample::add_unit`] counts the unit, once for all groups.
+//! 2. [`Layout::add_unit`] folds the unit's totals into the moments of each group that it touched.
+//! 3. [`Estimator::cell`] turns a group's moments into the Horvitz-Thompson estimate of a
+//!    [`Formula`] over the totals, with bounds.
+//!
+//! `docs/statistics.md` derives the variance and says what a bound promises.
+
+mod bounds;
+mod formula;
+mod moments;
+mod sample;
+
+pub use bounds::{Cell, Estimator, Interval, MIN_CONTRIBUTING_UNITS};
+pub use formula::Formula;
+pub use moments::Layout;
+pub use sample::Sample;
