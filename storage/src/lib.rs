@@ -1,0 +1,29 @@
+//! Shuffled, memory-mapped columns with key indexes, under one atomically replaced manifest.
+//!
+//! **Writing.** [`Store::begin`] takes the write lock. A [`Loader`] accepts record batches,
+//! shuffles them uniformly in bounded memory, encodes each column and builds key indexes.
+//! [`Transaction::commit`] then publishes the new tables all at once.
+//!
+//! **Reading.** [`Store::catalog`] maps the files of the current version. A [`Table`] is a list of
+//! segments whose rows are numbered consecutively. A [`Column`] reads any [`Rows`] as an Arrow
+//! array or, much faster, as *words*: 64-bit integers that order as the values do. An [`Index`]
+//! finds the rows with given keys. Every page is checked against its checksum on first touch.
+//!
+//! `docs/storage.md` describes the files and what is assumed of the disk.
+
+#[cfg(target_endian = "big")]
+compile_error!("stored integers are little-endian and are read in place");
+
+mod error;
+mod file;
+mod manifest;
+mod physical;
+mod read;
+mod store;
+mod write;
+
+pub use error::{Error, Result};
+pub use physical::{array_to_words, float_from_word, is_word_type, words_to_array};
+pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table};
+pub use store::{Catalog, Store, Transaction};
+pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS, TableDefinition};

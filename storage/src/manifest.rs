@@ -1,0 +1,180 @@
+//! The manifest: every table's schema and the place of every buffer, as checksummed JSON.
+//!
+//! These types are the stored format. A change to them needs a new [`FORMAT_VERSION`].
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{At, Error, Result};
+
+const FORMAT_VERSION: u32 = 1;
+const FILE_NAME: &str = "manifest";
+const DRAFT_FILE_NAME: &str = "manifest.draft";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub tables: BTreeMap<String, TableEntry>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TableEntry {
+    pub origin: Option<String>,
+    pub columns: Vec<ColumnEntry>,
+    pub segments: Vec<SegmentEntry>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ColumnEntry {
+    pub name: String,
+    /// An Arrow type, as Arrow prints it.
+    pub data_type: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SegmentEntry {
+    pub file: FileEntry,
+    pub rows: u32,
+    pub is_head: bool,
+    /// One for each column, then one for `rowid`.
+    pub chunks: Vec<ChunkEntry>,
+    pub indexes: Vec<IndexEntry>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FileEntry {
+    pub name: String,
+    pub pages: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+/// Words stored as offsets from `min`, in the fewest of 1, 2, 4 or 8 bytes that reach `max`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PackedEntry {
+    pub min: i64,
+    pub max: i64,
+    pub extent: Extent,
+}
+
+/// One column of one segment.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ChunkEntry {
+    /// 1 for each NULL row, if there is any.
+    pub nulls: Option<PackedEntry>,
+    pub values: ValuesEntry,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ValuesEntry {
+    Words(PackedEntry),
+    /// Positions in a sorted list of the distinct values.
+    Dictionary { codes: PackedEntry, entries: HeapEntry },
+    Heap(HeapEntry),
+}
+
+/// FSST-compressed byte strings. String `i` lies between offsets `i` and `i + 1`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HeapEntry {
+    /// For each symbol, its eight bytes and then its length.
+    pub symbols: Extent,
+    pub strings: Extent,
+    pub offsets: PackedEntry,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct IndexEntry {
+    pub column: usize,
+    pub file: FileEntry,
+    pub min_key: i64,
+    pub max_key: i64,
+    pub distinct_keys: u32,
+    pub max_fan_out: u32,
+    /// The numbers of the rows with a key, by key and then by `rowid`.
+    pub rows: PackedEntry,
+    /// Where each distinct key starts in `rows`, and the end. Absent if keys are unique.
+    pub starts: Option<PackedEntry>,
+    pub directory: DirectoryEntry<PackedEntry>,
+}
+
+/// Finds a key's rank among the distinct keys.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DirectoryEntry<Words> {
+    /// Every key of the range is present.
+    Dense,
+    /// For each 32 keys of the range, a word: the rank of the first above a bit for each.
+    Bitmap(Words),
+    /// The distinct keys, and the rank at which each bucket of `1 << shift` keys starts.
+    Sorted { keys: Words, buckets: Words, shift: u32 },
+}
+
+/// The keys that one word of a bitmap directory covers.
+pub(crate) const KEYS_PER_BITMAP_WORD: u64 = 32;
+
+impl Manifest {
+    /// The stored bytes of the current manifest; `None` before the first commit.
+    pub fn read_bytes(directory: &Path) -> Result<Option<Vec<u8>>> {
+        let path = directory.join(FILE_NAME);
+        match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            bytes => bytes.map(Some).at(&path),
+        }
+    }
+
+    pub fn parse(directory: &Path, bytes: Option<&[u8]>) -> Result<Self> {
+        let Some(bytes) = bytes else { return Ok(Self::default()) };
+        let path = directory.join(FILE_NAME);
+        let text = std::str::from_utf8(bytes).map_err(|error| Error::damaged(&path, error))?;
+        let (header, body) = text.split_once('\n').unwrap_or_default();
+        let version = header.strip_prefix("dbo ").and_then(|rest| rest.split(' ').next());
+        match version.and_then(|version| version.parse().ok()) {
+            Some(found) if found > FORMAT_VERSION => Err(Error::NewerFormat { path, found }),
+            _ if header != header_for(body) => Err(Error::damaged(&path, "it fails its checksum")),
+            _ => serde_json::from_str(body).map_err(|error| Error::damaged(&path, error)),
+        }
+    }
+
+    /// Replaces the stored manifest, atomically and durably.
+    pub fn write(&self, directory: &Path) -> Result<()> {
+        let draft = directory.join(DRAFT_FILE_NAME);
+        let sync_directory = || File::open(directory)?.sync_all();
+        let write = || {
+            let body = serde_json::to_string(self)?;
+            let mut file = File::create(&draft)?;
+            file.write_all(format!("{}\n{body}", header_for(&body)).as_bytes())?;
+            file.sync_all()?;
+            // The names of new data files must be durable before a manifest that refers to them.
+            sync_directory()?;
+            fs::rename(&draft, directory.join(FILE_NAME))?;
+            sync_directory()
+        };
+        write().at(&draft)
+    }
+
+    pub fn file_names(&self) -> impl Iterator<Item = &str> {
+        let segments = self.tables.values().flat_map(|table| &table.segments);
+        segments.flat_map(|segment| {
+            let indexes = segment.indexes.iter().map(|index| &index.file);
+            indexes.chain([&segment.file]).map(|file| file.name.as_str())
+        })
+    }
+}
+
+fn header_for(body: &str) -> String {
+    format!("dbo {FORMAT_VERSION} {:08x}", crc32fast::hash(body.as_bytes()))
+}
+
+/// The bytes of each word that is packed in this range.
+pub(crate) fn packed_width(min: i64, max: i64) -> usize {
+    let bits = u64::BITS - max.abs_diff(min).leading_zeros();
+    bits.div_ceil(8).next_power_of_two() as usize
+}

@@ -1,0 +1,136 @@
+//! Every stored type is one of two physical kinds: *words* or *byte strings*.
+//!
+//! A word is an `i64` that orders as its value does. For integers, decimals of up to 18 digits,
+//! dates and times it is the value's own integer. Text, binary data and wider decimals are byte
+//! strings. In memory the two kinds are Arrow's `Int64Array` and `LargeBinaryArray`.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Decimal128Array, Int64Array, LargeBinaryArray, LargeStringArray,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{
+    DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, UInt64Type,
+};
+
+use crate::error::{Error, Result};
+
+/// The most decimal digits that always fit a word.
+const WORD_DIGITS: u8 = 18;
+
+/// The type under which values of `data_type` are stored, if they can be.
+pub(crate) fn stored_type(data_type: &DataType) -> Option<DataType> {
+    use DataType::*;
+    match data_type {
+        Utf8 | LargeUtf8 | Utf8View => Some(Utf8View),
+        Binary | LargeBinary | BinaryView => Some(BinaryView),
+        Dictionary(_, values) => stored_type(values),
+        Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) => {
+            Some(Decimal128(*digits, *scale))
+        }
+        other => is_word_type(other).then(|| other.clone()),
+    }
+}
+
+/// Whether each value of this type has a word.
+pub fn is_word_type(data_type: &DataType) -> bool {
+    use DataType::*;
+    match data_type {
+        Boolean | Float32 | Float64 => true,
+        Date32 | Date64 | Time32(_) | Time64(_) | Timestamp(..) | Duration(_) => true,
+        Decimal128(digits, _) => *digits <= WORD_DIGITS,
+        other => other.is_integer(),
+    }
+}
+
+/// The words of an array. Decimals may be of any precision, but their values must fit a word.
+pub fn array_to_words(array: &dyn Array) -> Result<Int64Array> {
+    Ok(match array.data_type() {
+        DataType::Float64 => {
+            array.as_primitive::<Float64Type>().unary(|value| flip_64(value.to_bits() as i64))
+        }
+        DataType::Float32 => array
+            .as_primitive::<Float32Type>()
+            .unary(|value| i64::from(flip_32(value.to_bits() as i32))),
+        DataType::UInt64 => {
+            array.as_primitive::<UInt64Type>().unary(|value| value as i64 ^ i64::MIN)
+        }
+        DataType::Decimal128(..) => array.as_primitive::<Decimal128Type>().try_unary(|value| {
+            i64::try_from(value)
+                .map_err(|_| Error::Invalid(format!("{value} overflows {}", array.data_type())))
+        })?,
+        _ => cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
+    })
+}
+
+/// The inverse of [`array_to_words`].
+pub fn words_to_array(words: &Int64Array, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(match data_type {
+        DataType::Float64 => Arc::new(words.unary::<_, Float64Type>(float_from_word)),
+        DataType::Float32 => Arc::new(
+            words.unary::<_, Float32Type>(|word| f32::from_bits(flip_32(word as i32) as u32)),
+        ),
+        DataType::UInt64 => Arc::new(words.unary::<_, UInt64Type>(|word| (word ^ i64::MIN) as u64)),
+        DataType::Decimal128(..) => {
+            Arc::new(words.unary::<_, Decimal128Type>(i128::from).with_data_type(data_type.clone()))
+        }
+        DataType::Timestamp(unit, Some(_)) => {
+            // A cast that adds a time zone would take the words for local times.
+            let instants = cast(words, &DataType::Timestamp(*unit, None))?.to_data();
+            arrow::array::make_array(instants.into_builder().data_type(data_type.clone()).build()?)
+        }
+        DataType::Date32 | DataType::Time32(_) => cast(&cast(words, &DataType::Int32)?, data_type)?,
+        _ => cast(words, data_type)?,
+    })
+}
+
+/// The DOUBLE whose word this is.
+#[inline]
+pub fn float_from_word(word: i64) -> f64 {
+    f64::from_bits(flip_64(word) as u64)
+}
+
+/// Makes the bits of floats order as `total_cmp` does. It is its own inverse.
+#[inline]
+fn flip_64(bits: i64) -> i64 {
+    bits ^ (bits >> 63 & i64::MAX)
+}
+
+fn flip_32(bits: i32) -> i32 {
+    bits ^ (bits >> 31 & i32::MAX)
+}
+
+/// Converts an array of a stored type to its physical kind.
+pub(crate) fn to_physical(array: &dyn Array) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        data_type if is_word_type(data_type) => Arc::new(array_to_words(array)?),
+        DataType::Decimal128(..) => {
+            let decimals = array.as_primitive::<Decimal128Type>().iter();
+            let bytes = decimals.map(|value| value.map(|value| (value ^ i128::MIN).to_be_bytes()));
+            Arc::new(LargeBinaryArray::from_iter(bytes))
+        }
+        DataType::Utf8View => {
+            Arc::new(LargeBinaryArray::from(cast(array, &DataType::LargeUtf8)?.as_string().clone()))
+        }
+        _ => cast(array, &DataType::LargeBinary)?,
+    })
+}
+
+/// The inverse of [`to_physical`].
+pub(crate) fn from_physical(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
+    let Some(strings) = array.as_binary_opt::<i64>() else {
+        return words_to_array(array.as_primitive(), data_type);
+    };
+    Ok(match data_type {
+        DataType::Decimal128(..) => {
+            let decode = |bytes: &[u8]| Some(i128::from_be_bytes(bytes.try_into().ok()?) ^ i128::MIN);
+            let decimals = Decimal128Array::from_iter(strings.iter().map(|bytes| decode(bytes?)));
+            Arc::new(decimals.with_data_type(data_type.clone()))
+        }
+        DataType::Utf8View => {
+            cast(&LargeStringArray::try_from_binary(strings.clone())?, data_type)?
+        }
+        _ => cast(strings, data_type)?,
+    })
+}

@@ -1,0 +1,66 @@
+//! One column of one segment.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, LargeBinaryArray};
+use arrow::compute::take;
+
+use super::heap::Heap;
+use super::packed::{Packed, Rows};
+use crate::error::Result;
+use crate::file::MappedFile;
+use crate::manifest::{ChunkEntry, ValuesEntry};
+
+pub(crate) struct Chunk {
+    /// The numbers of the segment's rows in the table.
+    pub rows: Range<u32>,
+    pub nulls: Option<Packed>,
+    values: Values,
+}
+
+enum Values {
+    Words(Packed),
+    Dictionary { codes: Packed, entries: LargeBinaryArray },
+    Heap(Heap),
+}
+
+impl Chunk {
+    pub fn open(file: &Arc<MappedFile>, entry: &ChunkEntry, rows: Range<u32>) -> Result<Self> {
+        let values = match &entry.values {
+            ValuesEntry::Words(words) => Values::Words(Packed::open(file, words)?),
+            ValuesEntry::Dictionary { codes, entries } => Values::Dictionary {
+                codes: Packed::open(file, codes)?,
+                entries: Heap::open(file, entries)?.read_all()?,
+            },
+            ValuesEntry::Heap(heap) => Values::Heap(Heap::open(file, heap)?),
+        };
+        let nulls = entry.nulls.as_ref().map(|nulls| Packed::open(file, nulls)).transpose()?;
+        Ok(Self { rows, nulls, values })
+    }
+
+    /// The words, or the codes into this chunk's own dictionary.
+    pub fn packed(&self) -> Option<&Packed> {
+        match &self.values {
+            Values::Words(packed) | Values::Dictionary { codes: packed, .. } => Some(packed),
+            Values::Heap(_) => None,
+        }
+    }
+
+    pub fn dictionary(&self) -> Option<&LargeBinaryArray> {
+        match &self.values {
+            Values::Dictionary { entries, .. } => Some(entries),
+            _ => None,
+        }
+    }
+
+    /// The physical values of `rows`, with anything in the place of a NULL.
+    pub fn read(&self, rows: &Rows) -> Result<ArrayRef> {
+        let words = |packed: &Packed| packed.read_vec(rows, self.rows.start).map(Int64Array::from);
+        Ok(match &self.values {
+            Values::Words(packed) => Arc::new(words(packed)?),
+            Values::Dictionary { codes, entries } => take(entries, &words(codes)?, None)?,
+            Values::Heap(heap) => Arc::new(heap.read(rows, self.rows.start)?),
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! One column across all the segments of a table.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeBinaryArray, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{concat, take};
+use arrow::datatypes::DataType;
+
+use super::chunk::Chunk;
+use super::packed::{PackedSlice, Rows};
+use crate::error::Result;
+use crate::physical::{from_physical, is_word_type};
+use crate::write::sorted_dictionary;
+
+pub struct Column {
+    data_type: DataType,
+    chunks: Vec<Chunk>,
+    word_range: Option<RangeInclusive<i64>>,
+    dictionary: Option<Dictionary>,
+}
+
+/// The union of the chunks' dictionaries.
+struct Dictionary {
+    entries: LargeBinaryArray,
+    values: ArrayRef,
+    /// For each chunk, the table's code for each of its own, unless they are the same.
+    recodings: Vec<Option<Vec<i64>>>,
+}
+
+impl Column {
+    pub(crate) fn new(data_type: DataType, chunks: Vec<Chunk>) -> Result<Self> {
+        let (dictionary, word_range) = if is_word_type(&data_type) {
+            let packed = || chunks.iter().filter_map(Chunk::packed);
+            let min = packed().map(|packed| packed.min).min().unwrap_or(0);
+            (None, Some(min..=packed().map(|packed| packed.max).max().unwrap_or(0)))
+        } else {
+            let dictionary = Dictionary::merge(&chunks, &data_type)?;
+            let codes = dictionary.as_ref().map(|merged| 0..=merged.entries.len() as i64 - 1);
+            (dictionary, codes)
+        };
+        Ok(Self { data_type, chunks, word_range, dictionary })
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    pub fn has_nulls(&self) -> bool {
+        self.chunks.iter().any(|chunk| chunk.nulls.is_some())
+    }
+
+    /// A range that holds the word of every row, NULL or not. `None` if the column has no words.
+    pub fn word_range(&self) -> Option<RangeInclusive<i64>> {
+        self.word_range.clone()
+    }
+
+    /// The sorted values to which the words refer, if they are codes.
+    pub fn dictionary(&self) -> Option<&ArrayRef> {
+        self.dictionary.as_ref().map(|dictionary| &dictionary.values)
+    }
+
+    pub(crate) fn dictionary_entries(&self) -> Option<&LargeBinaryArray> {
+        self.dictionary.as_ref().map(|dictionary| &dictionary.entries)
+    }
+
+    /// The words of `rows` as they lie in the file, if they can be used without decoding.
+    pub fn packed(&self, rows: Range<u32>) -> Result<Option<PackedSlice<'_>>> {
+        let position = self.chunk_of(rows.start);
+        let chunk = &self.chunks[position];
+        let is_direct = rows.end <= chunk.rows.end && self.recoding(position).is_none();
+        let start = (rows.start - chunk.rows.start) as usize;
+        let packed = chunk.packed().filter(|_| is_direct);
+        packed.map(|packed| packed.slice(start..start + rows.len())).transpose()
+    }
+
+    /// Fills `words`, which is as long as `rows`. The column must have a [`Self::word_range`].
+    pub fn read_words(&self, rows: &Rows, words: &mut [i64]) -> Result<()> {
+        self.for_each_run(rows, |position, run, place| {
+            let (chunk, words) = (&self.chunks[position], &mut words[place]);
+            chunk.packed().expect("the column has words").read(run, chunk.rows.start, words)?;
+            if let Some(recoding) = self.recoding(position) {
+                words.iter_mut().for_each(|code| *code = recoding[*code as usize]);
+            }
+            Ok(())
+        })
+    }
+
+    /// Fills `is_null`, which is as long as `rows`, with 1 for NULL and 0 otherwise.
+    pub fn read_nulls(&self, rows: &Rows, is_null: &mut [i64]) -> Result<()> {
+        self.for_each_run(rows, |position, run, place| {
+            let chunk = &self.chunks[position];
+            match &chunk.nulls {
+                Some(nulls) => nulls.read(run, chunk.rows.start, &mut is_null[place])?,
+                None => is_null[place].fill(0),
+            }
+            Ok(())
+        })
+    }
+
+    /// The values of `rows`.
+    pub fn read(&self, rows: &Rows) -> Result<ArrayRef> {
+        let physical = self.read_physical(rows)?;
+        match self.dictionary() {
+            Some(values) => Ok(take(values, &physical, None)?),
+            None => from_physical(&physical, &self.data_type),
+        }
+    }
+
+    /// Words if the column has them, and otherwise byte strings.
+    pub(crate) fn read_physical(&self, rows: &Rows) -> Result<ArrayRef> {
+        let mut nulls = None;
+        if self.has_nulls() {
+            let mut is_null = vec![0; rows.len()];
+            self.read_nulls(rows, &mut is_null)?;
+            nulls = Some(is_null.iter().map(|&flag| flag == 0).collect::<NullBuffer>());
+        }
+        if self.word_range.is_some() {
+            let mut words = vec![0; rows.len()];
+            self.read_words(rows, &mut words)?;
+            return Ok(Arc::new(Int64Array::new(words.into(), nulls)));
+        }
+        let mut runs = Vec::new();
+        self.for_each_run(rows, |position, run, _| {
+            runs.push(self.chunks[position].read(run)?);
+            Ok(())
+        })?;
+        if runs.is_empty() {
+            return Ok(new_empty_array(&DataType::LargeBinary));
+        }
+        let strings = concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let (offsets, bytes, _) = strings.as_binary::<i64>().clone().into_parts();
+        Ok(Arc::new(LargeBinaryArray::try_new(offsets, bytes, nulls)?))
+    }
+
+    fn chunk_of(&self, row: u32) -> usize {
+        self.chunks.partition_point(|chunk| chunk.rows.end <= row)
+    }
+
+    fn recoding(&self, chunk: usize) -> Option<&[i64]> {
+        self.dictionary.as_ref()?.recodings[chunk].as_deref()
+    }
+
+    /// Visits each run of `rows` that lies in one chunk: the chunk, the run, its place in `rows`.
+    fn for_each_run(
+        &self,
+        rows: &Rows,
+        mut visit: impl FnMut(usize, &Rows, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < rows.len() {
+            let (chunk, run) = match rows {
+                _ if self.chunks.len() == 1 => (0, rows.clone()),
+                Rows::Range(range) => {
+                    let start = range.start + done as u32;
+                    let chunk = self.chunk_of(start);
+                    (chunk, Rows::Range(start..range.end.min(self.chunks[chunk].rows.end)))
+                }
+                Rows::List(list) => {
+                    let (chunk, rest) = (self.chunk_of(list[done]), &list[done..]);
+                    let inside = &self.chunks[chunk].rows;
+                    let length = rest.iter().take_while(|row| inside.contains(row)).count();
+                    (chunk, Rows::List(&rest[..length]))
+                }
+            };
+            visit(chunk, &run, done..done + run.len())?;
+            done += run.len();
+        }
+        Ok(())
+    }
+}
+
+impl Dictionary {
+    fn merge(chunks: &[Chunk], data_type: &DataType) -> Result<Option<Self>> {
+        let Some(parts) = chunks.iter().map(Chunk::dictionary).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        let entries = match parts[..] {
+            [only] => Some(only.clone()),
+            _ => sorted_dictionary(parts.iter().flat_map(|part| part.iter().flatten())),
+        };
+        let Some(entries) = entries else { return Ok(None) };
+        let recode = |part: &&LargeBinaryArray| {
+            (part.len() < entries.len()).then(|| {
+                // Both lists are sorted, so one pass finds every entry.
+                let mut codes = 0..entries.len();
+                let mut find = |entry| codes.find(|&code| entries.value(code) == entry);
+                part.iter().flatten().filter_map(|entry| Some(find(entry)? as i64)).collect()
+            })
+        };
+        let recodings = parts.iter().map(recode).collect();
+        Ok(Some(Self { values: from_physical(&entries, data_type)?, entries, recodings }))
+    }
+}

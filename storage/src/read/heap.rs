@@ -1,0 +1,62 @@
+//! Byte strings compressed with FSST (Boncz, Neumann and Leis, VLDB 2020), each readable alone.
+
+use std::sync::Arc;
+
+use arrow::array::LargeBinaryArray;
+use arrow::buffer::OffsetBuffer;
+use fsst::{Decompressor, Symbol};
+
+use super::packed::{Packed, Rows};
+use crate::error::Result;
+use crate::file::{Buffer, MappedFile};
+use crate::manifest::HeapEntry;
+
+/// The longest symbol, and so the most that one compressed byte can stand for.
+pub(crate) const SYMBOL_BYTES: usize = 8;
+const MAX_SYMBOLS: usize = 255;
+
+pub(crate) struct Heap {
+    symbols: Box<[Symbol; MAX_SYMBOLS]>,
+    symbol_lengths: Box<[u8; MAX_SYMBOLS]>,
+    strings: Buffer,
+    offsets: Packed,
+}
+
+impl Heap {
+    pub fn open(file: &Arc<MappedFile>, entry: &HeapEntry) -> Result<Self> {
+        let mut heap = Self {
+            symbols: Box::new([Symbol::ZERO; MAX_SYMBOLS]),
+            symbol_lengths: Box::new([0; MAX_SYMBOLS]),
+            strings: Buffer::new(file, entry.strings)?,
+            offsets: Packed::open(file, &entry.offsets)?,
+        };
+        let table = Buffer::new(file, entry.symbols)?;
+        let (stored, _) = table.read(0..table.len())?.as_chunks::<{ SYMBOL_BYTES + 1 }>();
+        for (code, [symbol @ .., length]) in stored.iter().take(MAX_SYMBOLS).enumerate() {
+            heap.symbols[code] = Symbol::from_slice(symbol);
+            heap.symbol_lengths[code] = (*length).min(SYMBOL_BYTES as u8);
+        }
+        Ok(heap)
+    }
+
+    pub fn read_all(&self) -> Result<LargeBinaryArray> {
+        self.read(&Rows::Range(0..self.offsets.len() as u32 - 1), 0)
+    }
+
+    pub fn read(&self, rows: &Rows, first_row: u32) -> Result<LargeBinaryArray> {
+        let (starts, ends) = self.offsets.read_spans(rows, first_row)?;
+        let decompressor = Decompressor::new(&self.symbols, &self.symbol_lengths);
+        let mut bytes = Vec::new();
+        let mut offsets = Vec::with_capacity(rows.len() + 1);
+        offsets.push(0);
+        for (start, end) in starts.into_iter().zip(ends) {
+            let compressed = self.strings.read(start as usize..end as usize)?;
+            bytes.reserve(decompressor.max_decompression_capacity(compressed) + SYMBOL_BYTES);
+            let written = decompressor.decompress_into(compressed, bytes.spare_capacity_mut());
+            // SAFETY: `decompress_into` has initialised that many bytes of the spare capacity.
+            unsafe { bytes.set_len(bytes.len() + written) };
+            offsets.push(bytes.len() as i64);
+        }
+        Ok(LargeBinaryArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), None)?)
+    }
+}

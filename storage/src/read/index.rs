@@ -1,0 +1,152 @@
+//! Key indexes: from keys to the rows that hold them.
+//!
+//! A lookup is a chain of dependent cache misses, so each link runs over a whole batch of keys
+//! before the next. That lets the processor overlap the misses of different keys.
+
+use std::sync::Arc;
+
+use super::packed::{Packed, Rows};
+use crate::error::{Error, Result};
+use crate::file::MappedFile;
+use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD};
+use crate::with_lanes;
+
+/// The index of one column, across all the segments of a table.
+pub struct Index {
+    parts: Vec<Part>,
+}
+
+/// Pairs of a key, by its position among those sought, and a row that holds it.
+#[derive(Default)]
+pub struct Matches {
+    pub probes: Vec<u32>,
+    pub rows: Vec<u32>,
+}
+
+impl Matches {
+    /// The most matches that are handed over at once, however many a key has.
+    pub const MAX_LEN: usize = 4096;
+}
+
+struct Part {
+    entry: IndexEntry,
+    first_row: u32,
+    rows: Packed,
+    starts: Option<Packed>,
+    directory: DirectoryEntry<Packed>,
+}
+
+impl Index {
+    /// Opens one part for each segment, given with the number of its first row.
+    pub(crate) fn open(parts: &[(&Arc<MappedFile>, &IndexEntry, u32)]) -> Result<Self> {
+        let parts = parts.iter().map(|&(file, entry, first_row)| {
+            let open = |words| Packed::open(file, words);
+            let directory = match &entry.directory {
+                DirectoryEntry::Dense => DirectoryEntry::Dense,
+                DirectoryEntry::Bitmap(words) => DirectoryEntry::Bitmap(open(words)?),
+                DirectoryEntry::Sorted { keys, buckets, shift } => {
+                    DirectoryEntry::Sorted { keys: open(keys)?, buckets: open(buckets)?, shift: *shift }
+                }
+            };
+            let (rows, starts) = (open(&entry.rows)?, entry.starts.as_ref().map(open).transpose()?);
+            Ok(Part { entry: entry.clone(), first_row, rows, starts, directory })
+        });
+        Ok(Self { parts: parts.collect::<Result<_>>()? })
+    }
+
+    /// No key has more rows than this.
+    pub fn max_fan_out(&self) -> u64 {
+        self.parts.iter().map(|part| u64::from(part.entry.max_fan_out)).sum()
+    }
+
+    /// The number of distinct keys, counting a key once for each segment that holds it.
+    pub fn distinct_keys(&self) -> u64 {
+        self.parts.iter().map(|part| u64::from(part.entry.distinct_keys)).sum()
+    }
+
+    /// Hands `emit` every row whose word is among `keys`. Within a segment, matches come in the
+    /// order of `keys` and then in load order. NULLs are not indexed.
+    pub fn probe<E: From<Error>>(
+        &self,
+        keys: &[i64],
+        mut emit: impl FnMut(Matches) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for part in &self.parts {
+            let ranks = part.ranks(keys)?;
+            let Some(starts) = &part.starts else {
+                emit(part.fetch(ranks)?)?;
+                continue;
+            };
+            let (starts, ends) = starts.read_spans(&Rows::List(&ranks.rows), 0)?;
+            let mut places = Matches::default();
+            for ((probe, start), end) in ranks.probes.into_iter().zip(starts).zip(ends) {
+                for place in start..end {
+                    places.probes.push(probe);
+                    places.rows.push(place as u32);
+                    if places.rows.len() == Matches::MAX_LEN {
+                        emit(part.fetch(std::mem::take(&mut places))?)?;
+                    }
+                }
+            }
+            emit(part.fetch(places)?)?;
+        }
+        Ok(())
+    }
+}
+
+impl Part {
+    /// The keys that are present, with their ranks in place of rows.
+    fn ranks(&self, keys: &[i64]) -> Result<Matches> {
+        let span = self.entry.max_key.abs_diff(self.entry.min_key);
+        let offset = |key: i64| key.wrapping_sub(self.entry.min_key) as u64;
+        let slots = |shift: u32| -> Vec<u32> {
+            keys.iter().map(|&key| (offset(key).min(span) >> shift) as u32).collect()
+        };
+        let mut found = Matches { probes: vec![0; keys.len()], rows: vec![0; keys.len()] };
+        let mut count = 0;
+        let mut note = |probe: usize, rank: u32, is_present: bool| {
+            (found.probes[count], found.rows[count]) = (probe as u32, rank);
+            count += usize::from(is_present & (offset(keys[probe]) <= span));
+        };
+        match &self.directory {
+            DirectoryEntry::Dense => {
+                for (probe, &key) in keys.iter().enumerate() {
+                    note(probe, offset(key) as u32, self.entry.distinct_keys > 0);
+                }
+            }
+            DirectoryEntry::Bitmap(words) => {
+                let words = words.read_vec(&Rows::List(&slots(KEYS_PER_BITMAP_WORD.ilog2())), 0)?;
+                for (probe, (&key, word)) in keys.iter().zip(words).enumerate() {
+                    let bit = 1u32 << (offset(key) % KEYS_PER_BITMAP_WORD);
+                    let rank = (word >> u32::BITS) as u32 + (word as u32 & (bit - 1)).count_ones();
+                    note(probe, rank, word as u32 & bit != 0);
+                }
+            }
+            DirectoryEntry::Sorted { keys: sorted, buckets, shift } => {
+                let (starts, ends) = buckets.read_spans(&Rows::List(&slots(*shift)), 0)?;
+                for (probe, (start, end)) in starts.into_iter().zip(ends).enumerate() {
+                    let bucket = sorted.slice(start as usize..end as usize)?;
+                    let sought = keys[probe].wrapping_sub(bucket.base) as u64;
+                    let place = with_lanes!(bucket.lanes, |lanes| search(lanes, sought));
+                    note(probe, start as u32 + place.unwrap_or(0) as u32, place.is_some());
+                }
+            }
+        }
+        found.probes.truncate(count);
+        found.rows.truncate(count);
+        Ok(found)
+    }
+
+    /// Turns places in the list of rows into the rows' numbers in the table.
+    fn fetch(&self, mut places: Matches) -> Result<Matches> {
+        let rows = self.rows.read_vec(&Rows::List(&places.rows), 0)?;
+        for (place, row) in places.rows.iter_mut().zip(rows) {
+            *place = self.first_row + row as u32;
+        }
+        Ok(places)
+    }
+}
+
+fn search<T: Copy + Into<u64>>(lanes: &[T], sought: u64) -> Option<usize> {
+    lanes.binary_search_by_key(&sought, |&lane| lane.into()).ok()
+}

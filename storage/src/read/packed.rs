@@ -1,0 +1,142 @@
+//! Narrow words, read in place from the map.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use multiversion::multiversion;
+
+use crate::error::Result;
+use crate::file::{Buffer, MappedFile};
+use crate::manifest::{PackedEntry, packed_width};
+
+/// Some rows of a table, by number. Reading a row that the table lacks panics.
+#[derive(Clone, Debug)]
+pub enum Rows<'a> {
+    Range(Range<u32>),
+    List(&'a [u32]),
+}
+
+impl Rows<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::List(list) => list.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// Consecutive words, each being `base` plus its lane, with wrapping.
+#[derive(Clone, Copy)]
+pub struct PackedSlice<'a> {
+    pub base: i64,
+    pub lanes: Lanes<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Lanes<'a> {
+    U8(&'a [u8]),
+    U16(&'a [u16]),
+    U32(&'a [u32]),
+    U64(&'a [u64]),
+}
+
+/// Evaluates an expression once for each width of [`Lanes`], with the slice bound to a name.
+#[macro_export]
+macro_rules! with_lanes {
+    ($lanes:expr, |$slice:ident| $body:expr) => {
+        match $lanes {
+            $crate::Lanes::U8($slice) => $body,
+            $crate::Lanes::U16($slice) => $body,
+            $crate::Lanes::U32($slice) => $body,
+            $crate::Lanes::U64($slice) => $body,
+        }
+    };
+}
+
+pub(crate) struct Packed {
+    pub min: i64,
+    pub max: i64,
+    width: usize,
+    buffer: Buffer,
+}
+
+impl Packed {
+    pub fn open(file: &Arc<MappedFile>, &PackedEntry { min, max, extent }: &PackedEntry) -> Result<Self> {
+        Ok(Self { min, max, width: packed_width(min, max), buffer: Buffer::new(file, extent)? })
+    }
+
+    pub fn len(&self) -> usize {
+        self.buffer.len() / self.width
+    }
+
+    #[inline]
+    pub fn slice(&self, range: Range<usize>) -> Result<PackedSlice<'_>> {
+        let bytes = self.buffer.read(range.start * self.width..range.end * self.width)?;
+        Ok(PackedSlice { base: self.min, lanes: self.lanes(bytes) })
+    }
+
+    /// Fills `words` from `rows`, in whose numbering this buffer starts at `first_row`.
+    pub fn read(&self, rows: &Rows, first_row: u32, words: &mut [i64]) -> Result<()> {
+        match rows {
+            Rows::Range(range) => {
+                let start = (range.start - first_row) as usize;
+                with_lanes!(self.slice(start..start + range.len())?.lanes, |lanes| {
+                    widen(lanes, self.min, words)
+                })
+            }
+            Rows::List(list) => {
+                let offsets = list.iter().map(|row| (row - first_row) as usize * self.width);
+                with_lanes!(self.lanes(self.buffer.read_scattered(offsets)?), |lanes| {
+                    gather(lanes, self.min, list, first_row, words)
+                })
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read_vec(&self, rows: &Rows, first_row: u32) -> Result<Vec<i64>> {
+        let mut words = vec![0; rows.len()];
+        self.read(rows, first_row, &mut words)?;
+        Ok(words)
+    }
+
+    /// The word at each of `rows`, and the word after each.
+    pub fn read_spans(&self, rows: &Rows, first_row: u32) -> Result<(Vec<i64>, Vec<i64>)> {
+        let ends = match rows {
+            Rows::Range(range) => self.read_vec(&Rows::Range(range.start + 1..range.end + 1), first_row),
+            Rows::List(list) => {
+                let next: Vec<u32> = list.iter().map(|row| row + 1).collect();
+                self.read_vec(&Rows::List(&next), first_row)
+            }
+        };
+        Ok((self.read_vec(rows, first_row)?, ends?))
+    }
+
+    #[inline]
+    fn lanes<'a>(&self, bytes: &'a [u8]) -> Lanes<'a> {
+        match self.width {
+            1 => Lanes::U8(bytes),
+            2 => Lanes::U16(cast_slice(bytes)),
+            4 => Lanes::U32(cast_slice(bytes)),
+            _ => Lanes::U64(cast_slice(bytes)),
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn widen<T: Copy + Into<u64>>(lanes: &[T], base: i64, words: &mut [i64]) {
+    for (word, &lane) in words.iter_mut().zip(lanes) {
+        *word = base.wrapping_add_unsigned(lane.into());
+    }
+}
+
+fn gather<T: Copy + Into<u64>>(lanes: &[T], base: i64, rows: &[u32], first_row: u32, words: &mut [i64]) {
+    for (word, row) in words.iter_mut().zip(rows) {
+        *word = base.wrapping_add_unsigned(lanes[(row - first_row) as usize].into());
+    }
+}

@@ -1,0 +1,162 @@
+//! A table: segments, and the columns and indexes that span them.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::{Chunk, Column, Index};
+use crate::error::{Error, Result};
+use crate::file::MappedFile;
+use crate::manifest::{SegmentEntry, TableEntry};
+
+/// One version of a table. It stays readable whatever is committed later.
+pub struct Table {
+    name: String,
+    origin: Option<String>,
+    schema: SchemaRef,
+    segments: Vec<Segment>,
+    /// Opened on first use, so that a query pays only for what it reads.
+    columns: Vec<OnceLock<Arc<Column>>>,
+    indexes: Vec<OnceLock<Option<Arc<Index>>>>,
+}
+
+/// Rows that were shuffled together.
+pub struct Segment {
+    rows: Range<u32>,
+    entry: SegmentEntry,
+    file: Arc<MappedFile>,
+    index_files: Vec<Arc<MappedFile>>,
+}
+
+impl Segment {
+    /// The numbers of its rows in the table.
+    pub fn rows(&self) -> Range<u32> {
+        self.rows.clone()
+    }
+
+    /// Whether it is no random sample, and must be read whole before any estimate.
+    pub fn is_head(&self) -> bool {
+        self.entry.is_head
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
+        self.index_files.iter().chain([&self.file])
+    }
+}
+
+impl Table {
+    pub(crate) fn open(directory: &Path, name: &str, entry: &TableEntry) -> Result<Self> {
+        let mut fields = Vec::new();
+        for (position, column) in entry.columns.iter().enumerate() {
+            let data_type = column.data_type.parse().map_err(|error| Error::damaged(directory, error))?;
+            let has_nulls = |segment: &SegmentEntry| segment.chunks[position].nulls.is_some();
+            fields.push(Field::new(&column.name, data_type, entry.segments.iter().any(has_nulls)));
+        }
+        let mut table = Self::empty(name, Arc::new(Schema::new(fields)));
+        table.origin = entry.origin.clone();
+        for segment in &entry.segments {
+            let open = |file| MappedFile::open(directory, file);
+            let index_files = segment.indexes.iter().map(|index| open(&index.file));
+            table.push(segment.clone(), open(&segment.file)?, index_files.collect::<Result<_>>()?);
+        }
+        Ok(table)
+    }
+
+    pub(crate) fn empty(name: &str, schema: SchemaRef) -> Self {
+        let with_rowid = 0..=schema.fields().len();
+        Self {
+            name: name.to_owned(),
+            origin: None,
+            segments: Vec::new(),
+            columns: with_rowid.clone().map(|_| OnceLock::new()).collect(),
+            indexes: with_rowid.map(|_| OnceLock::new()).collect(),
+            schema,
+        }
+    }
+
+    /// Adds a segment to a table of which nothing has been read yet.
+    pub(crate) fn push(&mut self, entry: SegmentEntry, file: Arc<MappedFile>, index_files: Vec<Arc<MappedFile>>) {
+        let rows = self.rows()..self.rows() + entry.rows;
+        self.segments.push(Segment { rows, entry, file, index_files });
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What made the table, if its maker said.
+    pub fn origin(&self) -> Option<&str> {
+        self.origin.as_deref()
+    }
+
+    /// The columns, without `rowid`. A column is nullable if it holds a NULL.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.segments.last().map_or(0, |segment| segment.rows.end)
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The size of its files, indexes included.
+    pub fn bytes(&self) -> u64 {
+        self.files().map(|file| file.bytes() as u64).sum()
+    }
+
+    /// The position of the column that holds each row's place in load order: after all others.
+    pub fn rowid_position(&self) -> usize {
+        self.schema.fields().len()
+    }
+
+    pub fn column(&self, position: usize) -> Result<&Arc<Column>> {
+        get_or_try_init(&self.columns[position], || {
+            let chunks = self.segments.iter().map(|segment| {
+                Chunk::open(&segment.file, &segment.entry.chunks[position], segment.rows())
+            });
+            let field = self.schema.fields().get(position);
+            let data_type = field.map_or(DataType::Int64, |field| field.data_type().clone());
+            Ok(Arc::new(Column::new(data_type, chunks.collect::<Result<_>>()?)?))
+        })
+    }
+
+    /// The index on a column, if every segment has one.
+    pub fn index(&self, position: usize) -> Result<Option<&Arc<Index>>> {
+        let index = get_or_try_init(&self.indexes[position], || {
+            let parts = self.segments.iter().map(|segment| {
+                let mut indexes = segment.index_files.iter().zip(&segment.entry.indexes);
+                let (file, entry) = indexes.find(|(_, entry)| entry.column == position)?;
+                Some((file, entry, segment.rows.start))
+            });
+            let parts = parts.collect::<Option<Vec<_>>>().filter(|parts| !parts.is_empty());
+            parts.map(|parts| Index::open(&parts).map(Arc::new)).transpose()
+        });
+        Ok(index?.as_ref())
+    }
+
+    /// Checks every stored byte against its checksum.
+    pub fn verify(&self) -> Result<()> {
+        self.files().try_for_each(|file| file.verify().map(|()| file.release()))
+    }
+
+    /// Takes the pages read so far out of the process's resident set.
+    pub(crate) fn release(&self) {
+        self.files().for_each(|file| file.release());
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
+        self.segments.iter().flat_map(Segment::files)
+    }
+}
+
+fn get_or_try_init<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}

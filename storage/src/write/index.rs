@@ -1,0 +1,142 @@
+//! Building a key index in bounded memory: one pass over the column for each range of keys.
+
+use std::path::Path;
+
+use arrow::array::{AsArray, Int64Array};
+use rayon::prelude::*;
+
+use super::packed::{Spill, pack};
+use super::shuffle::PIECE_ROWS;
+use crate::error::Result;
+use crate::file::FileWriter;
+use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD, PackedEntry};
+use crate::read::{Rows, Table};
+
+/// A bitmap directory is used while it takes no more room than a word for each key.
+const MAX_BITMAP_SPAN_PER_KEY: u64 = KEYS_PER_BITMAP_WORD;
+const KEYS_PER_BUCKET: u64 = 4;
+
+/// Orders by key and then by load order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Posting {
+    key: i64,
+    rowid_and_row: u64,
+}
+
+/// Whether the first rows of a shuffled segment, which are a sample, hold no key twice.
+pub(super) fn looks_unique(segment: &Table, column: usize) -> Result<bool> {
+    let mut sample = postings(segment, column, 0, |_| true)?;
+    sample.sort_unstable();
+    Ok(!sample.is_empty() && sample.windows(2).all(|pair| pair[0].key != pair[1].key))
+}
+
+/// Indexes a column of a table of one segment.
+pub(super) fn build(directory: &Path, segment: &Table, column: usize, memory_bytes: usize) -> Result<IndexEntry> {
+    let mut writer = FileWriter::named(directory)?;
+    let (mut keys, mut starts) = (Spill::new(directory), Spill::new(directory));
+    let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
+    let last_row = i64::from(segment.rows()) - 1;
+    let extent = writer.buffer(|writer| {
+        for_each_sorted_batch(segment, column, memory_bytes, |batch| {
+            for posting in batch {
+                if last_key.replace(posting.key) != Some(posting.key) {
+                    keys.push(posting.key)?;
+                    starts.push(listed)?;
+                    fan_out = 0;
+                }
+                (listed, fan_out) = (listed + 1, fan_out + 1);
+                max_fan_out = max_fan_out.max(fan_out);
+            }
+            let rows: Vec<i64> = batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
+            writer.append(&pack(&rows, 0, last_row))
+        })
+    })?;
+    starts.push(listed)?;
+    let ((min_key, max_key), distinct_keys) = (keys.range(), keys.len() as u32);
+    Ok(IndexEntry {
+        column,
+        min_key,
+        max_key,
+        distinct_keys,
+        max_fan_out,
+        rows: PackedEntry { min: 0, max: last_row, extent },
+        starts: (max_fan_out > 1).then(|| starts.write(&mut writer)).transpose()?,
+        directory: write_directory(&mut writer, keys)?,
+        file: writer.finish()?.0,
+    })
+}
+
+fn for_each_sorted_batch(
+    segment: &Table,
+    column: usize,
+    memory_bytes: usize,
+    mut visit: impl FnMut(&[Posting]) -> Result<()>,
+) -> Result<()> {
+    let mut sample = postings(segment, column, 0, |_| true)?;
+    sample.sort_unstable();
+    // Gathering holds each posting twice for a moment.
+    let passes = (2 * segment.rows() as usize * size_of::<Posting>()).div_ceil(memory_bytes);
+    let splitters = sample.chunks(sample.len().div_ceil(passes).max(1)).skip(1);
+    let mut low = None;
+    for high in splitters.map(|part| Some(part[0])).chain([None]) {
+        let is_wanted = |posting: Posting| low <= Some(posting) && high.is_none_or(|high| posting < high);
+        let pieces = (0..segment.rows().div_ceil(PIECE_ROWS as u32)).into_par_iter();
+        let pieces = pieces.map(|piece| postings(segment, column, piece, is_wanted));
+        let mut pass = pieces.collect::<Result<Vec<_>>>()?.concat();
+        segment.release();
+        pass.par_sort_unstable();
+        pass.chunks(PIECE_ROWS).try_for_each(&mut visit)?;
+        low = high;
+    }
+    Ok(())
+}
+
+fn postings(segment: &Table, column: usize, piece: u32, is_wanted: impl Fn(Posting) -> bool) -> Result<Vec<Posting>> {
+    let start = piece * PIECE_ROWS as u32;
+    let rows = start..segment.rows().min(start.saturating_add(PIECE_ROWS as u32));
+    let read = |position| -> Result<Int64Array> {
+        Ok(segment.column(position)?.read_physical(&Rows::Range(rows.clone()))?.as_primitive().clone())
+    };
+    let (keys, rowids) = (read(column)?, read(segment.rowid_position())?);
+    let postings = keys.iter().zip(rowids.values()).zip(rows).filter_map(|((key, &rowid), row)| {
+        Some(Posting { key: key?, rowid_and_row: (rowid as u64) << u32::BITS | u64::from(row) })
+    });
+    let mut wanted: Vec<_> = postings.filter(|&posting| is_wanted(posting)).collect();
+    wanted.shrink_to_fit();
+    Ok(wanted)
+}
+
+fn write_directory(writer: &mut FileWriter, mut keys: Spill) -> Result<DirectoryEntry<PackedEntry>> {
+    let ((min, max), count) = (keys.range(), keys.len() as u64);
+    let span = max.abs_diff(min);
+    if span == count.saturating_sub(1) {
+        return Ok(DirectoryEntry::Dense);
+    }
+    let is_bitmap = span / count < MAX_BITMAP_SPAN_PER_KEY;
+    let shift = if is_bitmap {
+        KEYS_PER_BITMAP_WORD.ilog2()
+    } else {
+        (span / count).saturating_mul(KEYS_PER_BUCKET).ilog2()
+    };
+    // Both kinds give each bucket of keys the rank of its first; a bitmap adds the keys' bits.
+    let mut buckets = Spill::new(writer.directory());
+    let word = |rank: i64, bits: i64| if is_bitmap { rank << u32::BITS | bits } else { rank };
+    let (mut rank, mut first_rank, mut bits) = (0, 0, 0);
+    keys.replay(|keys| {
+        for offset in keys.iter().map(|key| key.abs_diff(min)) {
+            while (buckets.len() as u64) < offset >> shift {
+                buckets.push(word(first_rank, bits))?;
+                (first_rank, bits) = (rank, 0);
+            }
+            bits |= 1 << (offset % KEYS_PER_BITMAP_WORD);
+            rank += 1;
+        }
+        Ok(())
+    })?;
+    buckets.push(word(first_rank, bits))?;
+    if is_bitmap {
+        return Ok(DirectoryEntry::Bitmap(buckets.write(writer)?));
+    }
+    buckets.push(rank)?;
+    Ok(DirectoryEntry::Sorted { keys: keys.write(writer)?, buckets: buckets.write(writer)?, shift })
+}

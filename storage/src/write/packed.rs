@@ -1,0 +1,91 @@
+//! Packing words into narrow lanes.
+
+use std::io::{Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use tempfile::SpooledTempFile;
+
+use crate::error::{At, Result};
+use crate::file::FileWriter;
+use crate::manifest::{PackedEntry, packed_width};
+
+const SPILL_BATCH_WORDS: usize = 1 << 16;
+const SPILL_MEMORY_BYTES: usize = 16 << 20;
+
+/// The lanes of `words`. A word outside the range, as under a NULL, is moved into it.
+pub(super) fn pack(words: &[i64], min: i64, max: i64) -> Vec<u8> {
+    fn narrow<T: Pod>(lanes: impl Iterator<Item = T>) -> Vec<u8> {
+        cast_slice(&lanes.collect::<Vec<T>>()).to_vec()
+    }
+    let offsets = words.iter().map(|&word| word.clamp(min, max).abs_diff(min));
+    match packed_width(min, max) {
+        1 => offsets.map(|offset| offset as u8).collect(),
+        2 => narrow(offsets.map(|offset| offset as u16)),
+        4 => narrow(offsets.map(|offset| offset as u32)),
+        _ => narrow(offsets),
+    }
+}
+
+/// Words that wait, on disk if they are many, until their range is known or the file is free.
+pub(super) struct Spill {
+    directory: PathBuf,
+    file: SpooledTempFile,
+    spilled_batches: usize,
+    batch: Vec<i64>,
+    min: i64,
+    max: i64,
+}
+
+impl Spill {
+    pub fn new(directory: &Path) -> Self {
+        Self {
+            directory: directory.to_owned(),
+            file: tempfile::spooled_tempfile_in(SPILL_MEMORY_BYTES, directory),
+            spilled_batches: 0,
+            batch: Vec::new(),
+            min: i64::MAX,
+            max: i64::MIN,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.spilled_batches * SPILL_BATCH_WORDS + self.batch.len()
+    }
+
+    /// The least and greatest word; zeros if there is none.
+    pub fn range(&self) -> (i64, i64) {
+        if self.len() == 0 { (0, 0) } else { (self.min, self.max) }
+    }
+
+    #[inline]
+    pub fn push(&mut self, word: i64) -> Result<()> {
+        (self.min, self.max) = (self.min.min(word), self.max.max(word));
+        self.batch.push(word);
+        if self.batch.len() == SPILL_BATCH_WORDS {
+            self.file.write_all(cast_slice(&self.batch)).at(&self.directory)?;
+            self.spilled_batches += 1;
+            self.batch.clear();
+        }
+        Ok(())
+    }
+
+    /// Visits all the words in order. No word may be pushed afterwards.
+    pub fn replay(&mut self, mut visit: impl FnMut(&[i64]) -> Result<()>) -> Result<()> {
+        self.file.rewind().at(&self.directory)?;
+        let mut words = Vec::new();
+        for _ in 0..self.spilled_batches {
+            words.resize(SPILL_BATCH_WORDS, 0);
+            self.file.read_exact(cast_slice_mut(&mut words)).at(&self.directory)?;
+            visit(&words)?;
+        }
+        visit(&self.batch)
+    }
+
+    pub fn write(mut self, writer: &mut FileWriter) -> Result<PackedEntry> {
+        let (min, max) = self.range();
+        let extent =
+            writer.buffer(|writer| self.replay(|words| writer.append(&pack(words, min, max))))?;
+        Ok(PackedEntry { min, max, extent })
+    }
+}
