@@ -1,0 +1,189 @@
+//! Stored tables as DataFusion sees them, with filters and projections run in our own scan.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
+    SchemaProvider, Session, TableProvider,
+};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
+use dbo_storage::{Catalog, Rows, Table};
+
+use crate::error::Error;
+use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid};
+
+/// The rows behind one batch, before the filter. A smaller table is scanned in load order.
+const BATCH_ROWS: u32 = 1 << 14;
+
+/// Makes the tables of `catalog` the only ones that `state` knows.
+pub(crate) fn register_tables(state: &mut SessionState, catalog: &Catalog, with_rowid: bool) -> Result<()> {
+    let tables = MemorySchemaProvider::new();
+    for table in catalog.tables() {
+        let schema = if with_rowid { schema_with_rowid(table) } else { table.schema().clone() };
+        tables.register_table(table.name().to_owned(), Arc::new(Stored { table: table.clone(), schema }))?;
+    }
+    let (names, schemas, catalogs) =
+        (&state.config_options().catalog, MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
+    schemas.register_schema(&names.default_schema, Arc::new(tables))?;
+    catalogs.register_catalog(names.default_catalog.clone(), Arc::new(schemas));
+    state.register_catalog_list(Arc::new(catalogs));
+    Ok(())
+}
+
+/// The stored table that `scan` reads, if it reads one.
+pub(crate) fn stored_table(scan: &TableScan) -> Option<Arc<Table>> {
+    Some(source_as_provider(&scan.source).ok()?.downcast_ref::<Stored>()?.table.clone())
+}
+
+struct Stored {
+    table: Arc<Table>,
+    schema: SchemaRef,
+}
+
+impl fmt::Debug for Stored {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.table.name())
+    }
+}
+
+#[async_trait]
+impl TableProvider for Stored {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Exact, Unsupported};
+        let support = |filter: &&Expr| if crate::plan::obstacle(filter).is_none() { Exact } else { Unsupported };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = self.table.clone();
+        let inputs = Inputs::new(vec![Input { name: table.name().to_owned(), table: table.clone(), is_optional: false }])?;
+        let mut compiler = Compiler::new(&inputs, state.execution_props());
+        let (mut filter, sample) = (Filter::default(), Filter::sample(0, table.rows()));
+        for expr in filters {
+            filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
+        }
+        let positions = projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
+        Ok(DataSourceExec::from_data_source(Scan(Arc::new(Reader {
+            schema: Arc::new(self.schema.project(&positions)?),
+            partitions: state.config().target_partitions().min(table.rows().div_ceil(BATCH_ROWS).max(1) as usize),
+            conditions: filters.iter().map(ToString::to_string).collect(),
+            table,
+            positions,
+            filter,
+        }))))
+    }
+}
+
+struct Reader {
+    table: Arc<Table>,
+    schema: SchemaRef,
+    positions: Vec<usize>,
+    filter: Filter,
+    conditions: Vec<String>,
+    partitions: usize,
+}
+
+impl Reader {
+    fn read(&self, rows: Range<u32>) -> Result<RecordBatch, Error> {
+        let mut passed = Vec::new();
+        let tuples = if self.conditions.is_empty() {
+            Tuples::range(0, rows)
+        } else {
+            self.filter.scan(0, rows, |survivors| {
+                passed.extend(survivors.selected().row_list(0));
+                Ok(())
+            })?;
+            Tuples::list(0, passed)
+        };
+        let rows: Rows = tuples.rows(0);
+        let columns = self.positions.iter().map(|&position| self.table.column(position)?.read(&rows));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+    }
+}
+
+struct Scan(Arc<Reader>);
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let columns: Vec<&str> = self.0.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        write!(out, "{}, columns=[{}], filter=[{}]", self.0.table.name(), columns.join(", "), self.0.conditions.join(", "))
+    }
+}
+
+impl DataSource for Scan {
+    fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (reader, rows) = (self.0.clone(), self.0.table.rows());
+        let starts = (0..rows).step_by(BATCH_ROWS as usize).skip(partition).step_by(reader.partitions);
+        let batches = starts.map(move |start| Ok(reader.read(start..rows.min(start.saturating_add(BATCH_ROWS)))?));
+        let stream = RecordBatchStreamAdapter::new(self.0.schema.clone(), futures::stream::iter(batches));
+        Ok(Box::pin(stream))
+    }
+
+    fn fmt_as(&self, _: DisplayFormatType, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{self:?}")
+    }
+
+    fn output_partitioning(&self) -> Partitioning {
+        Partitioning::UnknownPartitioning(self.0.partitions)
+    }
+
+    fn eq_properties(&self) -> EquivalenceProperties {
+        EquivalenceProperties::new(self.0.schema.clone())
+    }
+
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        let reader = &self.0;
+        let share = reader.filter.selectivity() / partition.map_or(1.0, |_| reader.partitions as f64);
+        let rows = (f64::from(reader.table.rows()) * share).ceil() as usize;
+        let is_exact = partition.is_none() && reader.conditions.is_empty();
+        let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+        Ok(Arc::new(Statistics::new_unknown(&reader.schema).with_num_rows(num_rows)))
+    }
+
+    fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
+        None
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        None
+    }
+
+    fn try_swapping_with_projection(&self, _: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(None)
+    }
+
+    fn apply_expressions(&self, _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+}

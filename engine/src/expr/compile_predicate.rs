@@ -1,0 +1,107 @@
+//! From DataFusion's conditions to predicates.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::utils::split_binary;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast};
+
+use super::scalar::Kind;
+use super::{Compiler, Predicate, Scalar};
+use crate::error::Result;
+use crate::kernels::arithmetic::Operation;
+use crate::kernels::key_set::KeySetBuilder;
+use crate::kernels::mask::WordRange;
+
+/// Up to this many ranges are tested faster one by one than a bitmap is probed.
+const MAX_RANGES: usize = 4;
+
+impl Compiler<'_> {
+    pub fn predicate(&mut self, expr: &Expr) -> Result<Predicate> {
+        if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr
+            && let Some(comparison) = self.comparison(left, *op, right)?
+        {
+            return Ok(comparison);
+        }
+        // A lookup table serves a whole condition on one small column at once.
+        let scalar = match self.infallible(expr)? {
+            Some(scalar) if scalar.dictionary.is_none() => scalar,
+            _ => match self.connective(expr)? {
+                Some(predicate) => return Ok(predicate),
+                None => self.scalar(&cast(expr.clone(), DataType::Boolean))?.expect("booleans are words"),
+            },
+        };
+        Ok(on_source(&scalar).unwrap_or(Predicate::Range(scalar, WordRange::only(1))))
+    }
+
+    fn connective(&mut self, expr: &Expr) -> Result<Option<Predicate>> {
+        let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = expr else {
+            return Ok(None);
+        };
+        let mut parts = Vec::new();
+        for part in split_binary(expr, *op) {
+            parts.push(self.predicate(part)?);
+            if parts.last().is_some_and(|part| !part.is_infallible()) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(if *op == Operator::And { Predicate::And(parts) } else { Predicate::Or(parts) }))
+    }
+
+    fn comparison(&mut self, left: &Expr, operator: Operator, right: &Expr) -> Result<Option<Predicate>> {
+        if ranges_around(operator, 0).is_none() {
+            return Ok(None);
+        }
+        let Some(a) = self.infallible(left)?.filter(Scalar::has_comparable_words) else { return Ok(None) };
+        let Some(b) = self.infallible(right)?.filter(Scalar::has_comparable_words) else { return Ok(None) };
+        let tested = match b.constant() {
+            _ if a.data_type != b.data_type => None,
+            Some(word) => Some((a, word)),
+            None => self.operate(Operation::Subtract, a, b).map(|difference| (difference, 0)),
+        };
+        Ok(tested.and_then(|(scalar, word)| Some(any_range(&scalar, ranges_around(operator, word)?))))
+    }
+}
+
+/// The words that stand in the relation `operator` to `word`.
+fn ranges_around(operator: Operator, word: i64) -> Option<Vec<WordRange>> {
+    let up_to = |high| WordRange { high, ..WordRange::ALL };
+    let from = |low| WordRange { low, ..WordRange::ALL };
+    let (below, above) = (word.checked_sub(1).map(up_to), word.checked_add(1).map(from));
+    Some(match operator {
+        Operator::Eq => vec![WordRange::only(word)],
+        Operator::NotEq => below.into_iter().chain(above).collect(),
+        Operator::Lt => below.into_iter().collect(),
+        Operator::LtEq => vec![up_to(word)],
+        Operator::Gt => above.into_iter().collect(),
+        Operator::GtEq => vec![from(word)],
+        _ => return None,
+    })
+}
+
+fn any_range(scalar: &Scalar, ranges: Vec<WordRange>) -> Predicate {
+    let test = |range| Predicate::Range(scalar.clone(), range);
+    match ranges[..] {
+        [only] => test(only),
+        _ => Predicate::Or(ranges.into_iter().map(test).collect()),
+    }
+}
+
+/// Turns a lookup table of booleans into a test of its source's words, unless NULL passes.
+fn on_source(scalar: &Scalar) -> Option<Predicate> {
+    let Kind::Lookup { source, results } = &scalar.node.kind else { return None };
+    let passes = |place: usize| results.values[place] == 1 && results.valid.as_ref().is_none_or(|valid| valid[place] == 1);
+    let len = source.range.len() as usize;
+    if source.is_nullable && passes(len) {
+        return None;
+    }
+    let words: Vec<i64> = (0..len).filter(|&place| passes(place)).map(|place| source.range.low + place as i64).collect();
+    let runs = words.chunk_by(|a, b| a + 1 == *b).map(|run| WordRange { low: run[0], high: run[run.len() - 1] });
+    let ranges: Vec<_> = runs.collect();
+    if ranges.len() <= MAX_RANGES {
+        return Some(any_range(source, ranges));
+    }
+    let set = KeySetBuilder::new(source.range);
+    set.insert(&words);
+    Some(Predicate::Member(source.clone(), Arc::new(set.finish())))
+}

@@ -1,0 +1,141 @@
+//! A conjunction of predicates, in the order that rejects tuples most cheaply.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Frame, Predicate, Tuples};
+use crate::error::Result;
+use crate::kernels::{VECTOR_LEN, mask};
+
+/// Rows of a shuffled table on which a predicate's selectivity is measured.
+const SAMPLE_ROWS: u32 = 1024;
+/// Consecutive rows tested at once. A mask takes an eighth of the room of words.
+const SCAN_ROWS: u32 = 4 * VECTOR_LEN as u32;
+/// What it costs, in nanoseconds, to select a row and gather a value for it.
+const GATHER_COST: f64 = 2.0;
+/// With this share of rows passing, it is cheaper to work on all than to select them.
+const DENSE_SHARE: f64 = 0.6;
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    /// Those that can fail come last, in the user's order, so that the others can guard them.
+    conjuncts: Vec<Conjunct>,
+}
+
+#[derive(Clone)]
+struct Conjunct {
+    predicate: Predicate,
+    cost: f64,
+    selectivity: f64,
+}
+
+/// Tuples, of which only those in the mask count if there is one.
+pub struct Survivors {
+    pub tuples: Tuples,
+    pub mask: Option<Vec<u8>>,
+}
+
+impl Survivors {
+    pub fn selected(self) -> Tuples {
+        match self.mask {
+            Some(mask) => self.tuples.keep(&mask),
+            None => self.tuples,
+        }
+    }
+}
+
+impl Filter {
+    /// The first rows of an input, on which to measure a predicate of that input alone.
+    pub fn sample(input: usize, table_rows: u32) -> Tuples {
+        Tuples::range(input, 0..table_rows.min(SAMPLE_ROWS))
+    }
+
+    /// Adds a predicate. Without a sample it is taken to pass half the tuples.
+    pub fn push(&mut self, predicate: Predicate, sample: Option<&Tuples>) {
+        let predicate = match predicate {
+            Predicate::And(parts) => return parts.into_iter().for_each(|part| self.push(part, sample)),
+            Predicate::Range(scalar, mut range) => {
+                self.conjuncts.retain(|other| match &other.predicate {
+                    Predicate::Range(same, more) if Arc::ptr_eq(&same.node, &scalar.node) => {
+                        range = range.intersection(*more);
+                        false
+                    }
+                    _ => true,
+                });
+                Predicate::Range(scalar, range)
+            }
+            other => other,
+        };
+        // An error here may come from a row that the query never reaches.
+        let mask = sample.filter(|rows| !rows.is_empty()).and_then(|rows| predicate.mask(&mut Frame::new(rows)).ok());
+        let selectivity = mask.map_or(0.5, |mask| (mask::count(&mask) as f64).max(0.5) / mask.len() as f64);
+        self.conjuncts.push(Conjunct { cost: predicate.cost(), predicate, selectivity });
+        let rank = |conjunct: &Conjunct| match conjunct.predicate.is_infallible() {
+            true => (conjunct.selectivity - 1.0) / conjunct.cost,
+            false => f64::INFINITY,
+        };
+        self.conjuncts.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+    }
+
+    /// The share of tuples that pass, were the conjuncts independent.
+    pub fn selectivity(&self) -> f64 {
+        self.conjuncts.iter().map(|conjunct| conjunct.selectivity).product()
+    }
+
+    /// About how many nanoseconds a scan takes for each row.
+    pub fn cost(&self) -> f64 {
+        self.conjuncts.iter().rev().fold(0.0, |later, conjunct| conjunct.cost + conjunct.selectivity * later)
+    }
+
+    pub fn apply(&self, tuples: Tuples) -> Result<Tuples> {
+        apply(&self.conjuncts, tuples)
+    }
+
+    /// Hands `emit` those of an input's `rows` that pass, in order and in vectors of a good size.
+    pub fn scan(&self, input: usize, rows: Range<u32>, mut emit: impl FnMut(Survivors) -> Result<()>) -> Result<()> {
+        let (dense, sparse) = self.conjuncts.split_at(self.dense_len());
+        let mut selected = Vec::new();
+        for start in rows.clone().step_by(SCAN_ROWS as usize) {
+            let end = rows.end.min(start.saturating_add(SCAN_ROWS));
+            let tuples = Tuples::range(input, start..end);
+            let (mut frame, mut mask) = (Frame::new(&tuples), vec![1; tuples.len()]);
+            dense.iter().try_for_each(|conjunct| conjunct.predicate.keep(&mut frame, &mut mask))?;
+            let is_dense = sparse.is_empty() && self.selectivity() >= DENSE_SHARE;
+            if is_dense {
+                for (start, mask) in (start..end).step_by(VECTOR_LEN).zip(mask.chunks(VECTOR_LEN)) {
+                    let tuples = Tuples::range(input, start..start + mask.len() as u32);
+                    emit(Survivors { tuples, mask: (!dense.is_empty()).then(|| mask.to_vec()) })?;
+                }
+                continue;
+            }
+            mask::select(&mask, start, &mut selected);
+            if selected.len() >= VECTOR_LEN || end == rows.end {
+                let tuples = apply(sparse, Tuples::list(input, std::mem::take(&mut selected)))?;
+                emit(Survivors { tuples, mask: None })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many conjuncts are better tested on every row than on those that are left.
+    fn dense_len(&self) -> usize {
+        let mut left = 1.0;
+        let dense = self.conjuncts.iter().enumerate().take_while(|(position, conjunct)| {
+            let is_cheaper = conjunct.cost <= left * (conjunct.cost + GATHER_COST);
+            left *= conjunct.selectivity;
+            *position == 0 || is_cheaper && conjunct.predicate.is_infallible()
+        });
+        dense.count()
+    }
+}
+
+fn apply(conjuncts: &[Conjunct], mut tuples: Tuples) -> Result<Tuples> {
+    for conjunct in conjuncts {
+        if tuples.is_empty() {
+            break;
+        }
+        let mask = conjunct.predicate.mask(&mut Frame::new(&tuples))?;
+        tuples = tuples.keep(&mask);
+    }
+    Ok(tuples)
+}

@@ -1,0 +1,148 @@
+//! The tables of a query, and reading their columns for tuples.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, new_null_array};
+use arrow::compute::nullif;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{Column as ColumnName, DFSchema, DFSchemaRef, TableReference};
+use datafusion::logical_expr::Expr;
+use dbo_storage::{Column, PackedSlice, Rows, Table};
+
+use super::{NO_ROW, Tuples, Words};
+use crate::error::Result;
+use crate::kernels::mask::WordRange;
+
+pub const ROWID: &str = "rowid";
+
+/// The columns of `table` and then `rowid`, unless it has a column of that name.
+pub fn schema_with_rowid(table: &Table) -> SchemaRef {
+    let schema = table.schema();
+    if schema.column_with_name(ROWID).is_some() {
+        return schema.clone();
+    }
+    let rowid = Arc::new(Field::new(ROWID, DataType::Int64, false));
+    Arc::new(Schema::new(schema.fields().iter().cloned().chain([rowid]).collect::<Vec<_>>()))
+}
+
+/// One use of a table.
+#[derive(Clone)]
+pub struct Input {
+    /// Unique in the query. It qualifies the input's columns in expressions.
+    pub name: String,
+    pub table: Arc<Table>,
+    /// Whether it is the side of an outer join that may have no row.
+    pub is_optional: bool,
+}
+
+/// A bit for each input.
+pub type InputSet = u64;
+
+pub struct Inputs {
+    pub list: Vec<Input>,
+    pub schema: DFSchemaRef,
+    /// For each field of the schema, its input and its position there.
+    origins: Vec<(usize, usize)>,
+}
+
+impl Inputs {
+    pub const MAX_LEN: usize = InputSet::BITS as usize;
+
+    pub fn new(list: Vec<Input>) -> Result<Self> {
+        let (mut fields, mut origins) = (Vec::new(), Vec::new());
+        for (number, input) in list.iter().enumerate() {
+            let qualifier = TableReference::bare(input.name.as_str());
+            for (position, field) in schema_with_rowid(&input.table).fields().iter().enumerate() {
+                let field = field.as_ref().clone().with_nullable(field.is_nullable() || input.is_optional);
+                fields.push((Some(qualifier.clone()), Arc::new(field)));
+                origins.push((number, position));
+            }
+        }
+        let schema = Arc::new(DFSchema::new_with_metadata(fields, Default::default())?);
+        Ok(Self { list, schema, origins })
+    }
+
+    pub fn used_by(&self, expr: &Expr) -> InputSet {
+        let fields = expr.column_refs().into_iter().filter_map(|name| self.schema.maybe_index_of_column(name));
+        fields.fold(0, |set, field| set | 1 << self.origins[field].0)
+    }
+
+    pub(super) fn reader(&self, name: &ColumnName) -> Result<ColumnReader> {
+        let (input, position) = self.origins[self.schema.index_of_column(name)?];
+        let Input { table, is_optional, .. } = &self.list[input];
+        Ok(ColumnReader { input, position, is_optional: *is_optional, column: table.column(position)?.clone() })
+    }
+}
+
+pub(super) struct ColumnReader {
+    pub input: usize,
+    pub position: usize,
+    is_optional: bool,
+    pub column: Arc<Column>,
+}
+
+impl ColumnReader {
+    pub fn is_nullable(&self) -> bool {
+        self.is_optional || self.column.has_nulls()
+    }
+
+    pub fn word_range(&self) -> Option<WordRange> {
+        self.column.word_range().map(|range| WordRange { low: *range.start(), high: *range.end() })
+    }
+
+    /// The words as they lie in the file, if the tuples are consecutive rows and none is NULL.
+    pub fn packed(&self, tuples: &Tuples) -> Result<Option<PackedSlice<'_>>> {
+        match tuples.rows(self.input) {
+            Rows::Range(range) if !self.column.has_nulls() => Ok(self.column.packed(range)?),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn words(&self, tuples: &Tuples, range: WordRange) -> Result<Words> {
+        let read = |rows: &Rows| -> Result<Words> {
+            let mut words = Words { values: vec![0; rows.len()], valid: None };
+            if self.column.has_nulls() {
+                self.column.read_nulls(rows, &mut words.values)?;
+                words.valid = Some(words.values.iter().map(|&is_null| u8::from(is_null == 0)).collect());
+            }
+            self.column.read_words(rows, &mut words.values)?;
+            Ok(words)
+        };
+        Ok(match self.found_rows(tuples) {
+            FoundRows::All(rows) => read(&rows)?,
+            FoundRows::None => Words::constant(None, range, tuples.len()),
+            FoundRows::Some { stand_ins, is_found } => read(&Rows::List(&stand_ins))?.null_unless(Some(&is_found)),
+        })
+    }
+
+    pub fn array(&self, tuples: &Tuples) -> Result<ArrayRef> {
+        Ok(match self.found_rows(tuples) {
+            FoundRows::All(rows) => self.column.read(&rows)?,
+            FoundRows::None => new_null_array(self.column.data_type(), tuples.len()),
+            FoundRows::Some { stand_ins, is_found } => {
+                let is_missing: BooleanArray = is_found.iter().map(|&found| found == 0).collect();
+                nullif(&self.column.read(&Rows::List(&stand_ins))?, &is_missing)?
+            }
+        })
+    }
+
+    fn found_rows<'a>(&self, tuples: &'a Tuples) -> FoundRows<'a> {
+        match tuples.rows(self.input) {
+            Rows::List(rows) if self.is_optional && rows.contains(&NO_ROW) => {
+                let Some(&any) = rows.iter().find(|&&row| row != NO_ROW) else { return FoundRows::None };
+                FoundRows::Some {
+                    stand_ins: rows.iter().map(|&row| if row == NO_ROW { any } else { row }).collect(),
+                    is_found: rows.iter().map(|&row| u8::from(row != NO_ROW)).collect(),
+                }
+            }
+            rows => FoundRows::All(rows),
+        }
+    }
+}
+
+enum FoundRows<'a> {
+    All(Rows<'a>),
+    /// A row that was found stands in for each that was not.
+    Some { stand_ins: Vec<u32>, is_found: Vec<u8> },
+    None,
+}

@@ -1,0 +1,23 @@
+//! Expressions over tuples of row numbers.
+//!
+//! [`Compiler`] turns DataFusion's expressions into [`Scalar`]s and [`Predicate`]s on words,
+//! wherever the ranges of the columns prove that safe. What it cannot turn is left to DataFusion,
+//! as a [`Fallback`].
+
+mod compile;
+mod compile_predicate;
+mod fallback;
+mod filter;
+mod inputs;
+mod lookup;
+mod predicate;
+mod scalar;
+mod tuples;
+
+pub use compile::{Compiler, decimal_scale};
+pub use fallback::{Fallback, KeyBytes, evaluate, physical};
+pub use filter::{Filter, Survivors};
+pub use inputs::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
+pub use predicate::Predicate;
+pub use scalar::{Frame, Scalar, Words};
+pub use tuples::{NO_ROW, Tuples};

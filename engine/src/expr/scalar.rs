@@ -1,0 +1,189 @@
+//! Expressions whose values are words, and their evaluation.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::compute::take;
+use arrow::datatypes::DataType;
+
+use super::inputs::ColumnReader;
+use super::{Fallback, Predicate, Tuples};
+use crate::error::Result;
+use crate::kernels::arithmetic::{self, Operand, Operation};
+use crate::kernels::mask::{self, WordRange};
+
+/// A vector of values. Even under a NULL, a word lies in the range of its scalar.
+#[derive(Clone)]
+pub struct Words {
+    pub values: Vec<i64>,
+    /// A mask of the values that are not NULL, unless all are known to be.
+    pub valid: Option<Vec<u8>>,
+}
+
+impl Words {
+    pub(super) fn constant(word: Option<i64>, range: WordRange, len: usize) -> Self {
+        Self { values: vec![word.unwrap_or(range.low); len], valid: word.is_none().then(|| vec![0; len]) }
+    }
+
+    pub(super) fn from_array(words: &Int64Array, filler: i64) -> Self {
+        let valid = words.nulls().map(|nulls| nulls.iter().map(u8::from).collect());
+        let mut words = Self { values: words.values().to_vec(), valid };
+        words.fill_nulls(filler);
+        words
+    }
+
+    pub(super) fn null_unless(mut self, other: Option<&[u8]>) -> Self {
+        match (&mut self.valid, other) {
+            (Some(valid), Some(other)) => mask::and(valid, other),
+            (valid @ None, other) => *valid = other.map(<[u8]>::to_vec),
+            (Some(_), None) => {}
+        }
+        self
+    }
+
+    pub fn fill_nulls(&mut self, filler: i64) {
+        if let Some(valid) = &self.valid {
+            arithmetic::replace_unless(valid, &mut self.values, filler);
+        }
+    }
+
+    fn validity(&self) -> Vec<u8> {
+        self.valid.clone().unwrap_or_else(|| vec![1; self.values.len()])
+    }
+}
+
+#[derive(Clone)]
+pub struct Scalar {
+    pub data_type: DataType,
+    /// Holds every word that the scalar can give.
+    pub range: WordRange,
+    pub is_nullable: bool,
+    /// The values to which the words refer, if they are codes.
+    pub dictionary: Option<ArrayRef>,
+    pub(super) node: Arc<Node>,
+}
+
+pub(super) struct Node {
+    /// Tells a [`Frame`] where it keeps the node's result.
+    pub number: usize,
+    pub kind: Kind,
+}
+
+pub(super) enum Kind {
+    Column(ColumnReader),
+    Constant(Option<i64>),
+    Arithmetic(Operation, Scalar, Scalar),
+    /// The result for each word of the source, and last for its NULL.
+    Lookup { source: Scalar, results: Words },
+    Case { condition: Predicate, chosen: Scalar, otherwise: Scalar },
+    Fallback(Fallback),
+}
+
+impl Scalar {
+    /// Whether it may be evaluated on rows that the query rejects: no value makes it fail.
+    pub fn is_infallible(&self) -> bool {
+        !matches!(self.node.kind, Kind::Fallback(_))
+    }
+
+    /// Whether equal words, here and in another such scalar of the same type, mean equal values.
+    pub fn has_comparable_words(&self) -> bool {
+        self.dictionary.is_none() && !self.data_type.is_floating()
+    }
+
+    /// The position in its table of the column whose words these are.
+    pub fn column_position(&self) -> Option<usize> {
+        self.column().map(|column| column.position)
+    }
+
+    pub(super) fn column(&self) -> Option<&ColumnReader> {
+        match &self.node.kind {
+            Kind::Column(column) => Some(column),
+            _ => None,
+        }
+    }
+
+    pub(super) fn constant(&self) -> Option<i64> {
+        match self.node.kind {
+            Kind::Constant(word) => word,
+            _ => None,
+        }
+    }
+
+    /// The values for which `words` stand.
+    pub fn decode(&self, words: &Int64Array) -> Result<ArrayRef> {
+        Ok(match &self.dictionary {
+            Some(dictionary) => take(dictionary, words, None)?,
+            None => dbo_storage::words_to_array(words, &self.data_type)?,
+        })
+    }
+}
+
+/// Evaluates scalars on one vector of tuples, each part that they share only once.
+pub struct Frame<'a> {
+    pub tuples: &'a Tuples,
+    results: Vec<Option<Rc<Words>>>,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(tuples: &'a Tuples) -> Self {
+        Self { tuples, results: Vec::new() }
+    }
+
+    pub fn words(&mut self, scalar: &Scalar) -> Result<Rc<Words>> {
+        let number = scalar.node.number;
+        if let Some(Some(words)) = self.results.get(number) {
+            return Ok(words.clone());
+        }
+        let words = Rc::new(self.compute(scalar)?);
+        self.results.resize(self.results.len().max(number + 1), None);
+        Ok(self.results[number].insert(words).clone())
+    }
+
+    /// The words, with `filler` in the place of each NULL.
+    pub fn words_or(&mut self, scalar: &Scalar, filler: i64) -> Result<Rc<Words>> {
+        let mut words = self.words(scalar)?;
+        if words.valid.is_some() {
+            Rc::make_mut(&mut words).fill_nulls(filler);
+        }
+        Ok(words)
+    }
+
+    fn compute(&mut self, scalar: &Scalar) -> Result<Words> {
+        let len = self.tuples.len();
+        Ok(match &scalar.node.kind {
+            Kind::Column(column) => column.words(self.tuples, scalar.range)?,
+            Kind::Constant(word) => Words::constant(*word, scalar.range, len),
+            Kind::Arithmetic(operation, a, b) => {
+                let mut vector = |side: &Scalar| side.constant().is_none().then(|| self.words(side)).transpose();
+                let vectors = [vector(a)?, vector(b)?];
+                let operand = |side: usize, scalar: &Scalar| match &vectors[side] {
+                    Some(words) => Operand::Vector(&words.values),
+                    None => Operand::Constant(scalar.range.low),
+                };
+                let result = Words { values: operation.apply(operand(0, a), operand(1, b), len), valid: None };
+                vectors.iter().flatten().fold(result, |result, side| result.null_unless(side.valid.as_deref()))
+            }
+            Kind::Lookup { source, results } => {
+                let words = self.words_or(source, source.range.high.wrapping_add(1))?;
+                let places = || words.values.iter().map(|word| word.wrapping_sub(source.range.low) as usize);
+                Words {
+                    values: places().map(|place| results.values[place]).collect(),
+                    valid: results.valid.as_ref().map(|valid| places().map(|place| valid[place]).collect()),
+                }
+            }
+            Kind::Case { condition, chosen, otherwise } => {
+                let mask = condition.mask(self)?;
+                let (chosen, otherwise) = (self.words(chosen)?, self.words(otherwise)?);
+                let valid = || arithmetic::choose(&mask, &chosen.validity(), &otherwise.validity());
+                Words {
+                    values: arithmetic::choose(&mask, &chosen.values, &otherwise.values),
+                    valid: scalar.is_nullable.then(valid),
+                }
+            }
+            Kind::Fallback(fallback) => {
+                Words::from_array(&dbo_storage::array_to_words(&fallback.evaluate(self.tuples)?)?, 0)
+            }
+        })
+    }
+}

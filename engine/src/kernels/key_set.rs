@@ -1,0 +1,55 @@
+//! A set of words as a bitmap over their range, which many threads can fill at once.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use multiversion::multiversion;
+
+use super::mask::WordRange;
+
+pub struct KeySet {
+    low: i64,
+    /// Ends in a word of zeros, to which every key outside the range is sent.
+    bits: Vec<u32>,
+}
+
+pub struct KeySetBuilder {
+    low: i64,
+    bits: Vec<AtomicU32>,
+}
+
+impl KeySetBuilder {
+    pub fn new(range: WordRange) -> Self {
+        let words = range.len().div_ceil(u32::BITS.into()) as usize + 1;
+        Self { low: range.low, bits: (0..words).map(|_| AtomicU32::new(0)).collect() }
+    }
+
+    /// Adds keys, which lie in the range.
+    pub fn insert(&self, keys: &[i64]) {
+        for key in keys {
+            let offset = key.wrapping_sub(self.low) as usize;
+            self.bits[offset / 32].fetch_or(1 << (offset % 32), Relaxed);
+        }
+    }
+
+    pub fn finish(self) -> KeySet {
+        KeySet { low: self.low, bits: self.bits.into_iter().map(AtomicU32::into_inner).collect() }
+    }
+}
+
+impl KeySet {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.bits[..])
+    }
+
+    pub fn keep_members(&self, keys: &[i64], mask: &mut [u8]) {
+        #[multiversion(targets("x86_64+avx2+bmi2"))]
+        fn keep(bits: &[u32], low: i64, keys: &[i64], mask: &mut [u8]) {
+            let Some(last) = bits.len().checked_sub(1) else { return };
+            for (passes, key) in mask.iter_mut().zip(keys) {
+                let offset = key.wrapping_sub(low) as usize;
+                *passes &= (bits[(offset / 32).min(last)] >> (offset % 32)) as u8 & 1;
+            }
+        }
+        keep(&self.bits, self.low, keys, mask);
+    }
+}

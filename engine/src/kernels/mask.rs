@@ -1,0 +1,151 @@
+//! Byte masks, with 1 for each tuple that passes and 0 for the rest, and selections made of them.
+
+use dbo_storage::{Lanes, PackedSlice};
+use multiversion::multiversion;
+
+/// The words from `low` to `high`, both included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WordRange {
+    pub low: i64,
+    pub high: i64,
+}
+
+impl WordRange {
+    pub const ALL: Self = Self { low: i64::MIN, high: i64::MAX };
+
+    pub fn only(word: i64) -> Self {
+        Self { low: word, high: word }
+    }
+
+    /// The range between two wide numbers, if both are words.
+    pub fn checked(low: i128, high: i128) -> Option<Self> {
+        Some(Self { low: low.try_into().ok()?, high: high.try_into().ok()? })
+    }
+
+    pub fn len(self) -> u128 {
+        (i128::from(self.high) - i128::from(self.low) + 1).max(0) as u128
+    }
+
+    pub fn magnitude(self) -> u64 {
+        self.low.unsigned_abs().max(self.high.unsigned_abs())
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.low <= other.low && other.high <= self.high
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        Self { low: self.low.max(other.low), high: self.high.min(other.high) }
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+
+    /// The part of the range within `limits` once `base` is taken off.
+    fn rebased(self, base: i128, (least, most): (i128, i128)) -> Option<(i128, i128)> {
+        let low = (i128::from(self.low) - base).max(least);
+        let high = (i128::from(self.high) - base).min(most);
+        (low <= high).then_some((low, high))
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn keep_between<T: Copy + PartialOrd>(values: &[T], low: T, high: T, mask: &mut [u8]) {
+    for (passes, &value) in mask.iter_mut().zip(values) {
+        *passes &= u8::from((low <= value) & (value <= high));
+    }
+}
+
+pub fn keep_words_in(words: &[i64], range: WordRange, mask: &mut [u8]) {
+    keep_between(words, range.low, range.high, mask);
+}
+
+/// Compares the narrow lanes as they lie in the file, up to 32 in one instruction.
+pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
+    macro_rules! keep {
+        ($lanes:expr, $lane:ty) => {
+            match range.rebased(packed.base.into(), (0, <$lane>::MAX.into())) {
+                Some((low, high)) => keep_between($lanes, low as $lane, high as $lane, mask),
+                None => mask.fill(0),
+            }
+        };
+    }
+    match packed.lanes {
+        Lanes::U8(lanes) => keep!(lanes, u8),
+        Lanes::U16(lanes) => keep!(lanes, u16),
+        Lanes::U32(lanes) => keep!(lanes, u32),
+        Lanes::U64(lanes) => keep!(lanes, u64),
+    }
+}
+
+/// Tests `a - b` on two columns of two-byte lanes, such as dates. False if they are of other widths.
+pub fn keep_differences_in(a: PackedSlice, b: PackedSlice, range: WordRange, mask: &mut [u8]) -> bool {
+    #[multiversion(targets("x86_64+avx2"))]
+    fn keep(a: &[u16], b: &[u16], low: i32, high: i32, mask: &mut [u8]) {
+        for (passes, (&a, &b)) in mask.iter_mut().zip(a.iter().zip(b)) {
+            let difference = i32::from(a) - i32::from(b);
+            *passes &= u8::from((low <= difference) & (difference <= high));
+        }
+    }
+    let (Lanes::U16(a_lanes), Lanes::U16(b_lanes)) = (a.lanes, b.lanes) else { return false };
+    let widest = i128::from(u16::MAX);
+    match range.rebased(i128::from(a.base) - i128::from(b.base), (-widest, widest)) {
+        Some((low, high)) => keep(a_lanes, b_lanes, low as i32, high as i32, mask),
+        None => mask.fill(0),
+    }
+    true
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn and(mask: &mut [u8], other: &[u8]) {
+    mask.iter_mut().zip(other).for_each(|(passes, other)| *passes &= other);
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn or(mask: &mut [u8], other: &[u8]) {
+    mask.iter_mut().zip(other).for_each(|(passes, other)| *passes |= other);
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn count(mask: &[u8]) -> usize {
+    // Sums of bytes are the widest, and 128 of them cannot overflow one.
+    mask.chunks(128).map(|chunk| usize::from(chunk.iter().sum::<u8>())).sum()
+}
+
+/// Appends the position of each 1, counting from `first`.
+#[multiversion(targets("x86_64+avx2+bmi1+popcnt"))]
+pub fn select(mask: &[u8], first: u32, selection: &mut Vec<u32>) {
+    /// Multiplying by it gathers the low bits of eight bytes in the top byte.
+    const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
+    const BURST: usize = 4;
+    let mut filled = selection.len();
+    selection.resize(filled + count(mask) + BURST, 0);
+    let (blocks, rest) = mask.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    for (block, start) in blocks.iter().chain([&last]).zip((u64::from(first)..).step_by(64)) {
+        let mut bits = 0;
+        for (eighth, bytes) in block.as_chunks::<8>().0.iter().enumerate() {
+            bits |= (u64::from_le_bytes(*bytes).wrapping_mul(GATHER_BITS) >> 56) << (8 * eighth);
+        }
+        let end = filled + bits.count_ones() as usize;
+        // Writing a few positions too many spares a mispredicted branch for each block.
+        loop {
+            for position in &mut selection[filled..filled + BURST] {
+                *position = (start as u32).wrapping_add(bits.trailing_zeros());
+                bits &= bits.wrapping_sub(1);
+            }
+            filled += BURST;
+            if bits == 0 {
+                break;
+            }
+        }
+        filled = end;
+    }
+    selection.truncate(filled);
+}
+
+pub fn gather<T: Copy>(values: &[T], positions: &[u32]) -> Vec<T> {
+    positions.iter().map(|&position| values[position as usize]).collect()
+}

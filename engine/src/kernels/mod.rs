@@ -1,0 +1,10 @@
+//! Tight loops over vectors, which know nothing of SQL. Each is compiled for AVX2 as well as for
+//! the baseline, and the processor picks at run time.
+
+pub mod arithmetic;
+pub mod key_set;
+pub mod mask;
+pub mod sums;
+
+/// The tuples that move through the pipeline together: few enough to stay in the first cache.
+pub const VECTOR_LEN: usize = 1024;

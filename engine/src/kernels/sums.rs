@@ -1,0 +1,101 @@
+//! One running sum for each slot.
+
+use multiversion::multiversion;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub enum Sums {
+    /// Only where the ranges of the values prove that 64 bits suffice.
+    Narrow(Vec<i64>),
+    Wide(Vec<i128>),
+    Float(Vec<f64>),
+}
+
+impl Sums {
+    /// Empty sums to which any number of these can be added.
+    pub fn widened(&self) -> Self {
+        match self {
+            Self::Narrow(_) | Self::Wide(_) => Self::Wide(Vec::new()),
+            Self::Float(_) => Self::Float(Vec::new()),
+        }
+    }
+
+    pub fn resize(&mut self, slots: usize) {
+        match self {
+            Self::Narrow(sums) => sums.resize(slots, 0),
+            Self::Wide(sums) => sums.resize(slots, 0),
+            Self::Float(sums) => sums.resize(slots, 0.0),
+        }
+    }
+
+    #[inline]
+    pub fn approximate(&self, slot: usize) -> f64 {
+        match self {
+            Self::Narrow(sums) => sums[slot] as f64,
+            Self::Wide(sums) => sums[slot] as f64,
+            Self::Float(sums) => sums[slot],
+        }
+    }
+
+    /// Adds one sum of `other`, of which these are the [`Self::widened`] kind, to a slot.
+    #[inline]
+    pub fn absorb(&mut self, slot: usize, other: &Self, other_slot: usize) -> Result<()> {
+        match (self, other) {
+            (Self::Wide(sums), Self::Narrow(other)) => add_checked(&mut sums[slot], other[other_slot].into())?,
+            (Self::Wide(sums), Self::Wide(other)) => add_checked(&mut sums[slot], other[other_slot])?,
+            (Self::Float(sums), Self::Float(other)) => sums[slot] += other[other_slot],
+            _ => unreachable!("sums are only added to their widened kind"),
+        }
+        Ok(())
+    }
+
+    /// Adds each word to its slot, or all to the first if there are no slots. Float sums take the
+    /// words of doubles.
+    pub fn add_words(&mut self, slots: Option<&[u64]>, words: &[i64]) {
+        match self {
+            Self::Narrow(sums) => add(sums, slots, words, |word| word),
+            Self::Wide(sums) => add(sums, slots, words, i128::from),
+            Self::Float(sums) => add(sums, slots, words, dbo_storage::float_from_word),
+        }
+    }
+
+    /// Adds 1 for each of `len` tuples.
+    pub fn add_ones(&mut self, slots: Option<&[u64]>, len: usize) {
+        let Self::Narrow(counts) = self else { unreachable!("counts are narrow") };
+        match slots {
+            Some(slots) => slots.iter().for_each(|&slot| counts[slot as usize] += 1),
+            None => counts[0] += len as i64,
+        }
+    }
+
+    pub fn add_decimals(&mut self, slots: Option<&[u64]>, values: impl Iterator<Item = i128>) -> Result<()> {
+        let Self::Wide(sums) = self else { unreachable!("sums of wide decimals are wide") };
+        values.enumerate().try_for_each(|(tuple, value)| {
+            add_checked(&mut sums[slots.map_or(0, |slots| slots[tuple] as usize)], value)
+        })
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add<T: Copy + std::ops::AddAssign>(sums: &mut [T], slots: Option<&[u64]>, words: &[i64], value: impl Fn(i64) -> T) {
+    match slots {
+        Some(slots) => {
+            for (&slot, &word) in slots.iter().zip(words) {
+                sums[slot as usize] += value(word);
+            }
+        }
+        None => {
+            let mut sum = sums[0];
+            words.iter().for_each(|&word| sum += value(word));
+            sums[0] = sum;
+        }
+    }
+}
+
+#[inline]
+fn add_checked(sum: &mut i128, value: i128) -> Result<()> {
+    let overflow = || Error::Execution("overflow: a sum has more than 38 digits".into());
+    *sum = sum.checked_add(value).ok_or_else(overflow)?;
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! DataFusion's settings, and the mends that make it answer as DuckDB does. Both engines run the
+//! plan that comes out of here, so they agree.
+
+mod aggregates;
+mod arithmetic;
+mod doubles;
+mod quantile;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion::common::config::{ConfigNonZeroUsize, ConfigOptions};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::prelude::SessionConfig;
+
+pub(crate) use arithmetic::arithmetic_parts;
+
+/// The state from which each statement's is cloned.
+pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
+    let mut config = SessionConfig::new().with_information_schema(true);
+    let parser = &mut config.options_mut().sql_parser;
+    parser.parse_float_as_decimal = true;
+    parser.default_null_ordering = "nulls_last".into();
+    parser.collect_spans = true;
+    parser.recursion_limit = ConfigNonZeroUsize::try_new(super::limits::PARSER_RECURSION)?;
+
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(Rewrite { name: "doubles_win", expr: doubles::win_over_decimals }));
+    rules.push(Arc::new(Rewrite { name: "checked_integers", expr: arithmetic::check_overflow }));
+    rules.push(Arc::new(Rewrite { name: "built_in_aggregates", expr: aggregates::unwrap }));
+
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)));
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime.build_arc()?)
+        .with_default_features()
+        .with_analyzer_rules(rules);
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(doubles::Division));
+    let mut state = builder.build();
+    for function in aggregates::widening().into_iter().chain([quantile::discrete()]) {
+        state.register_udaf(Arc::new(function))?;
+    }
+    Ok(state)
+}
+
+/// Gives results of 256-bit decimals, which wide sums use inside a plan, the 38 digits of SQL.
+pub(crate) fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let schema = plan.schema().clone();
+    if !schema.fields().iter().any(|field| matches!(field.data_type(), DataType::Decimal256(..))) {
+        return Ok(plan);
+    }
+    let outputs = schema.iter().map(|(qualifier, field)| match (Expr::from((qualifier, field)), field.data_type()) {
+        (column, &DataType::Decimal256(_, scale)) => {
+            let narrow = DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale.min(DECIMAL128_MAX_PRECISION as i8));
+            cast(column, narrow).alias_qualified(qualifier.cloned(), field.name())
+        }
+        (column, _) => column,
+    });
+    LogicalPlanBuilder::from(plan).project(outputs)?.build()
+}
+
+/// Applies a function to every expression of a plan, from the leaves up, and keeps their names.
+#[derive(Debug)]
+struct Rewrite {
+    name: &'static str,
+    expr: fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+}
+
+impl AnalyzerRule for Rewrite {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let mut has_changed = false;
+        plan.transform_up_with_subqueries(|node| {
+            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+            let node = node.map_expressions(|expr| {
+                let name = names.save(&expr);
+                let expr = expr.transform_up(|part| (self.expr)(part, &schema))?;
+                Ok(if expr.transformed { expr.update_data(|expr| name.restore(expr)) } else { expr })
+            })?;
+            has_changed |= node.transformed;
+            if has_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+        })
+        .data()
+    }
+}

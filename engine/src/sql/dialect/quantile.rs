@@ -1,0 +1,117 @@
+//! `quantile_disc` and `percentile_disc`, which DataFusion lacks: the first value at or past a
+//! share of the sorted values.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
+use arrow::compute::{SortOptions, concat, filter, is_not_null, sort_limit};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::physical_expr::expressions::Literal;
+
+pub(super) fn discrete() -> AggregateUDF {
+    AggregateUDF::from(Discrete(Signature::user_defined(Volatility::Immutable))).with_aliases(["quantile_disc", "quantile"])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Discrete(Signature);
+
+impl AggregateUDFImpl for Discrete {
+    fn name(&self) -> &str {
+        "percentile_disc"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn supports_within_group_clause(&self) -> bool {
+        true
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        match arguments {
+            [value, share] if share.is_numeric() => Ok(vec![value.clone(), DataType::Float64]),
+            _ => plan_err!("a quantile takes a value and a share from 0 to 1"),
+        }
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Insensitive
+    }
+
+    fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        let values = DataType::new_list(call.return_type().clone(), true);
+        Ok(vec![Field::new(format!("{}[values]", call.name), values, true).into()])
+    }
+
+    fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let share = match call.exprs[1].downcast_ref::<Literal>().map(Literal::value) {
+            Some(&ScalarValue::Float64(Some(share))) if (0.0..=1.0).contains(&share) => share,
+            _ => return plan_err!("the share of a quantile must be a constant from 0 to 1"),
+        };
+        if call.is_distinct {
+            return plan_err!("DISTINCT in a discrete quantile is not supported");
+        }
+        let descending = call.order_bys.first().is_some_and(|order| order.options.descending);
+        Ok(Box::new(Values { share, descending, parts: vec![new_empty_array(call.return_type())], bytes: 0 }))
+    }
+}
+
+#[derive(Debug)]
+struct Values {
+    share: f64,
+    descending: bool,
+    parts: Vec<ArrayRef>,
+    bytes: usize,
+}
+
+impl Values {
+    fn push(&mut self, values: &dyn Array) -> Result<()> {
+        let present = filter(values, &is_not_null(values)?)?;
+        self.bytes += present.to_data().get_slice_memory_size()?;
+        self.parts.push(present);
+        Ok(())
+    }
+
+    fn all(&self) -> Result<ArrayRef> {
+        Ok(concat(&self.parts.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
+    }
+}
+
+impl Accumulator for Values {
+    fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        self.push(&arguments[0])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        states[0].as_list::<i32>().iter().flatten().try_for_each(|values| self.push(&values))
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![SingleRowListArrayBuilder::new(self.all()?).build_list_scalar()])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let values = self.all()?;
+        if values.is_empty() {
+            return values.data_type().try_into();
+        }
+        // The share was written in decimal: 0.07 of 100 values is 7, not 7.000000000000001.
+        let rank = (values.len() as f64 * self.share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0) as usize;
+        let order = SortOptions { descending: self.descending, nulls_first: false };
+        ScalarValue::try_from_array(&sort_limit(&values, Some(order), Some(rank))?, rank - 1)
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self) + self.bytes
+    }
+}

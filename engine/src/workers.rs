@@ -1,0 +1,51 @@
+//! The threads on which queries run: a rayon pool for our pipeline and a runtime for DataFusion.
+
+use std::sync::OnceLock;
+
+use datafusion::execution::SessionState;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::error::{Error, Result};
+use crate::sql::STACK_BYTES;
+
+pub(crate) struct Workers {
+    pub pool: ThreadPool,
+    /// Started by the first exact query.
+    runtime: OnceLock<std::io::Result<Runtime>>,
+}
+
+impl Workers {
+    pub fn new(threads: usize) -> Result<Self> {
+        let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build();
+        Ok(Self { pool: pool.map_err(cannot_start)?, runtime: OnceLock::new() })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
+    pub fn runtime(&self) -> Result<&Runtime> {
+        let build = || Builder::new_multi_thread().worker_threads(self.threads()).thread_stack_size(STACK_BYTES).build();
+        self.runtime.get_or_init(build).as_ref().map_err(cannot_start)
+    }
+
+    /// Has DataFusion plan for this many threads.
+    pub fn configure(&self, mut state: SessionState) -> SessionState {
+        state.config_mut().options_mut().execution.target_partitions = self.threads();
+        state
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // A plain drop would wait for cancelled tasks, and panic inside another runtime.
+        if let Some(Ok(runtime)) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+fn cannot_start(error: impl std::fmt::Display) -> Error {
+    Error::Execution(format!("cannot start threads: {error}"))
+}
