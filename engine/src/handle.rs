@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use crate::error::{Error, Result};
 
@@ -34,7 +35,21 @@ impl Handle {
         self.0.progress_bits.store(share.to_bits(), Relaxed);
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    pub(crate) fn interrupt(&self, deadline: Option<Instant>) -> Interrupt<'_> {
+        Interrupt { handle: self, deadline }
+    }
+}
+
+/// Checked once for each vector, so that no loop outlasts a cancellation or a deadline.
+#[derive(Clone, Copy)]
+pub(crate) struct Interrupt<'a> {
+    handle: &'a Handle,
+    deadline: Option<Instant>,
+}
+
+impl Interrupt<'_> {
+    pub fn check(self) -> Result<()> {
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        if is_late || self.handle.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 }

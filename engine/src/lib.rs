@@ -1,0 +1,61 @@
+//! SQL in, a stream of ever better snapshots out.
+//!
+//! ```no_run
+//! use dbo_engine::{Database, Options};
+//!
+//! let database = Database::open("dbo-data")?;
+//! let options = Options { error: Some(0.01), ..Options::default() };
+//! let query = database.query("SELECT l_shipmode, avg(l_tax) FROM lineitem GROUP BY 1", &options)?;
+//! let handle = query.handle(); // `handle.cancel()` stops it from any thread
+//! for snapshot in query {
+//!     let snapshot = snapshot?;
+//!     println!("{:.1}% read: {:?}", 100.0 * snapshot.progress, snapshot.cell_bounds(0, 1));
+//! }
+//! # Ok::<(), dbo_engine::Error>(())
+//! ```
+//!
+//! # The way of one query
+//!
+//! The second demo query sums the revenue of returned `lineitem`s for each `nation`, through
+//! `orders` of one quarter and their `customer`.
+//!
+//! 1. [`Statement::split`] makes tokens, and `Statement::command` takes off clauses such as
+//!    `ERROR WITHIN 1%`. `sql::bind` has DataFusion parse and type the rest, in `sql::dialect`.
+//! 2. `Plan::new` flattens the result to four inputs, a list of conditions and one total. Had it
+//!    another shape, `ExactRun` would run it on DataFusion instead. `Joins::new` streams `lineitem`
+//!    and reaches the others by their indexes. `Compiler` turns the expressions into operations on
+//!    64-bit words.
+//! 3. `OnlineRun::advance` takes morsels from the seed's `Schedule`. On each, `Pipeline::run`
+//!    filters, joins, and adds up exact totals for each nation.
+//! 4. `Groups::merge` folds those into moments, each morsel being one sampling unit.
+//! 5. At a checkpoint, `report` scales the totals up, has [`dbo_estimator`] bound them, and makes a
+//!    [`Snapshot`]. Once lookups in `orders` have cost enough, `Joins::build_due_sieves` replaces
+//!    most of them by a bitmap.
+//! 6. After the last morsel the totals are the exact answer.
+
+mod database;
+mod error;
+mod exact;
+pub mod export;
+mod expr;
+mod handle;
+mod kernels;
+mod online;
+mod options;
+mod plan;
+mod query;
+mod snapshot;
+mod sql;
+mod twin;
+mod workers;
+
+pub use database::{Database, MAX_THREADS, Resources};
+pub use dbo_estimator::Interval;
+pub use dbo_storage as storage;
+pub use error::{Error, Location, Result};
+pub use handle::Handle;
+pub use options::Options;
+pub use query::Query;
+pub use snapshot::{Bounds, Snapshot, State};
+pub use sql::Statement;
+pub use twin::{ComparedCell, Comparison};

@@ -43,7 +43,7 @@ impl ExactRun {
         loop {
             match self.outcome.recv_timeout(CANCEL_POLL) {
                 Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) => handle.check()?,
+                Err(RecvTimeoutError::Timeout) => handle.interrupt(None).check()?,
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::Execution("the exact engine failed".into())),
             }
         }

@@ -26,7 +26,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
 use dbo_storage::{Catalog, Rows, Table};
 
 use crate::error::Error;
-use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid};
+use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid, split};
 
 /// The rows behind one batch, before the filter. A smaller table is scanned in load order.
 const BATCH_ROWS: u32 = 1 << 14;
@@ -119,7 +119,7 @@ impl Reader {
         let tuples = if self.conditions.is_empty() {
             Tuples::range(0, rows)
         } else {
-            self.filter.scan(0, rows, |survivors| {
+            self.filter.scan(0, &[rows], |survivors| {
                 passed.extend(survivors.selected().row_list(0));
                 Ok(())
             })?;
@@ -144,8 +144,8 @@ impl fmt::Debug for Scan {
 impl DataSource for Scan {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (reader, rows) = (self.0.clone(), self.0.table.rows());
-        let starts = (0..rows).step_by(BATCH_ROWS as usize).skip(partition).step_by(reader.partitions);
-        let batches = starts.map(move |start| Ok(reader.read(start..rows.min(start.saturating_add(BATCH_ROWS)))?));
+        let stretches = split(0..rows, BATCH_ROWS).skip(partition).step_by(reader.partitions);
+        let batches = stretches.map(move |stretch| Ok(reader.read(stretch)?));
         let stream = RecordBatchStreamAdapter::new(self.0.schema.clone(), futures::stream::iter(batches));
         Ok(Box::pin(stream))
     }

@@ -56,7 +56,7 @@ impl<'a> Compiler<'a> {
             return Ok(None);
         }
         let (kind, range) = (Kind::Fallback(self.fallback(expr)?), type_range(&data_type));
-        Ok(Some(self.node(kind, data_type, range, expr.nullable(&self.inputs.schema)?)))
+        Ok(Some(self.node(kind, data_type, range, true)))
     }
 
     /// A scalar with no fallback in it, if there is one.
@@ -80,9 +80,11 @@ impl<'a> Compiler<'a> {
 
     fn on_words(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
         if let Some((left, operator, right)) = arithmetic_parts(expr) {
+            let result = self.data_type(expr)?;
+            let Some(scale) = decimal_scale(&result) else { return Ok(None) };
             let Some(a) = self.infallible(left)? else { return Ok(None) };
             let Some(b) = self.infallible(right)? else { return Ok(None) };
-            return Ok(self.arithmetic(a, operator, b, &self.data_type(expr)?));
+            return Ok(self.arithmetic(a, operator, b, scale).and_then(|words| typed(words, &result)));
         }
         Ok(match expr {
             Expr::Column(name) => {
@@ -125,9 +127,8 @@ impl<'a> Compiler<'a> {
         Some(self.node(Kind::Arithmetic(operation, a, b), DataType::Int64, range, is_nullable))
     }
 
-    fn arithmetic(&mut self, a: Scalar, operator: Operator, b: Scalar, result: &DataType) -> Option<Scalar> {
-        let scale = decimal_scale(result)?;
-        let words = match operator {
+    fn arithmetic(&mut self, a: Scalar, operator: Operator, b: Scalar, scale: i8) -> Option<Scalar> {
+        match operator {
             Operator::Multiply if exact_scale(&a)? + exact_scale(&b)? == scale => {
                 self.operate(Operation::Multiply, a, b)
             }
@@ -136,8 +137,7 @@ impl<'a> Compiler<'a> {
                 self.operate(if operator == Operator::Plus { Operation::Add } else { Operation::Subtract }, a, b)
             }
             _ => None,
-        };
-        typed(words?, result)
+        }
     }
 
     fn convert(&mut self, scalar: Scalar, target: &DataType) -> Option<Scalar> {

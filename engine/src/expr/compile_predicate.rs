@@ -23,6 +23,11 @@ impl Compiler<'_> {
         {
             return Ok(comparison);
         }
+        if let Expr::IsNotNull(operand) = expr
+            && let Some(scalar) = self.infallible(operand)?
+        {
+            return Ok(Predicate::Range(scalar, WordRange::ALL));
+        }
         // A lookup table serves a whole condition on one small column at once.
         let scalar = match self.infallible(expr)? {
             Some(scalar) if scalar.dictionary.is_none() => scalar,

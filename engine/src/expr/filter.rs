@@ -1,9 +1,8 @@
 //! A conjunction of predicates, in the order that rejects tuples most cheaply.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::{Frame, Predicate, Tuples};
+use super::{Frame, Predicate, Tuples, split};
 use crate::error::Result;
 use crate::kernels::{VECTOR_LEN, mask};
 
@@ -56,7 +55,7 @@ impl Filter {
             Predicate::And(parts) => return parts.into_iter().for_each(|part| self.push(part, sample)),
             Predicate::Range(scalar, mut range) => {
                 self.conjuncts.retain(|other| match &other.predicate {
-                    Predicate::Range(same, more) if Arc::ptr_eq(&same.node, &scalar.node) => {
+                    Predicate::Range(same, more) if same.is_same(&scalar) => {
                         range = range.intersection(*more);
                         false
                     }
@@ -92,24 +91,22 @@ impl Filter {
     }
 
     /// Hands `emit` those of an input's `rows` that pass, in order and in vectors of a good size.
-    pub fn scan(&self, input: usize, rows: Range<u32>, mut emit: impl FnMut(Survivors) -> Result<()>) -> Result<()> {
+    pub fn scan(&self, input: usize, rows: &[Range<u32>], mut emit: impl FnMut(Survivors) -> Result<()>) -> Result<()> {
         let (dense, sparse) = self.conjuncts.split_at(self.dense_len());
+        let keeps_masks = sparse.is_empty() && self.selectivity() >= DENSE_SHARE;
+        let step = if keeps_masks { VECTOR_LEN as u32 } else { SCAN_ROWS };
+        let mut stretches = rows.iter().flat_map(|rows| split(rows.clone(), step)).peekable();
         let mut selected = Vec::new();
-        for start in rows.clone().step_by(SCAN_ROWS as usize) {
-            let end = rows.end.min(start.saturating_add(SCAN_ROWS));
-            let tuples = Tuples::range(input, start..end);
+        while let Some(stretch) = stretches.next() {
+            let tuples = Tuples::range(input, stretch.clone());
             let (mut frame, mut mask) = (Frame::new(&tuples), vec![1; tuples.len()]);
             dense.iter().try_for_each(|conjunct| conjunct.predicate.keep(&mut frame, &mut mask))?;
-            let is_dense = sparse.is_empty() && self.selectivity() >= DENSE_SHARE;
-            if is_dense {
-                for (start, mask) in (start..end).step_by(VECTOR_LEN).zip(mask.chunks(VECTOR_LEN)) {
-                    let tuples = Tuples::range(input, start..start + mask.len() as u32);
-                    emit(Survivors { tuples, mask: (!dense.is_empty()).then(|| mask.to_vec()) })?;
-                }
+            if keeps_masks {
+                emit(Survivors { tuples, mask: (!dense.is_empty()).then_some(mask) })?;
                 continue;
             }
-            mask::select(&mask, start, &mut selected);
-            if selected.len() >= VECTOR_LEN || end == rows.end {
+            mask::select(&mask, stretch.start, &mut selected);
+            if selected.len() >= VECTOR_LEN || stretches.peek().is_none() {
                 let tuples = apply(sparse, Tuples::list(input, std::mem::take(&mut selected)))?;
                 emit(Survivors { tuples, mask: None })?;
             }

@@ -20,4 +20,4 @@ pub use filter::{Filter, Survivors};
 pub use inputs::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
 pub use predicate::Predicate;
 pub use scalar::{Frame, Scalar, Words};
-pub use tuples::{NO_ROW, Tuples};
+pub use tuples::{NO_ROW, Tuples, split};

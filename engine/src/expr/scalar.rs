@@ -33,7 +33,7 @@ impl Words {
         words
     }
 
-    pub(super) fn null_unless(mut self, other: Option<&[u8]>) -> Self {
+    pub fn null_unless(mut self, other: Option<&[u8]>) -> Self {
         match (&mut self.valid, other) {
             (Some(valid), Some(other)) => mask::and(valid, other),
             (valid @ None, other) => *valid = other.map(<[u8]>::to_vec),
@@ -46,6 +46,14 @@ impl Words {
         if let Some(valid) = &self.valid {
             arithmetic::replace_unless(valid, &mut self.values, filler);
         }
+    }
+
+    /// The words that are not NULL and, unless that is all of them, their positions.
+    pub fn present(self) -> (Vec<i64>, Option<Vec<u32>>) {
+        let Some(valid) = self.valid else { return (self.values, None) };
+        let mut positions = Vec::new();
+        mask::select(&valid, 0, &mut positions);
+        (mask::gather(&self.values, &positions), Some(positions))
     }
 
     fn validity(&self) -> Vec<u8> {
@@ -108,6 +116,15 @@ impl Scalar {
             Kind::Constant(word) => word,
             _ => None,
         }
+    }
+
+    /// The words for `tuples`, where there is nothing to share with other scalars.
+    pub fn evaluate(&self, tuples: &Tuples) -> Result<Words> {
+        Frame::new(tuples).compute(self)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.node, &other.node)
     }
 
     /// The values for which `words` stand.

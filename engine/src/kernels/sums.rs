@@ -60,12 +60,15 @@ impl Sums {
         }
     }
 
-    /// Adds 1 for each of `len` tuples.
-    pub fn add_ones(&mut self, slots: Option<&[u64]>, len: usize) {
+    /// Adds 1 for each of `len` tuples, or for each of them that passes the mask.
+    pub fn count(&mut self, slots: Option<&[u64]>, mask: Option<&[u8]>, len: usize) {
         let Self::Narrow(counts) = self else { unreachable!("counts are narrow") };
-        match slots {
-            Some(slots) => slots.iter().for_each(|&slot| counts[slot as usize] += 1),
-            None => counts[0] += len as i64,
+        match (slots, mask) {
+            (None, _) => counts[0] += mask.map_or(len, super::mask::count) as i64,
+            (Some(slots), None) => slots.iter().for_each(|&slot| counts[slot as usize] += 1),
+            (Some(slots), Some(mask)) => {
+                slots.iter().zip(mask).for_each(|(&slot, &passes)| counts[slot as usize] += i64::from(passes));
+            }
         }
     }
 

@@ -1,0 +1,77 @@
+//! CSV, in which an estimate never passes for exact.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, StringArray, StringViewArray};
+use arrow::compute::cast;
+use arrow::csv::WriterBuilder;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use arrow::util::display::ArrayFormatter;
+
+use super::TEXT_FORMAT;
+use crate::snapshot::{Snapshot, State};
+
+const ROWS_PER_WRITE: usize = 8192;
+
+/// Writes a header and the rows. Each estimated column is followed by `NAME_low` and `NAME_high`
+/// if the snapshot is an estimate, or if `with_bounds` asks for them so that the header is the same
+/// however the query ended.
+pub fn write_csv(out: &mut impl Write, snapshot: &Snapshot, with_bounds: bool) -> io::Result<()> {
+    let batch = table(snapshot, with_bounds || snapshot.state != State::Exact).map_err(io::Error::other)?;
+    // Arrow's writer hides the kind of an I/O error, by which a closed pipe is known.
+    let mut text = Vec::new();
+    for start in (0..batch.num_rows().max(1)).step_by(ROWS_PER_WRITE) {
+        let rows = batch.slice(start, ROWS_PER_WRITE.min(batch.num_rows() - start));
+        WriterBuilder::new().with_header(start == 0).build(&mut text).write(&rows).map_err(io::Error::other)?;
+        out.write_all(&text)?;
+        text.clear();
+    }
+    Ok(())
+}
+
+fn table(snapshot: &Snapshot, with_bounds: bool) -> Result<RecordBatch, ArrowError> {
+    let mut columns = Vec::new();
+    for (column, field) in snapshot.rows.schema_ref().fields().iter().enumerate() {
+        let (name, values) = (as_text(field.name()), writable(snapshot.rows.column(column))?);
+        columns.push((name.clone(), values.clone()));
+        if with_bounds && snapshot.is_estimated[column] {
+            let [low, high] = match &snapshot.bounds {
+                None => [values.clone(), values],
+                Some(bounds) => [false, true].map(|is_high| {
+                    let ends = bounds[column].iter().map(|cell| cell.map(|cell| if is_high { cell.high } else { cell.low }));
+                    Arc::new(Float64Array::from_iter(ends)) as ArrayRef
+                }),
+            };
+            columns.extend([(format!("{name}_low"), low), (format!("{name}_high"), high)]);
+        }
+    }
+    RecordBatch::try_from_iter(columns)
+}
+
+fn writable(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if values.data_type().is_nested() {
+        let formatter = ArrayFormatter::try_new(values, &TEXT_FORMAT)?;
+        let texts = (0..values.len()).map(|row| values.is_valid(row).then(|| formatter.value(row).to_string()));
+        return Ok(Arc::new(StringArray::from_iter(texts)));
+    }
+    if !values.data_type().is_string() {
+        return Ok(values.clone());
+    }
+    let texts = cast(values, &DataType::Utf8View)?;
+    if !texts.as_string_view().iter().flatten().any(looks_like_formula) {
+        return Ok(texts);
+    }
+    Ok(Arc::new(texts.as_string_view().iter().map(|text| text.map(as_text)).collect::<StringViewArray>()))
+}
+
+/// Whether a spreadsheet would run this cell. A signed number or a lone sign is harmless.
+fn looks_like_formula(text: &str) -> bool {
+    text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.len() > 1 && text.parse::<f64>().is_err()
+}
+
+/// A leading apostrophe makes a spreadsheet keep the cell as text.
+fn as_text(text: &str) -> String {
+    if looks_like_formula(text) { format!("'{text}") } else { text.to_owned() }
+}

@@ -1,0 +1,116 @@
+//! A hash table from keys to the rows of an input that has no index.
+
+use dbo_storage::Matches;
+use rayon::prelude::*;
+
+use crate::error::Result;
+use crate::expr::{Filter, split};
+use crate::handle::Interrupt;
+use crate::kernels::mask;
+use crate::plan::JoinKey;
+
+const TASK_ROWS: u32 = 1 << 16;
+/// A partition is sorted on its own: within the cache, and between two checks for a cancellation.
+const ROWS_PER_PARTITION: u32 = 1 << 15;
+
+pub(super) struct JoinTable {
+    partitions: Vec<Partition>,
+}
+
+struct Partition {
+    /// By code, then by row.
+    entries: Vec<Entry>,
+    /// Where each bucket starts in `entries`, and the end.
+    starts: Vec<u32>,
+    max_fan_out: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    code: u64,
+    row: u32,
+}
+
+/// Spreads keys evenly. Each step can be undone, so equal codes mean equal keys.
+fn code_of(key: i64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (key as u64).wrapping_mul(ODD);
+    (mixed ^ mixed >> 32).wrapping_mul(ODD)
+}
+
+/// Uses the low half of the code.
+fn partition_of(code: u64, partitions: usize) -> usize {
+    ((code & u64::from(u32::MAX)) * partitions as u64 >> 32) as usize
+}
+
+/// Uses the high half, and keeps its order.
+fn bucket_of(code: u64, buckets: usize) -> usize {
+    ((code >> 32) * buckets as u64 >> 32) as usize
+}
+
+impl JoinTable {
+    pub fn build(input: usize, table_rows: u32, filter: &Filter, key: &JoinKey, interrupt: Interrupt) -> Result<Self> {
+        let partitions = (table_rows / ROWS_PER_PARTITION).clamp(1, 1024) as usize;
+        let tasks: Vec<_> = split(0..table_rows, TASK_ROWS).collect();
+        let scattered = tasks.par_chunks(1).map(|rows| {
+            let mut scattered = vec![Vec::new(); partitions];
+            filter.scan(input, rows, |survivors| {
+                let tuples = survivors.selected();
+                let ((keys, positions), rows) = (key.words(&tuples)?.present(), tuples.row_list(input));
+                let rows = positions.map_or(rows.clone(), |positions| mask::gather(&rows, &positions));
+                for (code, row) in keys.into_iter().map(code_of).zip(rows) {
+                    scattered[partition_of(code, partitions)].push(Entry { code, row });
+                }
+                interrupt.check()
+            })?;
+            Ok(scattered)
+        });
+        let mut pieces = vec![Vec::new(); partitions];
+        for scattered in scattered.collect::<Result<Vec<_>>>()? {
+            pieces.iter_mut().zip(scattered).for_each(|(pieces, piece)| pieces.push(piece));
+        }
+        let partitions = pieces.into_par_iter().map(|pieces| interrupt.check().map(|()| Partition::new(pieces.concat())));
+        Ok(Self { partitions: partitions.collect::<Result<_>>()? })
+    }
+
+    pub fn max_fan_out(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.max_fan_out as u64).max().unwrap_or(0)
+    }
+
+    /// Hands `emit` every row with one of `keys`, in the order of the keys.
+    pub fn probe(&self, keys: &[i64], mut emit: impl FnMut(Matches) -> Result<()>) -> Result<()> {
+        // Finding all the buckets first lets their cache misses overlap.
+        let buckets = keys.iter().map(|&key| {
+            let code = code_of(key);
+            let Partition { entries, starts, .. } = &self.partitions[partition_of(code, self.partitions.len())];
+            let bucket = bucket_of(code, starts.len() - 1);
+            (code, &entries[starts[bucket] as usize..starts[bucket + 1] as usize])
+        });
+        let mut matches = Matches::default();
+        for ((code, bucket), probe) in buckets.collect::<Vec<_>>().into_iter().zip(0..) {
+            let first = bucket.partition_point(|entry| entry.code < code);
+            for entry in bucket[first..].iter().take_while(|entry| entry.code == code) {
+                matches.probes.push(probe);
+                matches.rows.push(entry.row);
+                if matches.rows.len() == Matches::MAX_LEN {
+                    emit(std::mem::take(&mut matches))?;
+                }
+            }
+        }
+        emit(matches)
+    }
+}
+
+impl Partition {
+    fn new(mut entries: Vec<Entry>) -> Self {
+        entries.sort_unstable();
+        let buckets = entries.len().max(1);
+        let mut starts = Vec::with_capacity(buckets + 1);
+        for (entry, position) in entries.iter().zip(0..) {
+            starts.resize(bucket_of(entry.code, buckets) + 1, position);
+        }
+        starts.resize(buckets + 1, entries.len() as u32);
+        let max_fan_out = entries.chunk_by(|a, b| a.code == b.code).map(<[Entry]>::len).max().unwrap_or(0);
+        Self { entries, starts, max_fan_out }
+    }
+}

@@ -1,0 +1,14 @@
+//! The online pipeline: morsels of the streamed table in, snapshots out.
+
+mod estimate;
+mod grouping;
+mod groups;
+mod join_table;
+mod partial;
+mod pipeline;
+mod report;
+mod run;
+mod schedule;
+
+pub(crate) use grouping::Grouping;
+pub(crate) use run::OnlineRun;

@@ -1,0 +1,179 @@
+//! Running a plan from checkpoint to checkpoint, until it is exact or a rule stops it.
+
+use std::time::Instant;
+
+use dbo_estimator::Estimator;
+use rayon::prelude::*;
+
+use super::estimate::row_ranges;
+use super::groups::Groups;
+use super::pipeline::Pipeline;
+use super::report::{Report, report};
+use super::schedule::Schedule;
+use crate::error::{Error, Result};
+use crate::handle::{Handle, Interrupt};
+use crate::options::Options;
+use crate::plan::{Certainty, Plan};
+use crate::snapshot::{Snapshot, State};
+
+const FIRST_CHECKPOINT_ROWS: u64 = 4096;
+/// Each checkpoint adds a fifth to the sample, and at most a twentieth of the table.
+const GROWTH_DIVISOR: u64 = 5;
+const MAX_STEP_DIVISOR: u64 = 20;
+/// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
+const MAX_QUICK_GROUPS: usize = 10_000;
+/// Beyond that, this many rows are read for each group between two snapshots.
+const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 64;
+/// The morsels of a wave run in parallel and are then merged, which cannot be interrupted.
+const WAVE_MORSELS_PER_THREAD: usize = 32;
+const WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS: usize = 2;
+
+pub(crate) struct OnlineRun {
+    plan: Plan,
+    options: Options,
+    seed: u64,
+    started: Instant,
+    schedule: Schedule,
+    groups: Groups,
+    /// Prepared by the first step, where it can be cancelled.
+    pipeline: Option<Pipeline>,
+    /// The sampled rows at which the next snapshot is affordable.
+    next_snapshot_rows: u64,
+    last: Option<Snapshot>,
+}
+
+impl OnlineRun {
+    pub fn new(plan: Plan, options: Options, seed: u64, started: Instant) -> Self {
+        let schedule = Schedule::new(&plan.inputs.list[plan.joins.streamed].table, seed);
+        let groups = Groups::new(&plan, schedule.population);
+        Self { plan, options, seed, started, schedule, groups, pipeline: None, next_snapshot_rows: 0, last: None }
+    }
+
+    /// Runs to the next snapshot, or with `to_the_end` to the last one.
+    pub fn advance(&mut self, handle: &Handle, to_the_end: bool) -> Result<Snapshot> {
+        loop {
+            match self.read_to_checkpoint(handle) {
+                Err(Error::Cancelled) => return self.interrupted(),
+                outcome => outcome?,
+            }
+            let (rows, is_quick) = (self.groups.sample.rows(), self.groups.len() <= MAX_QUICK_GROUPS);
+            if self.groups.sample.is_complete() {
+                return self.snapshot(State::Exact);
+            }
+            // A slow snapshot is made ahead, as an interruption will not wait for one.
+            let is_wanted = !to_the_end || self.options.error.is_some() || !is_quick || self.last.is_none();
+            let must_stop = rows >= self.rows_to_read();
+            if !must_stop && (!is_wanted || rows < self.next_snapshot_rows) {
+                continue;
+            }
+            // An expression may fail on estimates and yet not on the exact values.
+            let Ok(mut snapshot) = self.snapshot(State::Running) else { continue };
+            if must_stop {
+                snapshot.state = State::Stopped;
+            }
+            if !is_quick {
+                self.next_snapshot_rows = rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * self.groups.len() as u64;
+            }
+            let snapshot = self.last.insert(snapshot);
+            if !to_the_end || snapshot.state != State::Running {
+                return Ok(snapshot.clone());
+            }
+        }
+    }
+
+    /// The sampled rows at which the fraction rule stops the query, or all of them.
+    fn rows_to_read(&self) -> u64 {
+        let all = self.groups.head_rows + self.schedule.population;
+        let wanted = (self.options.fraction.unwrap_or(1.0) * all as f64).ceil() as u64;
+        wanted.saturating_sub(self.groups.head_rows).max(1)
+    }
+
+    fn read_to_checkpoint(&mut self, handle: &Handle) -> Result<()> {
+        // A time limit waits for the first estimate.
+        let deadline = self.options.time.filter(|_| self.last.is_some()).and_then(|time| self.started.checked_add(time));
+        let interrupt = handle.interrupt(deadline);
+        let (rows, end) = (self.groups.sample.rows(), self.rows_to_read());
+        if self.pipeline.is_none() {
+            self.pipeline = Some(Pipeline::prepare(&mut self.plan, interrupt)?);
+        }
+        self.plan.joins.build_due_sieves(rows, end.saturating_sub(rows), interrupt)?;
+        let step = (rows / GROWTH_DIVISOR).min(self.schedule.population / MAX_STEP_DIVISOR).max(1);
+        let checkpoint = (rows + step).max(FIRST_CHECKPOINT_ROWS);
+        while self.run_wave(if rows < end { checkpoint.min(end) } else { checkpoint }, interrupt)? {
+            handle.set_progress(self.progress());
+        }
+        Ok(())
+    }
+
+    /// False if the checkpoint had been reached already. An interrupted wave is dropped whole, so
+    /// that the sample is always a prefix of the schedule.
+    fn run_wave(&mut self, checkpoint: u64, interrupt: Interrupt) -> Result<bool> {
+        let per_thread = match self.groups.len() {
+            ..=MAX_QUICK_GROUPS => WAVE_MORSELS_PER_THREAD,
+            _ => WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS,
+        };
+        let morsels = std::iter::from_fn(|| self.schedule.next_before(checkpoint));
+        let morsels: Vec<_> = morsels.take(per_thread * rayon::current_num_threads()).collect();
+        let pipeline = self.pipeline.as_ref().expect("it is prepared before the first wave");
+        let partials = morsels.par_iter().with_max_len(1).map(|morsel| pipeline.run(&self.plan, morsel, interrupt));
+        self.groups.merge(&morsels, &partials.collect::<Result<Vec<_>>>()?)?;
+        Ok(!morsels.is_empty())
+    }
+
+    fn interrupted(&mut self) -> Result<Snapshot> {
+        let last = self.last.take().ok_or(Error::Cancelled)?;
+        let fresh = (self.groups.len() <= MAX_QUICK_GROUPS).then(|| self.snapshot(State::Stopped).ok()).flatten();
+        Ok(fresh.unwrap_or(Snapshot { state: State::Stopped, elapsed: self.started.elapsed(), ..last }))
+    }
+
+    fn progress(&self) -> f64 {
+        let all = self.plan.inputs.list[self.plan.joins.streamed].table.rows();
+        if all == 0 { 1.0 } else { (self.groups.head_rows + self.groups.sample.rows()) as f64 / f64::from(all) }
+    }
+
+    /// A running snapshot that meets the error rule comes back stopped.
+    fn snapshot(&self, state: State) -> Result<Snapshot> {
+        let (groups, confidence) = (&self.groups, self.options.confidence);
+        let ranges = row_ranges(&self.plan, groups, self.pipeline.as_ref().map_or(1.0, |pipeline| pipeline.max_fan_out));
+        let estimator = (state != State::Exact).then(|| Estimator::new(&groups.layout, &groups.sample, &ranges, confidence));
+        let Report { rows, bounds, undecided, undecided_hidden } = report(&self.plan, groups, estimator.as_ref())?;
+        let mut snapshot = Snapshot {
+            state,
+            progress: self.progress(),
+            lucky: groups.lucky,
+            is_estimated: self.plan.outputs.columns.iter().map(|column| column.certainty != Certainty::Exact).collect(),
+            notes: if state == State::Exact { Vec::new() } else { self.notes(undecided_hidden) },
+            bounds,
+            undecided,
+            ..Snapshot::exact(rows, self.seed, confidence, self.started.elapsed())
+        };
+        let is_precise = self.options.error.is_some_and(|error| snapshot.relative_error().is_some_and(|worst| worst <= error));
+        if state == State::Running && is_precise && snapshot.undecided.is_empty() && undecided_hidden == 0 {
+            snapshot.state = State::Stopped;
+        }
+        Ok(snapshot)
+    }
+
+    fn notes(&self, undecided_hidden: usize) -> Vec<String> {
+        let (outputs, mut notes) = (&self.plan.outputs, Vec::new());
+        if self.plan.grouping.has_keys() {
+            // A group of n rows is missed with a probability of at most (1 - share)^n.
+            let rows = ((1.0 - self.options.confidence).ln() / (-self.groups.sample.share()).ln_1p()).ceil();
+            let table = self.plan.inputs.list[self.plan.joins.streamed].table.name();
+            notes.push(format!("A group of up to {rows} rows of {table} could still be unseen."));
+        }
+        if undecided_hidden > 0 {
+            notes.push(format!("HAVING is still undecided for {undecided_hidden} groups that are not shown."));
+        }
+        let rule = if self.options.error.is_some() { ", so the error rule cannot stop the query" } else { "" };
+        for (column, field) in outputs.columns.iter().zip(outputs.schema.fields()) {
+            if column.certainty == Certainty::Unbounded {
+                notes.push(format!("There is no valid method to bound {}{rule}.", field.name()));
+            }
+        }
+        if outputs.columns.iter().all(|column| column.certainty == Certainty::Exact) {
+            notes.push(format!("These are the rows found so far{rule}."));
+        }
+        notes
+    }
+}

@@ -1,0 +1,78 @@
+//! The order in which a seed has the streamed table read, cut into morsels.
+//!
+//! A morsel is both a task for one thread and the sampling unit, so second moments cost nothing for
+//! each row. Morsels grow with the sample: there are always enough of them to tell the variance,
+//! and never so many that counting them matters. None of this depends on threads or clocks.
+
+use std::ops::Range;
+
+use dbo_storage::Table;
+use rand::prelude::*;
+
+use crate::expr::split;
+
+const MIN_MORSEL_ROWS: u64 = 64;
+pub(super) const MAX_MORSEL_ROWS: u64 = 1 << 16;
+/// A morsel has this many times fewer rows than were read before it.
+const SAMPLE_PER_MORSEL: u64 = 128;
+/// The table is cut into about this many blocks, which are read in random order.
+const BLOCKS: u32 = 1024;
+
+pub(super) struct Morsel {
+    pub stretches: Vec<Range<u32>>,
+    pub rows: u64,
+    /// Whether every run reads it, so that it adds nothing to the variance.
+    pub is_head: bool,
+}
+
+pub(super) struct Schedule {
+    /// What is still to be read, last first.
+    head: Vec<Range<u32>>,
+    blocks: Vec<Range<u32>>,
+    sampled_rows: u64,
+    /// The rows outside the head.
+    pub population: u64,
+}
+
+impl Schedule {
+    pub fn new(table: &Table, seed: u64) -> Self {
+        let mut random = StdRng::seed_from_u64(seed);
+        let (mut head, mut blocks) = (Vec::new(), Vec::new());
+        for segment in table.segments() {
+            let rows = segment.rows();
+            if segment.is_head() {
+                head.extend(split(rows, MIN_MORSEL_ROWS as u32));
+                continue;
+            }
+            // A random cut lets a small sample start at any row, and not just at a few.
+            let block_rows = (rows.len() as u32 / BLOCKS).max(MIN_MORSEL_ROWS as u32);
+            let cut = random.random_range(rows.clone());
+            blocks.extend(split(rows.start..cut, block_rows).chain(split(cut..rows.end, block_rows)));
+        }
+        head.reverse();
+        blocks.shuffle(&mut random);
+        let population = blocks.iter().map(|block| block.len() as u64).sum();
+        Self { head, blocks, sampled_rows: 0, population }
+    }
+
+    /// The next morsel, until the head and `sampled_rows` rows outside it have been handed out.
+    pub fn next_before(&mut self, sampled_rows: u64) -> Option<Morsel> {
+        if let Some(rows) = self.head.pop() {
+            return Some(Morsel { rows: rows.len() as u64, stretches: vec![rows], is_head: true });
+        }
+        if self.sampled_rows >= sampled_rows.min(self.population) {
+            return None;
+        }
+        let wanted = (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
+        let mut morsel = Morsel { stretches: Vec::new(), rows: 0, is_head: false };
+        while morsel.rows < wanted && let Some(block) = self.blocks.last_mut() {
+            let taken = (block.len() as u64).min(wanted - morsel.rows);
+            morsel.stretches.push(block.start..block.start + taken as u32);
+            morsel.rows += taken;
+            block.start += taken as u32;
+            self.blocks.pop_if(|block| block.start == block.end);
+        }
+        self.sampled_rows += morsel.rows;
+        Some(morsel)
+    }
+}

@@ -1,0 +1,223 @@
+//! Choosing the streamed input, and the order and method of the joins.
+//!
+//! The largest input is streamed. The others follow greedily, by the rank of Ibaraki and Kameda
+//! (TODS 1984): the tuples that a join removes for each nanosecond that it costs. Selectivities are
+//! measured on the first rows of each table, which are a random sample.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use datafusion::logical_expr::Expr;
+use dbo_storage::{Index, MAX_HEAD_ROWS};
+use foldhash::fast::FixedState;
+
+use super::conjuncts::{Conjunct, Conjuncts};
+use super::sieves::Sieve;
+use super::{Planned, no_estimate};
+use crate::error::Result;
+use crate::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, Tuples, Words};
+
+/// With more rows than this for a part of a composite key, a table on the whole key is better.
+const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
+
+pub(crate) struct Joins {
+    pub streamed: usize,
+    /// For each input, the conditions on it alone.
+    pub filters: Vec<Filter>,
+    pub steps: Vec<JoinStep>,
+    /// Those that are not built yet, smallest table first.
+    pub sieves: Vec<Sieve>,
+    pub(super) filter_exprs: Vec<Vec<Expr>>,
+}
+
+/// Joins one more input to the tuples.
+pub(crate) struct JoinStep {
+    pub input: usize,
+    /// The key on the tuples so far, and on the new input.
+    pub probe: JoinKey,
+    pub build: JoinKey,
+    /// Without one, the input is read whole into a hash table.
+    pub index: Option<Arc<Index>>,
+    /// What a pair of rows with equal keys must pass as well.
+    pub residual: Filter,
+    /// For an outer join, what its tuples must pass, whether or not a row was found.
+    pub after: Filter,
+    /// The expected rows for each key, before any filter.
+    pub fan_out: f64,
+    pub(super) conditions: Vec<Expr>,
+}
+
+pub(crate) enum JoinKey {
+    Words(Scalar),
+    /// Equal hashes only make candidates, which the residual filter confirms.
+    Hash(KeyBytes),
+    /// With no equality, every row is a candidate.
+    Constant,
+}
+
+impl JoinKey {
+    pub fn words(&self, tuples: &Tuples) -> Result<Words> {
+        match self {
+            Self::Words(scalar) => scalar.evaluate(tuples),
+            Self::Hash(key) => {
+                let (rows, parts) = key.encode(tuples)?;
+                let values = rows.iter().map(|row| FixedState::default().hash_one(row.data()) as i64).collect();
+                let nulls = parts.iter().filter_map(|part| part.logical_nulls());
+                let masks = nulls.map(|nulls| nulls.iter().map(u8::from).collect::<Vec<_>>());
+                Ok(masks.fold(Words { values, valid: None }, |words, valid| words.null_unless(Some(&valid))))
+            }
+            Self::Constant => Ok(Words { values: vec![0; tuples.len()], valid: None }),
+        }
+    }
+}
+
+impl Joins {
+    pub(super) fn new(mut conjuncts: Conjuncts, compiler: &mut Compiler) -> Planned<Self> {
+        let inputs = &compiler.inputs.list;
+        let streamed = choose_streamed(inputs)?;
+        let (mut filters, mut filter_exprs) = (Vec::new(), Vec::new());
+        for (number, input) in inputs.iter().enumerate() {
+            let source = if input.is_optional { &mut conjuncts.outer[number] } else { &mut conjuncts.inner };
+            let is_own = |conjunct: &mut Conjunct| conjunct.inputs == 1 << number || conjunct.inputs == 0 && number == streamed;
+            let own: Vec<_> = source.extract_if(.., is_own).collect();
+            filters.push(filter(&own, Some(&Filter::sample(number, input.table.rows())), compiler)?);
+            filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
+        }
+        let sieves = Sieve::all(&conjuncts.inner, streamed, compiler)?;
+        let mut joins = Self { streamed, filters, steps: Vec::new(), sieves, filter_exprs };
+        joins.build_tiny_sieves()?;
+
+        let mut joined: InputSet = 1 << streamed;
+        while joins.steps.len() + 1 < inputs.len() {
+            let mut candidates = Vec::new();
+            for input in (0..inputs.len()).filter(|input| joined & 1 << input == 0) {
+                candidates.extend(Candidate::new(input, joined, &conjuncts, compiler)?);
+            }
+            let rank = |candidate: &Candidate| {
+                let input = &inputs[candidate.input];
+                let growth = candidate.fan_out * joins.filters[candidate.input].selectivity();
+                let growth = if input.is_optional { growth.max(1.0) } else { growth };
+                // A join with no equality waits until a key can no longer turn up for it.
+                let is_product = matches!(candidate.probe, JoinKey::Constant);
+                (is_product, (growth - 1.0) / (lookup_cost(input.table.rows()) * candidate.fan_out.max(1.0)))
+            };
+            let best = candidates.into_iter().min_by(|a, b| {
+                let (a, b) = (rank(a), rank(b));
+                a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))
+            });
+            let best = best.expect("an outer join depends only on inputs written before it");
+            joined |= 1 << best.input;
+            joins.steps.push(best.into_step(joined, &mut conjuncts, compiler)?);
+        }
+        Ok(joins)
+    }
+}
+
+/// About how many nanoseconds it takes to find a row in a table of this size and test it.
+pub(super) fn lookup_cost(table_rows: u32) -> f64 {
+    match table_rows {
+        0..200_000 => 4.0,
+        200_000..4_000_000 => 10.0,
+        _ => 25.0,
+    }
+}
+
+fn choose_streamed(inputs: &[Input]) -> Planned<usize> {
+    let required = inputs.iter().enumerate().rev().filter(|(_, input)| !input.is_optional);
+    let (streamed, input) = required.max_by_key(|(_, input)| input.table.rows()).expect("a join keeps one side");
+    let is_small = |input: &Input| input.table.rows() <= MAX_HEAD_ROWS;
+    if is_small(input) && !inputs.iter().all(is_small) {
+        return no_estimate("its only large tables are on the optional side of an outer join");
+    }
+    Ok(streamed)
+}
+
+fn filter(conjuncts: &[Conjunct], sample: Option<&Tuples>, compiler: &mut Compiler) -> Result<Filter> {
+    let mut filter = Filter::default();
+    for conjunct in conjuncts {
+        filter.push(compiler.predicate(&conjunct.expr)?, sample);
+    }
+    Ok(filter)
+}
+
+/// The best way to join one input next.
+struct Candidate {
+    input: usize,
+    probe: JoinKey,
+    build: JoinKey,
+    index: Option<Arc<Index>>,
+    fan_out: f64,
+    /// The equality that a match of keys settles.
+    settled: Option<Expr>,
+}
+
+impl Candidate {
+    fn new(input: usize, joined: InputSet, conjuncts: &Conjuncts, compiler: &mut Compiler) -> Result<Option<Self>> {
+        let inputs = compiler.inputs;
+        let Input { table, is_optional, .. } = &inputs.list[input];
+        let is_ready = |conjunct: &&Conjunct| conjunct.inputs & !(joined | 1 << input) == 0;
+        let source = if *is_optional { &conjuncts.outer[input] } else { &conjuncts.inner };
+        if *is_optional && !source.iter().all(|conjunct| is_ready(&conjunct)) {
+            return Ok(None);
+        }
+        let ready = source.iter().filter(is_ready);
+        let keys: Vec<_> = ready.filter_map(|conjunct| Some((conjunct, conjunct.key_for(input, inputs)?))).collect();
+
+        let mut on_words = Vec::new();
+        for &(conjunct, (probe, build)) in &keys {
+            let Some((probe, build)) = comparable(compiler.scalar(probe)?, compiler.scalar(build)?) else { continue };
+            let index = build.column_position().map(|position| table.index(position)).transpose()?.flatten().cloned();
+            let (probe, build) = (JoinKey::Words(probe), JoinKey::Words(build));
+            let fan_out = match &index {
+                Some(index) => f64::from(table.rows()) / index.distinct_keys().max(1) as f64,
+                None => sampled_fan_out(&build, input, table.rows()),
+            };
+            on_words.push(Self { input, probe, build, index, fan_out, settled: Some(conjunct.expr.clone()) });
+        }
+        // An index gives the first estimate sooner than a table that must first be built.
+        let is_selective = |key: &Self| keys.len() == 1 || key.fan_out <= MAX_PARTIAL_KEY_FAN_OUT;
+        let preference = |a: &Self, b: &Self| b.index.is_some().cmp(&a.index.is_some()).then(a.fan_out.total_cmp(&b.fan_out));
+        if let Some(best) = on_words.into_iter().filter(is_selective).min_by(preference) {
+            return Ok(Some(best));
+        }
+        let (probe, build) = if keys.is_empty() {
+            (JoinKey::Constant, JoinKey::Constant)
+        } else {
+            let (probes, builds): (Vec<_>, Vec<_>) = keys.iter().map(|(_, sides)| *sides).unzip();
+            (JoinKey::Hash(KeyBytes::new(probes, compiler)?), JoinKey::Hash(KeyBytes::new(builds, compiler)?))
+        };
+        let fan_out = sampled_fan_out(&build, input, table.rows());
+        Ok(Some(Self { input, probe, build, index: None, fan_out, settled: None }))
+    }
+
+    /// Takes from `conjuncts` all that can be tested once the inputs of `joined` are there.
+    fn into_step(self, joined: InputSet, conjuncts: &mut Conjuncts, compiler: &mut Compiler) -> Result<JoinStep> {
+        let Self { input, probe, build, index, fan_out, settled } = self;
+        let ready = conjuncts.inner.extract_if(.., |conjunct| conjunct.inputs & !joined == 0).collect();
+        let (mut residual, after) = match compiler.inputs.list[input].is_optional {
+            true => (std::mem::take(&mut conjuncts.outer[input]), ready),
+            false => (ready, Vec::new()),
+        };
+        let conditions = residual.iter().chain(&after).map(|conjunct| conjunct.expr.clone()).collect();
+        residual.retain(|conjunct| Some(&conjunct.expr) != settled.as_ref());
+        let (residual, after) = (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
+        Ok(JoinStep { input, probe, build, index, residual, after, fan_out, conditions })
+    }
+}
+
+/// The two scalars, if their words are equal just when their values are.
+pub(super) fn comparable(a: Option<Scalar>, b: Option<Scalar>) -> Option<(Scalar, Scalar)> {
+    a.zip(b).filter(|(a, b)| a.has_comparable_words() && b.has_comparable_words() && a.data_type == b.data_type)
+}
+
+/// The rows that share the key of a typical row, from the pairs that do so in a sample.
+fn sampled_fan_out(key: &JoinKey, input: usize, table_rows: u32) -> f64 {
+    let sample = Filter::sample(input, table_rows);
+    // A key that fails here may be guarded by the input's filter.
+    let Ok(words) = key.words(&sample) else { return 1.0 };
+    let (mut keys, _) = words.present();
+    keys.sort_unstable();
+    let pairs = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
+    let equal_pairs: f64 = keys.chunk_by(i64::eq).map(|run| pairs(run.len())).sum();
+    1.0 + f64::from(table_rows.saturating_sub(1)) * equal_pairs / pairs(sample.len()).max(1.0)
+}

@@ -1,0 +1,87 @@
+//! Deciding whether a bound statement can be estimated, and how.
+//!
+//! DataFusion's optimiser is not used here. It chooses no join order, and all that an estimable
+//! query needs of it is to bring every expression down to the stored columns.
+
+mod conjuncts;
+mod explain;
+mod flatten;
+mod joins;
+mod outputs;
+mod sieves;
+mod totals;
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchemaRef;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+pub(crate) use flatten::obstacle;
+pub(crate) use joins::{JoinKey, JoinStep, Joins};
+pub(crate) use outputs::{Certainty, Outputs};
+pub(crate) use sieves::Sieve;
+pub(crate) use totals::{Addend, Aggregate, Totals};
+
+use crate::error::Error;
+use crate::expr::{Compiler, Inputs};
+use crate::online::Grouping;
+
+/// An aggregate over a select-project-join, compiled.
+pub(crate) struct Plan {
+    pub inputs: Inputs,
+    pub joins: Joins,
+    pub grouping: Grouping,
+    pub totals: Totals,
+    pub outputs: Outputs,
+    keys: Vec<Expr>,
+}
+
+/// Why there is no [`Plan`].
+pub(crate) enum Unplanned {
+    /// The statement is sound. The text completes "There is no estimate, because ...".
+    NoEstimate(String),
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Unplanned {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+type Planned<T> = Result<T, Unplanned>;
+
+fn no_estimate<T>(reason: impl ToString) -> Planned<T> {
+    Err(Unplanned::NoEstimate(reason.to_string()))
+}
+
+impl Plan {
+    pub fn new(bound: &LogicalPlan, state: &SessionState) -> Planned<Self> {
+        let top = flatten::top(bound)?;
+        let mut body = flatten::body(top.aggregate)?;
+        let inputs = Inputs::new(std::mem::take(&mut body.inputs))?;
+        let simplifier = simplifier(&inputs.schema, state);
+        let simplify = |exprs: Vec<Expr>| exprs.into_iter().map(|expr| simplifier.simplify(expr)).collect::<Result<Vec<_>, _>>();
+        let mut compiler = Compiler::new(&inputs, state.execution_props());
+
+        let totals = Totals::new(&body.aggregates, &simplifier, &mut compiler)?;
+        let keys = simplify(body.keys)?;
+        let grouping = Grouping::new(&keys, &mut compiler)?;
+        let outer_conditions = body.outer_conditions.into_iter().map(simplify).collect::<Result<Vec<_>, _>>()?;
+        let conjuncts = conjuncts::Conjuncts::new(simplify(body.conditions)?, outer_conditions, &mut compiler)?;
+        let joins = Joins::new(conjuncts, &mut compiler)?;
+        let outputs = Outputs::new(top, bound.schema(), &totals.aggregates, state)?;
+        Ok(Self { joins, grouping, totals, outputs, keys, inputs })
+    }
+}
+
+fn simplifier(schema: &DFSchemaRef, state: &SessionState) -> ExprSimplifier {
+    let context = SimplifyContext::builder()
+        .with_schema(schema.clone())
+        .with_config_options(Arc::clone(state.config_options()))
+        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+    ExprSimplifier::new(context.build())
+}

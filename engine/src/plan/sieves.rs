@@ -1,0 +1,150 @@
+//! Sieves: bitmaps of the keys that pass an input's filter, tested on the larger inputs that join
+//! it before any lookup is made.
+//!
+//! An index gives a first estimate at once, but each lookup misses the cache. A sieve costs a scan
+//! and then saves most lookups. So it is built, as in the ski-rental problem, once the lookups that
+//! it would have saved have cost a part of that scan. It only ever removes tuples that the join
+//! would remove, so no estimate depends on when it was built.
+
+use std::sync::Arc;
+
+use dbo_storage::MAX_HEAD_ROWS;
+use rayon::prelude::*;
+
+use super::conjuncts::Conjunct;
+use super::joins::{JoinKey, Joins, comparable, lookup_cost};
+use crate::error::Result;
+use crate::expr::{Compiler, Filter, Predicate, Scalar, split};
+use crate::handle::{Handle, Interrupt};
+use crate::kernels::key_set::KeySetBuilder;
+
+/// The most bits that a sieve may take for each row of its table.
+const MAX_BITS_PER_ROW: u128 = 256;
+const TASK_ROWS: u32 = 1 << 16;
+/// Rough costs in nanoseconds, as shares of a lookup in the same table.
+const INSERT_SHARE: f64 = 0.3;
+const TEST_SHARE: f64 = 0.12;
+/// A sieve is built once the lookups that it would have saved have cost this share of building it.
+const RENT_SHARE: f64 = 0.15;
+/// A smaller table's sieve is built first if it passes at most this share, to sharpen the larger.
+const SHARPENING_SELECTIVITY: f64 = 0.5;
+
+pub(crate) struct Sieve {
+    source: usize,
+    source_rows: u32,
+    key: Scalar,
+    /// The inputs to be sieved, each with its number of rows and its side of the equality.
+    targets: Vec<(usize, u32, Scalar)>,
+}
+
+impl Sieve {
+    /// One for each key by which a required input joins larger ones.
+    pub(super) fn all(conjuncts: &[Conjunct], streamed: usize, compiler: &mut Compiler) -> Result<Vec<Self>> {
+        let inputs = compiler.inputs;
+        let rows = |input: usize| inputs.list[input].table.rows();
+        let is_required = |input: &usize| !inputs.list[*input].is_optional;
+        let mut sieves: Vec<Self> = Vec::new();
+        for source in (0..inputs.list.len()).filter(|input| *input != streamed && is_required(input)) {
+            for (probe, build) in conjuncts.iter().filter_map(|conjunct| conjunct.key_for(source, inputs)) {
+                let used = inputs.used_by(probe);
+                let target = used.trailing_zeros() as usize;
+                if used.count_ones() > 1 || !is_required(&target) || rows(target) < rows(source) {
+                    continue;
+                }
+                let sides = comparable(compiler.infallible(probe)?, compiler.infallible(build)?);
+                let fits = |key: &Scalar| key.range.len() <= MAX_BITS_PER_ROW * u128::from(rows(source).max(MAX_HEAD_ROWS));
+                let Some((probe, key)) = sides.filter(|(_, key)| fits(key)) else { continue };
+                let target = (target, rows(target), probe);
+                match sieves.iter_mut().find(|sieve| sieve.key.is_same(&key)) {
+                    Some(sieve) => sieve.targets.push(target),
+                    None => sieves.push(Self { source, source_rows: rows(source), key, targets: vec![target] }),
+                }
+            }
+        }
+        sieves.sort_by_key(|sieve| sieve.source_rows);
+        Ok(sieves)
+    }
+
+    fn cost(&self, filters: &[Filter]) -> f64 {
+        let filter = &filters[self.source];
+        let insert = INSERT_SHARE * lookup_cost(self.source_rows);
+        f64::from(self.source_rows) * (filter.cost() + filter.selectivity() * insert)
+    }
+}
+
+impl Joins {
+    /// Sieves of tiny tables cost next to nothing, and tell the join order how selective their
+    /// neighbours really are.
+    pub(super) fn build_tiny_sieves(&mut self) -> Result<()> {
+        let tiny: Vec<_> = self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_HEAD_ROWS).collect();
+        for sieve in tiny {
+            if self.filters[sieve.source].selectivity() < 1.0 {
+                self.build_sieve(&sieve, Handle::default().interrupt(None))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds the sieves that are due after so many streamed rows, with so many still to come.
+    pub fn build_due_sieves(&mut self, rows_read: u64, rows_left: u64, interrupt: Interrupt) -> Result<()> {
+        let is_due = |sieve: &Sieve| {
+            let (saving, cost) = (self.saving_per_row(sieve), sieve.cost(&self.filters));
+            saving * rows_read as f64 >= RENT_SHARE * cost && saving * rows_left as f64 > cost
+        };
+        let Some(due) = self.sieves.iter().position(is_due) else { return Ok(()) };
+        let due = self.sieves.remove(due);
+        // Each that is built may make the next one selective.
+        while let Some(smaller) = self.sieves.iter().position(|sieve| {
+            sieve.source_rows < due.source_rows
+                && sieve.targets.iter().any(|(target, ..)| *target == due.source)
+                && self.filters[sieve.source].selectivity() <= SHARPENING_SELECTIVITY
+                && sieve.cost(&self.filters) <= due.cost(&self.filters)
+        }) {
+            let smaller = self.sieves.remove(smaller);
+            self.build_sieve(&smaller, interrupt)?;
+        }
+        self.build_sieve(&due, interrupt)?;
+        self.build_due_sieves(rows_read, rows_left, interrupt)
+    }
+
+    /// The nanoseconds of lookups that `sieve` would save for each streamed row.
+    fn saving_per_row(&self, sieve: &Sieve) -> f64 {
+        let mut reaching = self.filters[self.streamed].selectivity();
+        for step in &self.steps {
+            let selectivity = self.filters[step.input].selectivity();
+            if matches!(&step.build, JoinKey::Words(key) if key.is_same(&sieve.key)) && step.index.is_some() {
+                return reaching * lookup_cost(sieve.source_rows) * ((1.0 - selectivity) * step.fan_out - TEST_SHARE);
+            }
+            reaching *= step.fan_out * selectivity * step.residual.selectivity();
+        }
+        0.0
+    }
+
+    fn build_sieve(&mut self, sieve: &Sieve, interrupt: Interrupt) -> Result<()> {
+        let (keys, filter) = (KeySetBuilder::new(sieve.key.range), &self.filters[sieve.source]);
+        let tasks: Vec<_> = split(0..sieve.source_rows, TASK_ROWS).collect();
+        tasks.par_chunks(1).try_for_each(|rows| {
+            filter.scan(sieve.source, rows, |survivors| {
+                keys.insert(&sieve.key.evaluate(&survivors.selected())?.present().0);
+                interrupt.check()
+            })
+        })?;
+        let keys = Arc::new(keys.finish());
+        for (target, rows, probe) in &sieve.targets {
+            self.filters[*target].push(Predicate::Member(probe.clone(), keys.clone()), Some(&Filter::sample(*target, *rows)));
+        }
+        // A key that is in the sieve has just one row, which is now known to pass.
+        let is_settled = self.steps.iter().any(|step| {
+            let (JoinKey::Words(probe), JoinKey::Words(build), Some(index)) = (&step.probe, &step.build, &step.index) else {
+                return false;
+            };
+            let is_sieved_first = |(_, _, key): &(usize, u32, Scalar)| key.is_same(probe);
+            build.is_same(&sieve.key) && index.max_fan_out() <= 1 && sieve.targets.iter().any(is_sieved_first)
+        });
+        if is_settled {
+            self.filters[sieve.source] = Filter::default();
+            self.sieves.retain(|other| other.source != sieve.source);
+        }
+        Ok(())
+    }
+}

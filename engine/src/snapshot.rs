@@ -1,0 +1,106 @@
+//! The answer to a query at one moment.
+
+use std::time::Duration;
+
+use arrow::array::{Array, AsArray, Float64Array, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use dbo_estimator::Interval;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// An estimate; more snapshots will follow.
+    Running,
+    /// The last estimate: a stop rule was met, or the query was cancelled.
+    Stopped,
+    Exact,
+}
+
+/// For each column, the bounds of each row; `None` for a key, or where there are none yet.
+pub type Bounds = Vec<Vec<Option<Interval>>>;
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub state: State,
+    /// Since the SQL text was received, planning included.
+    pub elapsed: Duration,
+    /// The share of all the work that is done, from 0 to 1.
+    pub progress: f64,
+    /// Gives the same run again.
+    pub seed: u64,
+    pub confidence: f64,
+    /// The step under way, from 1, and the number of steps.
+    pub level: usize,
+    pub levels: usize,
+    /// The output tuples behind the estimate.
+    pub lucky: u64,
+    /// Estimates have the same types as the exact answer.
+    pub rows: RecordBatch,
+    /// For each column, whether it is an estimate until the state is exact.
+    pub is_estimated: Vec<bool>,
+    /// `None` if the state is exact.
+    pub bounds: Option<Bounds>,
+    /// The rows whose place under HAVING or LIMIT is still open.
+    pub undecided: Vec<usize>,
+    /// Sentences for the user, such as why there is no estimate.
+    pub notes: Vec<String>,
+}
+
+impl Snapshot {
+    pub(crate) fn exact(rows: RecordBatch, seed: u64, confidence: f64, elapsed: Duration) -> Self {
+        Self {
+            state: State::Exact,
+            elapsed,
+            progress: 1.0,
+            seed,
+            confidence,
+            level: 1,
+            levels: 1,
+            lucky: 0,
+            is_estimated: vec![false; rows.num_columns()],
+            rows,
+            bounds: None,
+            undecided: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// The bounds of one cell, if it has any.
+    pub fn cell_bounds(&self, row: usize, column: usize) -> Option<Interval> {
+        self.bounds.as_ref()?[column][row]
+    }
+
+    /// A numeric column as doubles.
+    pub fn numbers(&self, column: usize) -> Option<Float64Array> {
+        doubles(self.rows.column(column))
+    }
+
+    /// The positions of the columns that are estimates until the state is exact.
+    pub fn estimated_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.rows.num_columns()).filter(|&column| self.is_estimated[column])
+    }
+
+    /// The widest reach of any cell's bounds, as a share of its estimate: zero for an exact answer,
+    /// and `None` while there is no estimated cell or one without bounds.
+    pub fn relative_error(&self) -> Option<f64> {
+        if self.state == State::Exact {
+            return Some(0.0);
+        }
+        let mut worst = None;
+        for column in self.estimated_columns() {
+            for (row, value) in self.numbers(column)?.iter().enumerate() {
+                let (value, bounds) = value.zip(self.cell_bounds(row, column))?;
+                worst = Some(f64::max(worst.unwrap_or(0.0), bounds.reach_from(value) / value.abs()));
+            }
+        }
+        worst
+    }
+}
+
+/// `None` unless the values are numbers.
+pub(crate) fn doubles(values: &dyn Array) -> Option<Float64Array> {
+    let doubles = values.data_type().is_numeric().then(|| cast(values, &DataType::Float64))?;
+    Some(doubles.ok()?.as_primitive().clone())
+}
