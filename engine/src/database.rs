@@ -24,6 +24,8 @@ use crate::workers::Workers;
 
 /// The most threads that a database may be given.
 pub const MAX_THREADS: usize = 1024;
+/// Where the system does not say how much memory it has.
+const ASSUMED_MEMORY_BYTES: u64 = 2 << 30;
 
 /// What a database may use of the machine.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +39,7 @@ impl Default for Resources {
     /// mapped files.
     fn default() -> Self {
         let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-        let allowed = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+        let allowed = system.map_or(ASSUMED_MEMORY_BYTES, |system| system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory));
         Self {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             memory_bytes: usize::try_from(allowed / 2).unwrap_or(usize::MAX),

@@ -25,6 +25,8 @@ pub struct ComparedCell {
     /// Its place in the snapshot.
     pub row: usize,
     pub column: usize,
+    /// Its row in the exact answer.
+    pub exact_row: usize,
     pub estimate: f64,
     pub truth: f64,
     /// Whether its bounds hold the truth, or in an exact snapshot whether it is the truth. `None`
@@ -60,7 +62,7 @@ impl Comparison {
                     None => Some(is_equal),
                     Some(bounds) => bounds[column][row].map(|bounds| bounds.contains(truth)),
                 };
-                cells.push(ComparedCell { row, column, estimate, truth, holds });
+                cells.push(ComparedCell { row, column, exact_row, estimate, truth, holds });
             }
         }
         let (missing_rows, extra_rows) = (exact.rows.num_rows() - pairs.len(), own_keys.len() - pairs.len());

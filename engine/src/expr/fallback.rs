@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{Metadata, DataType, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::DFSchema;
 use datafusion::common::float_semantics::normalize_floats;
@@ -37,7 +37,7 @@ impl Fallback {
             fields.push((name.relation.clone(), inputs.schema.qualified_field_from_column(name)?.1.clone()));
             columns.push(inputs.reader(name)?);
         }
-        let schema = DFSchema::new_with_metadata(fields, Default::default())?;
+        let schema = DFSchema::new_with_metadata(fields, Metadata::default())?;
         Ok(Self { expr: physical(expr, &schema, properties)?, schema: schema.inner().clone(), columns })
     }
 

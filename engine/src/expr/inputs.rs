@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::nullif;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Metadata, DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Column as ColumnName, DFSchema, DFSchemaRef, TableReference};
 use datafusion::logical_expr::Expr;
 use dbo_storage::{Column, PackedSlice, Rows, Table};
@@ -58,7 +58,7 @@ impl Inputs {
                 origins.push((number, position));
             }
         }
-        let schema = Arc::new(DFSchema::new_with_metadata(fields, Default::default())?);
+        let schema = Arc::new(DFSchema::new_with_metadata(fields, Metadata::default())?);
         Ok(Self { list, schema, origins })
     }
 

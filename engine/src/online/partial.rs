@@ -42,7 +42,7 @@ enum Slots {
     /// A group's number is its slot. One more, at this number, takes the rejected tuples.
     Direct(u64),
     Numbers(HashMap<u64, u64, FixedState>),
-    Bytes(HashMap<Box<[u8]>, u64, FixedState>),
+    Bytes(HashMap<Vec<u8>, u64, FixedState>),
 }
 
 pub(super) struct Aggregator<'a> {
@@ -165,7 +165,7 @@ impl<'a> Aggregator<'a> {
                 touched.for_each(|(number, _)| note(GroupKey::Number(number), number));
             }
             Slots::Numbers(known) => known.into_iter().for_each(|(number, slot)| note(GroupKey::Number(number), slot)),
-            Slots::Bytes(known) => known.into_iter().for_each(|(bytes, slot)| note(GroupKey::Bytes(bytes), slot)),
+            Slots::Bytes(known) => known.into_iter().for_each(|(bytes, slot)| note(GroupKey::Bytes(bytes.into()), slot)),
         }
         Partial { entries, sums: self.sums, seen: self.seen }
     }

@@ -22,7 +22,6 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 pub(crate) use flatten::obstacle;
 pub(crate) use joins::{JoinKey, JoinStep, Joins};
 pub(crate) use outputs::{Certainty, Outputs};
-pub(crate) use sieves::Sieve;
 pub(crate) use totals::{Addend, Aggregate, Totals};
 
 use crate::error::Error;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Metadata, DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
@@ -53,7 +53,7 @@ impl Outputs {
         let nullable = top.aggregate.schema.iter().map(|(qualifier, field)| {
             (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
         });
-        let schema = Arc::new(DFSchema::new_with_metadata(nullable.collect(), Default::default())?);
+        let schema = Arc::new(DFSchema::new_with_metadata(nullable.collect(), Metadata::default())?);
         let simplifier = simplifier(&schema, state);
         let mut builder = Builder { schema, aggregates, state, simplifier, known: Vec::new() };
 

@@ -25,7 +25,7 @@ pub(crate) use arithmetic::arithmetic_parts;
 
 /// The state from which each statement's is cloned.
 pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
-    let mut config = SessionConfig::new().with_information_schema(true);
+    let mut config = SessionConfig::new().with_default_catalog_and_schema("dbo", "main").with_information_schema(true);
     let parser = &mut config.options_mut().sql_parser;
     parser.parse_float_as_decimal = true;
     parser.default_null_ordering = "nulls_last".into();

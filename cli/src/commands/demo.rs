@@ -1,0 +1,81 @@
+//! `dbo demo`.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use console::style;
+use dbo_engine::{Comparison, Database, Options, Snapshot};
+
+use crate::arguments::{Demo, Tpch};
+use crate::interrupt;
+use crate::view::numbers::{duration, percent, signed_percent};
+use crate::view::table::{self, Column};
+use crate::view::status;
+use crate::watch::watch;
+
+const DEFAULT_SCALE: f64 = 1.0;
+/// The history shows the first snapshot, and then the first to pass each of these shares.
+const MILESTONES: [f64; 7] = [0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7];
+
+pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
+    let loaded = dbo_tpch::loaded_scale(database.store())?;
+    let scale = arguments.scale.or(loaded).unwrap_or(DEFAULT_SCALE);
+    if loaded != Some(scale) {
+        writeln!(io::stderr(), "Making TPC-H data at scale {scale}. This happens once.")?;
+        super::tpch::run(database, &Tpch { scale, replace: false, seed: arguments.seed })?;
+    }
+    let options = Options { twin: true, seed: arguments.seed, ..Options::default() };
+    let (mut out, is_live) = (io::stdout(), io::stdout().is_terminal());
+    for ((title, sql), number) in dbo_tpch::DEMO_QUERIES.iter().zip(1..) {
+        writeln!(out, "\n{}\n\n{}", style(format!("d{number}. {title}")).bold(), style(sql).dim())?;
+        let mut history = Vec::new();
+        let mut remember = |snapshot: &Snapshot| {
+            history.push(snapshot.clone());
+            Ok(())
+        };
+        let outcome = watch(database.query(sql, &options)?, is_live, Some(&mut remember))?;
+        table::write_snapshot(&mut out, &outcome.last, None, is_live)?;
+        if let Some((exact, _)) = &outcome.twin {
+            history.push(outcome.last.clone());
+            write_history(&mut out, &history, exact)?;
+        }
+        writeln!(out, "{}", status::summary(&outcome))?;
+        if interrupt::was_pressed() {
+            return Ok(());
+        }
+    }
+    writeln!(out, "\nNow stop one as soon as it is good enough: dbo query --demo 2 --error 5% --twin")?;
+    Ok(())
+}
+
+/// Follows the first cell of the answer through some of the snapshots.
+fn write_history(out: &mut impl Write, history: &[Snapshot], exact: &Snapshot) -> Result<()> {
+    let passing = MILESTONES.iter().filter_map(|share| history.iter().position(|snapshot| snapshot.progress >= *share));
+    let mut shown: Vec<usize> = passing.chain([history.len() - 1]).collect();
+    shown.dedup();
+    let last = &history[history.len() - 1];
+    let Some(followed) = Comparison::new(last, exact)?.cells.first().copied() else { return Ok(()) };
+
+    let names = ["time", "read", "estimate", "true error", "widest bounds", "bounds that hold"];
+    let mut columns = names.map(|name| Column { name: name.to_owned(), is_numeric: true, cells: Vec::new() });
+    for snapshot in shown.into_iter().map(|position| &history[position]) {
+        let comparison = Comparison::new(snapshot, exact)?;
+        let cell = comparison.cells.iter().find(|cell| (cell.exact_row, cell.column) == (followed.exact_row, followed.column));
+        let (held, bounded) = comparison.coverage();
+        let is_estimate = snapshot.bounds.is_some();
+        let texts = [
+            duration(snapshot.elapsed),
+            percent(snapshot.progress),
+            cell.map_or(Ok("not seen yet".to_owned()), |cell| table::cell_text(snapshot, cell.row, cell.column))?,
+            cell.map(|cell| signed_percent(cell.relative_error())).unwrap_or_default(),
+            snapshot.relative_error().map_or("none yet".to_owned(), |error| if is_estimate { format!("±{}", percent(error)) } else { "exact".to_owned() }),
+            if is_estimate && bounded > 0 { format!("{held} of {bounded}") } else { String::new() },
+        ];
+        columns.iter_mut().zip(texts).for_each(|(column, text)| column.cells.push(text));
+    }
+    let keys = (0..last.rows.num_columns()).filter(|&column| !last.is_estimated[column]);
+    let keys = keys.map(|column| table::cell_text(last, followed.row, column)).collect::<Result<Vec<_>>>()?;
+    writeln!(out, "\nHow {} for {} converged:", last.rows.schema_ref().field(followed.column).name(), keys.join(", "))?;
+    writeln!(out, "{}\n", table::lines(&columns).collect::<Vec<_>>().join("\n"))?;
+    Ok(())
+}

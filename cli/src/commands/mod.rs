@@ -1,0 +1,6 @@
+//! One file for each command.
+
+pub mod check;
+pub mod demo;
+pub mod query;
+pub mod tpch;

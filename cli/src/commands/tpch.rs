@@ -1,0 +1,48 @@
+//! `dbo tpch`.
+
+use std::io::{self, Write};
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use dbo_engine::Database;
+use dbo_engine::storage::LoadOptions;
+use dbo_tpch::{TABLES, TpchTable};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::arguments::Tpch;
+use crate::view::live::BAR_STEPS;
+use crate::view::numbers::{duration, grouped};
+
+pub fn run(database: &Database, &Tpch { scale, replace, seed }: &Tpch) -> Result<()> {
+    let (store, started) = (database.store(), Instant::now());
+    let catalog = store.catalog()?;
+    let mut existing = TABLES.iter().filter_map(|table| catalog.table(table.name));
+    if !replace && let Some(own) = existing.find(|table| !TpchTable::generated(table)) {
+        bail!("{} already has a table named {}; choose another --db, or run `dbo tpch --replace`", store.directory().display(), own.name());
+    }
+
+    let style = ProgressStyle::with_template("Generating TPC-H {bar:30} {percent:>3}%  {elapsed}  {msg}")?;
+    let bar = ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
+    let defaults = LoadOptions::default();
+    let options = LoadOptions { seed: seed.unwrap_or(defaults.seed), memory_bytes: database.resources().memory_bytes };
+    database.with_threads(|| {
+        dbo_tpch::load(store, scale, options, |table, share| {
+            bar.set_message(table.to_owned());
+            bar.set_position((share * BAR_STEPS as f64) as u64);
+        })
+    })?;
+    drop(bar);
+
+    let catalog = store.catalog()?;
+    let loaded = || TABLES.iter().filter_map(|table| catalog.table(table.name));
+    writeln!(
+        io::stderr(),
+        "Loaded TPC-H at scale {scale} into {}: {} rows, {}, in {}",
+        store.directory().display(),
+        grouped(loaded().map(|table| f64::from(table.rows())).sum(), 0),
+        ByteSize(loaded().map(|table| table.bytes()).sum()).display().si(),
+        duration(started.elapsed()),
+    )?;
+    Ok(())
+}

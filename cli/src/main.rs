@@ -1,0 +1,48 @@
+//! The `dbo` command.
+
+mod arguments;
+mod commands;
+mod interrupt;
+mod view;
+mod watch;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use dbo_engine::Database;
+
+use arguments::{Arguments, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let outcome = run(Arguments::parse());
+    let is_closed_pipe = |error: &anyhow::Error| error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe);
+    match &outcome {
+        Err(error) if !is_closed_pipe(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+        }
+        _ => {}
+    }
+    match outcome {
+        _ if interrupt::was_pressed() => ExitCode::from(interrupt::EXIT_STATUS),
+        Err(error) if !is_closed_pipe(&error) => ExitCode::FAILURE,
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(arguments: Arguments) -> anyhow::Result<()> {
+    interrupt::install()?;
+    let database = Database::open_with(&arguments.db, arguments.resources())?;
+    let outcome = match &arguments.command {
+        Command::Demo(demo) => commands::demo::run(&database, demo),
+        Command::Tpch(tpch) => commands::tpch::run(&database, tpch),
+        Command::Query(query) => commands::query::run(&database, query),
+        Command::Check => commands::check::run(&database),
+    };
+    // The process is about to end, which frees it all at once.
+    std::mem::forget(database);
+    outcome
+}

@@ -1,0 +1,67 @@
+//! The table and progress bar that are redrawn in place while a query runs.
+
+use std::time::{Duration, Instant};
+
+use console::{Term, truncate_str};
+use dbo_engine::{Snapshot, State};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use super::numbers::{duration, percent};
+use super::{printable, status, table};
+
+pub const BAR_STEPS: u64 = 1000;
+/// Snapshots that come faster than the eye are not drawn.
+const MIN_FRAME_TIME: Duration = Duration::from_millis(30);
+/// The lines of the screen that are not rows of the table.
+const RESERVED_LINES: usize = 6;
+
+/// Draws on standard error, and only if that is a terminal. It clears itself when dropped.
+pub struct LiveView {
+    bar: ProgressBar,
+    shows_table: bool,
+    note: String,
+    latest: Option<Snapshot>,
+    started: Instant,
+    drawn: Option<Instant>,
+}
+
+impl LiveView {
+    pub fn new(shows_table: bool, note: Option<&str>) -> Self {
+        let style = ProgressStyle::with_template("{prefix}{bar:24} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), ProgressDrawTarget::stderr());
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+        Self { bar, shows_table, note: printable(note.unwrap_or_default()), latest: None, started: Instant::now(), drawn: None }
+    }
+
+    pub fn show(&mut self, snapshot: Snapshot) {
+        let (progress, is_running) = (snapshot.progress, snapshot.state == State::Running);
+        self.latest = Some(snapshot);
+        if is_running && self.drawn.is_none_or(|drawn| drawn.elapsed() >= MIN_FRAME_TIME) {
+            self.redraw(progress);
+        }
+    }
+
+    pub fn redraw(&mut self, progress: f64) {
+        if self.bar.is_hidden() {
+            return;
+        }
+        let detail = match &self.latest {
+            Some(snapshot) if snapshot.state == State::Running => status::quality(snapshot),
+            Some(_) => "waiting for the twin".to_owned(),
+            None => self.note.clone(),
+        };
+        self.bar.set_position((progress * BAR_STEPS as f64) as u64);
+        self.bar.set_prefix(self.latest.as_ref().filter(|_| self.shows_table).and_then(fitted_table).unwrap_or_default());
+        self.bar.set_message(format!("{}  {}  {detail}", percent(progress), duration(self.started.elapsed())));
+        self.drawn = Some(Instant::now());
+    }
+}
+
+/// As much of the table as fits the screen, since what scrolls away cannot be redrawn.
+fn fitted_table(snapshot: &Snapshot) -> Option<String> {
+    let (height, width) = Term::stderr().size();
+    let shown = snapshot.rows.num_rows().min(usize::from(height).saturating_sub(RESERVED_LINES));
+    let columns = table::columns(snapshot, None, 0..shown).ok()?;
+    let lines = table::lines(&columns).chain(table::rest(snapshot, shown));
+    Some(lines.map(|line| format!("{}\n", truncate_str(&line, width.into(), "…"))).collect())
+}

@@ -1,0 +1,32 @@
+//! What people see: tables, numbers, status lines, and the view that is redrawn in place.
+
+pub mod live;
+pub mod numbers;
+pub mod status;
+pub mod table;
+
+use dbo_engine::Location;
+
+/// Characters shown on each side of a place in the SQL.
+const EXCERPT_REACH: usize = 50;
+
+/// The line of `sql` around a place, with a caret under it.
+pub fn excerpt(sql: &str, at: Location) -> String {
+    let Some(line) = sql.lines().nth((at.line as usize).saturating_sub(1)) else { return String::new() };
+    let column = (at.column as usize).saturating_sub(1);
+    let part = |skip, take| printable(&line.chars().skip(skip).take(take).collect::<String>().replace('\t', " "));
+    let before = part(column.saturating_sub(EXCERPT_REACH), column.min(EXCERPT_REACH));
+    format!("\n  {before}{}\n  {}^", part(column, EXCERPT_REACH), " ".repeat(console::measure_text_width(&before)))
+}
+
+/// Escapes control characters, so that data can neither break a table nor command the terminal.
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => printable.extend(character.escape_debug()),
+            false => printable.push(character),
+        }
+    }
+    printable
+}
