@@ -1,0 +1,77 @@
+//! The peer: the newest DuckDB from PyPI, in an environment and a process of its own.
+
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use arrow::ipc::writer::StreamWriter;
+use serde::Deserialize;
+
+const SCRIPT: &str = include_str!("../duckdb_peer.py");
+
+pub struct DuckDb {
+    process: Child,
+}
+
+#[derive(Deserialize)]
+pub struct Answer {
+    pub elapsed_ms: f64,
+    /// NULL is the empty text.
+    pub rows: Vec<Vec<String>>,
+}
+
+impl DuckDb {
+    /// Installs or upgrades DuckDB under `data`, and loads TPC-H into its own format if need be.
+    pub fn start(data: &Path, scale: f64, threads: usize) -> Result<Self> {
+        let (environment, file) = (data.join("python"), data.join(format!("duckdb-{scale}.db")));
+        let python = environment.join("bin/python");
+        if !python.exists() {
+            succeed(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+        }
+        let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade", "duckdb", "pyarrow"];
+        succeed(Command::new(&python).args(pip))?;
+        let peer = |file: &Path, arguments: &[&str]| {
+            let mut command = Command::new(&python);
+            command.args(["-c", SCRIPT]).arg(file).arg(threads.to_string()).args(arguments);
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
+        };
+        if !file.exists() {
+            eprintln!("Loading TPC-H at scale {scale} into DuckDB");
+            let draft = tempfile::tempdir_in(data)?;
+            let draft_file = draft.path().join("draft.db");
+            for table in &dbo_tpch::TABLES {
+                let mut process = peer(&draft_file, &["load", table.name])?;
+                let input = BufWriter::new(process.stdin.take().context("no pipe")?);
+                let mut stream = StreamWriter::try_new(input, &table.schema())?;
+                table.generate(scale, |batch, _| anyhow::Ok(stream.write(batch)?))?;
+                stream.into_inner()?.flush()?;
+                ensure!(process.wait()?.success(), "DuckDB could not load {}", table.name);
+            }
+            std::fs::rename(draft_file, &file)?;
+        }
+        Ok(Self { process: peer(&file, &["serve"])? })
+    }
+
+    /// Runs a query, which DuckDB's process times from the SQL text to the last row.
+    pub fn query(&mut self, sql: &str) -> Result<Answer> {
+        let (input, output) = self.process.stdin.as_mut().zip(self.process.stdout.as_mut()).context("no pipe")?;
+        writeln!(input, "{}", serde_json::to_string(sql)?)?;
+        // The peer says nothing more until it is asked again, so no reader need be kept.
+        let line = BufReader::new(output).lines().next().context("DuckDB failed")??;
+        Ok(serde_json::from_str(&line)?)
+    }
+}
+
+impl Drop for DuckDb {
+    fn drop(&mut self) {
+        // Waiting closes its input, on which it ends.
+        let _ = self.process.wait();
+    }
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
+}

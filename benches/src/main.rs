@@ -1,0 +1,100 @@
+//! Speed beside DuckDB, and the coverage of bounds. `docs/benchmarks.md` gives the method.
+
+mod coverage;
+mod duckdb;
+mod speed;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use dbo_engine::storage::LoadOptions;
+use dbo_engine::{Database, Resources};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+    /// Where data and DuckDB's environment are kept between runs
+    #[arg(long, global = true, env = "DBO_BENCH_DATA", default_value = "bench-data")]
+    data: PathBuf,
+    /// Threads for each engine [default: every core]
+    #[arg(long, global = true)]
+    threads: Option<NonZeroUsize>,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Time estimates and exact answers beside the newest DuckDB
+    Speed {
+        #[arg(long, default_value = "10")]
+        scale: f64,
+        /// Timed runs of each query, of which the median counts
+        #[arg(long, default_value = "9")]
+        runs: NonZeroUsize,
+        /// Time the exact answers to the statements of this file instead
+        #[arg(long)]
+        file: Option<PathBuf>,
+        /// Time the exact answers to all 22 TPC-H queries instead
+        #[arg(long, conflicts_with = "file")]
+        all: bool,
+    },
+    /// Count how often 95% bounds hold the truth
+    Coverage {
+        #[arg(long, default_value = "1")]
+        scale: f64,
+        #[arg(long, default_value = "400")]
+        seeds: u64,
+    },
+}
+
+/// A query and its name in reports.
+struct Named {
+    name: String,
+    sql: String,
+}
+
+fn demo_queries() -> Vec<Named> {
+    let queries = dbo_tpch::DEMO_QUERIES.iter().zip(1..);
+    queries.map(|((_, sql), number)| Named { name: format!("d{number}"), sql: (*sql).to_owned() }).collect()
+}
+
+fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Named> {
+    let named = |number| Some(Named { name: format!("Q{number}"), sql: dbo_tpch::query(number, scale)? });
+    numbers.into_iter().filter_map(named).collect()
+}
+
+fn main() -> Result<()> {
+    let Arguments { benchmark, data, threads } = Arguments::parse();
+    let (Benchmark::Speed { scale, .. } | Benchmark::Coverage { scale, .. }) = benchmark;
+    let mut resources = Resources::default();
+    resources.threads = threads.unwrap_or(resources.threads);
+    let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
+    if dbo_tpch::loaded_scale(database.store())? != Some(scale) {
+        eprintln!("Loading TPC-H at scale {scale} into dbo");
+        dbo_tpch::load(database.store(), scale, LoadOptions::default(), |_, _| {})?;
+    }
+    match benchmark {
+        Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
+        Benchmark::Speed { runs, file, all, .. } => {
+            let peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;
+            let mut race = speed::Race::new(&database, peer, runs.get(), scale)?;
+            match file {
+                Some(file) => {
+                    let text = std::fs::read_to_string(&file).with_context(|| file.display().to_string())?;
+                    let statements = text.split(';').filter(|sql| !sql.trim().is_empty()).zip(1..);
+                    race.exact(&statements.map(|(sql, number)| Named { name: format!("{number}"), sql: sql.to_owned() }).collect::<Vec<_>>())
+                }
+                None if all => race.exact(&tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale)),
+                None => {
+                    race.estimates(&demo_queries())?;
+                    race.exact(&demo_queries().into_iter().chain(tpch_queries([1, 5, 6, 12, 14], scale)).collect::<Vec<_>>())
+                }
+            }
+        }
+    }
+}
