@@ -1,0 +1,104 @@
+//! Databases and comparisons that the tests share.
+
+use std::num::NonZeroUsize;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use arrow::array::RecordBatch;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use dbo_engine::storage::{LoadOptions, TableDefinition};
+use dbo_engine::{Database, Options, Resources, Snapshot};
+use tempfile::TempDir;
+
+const SHUFFLE: LoadOptions = LoadOptions { seed: 1, memory_bytes: 1 << 30 };
+
+/// A database that is removed when it is dropped.
+pub struct Scratch {
+    database: Database,
+    _directory: TempDir,
+}
+
+impl Deref for Scratch {
+    type Target = Database;
+
+    fn deref(&self) -> &Database {
+        &self.database
+    }
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        let directory = TempDir::new().unwrap();
+        Self { database: Database::open(directory.path()).unwrap(), _directory: directory }
+    }
+
+    pub fn load(&self, name: &str, rows: &RecordBatch, key_columns: &[&str]) {
+        let key_columns = key_columns.iter().map(ToString::to_string).collect();
+        let definition = TableDefinition { name: name.into(), schema: rows.schema(), key_columns, origin: None };
+        let mut transaction = self.store().begin().unwrap();
+        let mut loader = transaction.load(definition, SHUFFLE).unwrap();
+        loader.push(rows).unwrap();
+        loader.finish(|_| {}).unwrap();
+        transaction.commit().unwrap();
+    }
+
+    pub fn load_query(&self, name: &str, sql: &str) {
+        self.load(name, &run(self, sql, &exact()).rows, &[]);
+    }
+}
+
+pub fn load_tpch(database: &Database, scale: f64) {
+    dbo_tpch::load(database.store(), scale, SHUFFLE, |_, _| {}).unwrap();
+}
+
+/// TPC-H at scale 0.1, made once for all tests, in the build's own scratch directory.
+pub fn small_tpch(threads: usize) -> Database {
+    static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let directory = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("small-tpch");
+        let _ = std::fs::remove_dir_all(&directory);
+        load_tpch(&Database::open(&directory).unwrap(), 0.1);
+        directory
+    });
+    let resources = Resources { threads: NonZeroUsize::new(threads).unwrap(), ..Resources::default() };
+    Database::open_with(&*DIRECTORY, resources).unwrap()
+}
+
+pub fn exact() -> Options {
+    Options { exact: true, ..Options::default() }
+}
+
+pub fn seeded(seed: u64) -> Options {
+    Options { seed: Some(seed), ..Options::default() }
+}
+
+pub fn run(database: &Database, sql: &str, options: &Options) -> Snapshot {
+    database.query(sql, options).and_then(|query| query.finish()).unwrap_or_else(|error| panic!("{error}\n{sql}"))
+}
+
+/// Runs a query that must be one for our own pipeline.
+pub fn run_online(database: &Database, sql: &str, options: &Options) -> Snapshot {
+    let last = run(database, sql, options);
+    assert!(last.is_estimated.contains(&true), "{:?}\n{sql}", last.notes);
+    last
+}
+
+pub fn texts(rows: &RecordBatch) -> Vec<Vec<String>> {
+    let format = FormatOptions::new().with_null("NULL");
+    let columns: Vec<_> = rows.columns().iter().map(|values| ArrayFormatter::try_new(values, &format).unwrap()).collect();
+    (0..rows.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()).collect()
+}
+
+/// The same rows in any order, with every digit the same except in doubles.
+pub fn assert_same_rows(found: &RecordBatch, expected: &RecordBatch, sql: &str) {
+    let (mut found_rows, mut expected_rows) = (texts(found), texts(expected));
+    found_rows.sort();
+    expected_rows.sort();
+    assert_eq!(found_rows.len(), expected_rows.len(), "{sql}");
+    for (found_row, expected_row) in found_rows.iter().zip(&expected_rows) {
+        for ((a, b), values) in found_row.iter().zip(expected_row).zip(found.columns()) {
+            let is_close = |(a, b): (f64, f64)| values.data_type().is_floating() && (a - b).abs() <= 1e-9 * (1.0 + b.abs());
+            assert!(a == b || a.parse().ok().zip(b.parse().ok()).is_some_and(is_close), "{found_row:?} is not {expected_row:?}\n{sql}");
+        }
+    }
+}

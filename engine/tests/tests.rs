@@ -1,0 +1,10 @@
+//! The engine through its public interface.
+
+mod coverage;
+mod export;
+mod limits;
+mod random_queries;
+mod stopping;
+mod support;
+mod tpch;
+mod transcripts;
