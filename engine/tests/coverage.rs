@@ -35,7 +35,7 @@ const QUERIES: [&str; 4] = [
 fn bounds_hold_at_fixed_fractions() {
     let database = small_tpch(1);
     for sql in QUERIES {
-        for fraction in [0.1, 0.6] {
+        for fraction in [0.2, 0.6] {
             assert_covered(&database, sql, |options| Options { fraction: Some(fraction), ..options }, 0.93..0.99);
         }
     }

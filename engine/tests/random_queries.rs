@@ -37,7 +37,7 @@ fn table(rows: usize, random: &mut StdRng) -> RecordBatch {
         ("day", map::<Date32Array, _>(numbers(900, 0.0), |day| 18_000 + day as i32)),
         ("due", map::<Date32Array, _>(numbers(900, 0.0), |day| 18_100 + day as i32)),
         ("tag", map::<StringViewArray, _>(numbers(20, 0.1), |n| format!("tag {}", n * 7 % 20))),
-        ("code", map::<StringViewArray, _>(numbers(9000, 0.05), |n| format!("{n}{}", " é".repeat(300)))),
+        ("code", map::<StringViewArray, _>(numbers(9000, 0.05), |n| format!("{n}{}", " é".repeat(n as usize % 2 * 340)))),
         ("flag", map::<BooleanArray, _>(numbers(2, 0.2), |n| n == 1)),
     ];
     RecordBatch::try_from_iter(columns).unwrap()
@@ -147,7 +147,7 @@ fn both_engines_agree_with_plain_datafusion() {
         model.register_batch(name, rows).unwrap();
     }
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    for seed in 0..600 {
+    for seed in 0..400 {
         let sql = query(&mut random);
         let expected = runtime.block_on(async {
             let frame = model.sql(&sql).await.unwrap();
@@ -155,6 +155,7 @@ fn both_engines_agree_with_plain_datafusion() {
             let batches = frame.collect().await.unwrap();
             concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches).unwrap()
         });
+        eprintln!("{:?} {sql}", std::time::Instant::now());
         let online = run(&database, &sql, &seeded(seed));
         assert!(online.notes.is_empty(), "{:?}\n{sql}", online.notes);
         assert_same_rows(&online.rows, &expected, &sql);

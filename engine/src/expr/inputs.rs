@@ -12,6 +12,7 @@ use dbo_storage::{Column, PackedSlice, Rows, Table};
 use super::{NO_ROW, Tuples, Words};
 use crate::error::Result;
 use crate::kernels::mask::WordRange;
+use crate::kernels::vector::Vector;
 
 pub const ROWID: &str = "rowid";
 
@@ -100,7 +101,7 @@ impl ColumnReader {
 
     pub fn words(&self, tuples: &Tuples, range: WordRange) -> Result<Words> {
         let read = |rows: &Rows| -> Result<Words> {
-            let mut words = Words { values: vec![0; rows.len()], valid: None };
+            let mut words = Words { values: Vector::unset(rows.len()), valid: None };
             if self.column.has_nulls() {
                 self.column.read_nulls(rows, &mut words.values)?;
                 words.valid = Some(words.values.iter().map(|&is_null| u8::from(is_null == 0)).collect());

@@ -12,23 +12,24 @@ use super::{Fallback, Predicate, Tuples};
 use crate::error::Result;
 use crate::kernels::arithmetic::{self, Operand, Operation};
 use crate::kernels::mask::{self, WordRange};
+use crate::kernels::vector::Vector;
 
 /// A vector of values. Even under a NULL, a word lies in the range of its scalar.
 #[derive(Clone)]
 pub struct Words {
-    pub values: Vec<i64>,
+    pub values: Vector,
     /// A mask of the values that are not NULL, unless all are known to be.
     pub valid: Option<Vec<u8>>,
 }
 
 impl Words {
     pub(super) fn constant(word: Option<i64>, range: WordRange, len: usize) -> Self {
-        Self { values: vec![word.unwrap_or(range.low); len], valid: word.is_none().then(|| vec![0; len]) }
+        Self { values: Vector::filled(word.unwrap_or(range.low), len), valid: word.is_none().then(|| vec![0; len]) }
     }
 
     pub(super) fn from_array(words: &Int64Array, filler: i64) -> Self {
         let valid = words.nulls().map(|nulls| nulls.iter().map(u8::from).collect());
-        let mut words = Self { values: words.values().to_vec(), valid };
+        let mut words = Self { values: Vector::from_words(words.values().iter().copied()), valid };
         words.fill_nulls(filler);
         words
     }
@@ -49,14 +50,14 @@ impl Words {
     }
 
     /// The words that are not NULL and, unless that is all of them, their positions.
-    pub fn present(self) -> (Vec<i64>, Option<Vec<u32>>) {
+    pub fn present(self) -> (Vector, Option<Vec<u32>>) {
         let Some(valid) = self.valid else { return (self.values, None) };
         let mut positions = Vec::new();
         mask::select(&valid, 0, &mut positions);
-        (mask::gather(&self.values, &positions), Some(positions))
+        (Vector::from_words(positions.iter().map(|&place| self.values[place as usize])), Some(positions))
     }
 
-    fn validity(&self) -> Vec<u8> {
+    pub fn validity(&self) -> Vec<u8> {
         self.valid.clone().unwrap_or_else(|| vec![1; self.values.len()])
     }
 }
@@ -185,18 +186,19 @@ impl<'a> Frame<'a> {
                 let words = self.words_or(source, source.range.high.wrapping_add(1))?;
                 let places = || words.values.iter().map(|word| word.wrapping_sub(source.range.low) as usize);
                 Words {
-                    values: places().map(|place| results.values[place]).collect(),
+                    values: Vector::from_words(places().map(|place| results.values[place])),
                     valid: results.valid.as_ref().map(|valid| places().map(|place| valid[place]).collect()),
                 }
             }
             Kind::Case { condition, chosen, otherwise } => {
                 let mask = condition.mask(self)?;
-                let (chosen, otherwise) = (self.words(chosen)?, self.words(otherwise)?);
-                let valid = || arithmetic::choose(&mask, &chosen.validity(), &otherwise.validity());
-                Words {
-                    values: arithmetic::choose(&mask, &chosen.values, &otherwise.values),
-                    valid: scalar.is_nullable.then(valid),
+                let (chosen, mut result) = (self.words(chosen)?, Words::clone(&*self.words(otherwise)?));
+                arithmetic::choose(&mask, &chosen.values, &mut result.values);
+                if scalar.is_nullable {
+                    let valid = result.valid.get_or_insert_with(|| vec![1; len]);
+                    arithmetic::choose(&mask, &chosen.validity(), valid);
                 }
+                result
             }
             Kind::Fallback(fallback) => {
                 Words::from_array(&dbo_storage::array_to_words(&fallback.evaluate(self.tuples)?)?, 0)

@@ -3,6 +3,7 @@
 use multiversion::multiversion;
 
 use super::mask::WordRange;
+use super::vector::Vector;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -34,7 +35,7 @@ impl Operation {
         Some((if is_narrow { Self::MultiplyNarrow } else { self }, range))
     }
 
-    pub fn apply(self, a: Operand, b: Operand, len: usize) -> Vec<i64> {
+    pub fn apply(self, a: Operand, b: Operand, len: usize) -> Vector {
         match self {
             Self::Add => combine(a, b, len, i64::wrapping_add),
             Self::Subtract => combine(a, b, len, i64::wrapping_sub),
@@ -44,9 +45,9 @@ impl Operation {
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn combine(a: Operand, b: Operand, len: usize, operate: impl Fn(i64, i64) -> i64) -> Vec<i64> {
-    let mut results = vec![0; len];
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn combine(a: Operand, b: Operand, len: usize, operate: impl Fn(i64, i64) -> i64) -> Vector {
+    let mut results = Vector::unset(len);
     match (a, b) {
         (Operand::Vector(a), Operand::Vector(b)) => {
             for (result, (&a, &b)) in results.iter_mut().zip(a.iter().zip(b)) {
@@ -64,18 +65,16 @@ fn combine(a: Operand, b: Operand, len: usize, operate: impl Fn(i64, i64) -> i64
     results
 }
 
-/// Takes each value from `chosen` where the mask passes, and from `otherwise` elsewhere.
-#[multiversion(targets("x86_64+avx2"))]
-pub fn choose<T: Copy>(mask: &[u8], chosen: &[T], otherwise: &[T]) -> Vec<T> {
-    let mut results = otherwise.to_vec();
+/// Overwrites the results with `chosen` where the mask passes.
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub fn choose<T: Copy>(mask: &[u8], chosen: &[T], results: &mut [T]) {
     for (result, (&passes, &chosen)) in results.iter_mut().zip(mask.iter().zip(chosen)) {
         *result = std::hint::select_unpredictable(passes != 0, chosen, *result);
     }
-    results
 }
 
 /// Overwrites the values where the mask does not pass.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub fn replace_unless<T: Copy>(mask: &[u8], values: &mut [T], replacement: T) {
     for (value, &passes) in values.iter_mut().zip(mask) {
         *value = std::hint::select_unpredictable(passes != 0, *value, replacement);
@@ -83,9 +82,9 @@ pub fn replace_unless<T: Copy>(mask: &[u8], values: &mut [T], replacement: T) {
 }
 
 /// Adds one digit to numbers of mixed radix: `place` times each word's offset from `low`.
-#[multiversion(targets("x86_64+avx2"))]
-pub fn add_digit(numbers: &mut [u64], words: &[i64], low: i64, place: u64) {
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub fn add_digit(numbers: &mut [i64], words: &[i64], low: i64, place: i64) {
     for (number, word) in numbers.iter_mut().zip(words) {
-        *number += word.wrapping_sub(low) as u64 * place;
+        *number += word.wrapping_sub(low) * place;
     }
 }

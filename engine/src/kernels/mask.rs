@@ -50,7 +50,7 @@ impl WordRange {
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 fn keep_between<T: Copy + PartialOrd>(values: &[T], low: T, high: T, mask: &mut [u8]) {
     for (passes, &value) in mask.iter_mut().zip(values) {
         *passes &= u8::from((low <= value) & (value <= high));
@@ -81,7 +81,7 @@ pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
 
 /// Tests `a - b` on two columns of two-byte lanes, such as dates. False if they are of other widths.
 pub fn keep_differences_in(a: PackedSlice, b: PackedSlice, range: WordRange, mask: &mut [u8]) -> bool {
-    #[multiversion(targets("x86_64+avx2"))]
+    #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
     fn keep(a: &[u16], b: &[u16], low: i32, high: i32, mask: &mut [u8]) {
         for (passes, (&a, &b)) in mask.iter_mut().zip(a.iter().zip(b)) {
             let difference = i32::from(a) - i32::from(b);
@@ -97,17 +97,17 @@ pub fn keep_differences_in(a: PackedSlice, b: PackedSlice, range: WordRange, mas
     true
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub fn and(mask: &mut [u8], other: &[u8]) {
     mask.iter_mut().zip(other).for_each(|(passes, other)| *passes &= other);
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub fn or(mask: &mut [u8], other: &[u8]) {
     mask.iter_mut().zip(other).for_each(|(passes, other)| *passes |= other);
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub fn count(mask: &[u8]) -> usize {
     // Sums of bytes are the widest, and 128 of them cannot overflow one.
     mask.chunks(128).map(|chunk| usize::from(chunk.iter().sum::<u8>())).sum()

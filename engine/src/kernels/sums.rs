@@ -52,27 +52,27 @@ impl Sums {
 
     /// Adds each word to its slot, or all to the first if there are no slots. Float sums take the
     /// words of doubles.
-    pub fn add_words(&mut self, slots: Option<&[u64]>, words: &[i64]) {
+    pub fn add_words(&mut self, slots: Option<&[i64]>, words: &[i64]) {
         match self {
-            Self::Narrow(sums) => add(sums, slots, words, |word| word),
+            Self::Narrow(sums) => add_narrow(sums, slots, words, |word| word),
             Self::Wide(sums) => add(sums, slots, words, i128::from),
             Self::Float(sums) => add(sums, slots, words, dbo_storage::float_from_word),
         }
     }
 
     /// Adds 1 for each of `len` tuples, or for each of them that passes the mask.
-    pub fn count(&mut self, slots: Option<&[u64]>, mask: Option<&[u8]>, len: usize) {
+    pub fn count(&mut self, slots: Option<&[i64]>, mask: Option<&[u8]>, len: usize) {
         let Self::Narrow(counts) = self else { unreachable!("counts are narrow") };
         match (slots, mask) {
             (None, _) => counts[0] += mask.map_or(len, super::mask::count) as i64,
-            (Some(slots), None) => slots.iter().for_each(|&slot| counts[slot as usize] += 1),
+            (Some(slots), None) => add_narrow(counts, Some(slots), slots, |_| 1),
             (Some(slots), Some(mask)) => {
                 slots.iter().zip(mask).for_each(|(&slot, &passes)| counts[slot as usize] += i64::from(passes));
             }
         }
     }
 
-    pub fn add_decimals(&mut self, slots: Option<&[u64]>, values: impl Iterator<Item = i128>) -> Result<()> {
+    pub fn add_decimals(&mut self, slots: Option<&[i64]>, values: impl Iterator<Item = i128>) -> Result<()> {
         let Self::Wide(sums) = self else { unreachable!("sums of wide decimals are wide") };
         values.enumerate().try_for_each(|(tuple, value)| {
             add_checked(&mut sums[slots.map_or(0, |slots| slots[tuple] as usize)], value)
@@ -80,8 +80,28 @@ impl Sums {
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn add<T: Copy + std::ops::AddAssign>(sums: &mut [T], slots: Option<&[u64]>, words: &[i64], value: impl Fn(i64) -> T) {
+/// With few slots, one tuple after another would wait for the store to the same one. It is faster
+/// to keep them all in registers, and to offer every tuple to each.
+fn add_narrow(sums: &mut [i64], slots: Option<&[i64]>, words: &[i64], value: impl Fn(i64) -> i64) {
+    #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+    fn in_registers<const SLOTS: usize>(sums: &mut [i64], slots: &[i64], words: &[i64], value: impl Fn(i64) -> i64) {
+        let mut added = [0; SLOTS];
+        for (&slot, &word) in slots.iter().zip(words) {
+            for (candidate, sum) in added.iter_mut().enumerate() {
+                *sum += if slot == candidate as i64 { value(word) } else { 0 };
+            }
+        }
+        sums.iter_mut().zip(added).for_each(|(sum, added)| *sum += added);
+    }
+    match (slots, sums.len()) {
+        (Some(slots), ..=4) => in_registers::<4>(sums, slots, words, value),
+        (Some(slots), ..=8) => in_registers::<8>(sums, slots, words, value),
+        _ => add(sums, slots, words, value),
+    }
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn add<T: Copy + std::ops::AddAssign>(sums: &mut [T], slots: Option<&[i64]>, words: &[i64], value: impl Fn(i64) -> T) {
     match slots {
         Some(slots) => {
             for (&slot, &word) in slots.iter().zip(words) {

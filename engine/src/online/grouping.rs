@@ -9,10 +9,11 @@ use foldhash::fast::FixedState;
 use crate::error::Result;
 use crate::expr::{Compiler, Frame, KeyBytes, Scalar};
 use crate::kernels::arithmetic;
+use crate::kernels::vector::Vector;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum GroupKey {
-    Number(u64),
+    Number(i64),
     Bytes(Box<[u8]>),
 }
 
@@ -25,25 +26,25 @@ impl GroupKey {
 
 pub(crate) enum Grouping {
     /// Each key is a digit of a number of mixed radix below `domain`. With no keys, that is 1.
-    Numbered { digits: Vec<Digit>, domain: u64 },
+    Numbered { digits: Vec<Digit>, domain: i64 },
     Bytes(KeyBytes),
 }
 
 pub(crate) struct Digit {
     scalar: Scalar,
-    place: u64,
+    place: i64,
     /// The scalar's words and then, if it can be NULL, one more for that.
-    radix: u64,
+    radix: i64,
 }
 
 impl Grouping {
     pub fn new(keys: &[Expr], compiler: &mut Compiler) -> Result<Self> {
-        let (mut digits, mut domain) = (Vec::new(), 1u64);
+        let (mut digits, mut domain) = (Vec::new(), 1i64);
         for key in keys {
             // Floats have two words for zero, and many for NaN.
             let scalar = compiler.scalar(key)?.filter(|scalar| !scalar.data_type.is_floating());
             let digit = scalar.and_then(|scalar| {
-                let radix = u64::try_from(scalar.range.len() + u128::from(scalar.is_nullable)).ok()?;
+                let radix = i64::try_from(scalar.range.len() + u128::from(scalar.is_nullable)).ok()?;
                 let place = domain;
                 domain = domain.checked_mul(radix)?;
                 Some(Digit { scalar, place, radix })
@@ -68,7 +69,7 @@ impl Grouping {
                     let words = keys.clone().map(|key| match key {
                         GroupKey::Number(number) => {
                             let offset = number / place % radix;
-                            (u128::from(offset) < scalar.range.len()).then(|| scalar.range.low.wrapping_add_unsigned(offset))
+                            ((offset as u128) < scalar.range.len()).then(|| scalar.range.low + offset)
                         }
                         GroupKey::Bytes(_) => None,
                     });
@@ -91,8 +92,8 @@ impl Digit {
 }
 
 /// The number of each tuple's group.
-pub(super) fn numbers(digits: &[Digit], frame: &mut Frame) -> Result<Vec<u64>> {
-    let mut numbers = vec![0; frame.tuples.len()];
+pub(super) fn numbers(digits: &[Digit], frame: &mut Frame) -> Result<Vector> {
+    let mut numbers = Vector::filled(0, frame.tuples.len());
     for Digit { scalar, place, .. } in digits {
         let words = frame.words_or(scalar, scalar.range.high.wrapping_add(1))?;
         arithmetic::add_digit(&mut numbers, &words.values, scalar.range.low, *place);

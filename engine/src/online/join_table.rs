@@ -58,7 +58,7 @@ impl JoinTable {
                 let tuples = survivors.selected();
                 let ((keys, positions), rows) = (key.words(&tuples)?.present(), tuples.row_list(input));
                 let rows = positions.map_or(rows.clone(), |positions| mask::gather(&rows, &positions));
-                for (code, row) in keys.into_iter().map(code_of).zip(rows) {
+                for (code, row) in keys.iter().copied().map(code_of).zip(rows) {
                     scattered[partition_of(code, partitions)].push(Entry { code, row });
                 }
                 interrupt.check()

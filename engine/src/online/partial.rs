@@ -14,6 +14,7 @@ use super::groups::{PARTITIONS, partition_of};
 use crate::error::Result;
 use crate::expr::{Frame, Survivors};
 use crate::kernels::sums::Sums;
+use crate::kernels::vector::Vector;
 use crate::kernels::{arithmetic, mask};
 use crate::plan::{Addend, Plan, Totals};
 
@@ -40,9 +41,9 @@ pub(super) struct Entry {
 enum Slots {
     Single,
     /// A group's number is its slot. One more, at this number, takes the rejected tuples.
-    Direct(u64),
-    Numbers(HashMap<u64, u64, FixedState>),
-    Bytes(HashMap<Vec<u8>, u64, FixedState>),
+    Direct(i64),
+    Numbers(HashMap<i64, i64, FixedState>),
+    Bytes(HashMap<Vec<u8>, i64, FixedState>),
 }
 
 pub(super) struct Aggregator<'a> {
@@ -69,7 +70,7 @@ impl<'a> Aggregator<'a> {
     pub fn new(plan: &'a Plan, morsel_rows: u64, max_tuples: f64) -> Self {
         let (slots, takes_masks) = match &plan.grouping {
             Grouping::Numbered { digits, .. } if digits.is_empty() => (Slots::Single, true),
-            Grouping::Numbered { digits, domain } if *domain <= (morsel_rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS) => {
+            Grouping::Numbered { digits, domain } if *domain as u64 <= (morsel_rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS) => {
                 (Slots::Direct(*domain), digits.iter().all(|digit| digit.is_infallible()))
             }
             Grouping::Numbered { .. } => (Slots::Numbers(HashMap::default()), false),
@@ -99,7 +100,7 @@ impl<'a> Aggregator<'a> {
                     continue;
                 }
                 Addend::Present(scalar) => {
-                    let mut counted = frame.words(scalar)?.valid.clone().unwrap_or_else(|| vec![1; tuples.len()]);
+                    let mut counted = frame.words(scalar)?.validity();
                     mask.iter().for_each(|mask| mask::and(&mut counted, mask));
                     sums.count(slots, Some(&counted), tuples.len());
                     continue;
@@ -124,7 +125,7 @@ impl<'a> Aggregator<'a> {
         Ok(())
     }
 
-    fn assign_slots(&mut self, frame: &mut Frame, mask: Option<&[u8]>) -> Result<Option<Vec<u64>>> {
+    fn assign_slots(&mut self, frame: &mut Frame, mask: Option<&[u8]>) -> Result<Option<Vector>> {
         Ok(Some(match (&mut self.slots, &self.plan.grouping) {
             (Slots::Direct(rejected), Grouping::Numbered { digits, .. }) => {
                 let mut slots = grouping::numbers(digits, frame)?;
@@ -133,8 +134,8 @@ impl<'a> Aggregator<'a> {
             }
             (Slots::Numbers(known), Grouping::Numbered { digits, .. }) => {
                 let mut slots = grouping::numbers(digits, frame)?;
-                for slot in &mut slots {
-                    let next = known.len() as u64;
+                for slot in slots.iter_mut() {
+                    let next = known.len() as i64;
                     *slot = *known.entry(*slot).or_insert(next);
                 }
                 slots
@@ -142,10 +143,10 @@ impl<'a> Aggregator<'a> {
             (Slots::Bytes(known), Grouping::Bytes(encoding)) => {
                 let (rows, _) = encoding.encode(frame.tuples)?;
                 let slots = rows.iter().map(|row| {
-                    let next = known.len() as u64;
+                    let next = known.len() as i64;
                     *known.entry_ref(row.data()).or_insert(next)
                 });
-                slots.collect()
+                Vector::from_words(slots)
             }
             _ => return Ok(None),
         }))
@@ -153,7 +154,7 @@ impl<'a> Aggregator<'a> {
 
     pub fn finish(self) -> Partial {
         let mut entries: [Vec<Entry>; PARTITIONS] = Default::default();
-        let mut note = |key: GroupKey, slot: u64| {
+        let mut note = |key: GroupKey, slot: i64| {
             let hash = key.hash_code();
             entries[partition_of(hash)].push(Entry { key, hash, slot: slot as usize });
         };

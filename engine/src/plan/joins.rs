@@ -16,6 +16,7 @@ use super::sieves::Sieve;
 use super::{Planned, no_estimate};
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, Tuples, Words};
+use crate::kernels::vector::Vector;
 
 /// With more rows than this for a part of a composite key, a table on the whole key is better.
 const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
@@ -27,6 +28,8 @@ pub(crate) struct Joins {
     pub steps: Vec<JoinStep>,
     /// Those that are not built yet, smallest table first.
     pub sieves: Vec<Sieve>,
+    /// The inputs whose sieves are built.
+    pub(super) sieved: InputSet,
     pub(super) filter_exprs: Vec<Vec<Expr>>,
 }
 
@@ -61,12 +64,12 @@ impl JoinKey {
             Self::Words(scalar) => scalar.evaluate(tuples),
             Self::Hash(key) => {
                 let (rows, parts) = key.encode(tuples)?;
-                let values = rows.iter().map(|row| FixedState::default().hash_one(row.data()) as i64).collect();
+                let values = Vector::from_words(rows.iter().map(|row| FixedState::default().hash_one(row.data()) as i64));
                 let nulls = parts.iter().filter_map(|part| part.logical_nulls());
                 let masks = nulls.map(|nulls| nulls.iter().map(u8::from).collect::<Vec<_>>());
                 Ok(masks.fold(Words { values, valid: None }, |words, valid| words.null_unless(Some(&valid))))
             }
-            Self::Constant => Ok(Words { values: vec![0; tuples.len()], valid: None }),
+            Self::Constant => Ok(Words { values: Vector::filled(0, tuples.len()), valid: None }),
         }
     }
 }
@@ -84,7 +87,7 @@ impl Joins {
             filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
         }
         let sieves = Sieve::all(&conjuncts.inner, streamed, compiler)?;
-        let mut joins = Self { streamed, filters, steps: Vec::new(), sieves, filter_exprs };
+        let mut joins = Self { streamed, filters, steps: Vec::new(), sieves, sieved: 0, filter_exprs };
         joins.build_tiny_sieves()?;
 
         let mut joined: InputSet = 1 << streamed;
@@ -95,7 +98,7 @@ impl Joins {
             }
             let rank = |candidate: &Candidate| {
                 let input = &inputs[candidate.input];
-                let growth = candidate.fan_out * joins.filters[candidate.input].selectivity();
+                let growth = candidate.fan_out * joins.join_selectivity(candidate.input);
                 let growth = if input.is_optional { growth.max(1.0) } else { growth };
                 // A join with no equality waits until a key can no longer turn up for it.
                 let is_product = matches!(candidate.probe, JoinKey::Constant);
@@ -110,6 +113,11 @@ impl Joins {
             joins.steps.push(best.into_step(joined, &mut conjuncts, compiler)?);
         }
         Ok(joins)
+    }
+
+    /// The share of the rows found in `input` that pass its filter. A sieve has seen to that before.
+    pub(super) fn join_selectivity(&self, input: usize) -> f64 {
+        if self.sieved & 1 << input == 0 { self.filters[input].selectivity() } else { 1.0 }
     }
 }
 

@@ -111,7 +111,7 @@ impl Joins {
     fn saving_per_row(&self, sieve: &Sieve) -> f64 {
         let mut reaching = self.filters[self.streamed].selectivity();
         for step in &self.steps {
-            let selectivity = self.filters[step.input].selectivity();
+            let selectivity = self.join_selectivity(step.input);
             if matches!(&step.build, JoinKey::Words(key) if key.is_same(&sieve.key)) && step.index.is_some() {
                 return reaching * lookup_cost(sieve.source_rows) * ((1.0 - selectivity) * step.fan_out - TEST_SHARE);
             }
@@ -130,6 +130,7 @@ impl Joins {
             })
         })?;
         let keys = Arc::new(keys.finish());
+        self.sieved |= 1 << sieve.source;
         for (target, rows, probe) in &sieve.targets {
             self.filters[*target].push(Predicate::Member(probe.clone(), keys.clone()), Some(&Filter::sample(*target, *rows)));
         }

@@ -12,7 +12,7 @@ const MAX_NESTING: usize = 100;
 pub(super) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
 /// Operators in one chain such as `a + b + c`, which becomes a tree of that depth.
 const MAX_CHAIN: usize = 2000;
-/// SELECT and JOIN keywords, which chain across commas.
+/// SELECTs and joins, which chain across commas.
 const MAX_RELATIONS: usize = 1000;
 /// The stack of every thread that walks a statement. Only the part that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 256 << 20;
@@ -30,6 +30,8 @@ struct Level {
     inner: usize,
     /// The depth of the deepest item so far.
     deepest: usize,
+    /// Whether a comma here joins another table.
+    is_in_from: bool,
 }
 
 pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
@@ -39,6 +41,11 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Word(word) => Some(word.keyword),
             _ => None,
         };
+        match keyword {
+            Some(Keyword::FROM) => level.is_in_from = true,
+            Some(Keyword::SELECT | Keyword::BY | Keyword::VALUES | Keyword::DISTINCT) => level.is_in_from = false,
+            _ => relations += usize::from(level.is_in_from && token.token == Token::Comma),
+        }
         match (&token.token, keyword) {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Some(Keyword::CASE)) => {
                 level.chain += usize::from(token.token == Token::LBracket);
@@ -60,7 +67,7 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         } else if level.deepest > MAX_CHAIN {
             format!("{MAX_CHAIN} operators in one expression; a list after IN may be of any length")
         } else if relations > MAX_RELATIONS {
-            format!("{MAX_RELATIONS} SELECTs and JOINs")
+            format!("{MAX_RELATIONS} SELECTs and joins")
         } else {
             continue;
         };

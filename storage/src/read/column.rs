@@ -72,7 +72,7 @@ impl Column {
         let is_direct = rows.end <= chunk.rows.end && self.recoding(position).is_none();
         let start = (rows.start - chunk.rows.start) as usize;
         let packed = chunk.packed().filter(|_| is_direct);
-        packed.map(|packed| packed.slice(start..start + rows.len())).transpose()
+        packed.map(|packed| packed.scan(start..start + rows.len())).transpose()
     }
 
     /// Fills `words`, which is as long as `rows`. The column must have a [`Self::word_range`].

@@ -33,9 +33,9 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
     parser.recursion_limit = ConfigNonZeroUsize::try_new(super::limits::PARSER_RECURSION)?;
 
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(Rewrite { name: "doubles_win", expr: doubles::win_over_decimals }));
-    rules.push(Arc::new(Rewrite { name: "checked_integers", expr: arithmetic::check_overflow }));
-    rules.push(Arc::new(Rewrite { name: "built_in_aggregates", expr: aggregates::unwrap }));
+    rules.insert(0, Arc::new(Rewrite { name: "doubles_win", node: doubles::win_in_unions, expr: doubles::win_over_decimals }));
+    rules.push(Arc::new(Rewrite { name: "checked_integers", node: unchanged, expr: arithmetic::check_overflow }));
+    rules.push(Arc::new(Rewrite { name: "built_in_aggregates", node: unchanged, expr: aggregates::unwrap }));
 
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)));
     let mut builder = SessionStateBuilder::new()
@@ -53,25 +53,37 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
 
 /// Gives results of 256-bit decimals, which wide sums use inside a plan, the 38 digits of SQL.
 pub(crate) fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let schema = plan.schema().clone();
-    if !schema.fields().iter().any(|field| matches!(field.data_type(), DataType::Decimal256(..))) {
-        return Ok(plan);
-    }
-    let outputs = schema.iter().map(|(qualifier, field)| match (Expr::from((qualifier, field)), field.data_type()) {
-        (column, &DataType::Decimal256(_, scale)) => {
-            let narrow = DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale.min(DECIMAL128_MAX_PRECISION as i8));
-            cast(column, narrow).alias_qualified(qualifier.cloned(), field.name())
-        }
-        (column, _) => column,
-    });
-    LogicalPlanBuilder::from(plan).project(outputs)?.build()
+    let narrow = |_, data_type: &DataType| match data_type {
+        &DataType::Decimal256(_, scale) => Some(DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale.min(DECIMAL128_MAX_PRECISION as i8))),
+        _ => None,
+    };
+    Ok(Arc::unwrap_or_clone(cast_columns(Arc::new(plan), narrow)?.data))
 }
 
-/// Applies a function to every expression of a plan, from the leaves up, and keeps their names.
+/// Casts each column for which `target`, given its position and type, has another type.
+fn cast_columns(plan: Arc<LogicalPlan>, target: impl Fn(usize, &DataType) -> Option<DataType>) -> Result<Transformed<Arc<LogicalPlan>>> {
+    let schema = plan.schema().clone();
+    let targets: Vec<_> = schema.fields().iter().enumerate().map(|(position, field)| target(position, field.data_type())).collect();
+    if targets.iter().all(Option::is_none) {
+        return Ok(Transformed::no(plan));
+    }
+    let outputs = schema.iter().zip(targets).map(|((qualifier, field), target)| match (Expr::from((qualifier, field)), target) {
+        (column, Some(target)) => cast(column, target).alias_qualified(qualifier.cloned(), field.name()),
+        (column, None) => column,
+    });
+    Ok(Transformed::yes(Arc::new(LogicalPlanBuilder::from(plan).project(outputs)?.build()?)))
+}
+
+/// Rewrites every node and expression of a plan, from the leaves up, and keeps their names.
 #[derive(Debug)]
 struct Rewrite {
     name: &'static str,
+    node: fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
     expr: fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+}
+
+fn unchanged(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    Ok(Transformed::no(node))
 }
 
 impl AnalyzerRule for Rewrite {
@@ -88,6 +100,7 @@ impl AnalyzerRule for Rewrite {
                 let expr = expr.transform_up(|part| (self.expr)(part, &schema))?;
                 Ok(if expr.transformed { expr.update_data(|expr| name.restore(expr)) } else { expr })
             })?;
+            let node = node.transform_data(self.node)?;
             has_changed |= node.transformed;
             if has_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
         })
