@@ -11,20 +11,31 @@ const ACCEPTED: std::ops::RangeInclusive<f64> = 0.93..=0.99;
 const MIN_JUDGED_CELLS: usize = 1000;
 
 pub fn run(database: &Database, scale: f64, seeds: u64) -> Result<()> {
-    let fraction = |share| (format!("at {}%", 100.0 * share), Options { fraction: Some(share), ..Options::default() });
-    let error = |share| (format!("stop ±{}%", 100.0 * share), Options { error: Some(share), ..Options::default() });
+    let fraction = |share| {
+        (format!("at {}%", 100.0 * share), Options { fraction: Some(share), ..Options::default() })
+    };
+    let error = |share| {
+        (format!("stop ±{}%", 100.0 * share), Options { error: Some(share), ..Options::default() })
+    };
     let rules = [fraction(0.01), fraction(0.1), fraction(0.5), error(0.2), error(0.05)];
-    println!("TPC-H at scale {scale}, {seeds} seeds: the share of 95% bounds that hold (cells with bounds)");
+    println!(
+        "TPC-H at scale {scale}, {seeds} seeds: the share of 95% bounds that hold (cells with bounds)"
+    );
     println!("query{}", rules.iter().map(|(name, _)| format!("{name:>18}")).collect::<String>());
 
     let (mut totals, mut strays) = (vec![(0, 0); rules.len()], Vec::new());
-    for Named { name, sql } in demo_queries().into_iter().chain(tpch_queries([1, 5, 6, 7, 8, 9, 12, 14, 19], scale)) {
-        let truth = database.query(&sql, &Options { exact: true, ..Options::default() })?.finish()?;
+    for Named { name, sql } in
+        demo_queries().into_iter().chain(tpch_queries([1, 5, 6, 7, 8, 9, 12, 14, 19], scale))
+    {
+        let truth =
+            database.query(&sql, &Options { exact: true, ..Options::default() })?.finish()?;
         print!("{name:<5}");
         for ((rule, options), total) in rules.iter().zip(&mut totals) {
             let (mut held, mut cells) = (0, 0);
             for seed in 0..seeds {
-                let last = database.query(&sql, &Options { seed: Some(seed), ..options.clone() })?.finish()?;
+                let last = database
+                    .query(&sql, &Options { seed: Some(seed), ..options.clone() })?
+                    .finish()?;
                 if last.state == State::Stopped {
                     let coverage = Comparison::new(&last, &truth)?.coverage();
                     (held, cells) = (held + coverage.0, cells + coverage.1);
@@ -38,11 +49,21 @@ pub fn run(database: &Database, scale: f64, seeds: u64) -> Result<()> {
         }
         println!();
     }
-    println!("all  {}", totals.iter().map(|&(held, cells)| format!("{:>18}", share(held, cells))).collect::<String>());
+    println!(
+        "all  {}",
+        totals
+            .iter()
+            .map(|&(held, cells)| format!("{:>18}", share(held, cells)))
+            .collect::<String>()
+    );
     ensure!(strays.is_empty(), "coverage is outside {ACCEPTED:?} for {}", strays.join(", "));
     Ok(())
 }
 
 fn share(held: usize, cells: usize) -> String {
-    if cells == 0 { "-".to_owned() } else { format!("{:.1}% ({cells})", 100.0 * held as f64 / cells as f64) }
+    if cells == 0 {
+        "-".to_owned()
+    } else {
+        format!("{:.1}% ({cells})", 100.0 * held as f64 / cells as f64)
+    }
 }

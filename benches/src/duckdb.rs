@@ -29,7 +29,16 @@ impl DuckDb {
         if !python.exists() {
             succeed(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
         }
-        let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade", "duckdb", "pyarrow"];
+        let pip = [
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            "--upgrade",
+            "duckdb",
+            "pyarrow",
+        ];
         succeed(Command::new(&python).args(pip))?;
         let peer = |file: &Path, arguments: &[&str]| {
             let mut command = Command::new(&python);
@@ -55,7 +64,8 @@ impl DuckDb {
 
     /// Runs a query, which DuckDB's process times from the SQL text to the last row.
     pub fn query(&mut self, sql: &str) -> Result<Answer> {
-        let (input, output) = self.process.stdin.as_mut().zip(self.process.stdout.as_mut()).context("no pipe")?;
+        let (input, output) =
+            self.process.stdin.as_mut().zip(self.process.stdout.as_mut()).context("no pipe")?;
         writeln!(input, "{}", serde_json::to_string(sql)?)?;
         // The peer says nothing more until it is asked again, so no reader need be kept.
         let line = BufReader::new(output).lines().next().context("DuckDB failed")??;

@@ -60,11 +60,14 @@ struct Named {
 
 fn demo_queries() -> Vec<Named> {
     let queries = dbo_tpch::DEMO_QUERIES.iter().zip(1..);
-    queries.map(|((_, sql), number)| Named { name: format!("d{number}"), sql: (*sql).to_owned() }).collect()
+    queries
+        .map(|((_, sql), number)| Named { name: format!("d{number}"), sql: (*sql).to_owned() })
+        .collect()
 }
 
 fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Named> {
-    let named = |number| Some(Named { name: format!("Q{number}"), sql: dbo_tpch::query(number, scale)? });
+    let named =
+        |number| Some(Named { name: format!("Q{number}"), sql: dbo_tpch::query(number, scale)? });
     numbers.into_iter().filter_map(named).collect()
 }
 
@@ -85,14 +88,27 @@ fn main() -> Result<()> {
             let mut race = speed::Race::new(&database, peer, runs.get(), scale)?;
             match file {
                 Some(file) => {
-                    let text = std::fs::read_to_string(&file).with_context(|| file.display().to_string())?;
+                    let text = std::fs::read_to_string(&file)
+                        .with_context(|| file.display().to_string())?;
                     let statements = text.split(';').filter(|sql| !sql.trim().is_empty()).zip(1..);
-                    race.exact(&statements.map(|(sql, number)| Named { name: format!("{number}"), sql: sql.to_owned() }).collect::<Vec<_>>())
+                    race.exact(
+                        &statements
+                            .map(|(sql, number)| Named {
+                                name: format!("{number}"),
+                                sql: sql.to_owned(),
+                            })
+                            .collect::<Vec<_>>(),
+                    )
                 }
                 None if all => race.exact(&tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale)),
                 None => {
                     race.estimates(&demo_queries())?;
-                    race.exact(&demo_queries().into_iter().chain(tpch_queries([1, 5, 6, 12, 14], scale)).collect::<Vec<_>>())
+                    race.exact(
+                        &demo_queries()
+                            .into_iter()
+                            .chain(tpch_queries([1, 5, 6, 12, 14], scale))
+                            .collect::<Vec<_>>(),
+                    )
                 }
             }
         }

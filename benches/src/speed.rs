@@ -28,25 +28,39 @@ struct Timing {
 
 impl<'a> Race<'a> {
     pub fn new(database: &'a Database, mut peer: DuckDb, runs: usize, scale: f64) -> Result<Self> {
-        let (version, threads) = (peer.query("SELECT version()")?.rows.concat().concat(), database.resources().threads);
-        println!("TPC-H at scale {scale}, DuckDB {version}, {threads} threads each, median of {runs} warm runs");
+        let (version, threads) =
+            (peer.query("SELECT version()")?.rows.concat().concat(), database.resources().threads);
+        println!(
+            "TPC-H at scale {scale}, DuckDB {version}, {threads} threads each, median of {runs} warm runs"
+        );
         Ok(Self { database, peer, runs })
     }
 
     pub fn estimates(&mut self, queries: &[Named]) -> Result<()> {
-        let first = |database: &Database, sql: &str| Ok(database.query(sql, &Options::default())?.next().context("no snapshot")??);
+        let first = |database: &Database, sql: &str| {
+            Ok(database.query(sql, &Options::default())?.next().context("no snapshot")??)
+        };
         self.report("First snapshot", queries, first, |_, _| Ok(String::new()))?;
         for error in ERRORS {
             let options = Options { error: Some(error), ..Options::default() };
             let title = format!("Every cell within ±{}%", 100.0 * error);
-            let limit = |peer: &mut DuckDb, sql: &str| Ok(format!("limit {:.1}%", 100.0 * share_needed(peer, sql, error)?));
-            self.report(&title, queries, |database, sql| Ok(database.query(sql, &options)?.finish()?), limit)?;
+            let limit = |peer: &mut DuckDb, sql: &str| {
+                Ok(format!("limit {:.1}%", 100.0 * share_needed(peer, sql, error)?))
+            };
+            self.report(
+                &title,
+                queries,
+                |database, sql| Ok(database.query(sql, &options)?.finish()?),
+                limit,
+            )?;
         }
         Ok(())
     }
 
     pub fn exact(&mut self, queries: &[Named]) -> Result<()> {
-        let exact = |database: &Database, sql: &str| Ok(database.query(sql, &Options::default())?.finish()?);
+        let exact = |database: &Database, sql: &str| {
+            Ok(database.query(sql, &Options::default())?.finish()?)
+        };
         self.report("Exact answer", queries, exact, |_, _| Ok("answers agree".to_owned()))
     }
 
@@ -57,20 +71,34 @@ impl<'a> Race<'a> {
         run: impl Fn(&Database, &str) -> Result<Snapshot>,
         remark: impl Fn(&mut DuckDb, &str) -> Result<String>,
     ) -> Result<()> {
-        println!("\n{title}\n{:<6}{:>11}{:>11}{:>9}{:>9}", "query", "DuckDB ms", "dbo ms", "ratio", "read");
+        println!(
+            "\n{title}\n{:<6}{:>11}{:>11}{:>9}{:>9}",
+            "query", "DuckDB ms", "dbo ms", "ratio", "read"
+        );
         let mut ratios = Vec::new();
         for Named { name, sql } in queries {
-            let Timing { peer_ms, own_ms, progress } = self.time(sql, &run).with_context(|| name.clone())?;
+            let Timing { peer_ms, own_ms, progress } =
+                self.time(sql, &run).with_context(|| name.clone())?;
             let (ratio, remark) = (peer_ms / own_ms, remark(&mut self.peer, sql)?);
-            println!("{name:<6}{peer_ms:>11.1}{own_ms:>11.2}{ratio:>8.1}x{:>8.2}%  {remark}", 100.0 * progress);
+            println!(
+                "{name:<6}{peer_ms:>11.1}{own_ms:>11.2}{ratio:>8.1}x{:>8.2}%  {remark}",
+                100.0 * progress
+            );
             ratios.push(ratio);
         }
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        println!("geometric mean {mean:.1}x, worst {:.1}x", ratios.into_iter().fold(f64::INFINITY, f64::min));
+        println!(
+            "geometric mean {mean:.1}x, worst {:.1}x",
+            ratios.into_iter().fold(f64::INFINITY, f64::min)
+        );
         Ok(())
     }
 
-    fn time(&mut self, sql: &str, run: &impl Fn(&Database, &str) -> Result<Snapshot>) -> Result<Timing> {
+    fn time(
+        &mut self,
+        sql: &str,
+        run: &impl Fn(&Database, &str) -> Result<Snapshot>,
+    ) -> Result<Timing> {
         // These two runs also warm both engines.
         let own = self.database.query(sql, &Options::default())?.finish()?;
         check_agreement(&own, self.peer.query(sql)?.rows)?;
@@ -94,17 +122,29 @@ fn median(mut values: Vec<f64>) -> f64 {
 fn check_agreement(own: &Snapshot, mut theirs: Vec<Vec<String>>) -> Result<()> {
     ensure!(own.state == State::Exact, "dbo did not run to the end");
     let columns = own.rows.columns();
-    let row = |row| columns.iter().map(|values| array_value_to_string(values, row)).collect::<Result<Vec<_>, _>>();
+    let row = |row| {
+        columns
+            .iter()
+            .map(|values| array_value_to_string(values, row))
+            .collect::<Result<Vec<_>, _>>()
+    };
     let mut ours = (0..own.rows.num_rows()).map(row).collect::<Result<Vec<_>, _>>()?;
     ours.sort();
     theirs.sort();
     ensure!(ours.len() == theirs.len(), "dbo has {} rows and DuckDB {}", ours.len(), theirs.len());
     for (ours, theirs) in ours.iter().zip(&theirs) {
-        let agree = ours.iter().zip(theirs).zip(columns).all(|((ours, theirs), values)| match (ours.parse::<f64>(), theirs.parse::<f64>()) {
-            (Ok(a), Ok(b)) if values.data_type().is_floating() => (a - b).abs() <= 1e-9 * b.abs(),
-            _ => ours == theirs,
+        let agree = ours.iter().zip(theirs).zip(columns).all(|((ours, theirs), values)| {
+            match (ours.parse::<f64>(), theirs.parse::<f64>()) {
+                (Ok(a), Ok(b)) if values.data_type().is_floating() => {
+                    (a - b).abs() <= 1e-9 * b.abs()
+                }
+                _ => ours == theirs,
+            }
         });
-        ensure!(agree && ours.len() == theirs.len(), "dbo has the row {ours:?} and DuckDB {theirs:?}");
+        ensure!(
+            agree && ours.len() == theirs.len(),
+            "dbo has the row {ours:?} and DuckDB {theirs:?}"
+        );
     }
     Ok(())
 }
@@ -113,9 +153,17 @@ fn check_agreement(own: &Snapshot, mut theirs: Vec<Vec<String>>) -> Result<()> {
 /// to be within `error`, from each group's exact sum and sum of squares.
 fn share_needed(peer: &mut DuckDb, sql: &str, error: f64) -> Result<f64> {
     let (select, rest) = sql.split_once("\nFROM").context("no FROM")?;
-    let addend = select.rsplit_once("sum(").and_then(|(_, call)| call.rsplit_once(") AS")).map_or("1", |(addend, _)| addend);
-    let moments = format!("{select}, sum({addend})::DOUBLE AS total, sum(({addend})::DOUBLE ** 2) AS squares FROM {rest}");
-    let spread = format!("SELECT max(squares / total ** 2) - 1 / (SELECT count(*) FROM lineitem) FROM ({moments})");
-    let spread = CRITICAL_VALUE.powi(2) * peer.query(&spread)?.rows.concat().concat().parse::<f64>()?;
+    let addend = select
+        .rsplit_once("sum(")
+        .and_then(|(_, call)| call.rsplit_once(") AS"))
+        .map_or("1", |(addend, _)| addend);
+    let moments = format!(
+        "{select}, sum({addend})::DOUBLE AS total, sum(({addend})::DOUBLE ** 2) AS squares FROM {rest}"
+    );
+    let spread = format!(
+        "SELECT max(squares / total ** 2) - 1 / (SELECT count(*) FROM lineitem) FROM ({moments})"
+    );
+    let spread =
+        CRITICAL_VALUE.powi(2) * peer.query(&spread)?.rows.concat().concat().parse::<f64>()?;
     Ok(spread / (spread + error * error))
 }

@@ -19,7 +19,14 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
     /// The database's directory
-    #[arg(long, global = true, env = "DBO_DB", default_value = "dbo-data", value_name = "DIR", help_heading = "Database")]
+    #[arg(
+        long,
+        global = true,
+        env = "DBO_DB",
+        default_value = "dbo-data",
+        value_name = "DIR",
+        help_heading = "Database"
+    )]
     pub db: PathBuf,
     /// Threads to use [default: every core]
     #[arg(long, global = true, value_name = "N", help_heading = "Database", value_parser = from_one_to(MAX_THREADS))]
@@ -153,11 +160,16 @@ fn from_one_to(most: usize) -> RangedU64ValueParser<usize> {
 
 fn scale(text: &str) -> Result<f64, String> {
     let (least, most) = dbo_tpch::SCALES.into_inner();
-    text.parse().ok().filter(|scale| dbo_tpch::SCALES.contains(scale)).ok_or(format!("expected a number from {least} to {most}"))
+    text.parse()
+        .ok()
+        .filter(|scale| dbo_tpch::SCALES.contains(scale))
+        .ok_or(format!("expected a number from {least} to {most}"))
 }
 
 fn memory(text: &str) -> Result<usize, String> {
     let size = text.parse::<ByteSize>().ok().filter(|size| *size >= MIN_MEMORY);
-    let size = size.ok_or_else(|| format!("expected a size of at least {}, such as 512MB or 4GB", MIN_MEMORY.display().si()))?;
+    let size = size.ok_or_else(|| {
+        format!("expected a size of at least {}, such as 512MB or 4GB", MIN_MEMORY.display().si())
+    })?;
     Ok(usize::try_from(size.as_u64()).unwrap_or(usize::MAX))
 }

@@ -20,7 +20,11 @@ pub struct Outcome {
 
 /// Runs `query` to its end. `on_running` sees each snapshot before the last. Without it and without
 /// a table to redraw, they are not even made.
-pub fn watch(mut query: Query, shows_table: bool, mut on_running: Option<&mut dyn FnMut(&Snapshot) -> Result<()>>) -> Result<Outcome> {
+pub fn watch(
+    mut query: Query,
+    shows_table: bool,
+    mut on_running: Option<&mut dyn FnMut(&Snapshot) -> Result<()>>,
+) -> Result<Outcome> {
     let handle = query.handle();
     let mut view = LiveView::new(shows_table, query.note());
     let wants_each = shows_table || on_running.is_some();
@@ -60,6 +64,8 @@ pub fn watch(mut query: Query, shows_table: bool, mut on_running: Option<&mut dy
 
     let mut finals = finals.into_iter();
     let last = finals.next().context("the query ended without an answer")?;
-    let twin = finals.next().map(|exact| Comparison::new(&last, &exact).map(|comparison| (exact, comparison)));
+    let twin = finals
+        .next()
+        .map(|exact| Comparison::new(&last, &exact).map(|comparison| (exact, comparison)));
     Ok(Outcome { twin: twin.transpose()?, last })
 }

@@ -38,8 +38,12 @@ impl Default for Resources {
     /// Every core, and half the memory of the machine or its container. The other half caches the
     /// mapped files.
     fn default() -> Self {
-        let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-        let allowed = system.map_or(ASSUMED_MEMORY_BYTES, |system| system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory));
+        let system = System::new_with_specifics(
+            RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+        );
+        let allowed = system.map_or(ASSUMED_MEMORY_BYTES, |system| {
+            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+        });
         Self {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             memory_bytes: usize::try_from(allowed / 2).unwrap_or(usize::MAX),
@@ -65,7 +69,8 @@ impl Database {
         if resources.threads.get() > MAX_THREADS {
             return Err(Error::Setting(format!("the limit is {MAX_THREADS} threads")));
         }
-        let (store, workers) = (Store::new(directory), Arc::new(Workers::new(resources.threads.get())?));
+        let (store, workers) =
+            (Store::new(directory), Arc::new(Workers::new(resources.threads.get())?));
         store.catalog()?;
         Ok(Self { store, resources, state: sql::base_state(resources.memory_bytes)?, workers })
     }
@@ -104,10 +109,23 @@ impl Database {
         }
     }
 
-    fn start(&self, tokens: Vec<TokenWithSpan>, options: Options, started: Instant) -> Result<Query> {
+    fn start(
+        &self,
+        tokens: Vec<TokenWithSpan>,
+        options: Options,
+        started: Instant,
+    ) -> Result<Query> {
         // JSON readers keep 53 bits of a number, and people copy seeds by hand.
         let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let mut query = Query { run: None, twin: None, options, seed, started, handle: Handle::default(), note: None };
+        let mut query = Query {
+            run: None,
+            twin: None,
+            options,
+            seed,
+            started,
+            handle: Handle::default(),
+            note: None,
+        };
         // The pool's threads have stacks deep enough for any statement within the limits.
         query.run = Some(self.with_threads(|| self.plan(tokens, &mut query))?);
         Ok(query)
@@ -126,7 +144,9 @@ impl Database {
             Some(Ok(plan)) => Some(plan),
             Some(Err(Unplanned::Failed(error))) => return Err(error),
             Some(Err(Unplanned::NoEstimate(reason))) => {
-                query.note = Some(format!("This statement has no estimate and runs exactly, because {reason}."));
+                query.note = Some(format!(
+                    "This statement has no estimate and runs exactly, because {reason}."
+                ));
                 None
             }
             None => None,
@@ -135,7 +155,14 @@ impl Database {
             Some(plan) if explain == Explain::Plan => plan_lines(plan.explain()),
             None if explain == Explain::Plan => {
                 let operators = exact::describe(bound, state, &self.workers)?;
-                plan_lines(query.note.take().into_iter().chain(operators.lines().map(str::to_owned)).collect())
+                plan_lines(
+                    query
+                        .note
+                        .take()
+                        .into_iter()
+                        .chain(operators.lines().map(str::to_owned))
+                        .collect(),
+                )
             }
             None => Ok(Run::Exact(ExactRun::start(bound, state, self.workers.clone())?)),
             Some(plan) => {
@@ -144,7 +171,15 @@ impl Database {
                     workers = Arc::new(Workers::new((self.workers.threads() / 2).max(1))?);
                     query.twin = Some(ExactRun::start(bound, state, workers.clone())?);
                 }
-                Ok(Run::Online(Box::new(OnlineRun::new(plan, query.options.clone(), query.seed, query.started)), workers))
+                Ok(Run::Online(
+                    Box::new(OnlineRun::new(
+                        plan,
+                        query.options.clone(),
+                        query.seed,
+                        query.started,
+                    )),
+                    workers,
+                ))
             }
         }
     }

@@ -27,7 +27,9 @@ pub enum Error {
     #[error("{0}")]
     Execution(String),
 
-    #[error("the query needs more memory than its limit allows; raise the limit, or ask for fewer rows ({0})")]
+    #[error(
+        "the query needs more memory than its limit allows; raise the limit, or ask for fewer rows ({0})"
+    )]
     OutOfMemory(String),
 
     #[error("cancelled before there was any estimate")]
@@ -69,11 +71,14 @@ impl From<ParserError> for Error {
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let error = error.iter().next().unwrap_or(&error);
-        let start = error.diagnostic().and_then(|diagnostic| diagnostic.span).map(|span| span.start);
+        let start =
+            error.diagnostic().and_then(|diagnostic| diagnostic.span).map(|span| span.start);
         let location = start.map(|start| Location { line: start.line, column: start.column });
         match error.find_root() {
             DataFusionError::SQL(error, _) => (**error).clone().into(),
-            DataFusionError::NotImplemented(what) => Self::Sql { message: format!("not supported: {what}"), location },
+            DataFusionError::NotImplemented(what) => {
+                Self::Sql { message: format!("not supported: {what}"), location }
+            }
             root @ (DataFusionError::Plan(_) | DataFusionError::SchemaError(..)) => {
                 Self::Sql { message: root.message().into_owned(), location }
             }

@@ -25,7 +25,15 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { error: None, time: None, fraction: None, confidence: 0.95, seed: None, exact: false, twin: false }
+        Self {
+            error: None,
+            time: None,
+            fraction: None,
+            confidence: 0.95,
+            seed: None,
+            exact: false,
+            twin: false,
+        }
     }
 }
 
@@ -36,7 +44,11 @@ impl Options {
         let text = value.trim().to_lowercase();
         let given = Some(text.as_str()).filter(|text| !["default", "off", "null"].contains(text));
         let wants = |what: &str| Error::Setting(format!("{name} must be {what}, not '{value}'"));
-        let share = || given.map(|text| parse_share(text).ok_or_else(|| wants("a share, such as 5% or 0.05"))).transpose();
+        let share = || {
+            given
+                .map(|text| parse_share(text).ok_or_else(|| wants("a share, such as 5% or 0.05")))
+                .transpose()
+        };
         let switch = || match given {
             Some("on" | "true") => Ok(true),
             None | Some("false") => Ok(false),
@@ -49,14 +61,20 @@ impl Options {
             "confidence" => changed.confidence = share()?.unwrap_or(Self::default().confidence),
             "time" => {
                 let time = given.map(humantime::parse_duration).transpose();
-                changed.time = time.map_err(|_| wants("a time with its unit, such as 500ms or 2s"))?;
+                changed.time =
+                    time.map_err(|_| wants("a time with its unit, such as 500ms or 2s"))?;
             }
-            "seed" => changed.seed = given.map(str::parse).transpose().map_err(|_| wants("a whole number from 0"))?,
+            "seed" => {
+                changed.seed =
+                    given.map(str::parse).transpose().map_err(|_| wants("a whole number from 0"))?
+            }
             "exact" => changed.exact = switch()?,
             "twin" => changed.twin = switch()?,
             _ => {
                 let known = "error, time, fraction, confidence, seed, exact and twin";
-                return Err(Error::Setting(format!("there is no setting named {name}; there are {known}")));
+                return Err(Error::Setting(format!(
+                    "there is no setting named {name}; there are {known}"
+                )));
             }
         }
         changed.validate()?;

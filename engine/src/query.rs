@@ -56,7 +56,8 @@ impl Query {
 
     /// Runs the query to its end.
     pub fn finish(mut self) -> Result<Snapshot> {
-        self.next_final().unwrap_or_else(|| Err(crate::Error::Execution("the query has ended already".into())))
+        self.next_final()
+            .unwrap_or_else(|| Err(crate::Error::Execution("the query has ended already".into())))
     }
 
     /// Waits for the twin's answer, to be set beside a snapshot with [`crate::Comparison`]. There
@@ -78,14 +79,19 @@ impl Query {
                 }
                 snapshot
             }
-            Run::Exact(run) => run.wait(&self.handle).map(|(rows, ended)| self.exact_snapshot(rows, ended)),
+            Run::Exact(run) => {
+                run.wait(&self.handle).map(|(rows, ended)| self.exact_snapshot(rows, ended))
+            }
             Run::Ready(rows) => Ok(self.exact_snapshot(rows, Instant::now())),
         })
     }
 
     fn exact_snapshot(&self, rows: RecordBatch, ended: Instant) -> Snapshot {
         let notes = self.note.iter().cloned().collect();
-        Snapshot { notes, ..Snapshot::exact(rows, self.seed, self.options.confidence, ended - self.started) }
+        Snapshot {
+            notes,
+            ..Snapshot::exact(rows, self.seed, self.options.confidence, ended - self.started)
+        }
     }
 }
 

@@ -92,7 +92,8 @@ impl Snapshot {
         for column in self.estimated_columns() {
             for (row, value) in self.numbers(column)?.iter().enumerate() {
                 let (value, bounds) = value.zip(self.cell_bounds(row, column))?;
-                worst = Some(f64::max(worst.unwrap_or(0.0), bounds.reach_from(value) / value.abs()));
+                worst =
+                    Some(f64::max(worst.unwrap_or(0.0), bounds.reach_from(value) / value.abs()));
             }
         }
         worst

@@ -37,7 +37,11 @@ pub struct ComparedCell {
 impl ComparedCell {
     /// The true error, as a share of the truth.
     pub fn relative_error(&self) -> f64 {
-        if self.estimate == self.truth { 0.0 } else { (self.estimate - self.truth) / self.truth.abs() }
+        if self.estimate == self.truth {
+            0.0
+        } else {
+            (self.estimate - self.truth) / self.truth.abs()
+        }
     }
 }
 
@@ -49,15 +53,24 @@ impl Comparison {
             unmatched.entry(key).or_default().push(row);
         }
         let own_keys = keys(snapshot, &snapshot.is_estimated)?;
-        let pairs = own_keys.iter().enumerate().filter_map(|(row, key)| Some((row, unmatched.get_mut(key)?.pop()?)));
+        let pairs = own_keys
+            .iter()
+            .enumerate()
+            .filter_map(|(row, key)| Some((row, unmatched.get_mut(key)?.pop()?)));
         let pairs: Vec<(usize, usize)> = pairs.collect();
 
         let mut cells = Vec::new();
         for column in snapshot.estimated_columns() {
-            let Some((estimates, truths)) = snapshot.numbers(column).zip(exact.numbers(column)) else { continue };
-            for &(row, exact_row) in pairs.iter().filter(|(a, b)| estimates.is_valid(*a) && truths.is_valid(*b)) {
+            let Some((estimates, truths)) = snapshot.numbers(column).zip(exact.numbers(column))
+            else {
+                continue;
+            };
+            for &(row, exact_row) in
+                pairs.iter().filter(|(a, b)| estimates.is_valid(*a) && truths.is_valid(*b))
+            {
                 let (estimate, truth) = (estimates.value(row), truths.value(exact_row));
-                let is_equal = estimate.total_cmp(&truth).is_eq() || (estimate - truth).abs() <= ROUNDING * truth.abs();
+                let is_equal = estimate.total_cmp(&truth).is_eq()
+                    || (estimate - truth).abs() <= ROUNDING * truth.abs();
                 let holds = match &snapshot.bounds {
                     None => Some(is_equal),
                     Some(bounds) => bounds[column][row].map(|bounds| bounds.contains(truth)),
@@ -65,7 +78,8 @@ impl Comparison {
                 cells.push(ComparedCell { row, column, exact_row, estimate, truth, holds });
             }
         }
-        let (missing_rows, extra_rows) = (exact.rows.num_rows() - pairs.len(), own_keys.len() - pairs.len());
+        let (missing_rows, extra_rows) =
+            (exact.rows.num_rows() - pairs.len(), own_keys.len() - pairs.len());
         Ok(Self { cells, missing_rows, extra_rows })
     }
 
@@ -82,11 +96,18 @@ impl Comparison {
 }
 
 fn keys(snapshot: &Snapshot, is_estimated: &[bool]) -> Result<Vec<Vec<u8>>> {
-    let columns = snapshot.rows.columns().iter().zip(is_estimated).filter(|(_, is_estimated)| !**is_estimated);
+    let columns = snapshot
+        .rows
+        .columns()
+        .iter()
+        .zip(is_estimated)
+        .filter(|(_, is_estimated)| !**is_estimated);
     let columns: Vec<_> = columns.map(|(column, _)| column.clone()).collect();
     if columns.is_empty() {
         return Ok(vec![Vec::new(); snapshot.rows.num_rows()]);
     }
-    let converter = RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+    let converter = RowConverter::new(
+        columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+    )?;
     Ok(converter.convert_columns(&columns)?.iter().map(|row| row.data().to_vec()).collect())
 }

@@ -26,7 +26,12 @@ impl Workers {
     }
 
     pub fn runtime(&self) -> Result<&Runtime> {
-        let build = || Builder::new_multi_thread().worker_threads(self.threads()).thread_stack_size(STACK_BYTES).build();
+        let build = || {
+            Builder::new_multi_thread()
+                .worker_threads(self.threads())
+                .thread_stack_size(STACK_BYTES)
+                .build()
+        };
         self.runtime.get_or_init(build).as_ref().map_err(cannot_start)
     }
 

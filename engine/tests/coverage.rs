@@ -6,7 +6,12 @@ use crate::support::{exact, run, seeded, small_tpch};
 
 const SEEDS: u64 = 400;
 
-fn assert_covered(database: &Database, sql: &str, rule: impl Fn(Options) -> Options, accepted: std::ops::Range<f64>) {
+fn assert_covered(
+    database: &Database,
+    sql: &str,
+    rule: impl Fn(Options) -> Options,
+    accepted: std::ops::Range<f64>,
+) {
     let truth = run(database, sql, &exact());
     let (mut held, mut cells) = (0, 0);
     for seed in 0..SEEDS {
@@ -36,7 +41,12 @@ fn bounds_hold_at_fixed_fractions() {
     let database = small_tpch(1);
     for sql in QUERIES {
         for fraction in [0.2, 0.6] {
-            assert_covered(&database, sql, |options| Options { fraction: Some(fraction), ..options }, 0.93..0.99);
+            assert_covered(
+                &database,
+                sql,
+                |options| Options { fraction: Some(fraction), ..options },
+                0.93..0.99,
+            );
         }
     }
 }
@@ -45,7 +55,12 @@ fn bounds_hold_at_fixed_fractions() {
 fn bounds_hold_where_the_error_rule_stops() {
     let database = small_tpch(1);
     for sql in QUERIES {
-        assert_covered(&database, sql, |options| Options { error: Some(0.15), ..options }, 0.93..0.99);
+        assert_covered(
+            &database,
+            sql,
+            |options| Options { error: Some(0.15), ..options },
+            0.93..0.99,
+        );
     }
 }
 

@@ -20,17 +20,27 @@ fn json_line(snapshot: &Snapshot) -> String {
 
 #[test]
 fn an_estimate_never_passes_for_exact() {
-    let (database, sql) = (small_tpch(1), "SELECT l_linestatus AS s, count(*) AS n FROM lineitem GROUP BY 1");
+    let (database, sql) =
+        (small_tpch(1), "SELECT l_linestatus AS s, count(*) AS n FROM lineitem GROUP BY 1");
     let estimate = run(&database, sql, &Options { fraction: Some(0.1), ..seeded(1) });
-    let (value, bounds) = (estimate.numbers(1).unwrap().value(0), estimate.cell_bounds(0, 1).unwrap());
-    assert!(csv(&estimate, false).starts_with(&format!("s,n,n_low,n_high\nF,{value},{:?},{:?}\n", bounds.low, bounds.high)));
+    let (value, bounds) =
+        (estimate.numbers(1).unwrap().value(0), estimate.cell_bounds(0, 1).unwrap());
+    assert!(
+        csv(&estimate, false).starts_with(&format!(
+            "s,n,n_low,n_high\nF,{value},{:?},{:?}\n",
+            bounds.low, bounds.high
+        ))
+    );
     let line: Value = serde_json::from_str(&json_line(&estimate)).unwrap();
     assert_eq!((&line["state"], &line["bounds"][0][0]), (&json!("stopped"), &Value::Null));
     assert!((line["bounds"][0][1][0].as_f64().unwrap() - bounds.low).abs() < 1e-6);
 
     let answer = run(&database, sql, &seeded(1));
     assert_eq!(csv(&answer, false), "s,n\nF,299856\nO,300716\n");
-    assert_eq!(csv(&answer, true), "s,n,n_low,n_high\nF,299856,299856,299856\nO,300716,300716,300716\n");
+    assert_eq!(
+        csv(&answer, true),
+        "s,n,n_low,n_high\nF,299856,299856,299856\nO,300716,300716,300716\n"
+    );
     assert!(json_line(&answer).contains(r#""rows":[["F",299856],["O",300716]],"bounds":null"#));
 }
 
@@ -46,5 +56,8 @@ fn json_keeps_every_digit_and_stays_valid() {
 #[test]
 fn text_stays_text_in_a_spreadsheet() {
     let sql = r#"SELECT '=1+1' AS "@a", '-5' AS b, -5 AS c, 'x,"y"' AS d, [1, 2] AS e"#;
-    assert_eq!(csv(&run(&Scratch::new(), sql, &seeded(1)), false), "'@a,b,c,d,e\n'=1+1,-5,-5,\"x,\"\"y\"\"\",\"[1, 2]\"\n");
+    assert_eq!(
+        csv(&run(&Scratch::new(), sql, &seeded(1)), false),
+        "'@a,b,c,d,e\n'=1+1,-5,-5,\"x,\"\"y\"\"\",\"[1, 2]\"\n"
+    );
 }

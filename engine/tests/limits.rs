@@ -35,7 +35,11 @@ fn statements_past_a_limit_are_refused_by_name() {
         format!("SELECT '{}'", "x".repeat(20 << 20)),
     ] {
         let error = database.query(&sql, &Options::default()).err();
-        assert!(matches!(&error, Some(Error::Sql { message, .. }) if message.contains("limit of")), "{error:?} for {}", &sql[..40]);
+        assert!(
+            matches!(&error, Some(Error::Sql { message, .. }) if message.contains("limit of")),
+            "{error:?} for {}",
+            &sql[..40]
+        );
     }
 }
 
@@ -43,14 +47,50 @@ fn statements_past_a_limit_are_refused_by_name() {
 fn large_statements_within_the_limits_are_answered() {
     let database = numbers();
     for (sql, answer) in [
-        (format!("SELECT count(*) FROM t WHERE x IN ({})", chain(10_000, ", ", |n| format!("{}", n * 500))), "5000"),
-        (format!("SELECT count(*) FROM t WHERE {}", chain(900, " OR ", |n| format!("x = {}", n * 500))), "450"),
-        (format!("SELECT sum({}) FROM t WHERE x = 1000", chain(150, " + ", |_| "x".into())), "150000"),
-        (format!("SELECT sum({}) FROM t WHERE x = 1000", chain(900, " + ", |_| "x".into())), "900000"),
-        (format!("SELECT count(CASE {} END) FROM t", chain(1000, " ", |n| format!("WHEN x = {} THEN 1", n * 500))), "500"),
+        (
+            format!(
+                "SELECT count(*) FROM t WHERE x IN ({})",
+                chain(10_000, ", ", |n| format!("{}", n * 500))
+            ),
+            "5000",
+        ),
+        (
+            format!(
+                "SELECT count(*) FROM t WHERE {}",
+                chain(900, " OR ", |n| format!("x = {}", n * 500))
+            ),
+            "450",
+        ),
+        (
+            format!("SELECT sum({}) FROM t WHERE x = 1000", chain(150, " + ", |_| "x".into())),
+            "150000",
+        ),
+        (
+            format!("SELECT sum({}) FROM t WHERE x = 1000", chain(900, " + ", |_| "x".into())),
+            "900000",
+        ),
+        (
+            format!(
+                "SELECT count(CASE {} END) FROM t",
+                chain(1000, " ", |n| format!("WHEN x = {} THEN 1", n * 500))
+            ),
+            "500",
+        ),
         (format!("SELECT {}", nest(95, "(1 + ", "1", ")")), "96"),
-        (format!("SELECT count(*) FROM ({})", nest(60, "SELECT x + x - x AS x FROM (", "SELECT x FROM t", ")")), "20000"),
-        (format!("SELECT count(*) FROM ({})", chain(300, " UNION ALL ", |n| format!("SELECT {n}"))), "300"),
+        (
+            format!(
+                "SELECT count(*) FROM ({})",
+                nest(60, "SELECT x + x - x AS x FROM (", "SELECT x FROM t", ")")
+            ),
+            "20000",
+        ),
+        (
+            format!(
+                "SELECT count(*) FROM ({})",
+                chain(300, " UNION ALL ", |n| format!("SELECT {n}"))
+            ),
+            "300",
+        ),
     ] {
         for options in [Options::default(), exact()] {
             assert_eq!(texts(&run(&database, &sql, &options).rows), [[answer]], "{}", &sql[..40]);

@@ -21,9 +21,14 @@ const TABLES: [(&str, usize, &[&str]); 6] = [
 
 fn table(rows: usize, random: &mut StdRng) -> RecordBatch {
     let mut numbers = |limit: i64, null_share: f64| -> Vec<Option<i64>> {
-        (0..rows).map(|_| (!random.random_bool(null_share)).then(|| random.random_range(0..limit))).collect()
+        (0..rows)
+            .map(|_| (!random.random_bool(null_share)).then(|| random.random_range(0..limit)))
+            .collect()
     };
-    fn map<A: Array + FromIterator<Option<T>> + 'static, T>(numbers: Vec<Option<i64>>, value: impl Fn(i64) -> T) -> ArrayRef {
+    fn map<A: Array + FromIterator<Option<T>> + 'static, T>(
+        numbers: Vec<Option<i64>>,
+        value: impl Fn(i64) -> T,
+    ) -> ArrayRef {
         Arc::new(numbers.into_iter().map(|number| number.map(&value)).collect::<A>())
     }
     let cents = numbers(2_000_000, 0.1).into_iter().map(|cents| Some(i128::from(cents? - 500_000)));
@@ -32,12 +37,20 @@ fn table(rows: usize, random: &mut StdRng) -> RecordBatch {
         ("k", map::<Int32Array, _>(numbers(12_000, 0.05), |k| k as i32 - 10)),
         ("g", map::<Int64Array, _>(numbers(7, 0.1), |g| g - 2)),
         ("huge", map::<Int64Array, _>(numbers(9000, 0.0), |n| (n - 4000) * 99_999_999_977)),
-        ("price", Arc::new(cents.collect::<Decimal128Array>().with_precision_and_scale(12, 2).unwrap())),
+        (
+            "price",
+            Arc::new(cents.collect::<Decimal128Array>().with_precision_and_scale(12, 2).unwrap()),
+        ),
         ("ratio", map::<Float64Array, _>(numbers(4000, 0.1), |n| (n - 1000) as f64 / 8.0)),
         ("day", map::<Date32Array, _>(numbers(900, 0.0), |day| 18_000 + day as i32)),
         ("due", map::<Date32Array, _>(numbers(900, 0.0), |day| 18_100 + day as i32)),
         ("tag", map::<StringViewArray, _>(numbers(20, 0.1), |n| format!("tag {}", n * 7 % 20))),
-        ("code", map::<StringViewArray, _>(numbers(9000, 0.05), |n| format!("{n}{}", " é".repeat(n as usize % 2 * 340)))),
+        (
+            "code",
+            map::<StringViewArray, _>(numbers(9000, 0.05), |n| {
+                format!("{n}{}", " é".repeat(n as usize % 2 * 340))
+            }),
+        ),
         ("flag", map::<BooleanArray, _>(numbers(2, 0.2), |n| n == 1)),
     ];
     RecordBatch::try_from_iter(columns).unwrap()
@@ -83,8 +96,17 @@ const CONDITIONS: [&str; 22] = [
     "(A.g IS NULL OR B.day <> A.due)",
 ];
 const KEYS: [&str; 11] = [
-    "A.g", "A.tag", "A.flag", "A.k", "A.huge", "A.code", "A.ratio", "extract(year FROM A.day)", "substr(A.tag, 1, 5)",
-    "coalesce(A.g, B.g)", "CASE WHEN A.price > 0 THEN 'up' WHEN B.flag THEN A.tag END",
+    "A.g",
+    "A.tag",
+    "A.flag",
+    "A.k",
+    "A.huge",
+    "A.code",
+    "A.ratio",
+    "extract(year FROM A.day)",
+    "substr(A.tag, 1, 5)",
+    "coalesce(A.g, B.g)",
+    "CASE WHEN A.price > 0 THEN 'up' WHEN B.flag THEN A.tag END",
 ];
 const AGGREGATES: [&str; 13] = [
     "count(*)",
@@ -105,10 +127,16 @@ const AGGREGATES: [&str; 13] = [
 fn query(random: &mut StdRng) -> String {
     let inputs = random.random_range(1..=4);
     let pick = |choices: &[&str], a: usize, b: usize, random: &mut StdRng| {
-        choices.choose(random).unwrap().replace("A.", &format!("t{a}.")).replace("B.", &format!("t{b}."))
+        choices
+            .choose(random)
+            .unwrap()
+            .replace("A.", &format!("t{a}."))
+            .replace("B.", &format!("t{b}."))
     };
     let some = |choices: &[&str], least: usize, random: &mut StdRng| -> Vec<String> {
-        let any = |_| pick(choices, random.random_range(0..inputs), random.random_range(0..inputs), random);
+        let any = |_| {
+            pick(choices, random.random_range(0..inputs), random.random_range(0..inputs), random)
+        };
         let mut chosen: Vec<_> = (0..3).map(any).collect();
         chosen.truncate(random.random_range(least..=least + 2));
         chosen.sort();
@@ -118,28 +146,46 @@ fn query(random: &mut StdRng) -> String {
     let mut from = format!("{} t0", TABLES[..3].choose(random).unwrap().0);
     for input in 1..inputs {
         let kind = ["JOIN", "JOIN", "LEFT JOIN"].choose(random).unwrap();
-        let table = TABLES.choose_weighted(random, |table| if table.1 < 10 { 1 } else { 6 }).unwrap().0;
+        let table =
+            TABLES.choose_weighted(random, |table| if table.1 < 10 { 1 } else { 6 }).unwrap().0;
         let mut on = pick(&JOINS, random.random_range(0..input), input, random);
         if table == "tiny" {
             on = pick(&["A.g <= B.g", "A.g = B.g"], 0, input, random);
         } else if random.random_bool(0.3) {
-            on += &format!(" AND {}", pick(&CONDITIONS, input, random.random_range(0..=input), random));
+            on += &format!(
+                " AND {}",
+                pick(&CONDITIONS, input, random.random_range(0..=input), random)
+            );
         }
         from += &format!(" {kind} {table} t{input} ON {on}");
     }
     let (keys, conditions) = (some(&KEYS, 0, random), some(&CONDITIONS, 0, random));
-    let outputs = keys.iter().cloned().chain(some(&AGGREGATES, 1, random)).enumerate().map(|(n, expr)| format!("{expr} AS c{n}"));
+    let outputs = keys
+        .iter()
+        .cloned()
+        .chain(some(&AGGREGATES, 1, random))
+        .enumerate()
+        .map(|(n, expr)| format!("{expr} AS c{n}"));
     let clause = |keyword: &str, parts: &[String], separator: &str| {
-        if parts.is_empty() { String::new() } else { format!(" {keyword} {}", parts.join(separator)) }
+        if parts.is_empty() {
+            String::new()
+        } else {
+            format!(" {keyword} {}", parts.join(separator))
+        }
     };
     let select = outputs.collect::<Vec<_>>().join(", ");
-    format!("SELECT {select} FROM {from}{}{}", clause("WHERE", &conditions, " AND "), clause("GROUP BY", &keys, ", "))
+    format!(
+        "SELECT {select} FROM {from}{}{}",
+        clause("WHERE", &conditions, " AND "),
+        clause("GROUP BY", &keys, ", ")
+    )
 }
 
 #[test]
 fn both_engines_agree_with_plain_datafusion() {
     let mut random = StdRng::seed_from_u64(1);
-    let config = SessionConfig::new().set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
+    let config =
+        SessionConfig::new().set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
     let (database, model) = (Scratch::new(), SessionContext::new_with_config(config));
     for (name, rows, keys) in TABLES {
         let rows = table(rows, &mut random);
@@ -155,7 +201,6 @@ fn both_engines_agree_with_plain_datafusion() {
             let batches = frame.collect().await.unwrap();
             concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches).unwrap()
         });
-        eprintln!("{:?} {sql}", std::time::Instant::now());
         let online = run(&database, &sql, &seeded(seed));
         assert!(online.notes.is_empty(), "{:?}\n{sql}", online.notes);
         assert_same_rows(&online.rows, &expected, &sql);

@@ -35,7 +35,8 @@ impl Scratch {
 
     pub fn load(&self, name: &str, rows: &RecordBatch, key_columns: &[&str]) {
         let key_columns = key_columns.iter().map(ToString::to_string).collect();
-        let definition = TableDefinition { name: name.into(), schema: rows.schema(), key_columns, origin: None };
+        let definition =
+            TableDefinition { name: name.into(), schema: rows.schema(), key_columns, origin: None };
         let mut transaction = self.store().begin().unwrap();
         let mut loader = transaction.load(definition, SHUFFLE).unwrap();
         loader.push(rows).unwrap();
@@ -60,7 +61,8 @@ pub fn small_tpch(threads: usize) -> Database {
         load_tpch(&Database::open(&directory).unwrap(), 0.1);
         directory
     });
-    let resources = Resources { threads: NonZeroUsize::new(threads).unwrap(), ..Resources::default() };
+    let resources =
+        Resources { threads: NonZeroUsize::new(threads).unwrap(), ..Resources::default() };
     Database::open_with(&*DIRECTORY, resources).unwrap()
 }
 
@@ -73,7 +75,10 @@ pub fn seeded(seed: u64) -> Options {
 }
 
 pub fn run(database: &Database, sql: &str, options: &Options) -> Snapshot {
-    database.query(sql, options).and_then(|query| query.finish()).unwrap_or_else(|error| panic!("{error}\n{sql}"))
+    database
+        .query(sql, options)
+        .and_then(|query| query.finish())
+        .unwrap_or_else(|error| panic!("{error}\n{sql}"))
 }
 
 /// Runs a query that must be one for our own pipeline.
@@ -85,8 +90,14 @@ pub fn run_online(database: &Database, sql: &str, options: &Options) -> Snapshot
 
 pub fn texts(rows: &RecordBatch) -> Vec<Vec<String>> {
     let format = FormatOptions::new().with_null("NULL");
-    let columns: Vec<_> = rows.columns().iter().map(|values| ArrayFormatter::try_new(values, &format).unwrap()).collect();
-    (0..rows.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()).collect()
+    let columns: Vec<_> = rows
+        .columns()
+        .iter()
+        .map(|values| ArrayFormatter::try_new(values, &format).unwrap())
+        .collect();
+    (0..rows.num_rows())
+        .map(|row| columns.iter().map(|column| column.value(row).to_string()).collect())
+        .collect()
 }
 
 /// The same rows in any order, with every digit the same except in doubles.
@@ -97,8 +108,13 @@ pub fn assert_same_rows(found: &RecordBatch, expected: &RecordBatch, sql: &str) 
     assert_eq!(found_rows.len(), expected_rows.len(), "{sql}");
     for (found_row, expected_row) in found_rows.iter().zip(&expected_rows) {
         for ((a, b), values) in found_row.iter().zip(expected_row).zip(found.columns()) {
-            let is_close = |(a, b): (f64, f64)| values.data_type().is_floating() && (a - b).abs() <= 1e-9 * (1.0 + b.abs());
-            assert!(a == b || a.parse().ok().zip(b.parse().ok()).is_some_and(is_close), "{found_row:?} is not {expected_row:?}\n{sql}");
+            let is_close = |(a, b): (f64, f64)| {
+                values.data_type().is_floating() && (a - b).abs() <= 1e-9 * (1.0 + b.abs())
+            };
+            assert!(
+                a == b || a.parse().ok().zip(b.parse().ok()).is_some_and(is_close),
+                "{found_row:?} is not {expected_row:?}\n{sql}"
+            );
         }
     }
 }

@@ -2,14 +2,17 @@
 
 use dbo_engine::{Options, State};
 
-use crate::support::{Scratch, assert_same_rows, exact, load_tpch, run, run_online, seeded, small_tpch, texts};
+use crate::support::{
+    Scratch, assert_same_rows, exact, load_tpch, run, run_online, seeded, small_tpch, texts,
+};
 
 #[test]
 fn all_22_queries_give_the_published_answers_on_both_engines() {
     let database = Scratch::new();
     load_tpch(&database, 1.0);
     for number in 1..=dbo_tpch::QUERY_COUNT {
-        let (sql, published) = (dbo_tpch::query(number, 1.0).unwrap(), dbo_tpch::published_answer(number).unwrap());
+        let (sql, published) =
+            (dbo_tpch::query(number, 1.0).unwrap(), dbo_tpch::published_answer(number).unwrap());
         for options in [Options::default(), exact()] {
             let rows = texts(&run(&database, &sql, &options).rows);
             assert_eq!(rows.len(), published.len(), "Q{number}");
@@ -44,12 +47,18 @@ fn the_demo_and_nine_tpch_queries_run_online_with_any_parameters() {
         (19, &["Brand#55", "Brand#11", "Brand#11", "7", "15", "26"]),
     ];
     let demo = dbo_tpch::DEMO_QUERIES.map(|(_, sql)| sql.to_owned());
-    let validation = [1, 5, 6, 7, 8, 9, 12, 14, 19].map(|number| dbo_tpch::query(number, 0.1).unwrap());
-    let others = other_parameters.map(|(number, parameters)| dbo_tpch::query_with(number, parameters).unwrap());
+    let validation =
+        [1, 5, 6, 7, 8, 9, 12, 14, 19].map(|number| dbo_tpch::query(number, 0.1).unwrap());
+    let others = other_parameters
+        .map(|(number, parameters)| dbo_tpch::query_with(number, parameters).unwrap());
     let database = small_tpch(2);
     for sql in demo.iter().chain(&validation).chain(&others) {
         let first = database.query(sql, &seeded(1)).unwrap().next().unwrap().unwrap();
         assert!(first.state == State::Running && first.progress < 0.01, "{sql}");
-        assert_same_rows(&run_online(&database, sql, &seeded(1)).rows, &run(&database, sql, &exact()).rows, sql);
+        assert_same_rows(
+            &run_online(&database, sql, &seeded(1)).rows,
+            &run(&database, sql, &exact()).rows,
+            sql,
+        );
     }
 }

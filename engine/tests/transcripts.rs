@@ -16,20 +16,30 @@ impl DB for Session {
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         // Transcripts make their tables with `LOAD name AS query`.
-        if let Some((name, query)) = sql.strip_prefix("LOAD ").and_then(|rest| rest.split_once(" AS")) {
+        if let Some((name, query)) =
+            sql.strip_prefix("LOAD ").and_then(|rest| rest.split_once(" AS"))
+        {
             self.database.load_query(name, query);
             return Ok(DBOutput::StatementComplete(0));
         }
         let rows = self.database.query(sql, &self.options)?.finish()?.rows;
-        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.num_columns()], rows: texts(&rows) })
+        Ok(DBOutput::Rows {
+            types: vec![DefaultColumnType::Any; rows.num_columns()],
+            rows: texts(&rows),
+        })
     }
 }
 
 fn check(name: &str) {
     for options in [Options::default(), exact()] {
-        let mut runner = Runner::new(|| async { Ok::<_, Error>(Session { database: Scratch::new(), options: options.clone() }) });
-        let outcome = runner.run_file(format!("{}/tests/sql/{name}.slt", env!("CARGO_MANIFEST_DIR")));
-        outcome.unwrap_or_else(|error| panic!("with exact = {}: {}", options.exact, error.display(false)));
+        let mut runner = Runner::new(|| async {
+            Ok::<_, Error>(Session { database: Scratch::new(), options: options.clone() })
+        });
+        let outcome =
+            runner.run_file(format!("{}/tests/sql/{name}.slt", env!("CARGO_MANIFEST_DIR")));
+        outcome.unwrap_or_else(|error| {
+            panic!("with exact = {}: {}", options.exact, error.display(false))
+        });
     }
 }
 

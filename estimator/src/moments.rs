@@ -85,7 +85,13 @@ impl Layout {
     }
 
     /// Σ (yₐ − rows·meanₐ)·(y_b − rows·mean_b) over units, with the means taken per row.
-    pub(crate) fn centred_product(&self, state: &[f64], a: usize, b: usize, sample: &Sample) -> f64 {
+    pub(crate) fn centred_product(
+        &self,
+        state: &[f64],
+        a: usize,
+        b: usize,
+        sample: &Sample,
+    ) -> f64 {
         let mean = |total| entry(state, total, SAMPLED) / sample.rows() as f64;
         self.product(state, a, b)
             - mean(a) * entry(state, b, WEIGHTED)

@@ -77,7 +77,10 @@ pub(crate) struct ChunkEntry {
 pub(crate) enum ValuesEntry {
     Words(PackedEntry),
     /// Positions in a sorted list of the distinct values.
-    Dictionary { codes: PackedEntry, entries: HeapEntry },
+    Dictionary {
+        codes: PackedEntry,
+        entries: HeapEntry,
+    },
     Heap(HeapEntry),
 }
 

@@ -10,9 +10,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Decimal128Array, Int64Array, LargeBinaryArray, LargeStringArray,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{
-    DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, UInt64Type,
-};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, UInt64Type};
 
 use crate::error::{Error, Result};
 
@@ -124,7 +122,8 @@ pub(crate) fn from_physical(array: &dyn Array, data_type: &DataType) -> Result<A
     };
     Ok(match data_type {
         DataType::Decimal128(..) => {
-            let decode = |bytes: &[u8]| Some(i128::from_be_bytes(bytes.try_into().ok()?) ^ i128::MIN);
+            let decode =
+                |bytes: &[u8]| Some(i128::from_be_bytes(bytes.try_into().ok()?) ^ i128::MIN);
             let decimals = Decimal128Array::from_iter(strings.iter().map(|bytes| decode(bytes?)));
             Arc::new(decimals.with_data_type(data_type.clone()))
         }

@@ -115,7 +115,11 @@ pub struct Transaction {
 
 impl Transaction {
     /// Starts a table, which replaces any of the same name.
-    pub fn load(&mut self, definition: TableDefinition, options: LoadOptions) -> Result<Loader<'_>> {
+    pub fn load(
+        &mut self,
+        definition: TableDefinition,
+        options: LoadOptions,
+    ) -> Result<Loader<'_>> {
         Loader::new(self, definition, options)
     }
 

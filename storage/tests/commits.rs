@@ -8,7 +8,8 @@ use dbo_storage::{Error, Result, Rows, Store};
 use crate::{TIGHT, integers, load, new_store, stage, stored};
 
 fn files(directory: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     files
 }
@@ -55,11 +56,12 @@ fn a_flipped_or_missing_byte_is_an_error_that_names_the_file() {
     let verify = || Store::new(directory.path()).catalog()?.table("t").unwrap().verify();
     for path in files(directory.path()).iter().filter(|path| !path.ends_with("lock")) {
         let whole = fs::read(path).unwrap();
-        let flipped = (0..whole.len()).step_by(whole.len() / 40).chain([whole.len() - 1]).map(|place| {
-            let mut bytes = whole.clone();
-            bytes[place] ^= 1;
-            bytes
-        });
+        let flipped =
+            (0..whole.len()).step_by(whole.len() / 40).chain([whole.len() - 1]).map(|place| {
+                let mut bytes = whole.clone();
+                bytes[place] ^= 1;
+                bytes
+            });
         for bytes in flipped.chain([whole[..whole.len() - 1].to_vec(), Vec::new()]) {
             fs::write(path, bytes).unwrap();
             let message = verify().unwrap_err().to_string();

@@ -14,7 +14,8 @@ use crate::{TIGHT, load, new_store, stored};
 
 fn assert_round_trip(values: ArrayRef, options: LoadOptions) {
     let (_directory, store) = new_store();
-    let table = load(&store, &RecordBatch::try_from_iter([("x", values.clone())]).unwrap(), &[], options);
+    let table =
+        load(&store, &RecordBatch::try_from_iter([("x", values.clone())]).unwrap(), &[], options);
     let rowids = stored(&table, table.rowid_position());
     let mut rows: Vec<u32> = (0..table.rows()).collect();
     rows.sort_by_key(|&row| rowids[row as usize]);
@@ -41,10 +42,11 @@ where
 fn any_column() -> impl Strategy<Value = ArrayRef> {
     let decimals = |digits: u8| {
         let limit = 10i128.pow(digits.into()) - 1;
-        column::<_, Decimal128Array>(prop_oneof![Just(limit), Just(-limit), -limit..=limit]).prop_map(move |values| {
-            let values: Decimal128Array = values.as_primitive().clone();
-            Arc::new(values.with_precision_and_scale(digits, 2).unwrap()) as ArrayRef
-        })
+        column::<_, Decimal128Array>(prop_oneof![Just(limit), Just(-limit), -limit..=limit])
+            .prop_map(move |values| {
+                let values: Decimal128Array = values.as_primitive().clone();
+                Arc::new(values.with_precision_and_scale(digits, 2).unwrap()) as ArrayRef
+            })
     };
     let instants = column::<_, TimestampMicrosecondArray>(any::<i64>()).prop_map(|values| {
         let values: TimestampMicrosecondArray = values.as_primitive().clone();
@@ -110,7 +112,8 @@ fn a_type_that_cannot_be_stored_is_refused() {
     let (_directory, store) = new_store();
     let lists = new_null_array(&DataType::new_list(DataType::Int32, true), 1);
     let schema = RecordBatch::try_from_iter([("tags", lists)]).unwrap().schema();
-    let definition = TableDefinition { name: "t".into(), schema, key_columns: vec![], origin: None };
+    let definition =
+        TableDefinition { name: "t".into(), schema, key_columns: vec![], origin: None };
     let error = store.begin().unwrap().load(definition, TIGHT).err();
     assert!(matches!(error, Some(Error::Invalid(message)) if message.contains("tags")));
 }

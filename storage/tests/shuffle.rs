@@ -22,7 +22,8 @@ fn assert_independent(pairs: impl Iterator<Item = (i64, i64)>) {
 fn a_place_says_nothing_of_its_row_nor_a_row_of_its_neighbour() {
     for (seed, memory_bytes) in (0..6).zip([TIGHT.memory_bytes, usize::MAX].into_iter().cycle()) {
         let (_directory, store) = new_store();
-        let table = load(&store, &integers(0..ROWS as i64), &[], LoadOptions { seed, memory_bytes });
+        let table =
+            load(&store, &integers(0..ROWS as i64), &[], LoadOptions { seed, memory_bytes });
         let order = stored(&table, 0);
         assert_independent(order.iter().copied().zip(0..));
         assert_independent(order.windows(2).map(|pair| (pair[0], pair[1])));
@@ -33,7 +34,8 @@ fn a_place_says_nothing_of_its_row_nor_a_row_of_its_neighbour() {
 fn a_small_table_is_a_head_in_load_order() {
     let (_directory, store) = new_store();
     let values = 0..i64::from(MAX_HEAD_ROWS);
-    let table = load(&store, &integers(values.clone()), &[], LoadOptions { seed: 1, memory_bytes: 1 });
+    let table =
+        load(&store, &integers(values.clone()), &[], LoadOptions { seed: 1, memory_bytes: 1 });
     assert!(table.segments()[0].is_head());
     assert_eq!(stored(&table, 0), values.collect::<Vec<_>>());
 }

@@ -34,7 +34,9 @@ macro_rules! table {
             name: $name,
             key_columns: &$keys,
             rows_per_scale: $rows_per_scale,
-            part: |scale, part, parts| Box::new(batches::$batches::new(rows::$rows::new(scale, part, parts))),
+            part: |scale, part, parts| {
+                Box::new(batches::$batches::new(rows::$rows::new(scale, part, parts)))
+            },
         }
     };
 }
@@ -47,7 +49,13 @@ pub static TABLES: [TpchTable; 8] = [
     table!("part", ["p_partkey"], 2e5, PartGenerator, PartArrow),
     table!("partsupp", ["ps_partkey", "ps_suppkey"], 8e5, PartSuppGenerator, PartSuppArrow),
     table!("orders", ["o_orderkey", "o_custkey"], 1.5e6, OrderGenerator, OrderArrow),
-    table!("lineitem", ["l_orderkey", "l_partkey", "l_suppkey"], 6e6, LineItemGenerator, LineItemArrow),
+    table!(
+        "lineitem",
+        ["l_orderkey", "l_partkey", "l_suppkey"],
+        6e6,
+        LineItemGenerator,
+        LineItemArrow
+    ),
 ];
 
 impl TpchTable {
@@ -86,12 +94,18 @@ impl TpchTable {
 
 /// Loads all eight tables in one commit, replacing any of the same names. `progress` is told
 /// the table under way and the share of all the work that is done.
-pub fn load(store: &Store, scale: f64, options: LoadOptions, mut progress: impl FnMut(&str, f64)) -> Result<()> {
+pub fn load(
+    store: &Store,
+    scale: f64,
+    options: LoadOptions,
+    mut progress: impl FnMut(&str, f64),
+) -> Result<()> {
     let total: f64 = TABLES.iter().map(|table| table.rows_per_scale).sum();
     let mut done = 0.0;
     let mut transaction = store.begin()?;
     for (table, number) in TABLES.iter().zip(0..) {
-        let mut report = |share: f64| progress(table.name, (done + share * table.rows_per_scale) / total);
+        let mut report =
+            |share: f64| progress(table.name, (done + share * table.rows_per_scale) / total);
         let definition = TableDefinition {
             name: table.name.to_owned(),
             schema: table.schema(),

@@ -47,8 +47,10 @@ pub fn query_with(number: usize, parameters: &[&str]) -> Option<String> {
     let template = tpchgen::q_and_a::queries::query(number.try_into().ok()?)?;
     // Q1 gives its interval a precision, which changes nothing.
     let mut sql = template.trim().trim_end_matches(';').replace("day (3)", "day");
-    if let Some((view, rest)) = sql.strip_prefix("create view").and_then(|sql| sql.split_once(';')) {
-        let ((name, definition), (select, _drop)) = (view.split_once(" as")?, rest.split_once(';')?);
+    if let Some((view, rest)) = sql.strip_prefix("create view").and_then(|sql| sql.split_once(';'))
+    {
+        let ((name, definition), (select, _drop)) =
+            (view.split_once(" as")?, rest.split_once(';')?);
         sql = format!("with{name} as ({definition}){select}").replace(":s", "");
     }
     // Backwards, so that `:1` is not found in `:10`.

@@ -14,7 +14,12 @@ pub fn run(database: &Database) -> Result<()> {
     for table in store.catalog()?.tables() {
         database.with_threads(|| table.verify())?;
         let size = ByteSize(table.bytes()).display().si();
-        writeln!(io::stdout(), "{}: {} rows, {size}, intact", table.name(), grouped(table.rows().into(), 0))?;
+        writeln!(
+            io::stdout(),
+            "{}: {} rows, {size}, intact",
+            table.name(),
+            grouped(table.rows().into(), 0)
+        )?;
     }
     Ok(())
 }

@@ -9,8 +9,8 @@ use dbo_engine::{Comparison, Database, Options, Snapshot};
 use crate::arguments::{Demo, Tpch};
 use crate::interrupt;
 use crate::view::numbers::{duration, percent, signed_percent};
-use crate::view::table::{self, Column};
 use crate::view::status;
+use crate::view::table::{self, Column};
 use crate::watch::watch;
 
 const DEFAULT_SCALE: f64 = 1.0;
@@ -44,38 +44,60 @@ pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
             return Ok(());
         }
     }
-    writeln!(out, "\nNow stop one as soon as it is good enough: dbo query --demo 2 --error 5% --twin")?;
+    writeln!(
+        out,
+        "\nNow stop one as soon as it is good enough: dbo query --demo 2 --error 5% --twin"
+    )?;
     Ok(())
 }
 
 /// Follows the first cell of the answer through some of the snapshots.
 fn write_history(out: &mut impl Write, history: &[Snapshot], exact: &Snapshot) -> Result<()> {
-    let passing = MILESTONES.iter().filter_map(|share| history.iter().position(|snapshot| snapshot.progress >= *share));
+    let passing = MILESTONES
+        .iter()
+        .filter_map(|share| history.iter().position(|snapshot| snapshot.progress >= *share));
     let mut shown: Vec<usize> = passing.chain([history.len() - 1]).collect();
     shown.dedup();
     let last = &history[history.len() - 1];
-    let Some(followed) = Comparison::new(last, exact)?.cells.first().copied() else { return Ok(()) };
+    let Some(followed) = Comparison::new(last, exact)?.cells.first().copied() else {
+        return Ok(());
+    };
 
     let names = ["time", "read", "estimate", "true error", "widest bounds", "bounds that hold"];
-    let mut columns = names.map(|name| Column { name: name.to_owned(), is_numeric: true, cells: Vec::new() });
+    let mut columns =
+        names.map(|name| Column { name: name.to_owned(), is_numeric: true, cells: Vec::new() });
     for snapshot in shown.into_iter().map(|position| &history[position]) {
         let comparison = Comparison::new(snapshot, exact)?;
-        let cell = comparison.cells.iter().find(|cell| (cell.exact_row, cell.column) == (followed.exact_row, followed.column));
+        let cell = comparison
+            .cells
+            .iter()
+            .find(|cell| (cell.exact_row, cell.column) == (followed.exact_row, followed.column));
         let (held, bounded) = comparison.coverage();
         let is_estimate = snapshot.bounds.is_some();
         let texts = [
             duration(snapshot.elapsed),
             percent(snapshot.progress),
-            cell.map_or(Ok("not seen yet".to_owned()), |cell| table::cell_text(snapshot, cell.row, cell.column))?,
+            cell.map_or(Ok("not seen yet".to_owned()), |cell| {
+                table::cell_text(snapshot, cell.row, cell.column)
+            })?,
             cell.map(|cell| signed_percent(cell.relative_error())).unwrap_or_default(),
-            snapshot.relative_error().map_or("none yet".to_owned(), |error| if is_estimate { format!("±{}", percent(error)) } else { "exact".to_owned() }),
+            snapshot.relative_error().map_or("none yet".to_owned(), |error| {
+                if is_estimate { format!("±{}", percent(error)) } else { "exact".to_owned() }
+            }),
             if is_estimate && bounded > 0 { format!("{held} of {bounded}") } else { String::new() },
         ];
         columns.iter_mut().zip(texts).for_each(|(column, text)| column.cells.push(text));
     }
     let keys = (0..last.rows.num_columns()).filter(|&column| !last.is_estimated[column]);
-    let keys = keys.map(|column| table::cell_text(last, followed.row, column)).collect::<Result<Vec<_>>>()?;
-    writeln!(out, "\nHow {} for {} converged:", last.rows.schema_ref().field(followed.column).name(), keys.join(", "))?;
+    let keys = keys
+        .map(|column| table::cell_text(last, followed.row, column))
+        .collect::<Result<Vec<_>>>()?;
+    writeln!(
+        out,
+        "\nHow {} for {} converged:",
+        last.rows.schema_ref().field(followed.column).name(),
+        keys.join(", ")
+    )?;
     writeln!(out, "{}\n", table::lines(&columns).collect::<Vec<_>>().join("\n"))?;
     Ok(())
 }

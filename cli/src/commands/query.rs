@@ -18,7 +18,9 @@ const MAX_READ_BYTES: u64 = 64 << 20;
 
 pub fn run(database: &Database, arguments: &arguments::Query) -> Result<()> {
     if arguments.snapshots && arguments.format != Format::Json {
-        Arguments::command().error(ErrorKind::ArgumentConflict, "--snapshots needs --format json").exit();
+        Arguments::command()
+            .error(ErrorKind::ArgumentConflict, "--snapshots needs --format json")
+            .exit();
     }
     let sql = read(&arguments.source, database)?;
     run_script(database, &sql, arguments).map_err(|error| match error.downcast_ref() {
@@ -33,7 +35,9 @@ pub fn run(database: &Database, arguments: &arguments::Query) -> Result<()> {
 fn read(source: &Source, database: &Database) -> Result<String> {
     let (reader, name): (Box<dyn Read>, _) = match source {
         Source { sql: Some(sql), .. } => return Ok(sql.clone()),
-        Source { demo: Some(number), .. } => return Ok(dbo_tpch::DEMO_QUERIES[number - 1].1.to_owned()),
+        Source { demo: Some(number), .. } => {
+            return Ok(dbo_tpch::DEMO_QUERIES[number - 1].1.to_owned());
+        }
         Source { tpch: Some(number), .. } => {
             let scale = dbo_tpch::loaded_scale(database.store())?.unwrap_or(1.0);
             return dbo_tpch::query(*number, scale).context("there is no such query");
@@ -91,10 +95,15 @@ fn print(query: Query, number: usize, arguments: &arguments::Query) -> Result<()
 /// What to do about a missing table.
 fn hint(database: &Database, error: &anyhow::Error) -> String {
     let (message, store) = (error.to_string(), database.store());
-    let Some(catalog) = store.catalog().ok().filter(|_| message.starts_with("table '")) else { return String::new() };
+    let Some(catalog) = store.catalog().ok().filter(|_| message.starts_with("table '")) else {
+        return String::new();
+    };
     let names: Vec<&str> = catalog.tables().map(|table| table.name()).collect();
     match names[..] {
-        [] => format!("\n{} has no tables. Choose another --db, or make some with `dbo tpch`.", store.directory().display()),
+        [] => format!(
+            "\n{} has no tables. Choose another --db, or make some with `dbo tpch`.",
+            store.directory().display()
+        ),
         _ => format!("\nThe tables are {}.", names.join(", ")),
     }
 }

@@ -19,13 +19,21 @@ pub fn run(database: &Database, &Tpch { scale, replace, seed }: &Tpch) -> Result
     let catalog = store.catalog()?;
     let mut existing = TABLES.iter().filter_map(|table| catalog.table(table.name));
     if !replace && let Some(own) = existing.find(|table| !TpchTable::generated(table)) {
-        bail!("{} already has a table named {}; choose another --db, or run `dbo tpch --replace`", store.directory().display(), own.name());
+        bail!(
+            "{} already has a table named {}; choose another --db, or run `dbo tpch --replace`",
+            store.directory().display(),
+            own.name()
+        );
     }
 
-    let style = ProgressStyle::with_template("Generating TPC-H {bar:30} {percent:>3}%  {elapsed}  {msg}")?;
+    let style =
+        ProgressStyle::with_template("Generating TPC-H {bar:30} {percent:>3}%  {elapsed}  {msg}")?;
     let bar = ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
     let defaults = LoadOptions::default();
-    let options = LoadOptions { seed: seed.unwrap_or(defaults.seed), memory_bytes: database.resources().memory_bytes };
+    let options = LoadOptions {
+        seed: seed.unwrap_or(defaults.seed),
+        memory_bytes: database.resources().memory_bytes,
+    };
     database.with_threads(|| {
         dbo_tpch::load(store, scale, options, |table, share| {
             bar.set_message(table.to_owned());

@@ -27,10 +27,18 @@ pub struct LiveView {
 
 impl LiveView {
     pub fn new(shows_table: bool, note: Option<&str>) -> Self {
-        let style = ProgressStyle::with_template("{prefix}{bar:24} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
+        let style = ProgressStyle::with_template("{prefix}{bar:24} {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), ProgressDrawTarget::stderr());
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        Self { bar, shows_table, note: printable(note.unwrap_or_default()), latest: None, started: Instant::now(), drawn: None }
+        Self {
+            bar,
+            shows_table,
+            note: printable(note.unwrap_or_default()),
+            latest: None,
+            started: Instant::now(),
+            drawn: None,
+        }
     }
 
     pub fn show(&mut self, snapshot: Snapshot) {
@@ -51,8 +59,18 @@ impl LiveView {
             None => self.note.clone(),
         };
         self.bar.set_position((progress * BAR_STEPS as f64) as u64);
-        self.bar.set_prefix(self.latest.as_ref().filter(|_| self.shows_table).and_then(fitted_table).unwrap_or_default());
-        self.bar.set_message(format!("{}  {}  {detail}", percent(progress), duration(self.started.elapsed())));
+        self.bar.set_prefix(
+            self.latest
+                .as_ref()
+                .filter(|_| self.shows_table)
+                .and_then(fitted_table)
+                .unwrap_or_default(),
+        );
+        self.bar.set_message(format!(
+            "{}  {}  {detail}",
+            percent(progress),
+            duration(self.started.elapsed())
+        ));
         self.drawn = Some(Instant::now());
     }
 }

@@ -12,11 +12,19 @@ const EXCERPT_REACH: usize = 50;
 
 /// The line of `sql` around a place, with a caret under it.
 pub fn excerpt(sql: &str, at: Location) -> String {
-    let Some(line) = sql.lines().nth((at.line as usize).saturating_sub(1)) else { return String::new() };
+    let Some(line) = sql.lines().nth((at.line as usize).saturating_sub(1)) else {
+        return String::new();
+    };
     let column = (at.column as usize).saturating_sub(1);
-    let part = |skip, take| printable(&line.chars().skip(skip).take(take).collect::<String>().replace('\t', " "));
+    let part = |skip, take| {
+        printable(&line.chars().skip(skip).take(take).collect::<String>().replace('\t', " "))
+    };
     let before = part(column.saturating_sub(EXCERPT_REACH), column.min(EXCERPT_REACH));
-    format!("\n  {before}{}\n  {}^", part(column, EXCERPT_REACH), " ".repeat(console::measure_text_width(&before)))
+    format!(
+        "\n  {before}{}\n  {}^",
+        part(column, EXCERPT_REACH),
+        " ".repeat(console::measure_text_width(&before))
+    )
 }
 
 /// Escapes control characters, so that data can neither break a table nor command the terminal.

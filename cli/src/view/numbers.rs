@@ -16,7 +16,11 @@ pub fn estimate(value: f64, bounds: Option<Interval>, is_whole: bool) -> String 
     let power = power_of_digit(bounds.reach_from(value), 2).max(least_power);
     let unit = 10f64.powi(power);
     let shown = (value / unit).round() * unit;
-    format!("{} ± {}", to_power(shown, power), to_power((bounds.reach_from(shown) / unit).ceil() * unit, power))
+    format!(
+        "{} ± {}",
+        to_power(shown, power),
+        to_power((bounds.reach_from(shown) / unit).ceil() * unit, power)
+    )
 }
 
 /// The power of ten of the `digit`th significant digit of `value`.
@@ -46,7 +50,8 @@ pub fn grouped(value: f64, decimals: usize) -> String {
 
 fn separate(number: &str) -> String {
     let mut text = number.to_owned();
-    let (first, end) = (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
+    let (first, end) =
+        (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
     for place in (first + 1..end).rev().skip(2).step_by(3) {
         text.insert(place, ',');
     }
@@ -80,9 +85,16 @@ mod tests {
 
     #[test]
     fn an_estimate_shows_the_digits_that_its_bounds_allow() {
-        let around = |value: f64, reach: f64| Some(Interval { low: value - reach, high: value + reach });
-        assert_eq!(estimate(451_022_311.5, around(451_022_311.5, 4_122_311.5), false), "451,000,000 ± 4,200,000");
-        assert_eq!(estimate(-0.050_013, around(-0.050_013, 0.000_214), false), "-0.05001 ± 0.00022");
+        let around =
+            |value: f64, reach: f64| Some(Interval { low: value - reach, high: value + reach });
+        assert_eq!(
+            estimate(451_022_311.5, around(451_022_311.5, 4_122_311.5), false),
+            "451,000,000 ± 4,200,000"
+        );
+        assert_eq!(
+            estimate(-0.050_013, around(-0.050_013, 0.000_214), false),
+            "-0.05001 ± 0.00022"
+        );
         assert_eq!(estimate(1234.0, around(1234.0, 2.3), true), "1,234 ± 3");
         assert_eq!(estimate(-123_456.0, None, true), "-123,000 ± ?");
         assert_eq!(estimate(2.5e40, around(2.5e40, 1.25e38), false), "2.500e40 ± 1.3e38");
@@ -90,6 +102,9 @@ mod tests {
 
     #[test]
     fn nearly_all_is_not_all() {
-        assert_eq!([0.000_68, 0.25, 0.999_99, 1.0].map(percent), ["0.068%", "25%", "99.9%", "100%"]);
+        assert_eq!(
+            [0.000_68, 0.25, 0.999_99, 1.0].map(percent),
+            ["0.068%", "25%", "99.9%", "100%"]
+        );
     }
 }

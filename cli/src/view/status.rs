@@ -11,7 +11,9 @@ pub fn quality(snapshot: &Snapshot) -> String {
     let confidence = format!("{:.4}", 100.0 * snapshot.confidence);
     let confidence = confidence.trim_end_matches('0').trim_end_matches('.');
     match snapshot.relative_error() {
-        Some(error) if error.is_finite() => format!("within ±{} at {confidence}% confidence", percent(error)),
+        Some(error) if error.is_finite() => {
+            format!("within ±{} at {confidence}% confidence", percent(error))
+        }
         Some(_) => format!("bounds at {confidence}% confidence"),
         None if snapshot.rows.num_rows() == 0 => "no rows found yet".to_owned(),
         None => format!("bounds at {confidence}% confidence, but not for every cell"),
@@ -21,25 +23,50 @@ pub fn quality(snapshot: &Snapshot) -> String {
 pub fn summary(Outcome { last, twin }: &Outcome) -> String {
     let (rows, time) = (last.rows.num_rows(), duration(last.elapsed));
     let mut lines = vec![match last.state {
-        State::Exact => format!("Exact in {time}: {} row{}.", grouped(rows as f64, 0), if rows == 1 { "" } else { "s" }),
-        _ => format!("Estimate after {time} and {} of the work: {}. Seed {}.", percent(last.progress), quality(last), last.seed),
+        State::Exact => format!(
+            "Exact in {time}: {} row{}.",
+            grouped(rows as f64, 0),
+            if rows == 1 { "" } else { "s" }
+        ),
+        _ => format!(
+            "Estimate after {time} and {} of the work: {}. Seed {}.",
+            percent(last.progress),
+            quality(last),
+            last.seed
+        ),
     }];
     if !last.undecided.is_empty() {
-        lines.push(format!("The place of {} of these rows under HAVING or LIMIT is undecided.", last.undecided.len()));
+        lines.push(format!(
+            "The place of {} of these rows under HAVING or LIMIT is undecided.",
+            last.undecided.len()
+        ));
     }
     lines.extend(last.notes.iter().map(|note| printable(note)));
     if let Some((exact, comparison)) = twin {
         let (held, bounded) = comparison.coverage();
         let verdict = match (last.state, comparison.worst_error()) {
-            (State::Exact, _) if held == bounded && comparison.missing_rows + comparison.extra_rows == 0 => "The answers agree.".to_owned(),
+            (State::Exact, _)
+                if held == bounded && comparison.missing_rows + comparison.extra_rows == 0 =>
+            {
+                "The answers agree.".to_owned()
+            }
             (State::Exact, _) => "The answers differ.".to_owned(),
-            (_, Some(worst)) => format!("{held} of {bounded} bounds held, and the largest true error is {}.", percent(worst)),
+            (_, Some(worst)) => format!(
+                "{held} of {bounded} bounds held, and the largest true error is {}.",
+                percent(worst)
+            ),
             (_, None) => "No cell can be compared.".to_owned(),
         };
         let ratio = exact.elapsed.as_secs_f64() / last.elapsed.as_secs_f64();
-        lines.push(format!("The twin took {}, {ratio:.1} times as long. {verdict}", duration(exact.elapsed)));
+        lines.push(format!(
+            "The twin took {}, {ratio:.1} times as long. {verdict}",
+            duration(exact.elapsed)
+        ));
         if comparison.missing_rows + comparison.extra_rows > 0 {
-            lines.push(format!("{} of its rows are missing here, and it lacks {} of these.", comparison.missing_rows, comparison.extra_rows));
+            lines.push(format!(
+                "{} of its rows are missing here, and it lacks {} of these.",
+                comparison.missing_rows, comparison.extra_rows
+            ));
         }
     }
     lines.join("\n")

@@ -27,11 +27,22 @@ pub struct Column {
 
 pub fn write_result(out: &mut impl Write, outcome: &Outcome, is_terminal: bool) -> Result<()> {
     let comparison = outcome.twin.as_ref().map(|(_, comparison)| comparison);
-    write_snapshot(out, &outcome.last, comparison.filter(|_| outcome.last.bounds.is_some()), is_terminal)
+    write_snapshot(
+        out,
+        &outcome.last,
+        comparison.filter(|_| outcome.last.bounds.is_some()),
+        is_terminal,
+    )
 }
 
-pub fn write_snapshot(out: &mut impl Write, snapshot: &Snapshot, twin: Option<&Comparison>, is_terminal: bool) -> Result<()> {
-    let shown = snapshot.rows.num_rows().min(if is_terminal { MAX_TERMINAL_ROWS } else { usize::MAX });
+pub fn write_snapshot(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    twin: Option<&Comparison>,
+    is_terminal: bool,
+) -> Result<()> {
+    let shown =
+        snapshot.rows.num_rows().min(if is_terminal { MAX_TERMINAL_ROWS } else { usize::MAX });
     for start in (0..shown.max(1)).step_by(ROWS_PER_PAGE) {
         let columns = columns(snapshot, twin, start..shown.min(start + ROWS_PER_PAGE))?;
         let header_lines = if start == 0 { 0 } else { 2 };
@@ -60,8 +71,11 @@ fn cell_texts(snapshot: &Snapshot, rows: Range<usize>, column: usize) -> Result<
     if snapshot.bounds.is_none() || !snapshot.is_estimated[column] {
         return rows.map(plain).collect();
     }
-    let numbers = snapshot.numbers(column).map(|numbers| numbers.slice(rows.start, rows.len()).iter().collect::<Vec<_>>());
-    let is_whole = values.data_type().is_integer() || matches!(values.data_type(), DataType::Decimal128(_, 0));
+    let numbers = snapshot
+        .numbers(column)
+        .map(|numbers| numbers.slice(rows.start, rows.len()).iter().collect::<Vec<_>>());
+    let is_whole =
+        values.data_type().is_integer() || matches!(values.data_type(), DataType::Decimal128(_, 0));
     let text = |(place, row)| match numbers.as_ref().and_then(|numbers| numbers[place]) {
         Some(value) => Ok(estimate(value, snapshot.cell_bounds(row, column), is_whole)),
         None => plain(row).map(|text: String| text + " ?"),
@@ -69,30 +83,50 @@ fn cell_texts(snapshot: &Snapshot, rows: Range<usize>, column: usize) -> Result<
     rows.enumerate().map(text).collect()
 }
 
-pub fn columns(snapshot: &Snapshot, twin: Option<&Comparison>, rows: Range<usize>) -> Result<Vec<Column>> {
+pub fn columns(
+    snapshot: &Snapshot,
+    twin: Option<&Comparison>,
+    rows: Range<usize>,
+) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     for (position, field) in snapshot.rows.schema_ref().fields().iter().enumerate() {
         let (name, is_numeric) = (printable(field.name()), field.data_type().is_numeric());
-        columns.push(Column { name, is_numeric, cells: cell_texts(snapshot, rows.clone(), position)? });
+        columns.push(Column {
+            name,
+            is_numeric,
+            cells: cell_texts(snapshot, rows.clone(), position)?,
+        });
         if let Some(twin) = twin.filter(|_| snapshot.is_estimated[position]) {
             let mut cells = vec![String::new(); rows.len()];
-            for cell in twin.cells.iter().filter(|cell| cell.column == position && rows.contains(&cell.row)) {
-                let verdict = cell.holds.map_or("      ", |holds| if holds { "  held" } else { "missed" });
-                cells[cell.row - rows.start] = format!("{} {verdict}", signed_percent(cell.relative_error()));
+            for cell in
+                twin.cells.iter().filter(|cell| cell.column == position && rows.contains(&cell.row))
+            {
+                let verdict =
+                    cell.holds.map_or("      ", |holds| if holds { "  held" } else { "missed" });
+                cells[cell.row - rows.start] =
+                    format!("{} {verdict}", signed_percent(cell.relative_error()));
             }
             columns.push(Column { name: "true error".to_owned(), is_numeric: true, cells });
         }
     }
     if !snapshot.undecided.is_empty() {
-        let mark = |row| if snapshot.undecided.binary_search(&row).is_ok() { "undecided" } else { "" }.to_owned();
-        columns.push(Column { name: String::new(), is_numeric: false, cells: rows.map(mark).collect() });
+        let mark = |row| {
+            if snapshot.undecided.binary_search(&row).is_ok() { "undecided" } else { "" }.to_owned()
+        };
+        columns.push(Column {
+            name: String::new(),
+            is_numeric: false,
+            cells: rows.map(mark).collect(),
+        });
     }
     Ok(columns)
 }
 
 /// The header, a rule, and the rows.
 pub fn lines(columns: &[Column]) -> impl Iterator<Item = String> {
-    let width = |column: &Column| column.cells.iter().chain([&column.name]).map(|text| measure_text_width(text)).max();
+    let width = |column: &Column| {
+        column.cells.iter().chain([&column.name]).map(|text| measure_text_width(text)).max()
+    };
     let widths: Vec<usize> = columns.iter().map(|column| width(column).unwrap_or(0)).collect();
     let rows = columns.first().map_or(0, |column| column.cells.len());
     (0..rows + 2).map(move |line| {

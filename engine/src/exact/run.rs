@@ -44,7 +44,9 @@ impl ExactRun {
             match self.outcome.recv_timeout(CANCEL_POLL) {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Timeout) => handle.interrupt(None).check()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::Execution("the exact engine failed".into())),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::Execution("the exact engine failed".into()));
+                }
             }
         }
     }
@@ -57,7 +59,11 @@ impl Drop for ExactRun {
 }
 
 /// The operators that would run `plan`, one to a line.
-pub(crate) fn describe(plan: LogicalPlan, state: SessionState, workers: &Workers) -> Result<String> {
+pub(crate) fn describe(
+    plan: LogicalPlan,
+    state: SessionState,
+    workers: &Workers,
+) -> Result<String> {
     let physical = futures::executor::block_on(physical_plan(plan, &workers.configure(state)))?;
     Ok(DisplayableExecutionPlan::new(physical.as_ref()).indent(false).to_string())
 }

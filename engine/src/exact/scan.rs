@@ -8,8 +8,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
-    SchemaProvider, Session, TableProvider,
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, SchemaProvider, Session, TableProvider,
 };
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -32,14 +32,24 @@ use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid, sp
 const BATCH_ROWS: u32 = 1 << 14;
 
 /// Makes the tables of `catalog` the only ones that `state` knows.
-pub(crate) fn register_tables(state: &mut SessionState, catalog: &Catalog, with_rowid: bool) -> Result<()> {
+pub(crate) fn register_tables(
+    state: &mut SessionState,
+    catalog: &Catalog,
+    with_rowid: bool,
+) -> Result<()> {
     let tables = MemorySchemaProvider::new();
     for table in catalog.tables() {
         let schema = if with_rowid { schema_with_rowid(table) } else { table.schema().clone() };
-        tables.register_table(table.name().to_owned(), Arc::new(Stored { table: table.clone(), schema }))?;
+        tables.register_table(
+            table.name().to_owned(),
+            Arc::new(Stored { table: table.clone(), schema }),
+        )?;
     }
-    let (names, schemas, catalogs) =
-        (&state.config_options().catalog, MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
+    let (names, schemas, catalogs) = (
+        &state.config_options().catalog,
+        MemoryCatalogProvider::new(),
+        MemoryCatalogProviderList::new(),
+    );
     schemas.register_schema(&names.default_schema, Arc::new(tables))?;
     catalogs.register_catalog(names.default_catalog.clone(), Arc::new(schemas));
     state.register_catalog_list(Arc::new(catalogs));
@@ -72,9 +82,14 @@ impl TableProvider for Stored {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Exact, Unsupported};
-        let support = |filter: &&Expr| if crate::plan::obstacle(filter).is_none() { Exact } else { Unsupported };
+        let support = |filter: &&Expr| {
+            if crate::plan::obstacle(filter).is_none() { Exact } else { Unsupported }
+        };
         Ok(filters.iter().map(support).collect())
     }
 
@@ -86,16 +101,24 @@ impl TableProvider for Stored {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let table = self.table.clone();
-        let inputs = Inputs::new(vec![Input { name: table.name().to_owned(), table: table.clone(), is_optional: false }])?;
+        let inputs = Inputs::new(vec![Input {
+            name: table.name().to_owned(),
+            table: table.clone(),
+            is_optional: false,
+        }])?;
         let mut compiler = Compiler::new(&inputs, state.execution_props());
         let (mut filter, sample) = (Filter::default(), Filter::sample(0, table.rows()));
         for expr in filters {
             filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
         }
-        let positions = projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
+        let positions =
+            projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
         Ok(DataSourceExec::from_data_source(Scan(Arc::new(Reader {
             schema: Arc::new(self.schema.project(&positions)?),
-            partitions: state.config().target_partitions().min(table.rows().div_ceil(BATCH_ROWS).max(1) as usize),
+            partitions: state
+                .config()
+                .target_partitions()
+                .min(table.rows().div_ceil(BATCH_ROWS).max(1) as usize),
             conditions: filters.iter().map(ToString::to_string).collect(),
             table,
             positions,
@@ -126,9 +149,14 @@ impl Reader {
             Tuples::list(0, passed)
         };
         let rows: Rows = tuples.rows(0);
-        let columns = self.positions.iter().map(|&position| self.table.column(position)?.read(&rows));
+        let columns =
+            self.positions.iter().map(|&position| self.table.column(position)?.read(&rows));
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns.collect::<Result<_, _>>()?,
+            &options,
+        )?)
     }
 }
 
@@ -136,8 +164,15 @@ struct Scan(Arc<Reader>);
 
 impl fmt::Debug for Scan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let columns: Vec<&str> = self.0.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(out, "{}, columns=[{}], filter=[{}]", self.0.table.name(), columns.join(", "), self.0.conditions.join(", "))
+        let columns: Vec<&str> =
+            self.0.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        write!(
+            out,
+            "{}, columns=[{}], filter=[{}]",
+            self.0.table.name(),
+            columns.join(", "),
+            self.0.conditions.join(", ")
+        )
     }
 }
 
@@ -146,7 +181,8 @@ impl DataSource for Scan {
         let (reader, rows) = (self.0.clone(), self.0.table.rows());
         let stretches = split(0..rows, BATCH_ROWS).skip(partition).step_by(reader.partitions);
         let batches = stretches.map(move |stretch| Ok(reader.read(stretch)?));
-        let stream = RecordBatchStreamAdapter::new(self.0.schema.clone(), futures::stream::iter(batches));
+        let stream =
+            RecordBatchStreamAdapter::new(self.0.schema.clone(), futures::stream::iter(batches));
         Ok(Box::pin(stream))
     }
 
@@ -164,7 +200,8 @@ impl DataSource for Scan {
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
         let reader = &self.0;
-        let share = reader.filter.selectivity() / partition.map_or(1.0, |_| reader.partitions as f64);
+        let share =
+            reader.filter.selectivity() / partition.map_or(1.0, |_| reader.partitions as f64);
         let rows = (f64::from(reader.table.rows()) * share).ceil() as usize;
         let is_exact = partition.is_none() && reader.conditions.is_empty();
         let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
@@ -179,11 +216,17 @@ impl DataSource for Scan {
         None
     }
 
-    fn try_swapping_with_projection(&self, _: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
+    fn try_swapping_with_projection(
+        &self,
+        _: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
         Ok(None)
     }
 
-    fn apply_expressions(&self, _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 }

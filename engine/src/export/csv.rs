@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, StringArray, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, RecordBatch, StringArray, StringViewArray,
+};
 use arrow::compute::cast;
 use arrow::csv::WriterBuilder;
 use arrow::datatypes::DataType;
@@ -19,12 +21,17 @@ const ROWS_PER_WRITE: usize = 8192;
 /// if the snapshot is an estimate, or if `with_bounds` asks for them so that the header is the same
 /// however the query ended.
 pub fn write_csv(out: &mut impl Write, snapshot: &Snapshot, with_bounds: bool) -> io::Result<()> {
-    let batch = table(snapshot, with_bounds || snapshot.state != State::Exact).map_err(io::Error::other)?;
+    let batch =
+        table(snapshot, with_bounds || snapshot.state != State::Exact).map_err(io::Error::other)?;
     // Arrow's writer hides the kind of an I/O error, by which a closed pipe is known.
     let mut text = Vec::new();
     for start in (0..batch.num_rows().max(1)).step_by(ROWS_PER_WRITE) {
         let rows = batch.slice(start, ROWS_PER_WRITE.min(batch.num_rows() - start));
-        WriterBuilder::new().with_header(start == 0).build(&mut text).write(&rows).map_err(io::Error::other)?;
+        WriterBuilder::new()
+            .with_header(start == 0)
+            .build(&mut text)
+            .write(&rows)
+            .map_err(io::Error::other)?;
         out.write_all(&text)?;
         text.clear();
     }
@@ -40,7 +47,9 @@ fn table(snapshot: &Snapshot, with_bounds: bool) -> Result<RecordBatch, ArrowErr
             let [low, high] = match &snapshot.bounds {
                 None => [values.clone(), values],
                 Some(bounds) => [false, true].map(|is_high| {
-                    let ends = bounds[column].iter().map(|cell| cell.map(|cell| if is_high { cell.high } else { cell.low }));
+                    let ends = bounds[column]
+                        .iter()
+                        .map(|cell| cell.map(|cell| if is_high { cell.high } else { cell.low }));
                     Arc::new(Float64Array::from_iter(ends)) as ArrayRef
                 }),
             };
@@ -53,7 +62,8 @@ fn table(snapshot: &Snapshot, with_bounds: bool) -> Result<RecordBatch, ArrowErr
 fn writable(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if values.data_type().is_nested() {
         let formatter = ArrayFormatter::try_new(values, &TEXT_FORMAT)?;
-        let texts = (0..values.len()).map(|row| values.is_valid(row).then(|| formatter.value(row).to_string()));
+        let texts = (0..values.len())
+            .map(|row| values.is_valid(row).then(|| formatter.value(row).to_string()));
         return Ok(Arc::new(StringArray::from_iter(texts)));
     }
     if !values.data_type().is_string() {
@@ -63,12 +73,16 @@ fn writable(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if !texts.as_string_view().iter().flatten().any(looks_like_formula) {
         return Ok(texts);
     }
-    Ok(Arc::new(texts.as_string_view().iter().map(|text| text.map(as_text)).collect::<StringViewArray>()))
+    Ok(Arc::new(
+        texts.as_string_view().iter().map(|text| text.map(as_text)).collect::<StringViewArray>(),
+    ))
 }
 
 /// Whether a spreadsheet would run this cell. A signed number or a lone sign is harmless.
 fn looks_like_formula(text: &str) -> bool {
-    text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.len() > 1 && text.parse::<f64>().is_err()
+    text.starts_with(['=', '+', '-', '@', '\t', '\r'])
+        && text.len() > 1
+        && text.parse::<f64>().is_err()
 }
 
 /// A leading apostrophe makes a spreadsheet keep the cell as text.

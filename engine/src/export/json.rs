@@ -46,16 +46,34 @@ struct Twin<'a> {
 }
 
 /// Writes the snapshot of statement number `statement`, and the twin's answer if there is one.
-pub fn write_json(out: &mut impl Write, statement: usize, snapshot: &Snapshot, twin: Option<(&Snapshot, &Comparison)>) -> io::Result<()> {
+pub fn write_json(
+    out: &mut impl Write,
+    statement: usize,
+    snapshot: &Snapshot,
+    twin: Option<(&Snapshot, &Comparison)>,
+) -> io::Result<()> {
     let (rows, columns) = (snapshot.rows.num_rows(), snapshot.rows.num_columns());
-    let bounds_of = |row| (0..columns).map(|column| snapshot.cell_bounds(row, column).map(|cell| [cell.low, cell.high])).collect();
+    let bounds_of = |row| {
+        (0..columns)
+            .map(|column| snapshot.cell_bounds(row, column).map(|cell| [cell.low, cell.high]))
+            .collect()
+    };
     let twin = twin.map(|(exact, comparison)| {
-        let (mut errors, mut held) = (vec![vec![None; columns]; rows], vec![vec![None; columns]; rows]);
+        let (mut errors, mut held) =
+            (vec![vec![None; columns]; rows], vec![vec![None; columns]; rows]);
         for cell in &comparison.cells {
-            (errors[cell.row][cell.column], held[cell.row][cell.column]) = (Some(cell.relative_error()), cell.holds);
+            (errors[cell.row][cell.column], held[cell.row][cell.column]) =
+                (Some(cell.relative_error()), cell.holds);
         }
         let Comparison { missing_rows, extra_rows, .. } = *comparison;
-        Twin { elapsed_ms: elapsed_ms(exact), rows: Rows(exact), errors, held, missing_rows, extra_rows }
+        Twin {
+            elapsed_ms: elapsed_ms(exact),
+            rows: Rows(exact),
+            errors,
+            held,
+            missing_rows,
+            extra_rows,
+        }
     });
     let line = Line {
         statement,
@@ -67,7 +85,13 @@ pub fn write_json(out: &mut impl Write, statement: usize, snapshot: &Snapshot, t
         level: snapshot.level,
         levels: snapshot.levels,
         lucky: snapshot.lucky,
-        columns: snapshot.rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect(),
+        columns: snapshot
+            .rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str())
+            .collect(),
         rows: Rows(snapshot),
         bounds: snapshot.bounds.as_ref().map(|_| (0..rows).map(bounds_of).collect()),
         undecided: &snapshot.undecided,

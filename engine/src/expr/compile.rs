@@ -72,7 +72,13 @@ impl<'a> Compiler<'a> {
         Ok(scalar)
     }
 
-    pub(super) fn node(&mut self, kind: Kind, data_type: DataType, range: WordRange, is_nullable: bool) -> Scalar {
+    pub(super) fn node(
+        &mut self,
+        kind: Kind,
+        data_type: DataType,
+        range: WordRange,
+        is_nullable: bool,
+    ) -> Scalar {
         self.nodes += 1;
         let node = Arc::new(Node { number: self.nodes - 1, kind });
         Scalar { data_type, range, is_nullable, dictionary: None, node }
@@ -84,7 +90,9 @@ impl<'a> Compiler<'a> {
             let Some(scale) = decimal_scale(&result) else { return Ok(None) };
             let Some(a) = self.infallible(left)? else { return Ok(None) };
             let Some(b) = self.infallible(right)? else { return Ok(None) };
-            return Ok(self.arithmetic(a, operator, b, scale).and_then(|words| typed(words, &result)));
+            return Ok(self
+                .arithmetic(a, operator, b, scale)
+                .and_then(|words| typed(words, &result)));
         }
         Ok(match expr {
             Expr::Column(name) => {
@@ -92,13 +100,18 @@ impl<'a> Compiler<'a> {
                 let (column, is_nullable) = (reader.column.clone(), reader.is_nullable());
                 reader.word_range().map(|range| Scalar {
                     dictionary: column.dictionary().cloned(),
-                    ..self.node(Kind::Column(reader), column.data_type().clone(), range, is_nullable)
+                    ..self.node(
+                        Kind::Column(reader),
+                        column.data_type().clone(),
+                        range,
+                        is_nullable,
+                    )
                 })
             }
             Expr::Literal(value, _) => self.literal(value)?,
-            Expr::Cast(cast) => {
-                self.infallible(&cast.expr)?.and_then(|inner| self.convert(inner, cast.field.data_type()))
-            }
+            Expr::Cast(cast) => self
+                .infallible(&cast.expr)?
+                .and_then(|inner| self.convert(inner, cast.field.data_type())),
             Expr::Case(case) => self.case(case, &self.data_type(expr)?)?,
             _ => None,
         })
@@ -114,7 +127,12 @@ impl<'a> Compiler<'a> {
     }
 
     fn constant(&mut self, word: Option<i64>, data_type: DataType) -> Scalar {
-        self.node(Kind::Constant(word), data_type, WordRange::only(word.unwrap_or(0)), word.is_none())
+        self.node(
+            Kind::Constant(word),
+            data_type,
+            WordRange::only(word.unwrap_or(0)),
+            word.is_none(),
+        )
     }
 
     /// Applies an operation to the words, whatever they stand for, unless it could overflow.
@@ -127,14 +145,24 @@ impl<'a> Compiler<'a> {
         Some(self.node(Kind::Arithmetic(operation, a, b), DataType::Int64, range, is_nullable))
     }
 
-    fn arithmetic(&mut self, a: Scalar, operator: Operator, b: Scalar, scale: i8) -> Option<Scalar> {
+    fn arithmetic(
+        &mut self,
+        a: Scalar,
+        operator: Operator,
+        b: Scalar,
+        scale: i8,
+    ) -> Option<Scalar> {
         match operator {
             Operator::Multiply if exact_scale(&a)? + exact_scale(&b)? == scale => {
                 self.operate(Operation::Multiply, a, b)
             }
             Operator::Plus | Operator::Minus => {
                 let (a, b) = (self.rescale(a, scale)?, self.rescale(b, scale)?);
-                self.operate(if operator == Operator::Plus { Operation::Add } else { Operation::Subtract }, a, b)
+                self.operate(
+                    if operator == Operator::Plus { Operation::Add } else { Operation::Subtract },
+                    a,
+                    b,
+                )
             }
             _ => None,
         }
@@ -155,10 +183,14 @@ impl<'a> Compiler<'a> {
     }
 
     fn case(&mut self, case: &Case, data_type: &DataType) -> Result<Option<Scalar>> {
-        if case.expr.is_some() || case.when_then_expr.len() > MAX_CASE_BRANCHES || !may_have_words(data_type) {
+        if case.expr.is_some()
+            || case.when_then_expr.len() > MAX_CASE_BRANCHES
+            || !may_have_words(data_type)
+        {
             return Ok(None);
         }
-        let is_plain = |scalar: &Scalar| scalar.dictionary.is_none() && scalar.data_type == *data_type;
+        let is_plain =
+            |scalar: &Scalar| scalar.dictionary.is_none() && scalar.data_type == *data_type;
         let last = match &case.else_expr {
             Some(otherwise) => self.infallible(otherwise)?.filter(is_plain),
             None => Some(self.constant(None, data_type.clone())),
@@ -166,10 +198,18 @@ impl<'a> Compiler<'a> {
         let Some(mut otherwise) = last else { return Ok(None) };
         for (when, then) in case.when_then_expr.iter().rev() {
             let condition = self.predicate(when)?;
-            let chosen = self.infallible(then)?.filter(|chosen| is_plain(chosen) && condition.is_infallible());
+            let chosen = self
+                .infallible(then)?
+                .filter(|chosen| is_plain(chosen) && condition.is_infallible());
             let Some(chosen) = chosen else { return Ok(None) };
-            let (range, is_nullable) = (chosen.range.hull(otherwise.range), chosen.is_nullable || otherwise.is_nullable);
-            otherwise = self.node(Kind::Case { condition, chosen, otherwise }, data_type.clone(), range, is_nullable);
+            let (range, is_nullable) =
+                (chosen.range.hull(otherwise.range), chosen.is_nullable || otherwise.is_nullable);
+            otherwise = self.node(
+                Kind::Case { condition, chosen, otherwise },
+                data_type.clone(),
+                range,
+                is_nullable,
+            );
         }
         Ok(Some(otherwise))
     }
@@ -195,7 +235,9 @@ fn exact_scale(scalar: &Scalar) -> Option<i8> {
 
 /// The same words as values of `data_type`, if they all fit it.
 fn typed(scalar: Scalar, data_type: &DataType) -> Option<Scalar> {
-    type_range(data_type).covers(scalar.range).then(|| Scalar { data_type: data_type.clone(), ..scalar })
+    type_range(data_type)
+        .covers(scalar.range)
+        .then(|| Scalar { data_type: data_type.clone(), ..scalar })
 }
 
 fn type_range(data_type: &DataType) -> WordRange {

@@ -33,14 +33,17 @@ impl Compiler<'_> {
             Some(scalar) if scalar.dictionary.is_none() => scalar,
             _ => match self.connective(expr)? {
                 Some(predicate) => return Ok(predicate),
-                None => self.scalar(&cast(expr.clone(), DataType::Boolean))?.expect("booleans are words"),
+                None => self
+                    .scalar(&cast(expr.clone(), DataType::Boolean))?
+                    .expect("booleans are words"),
             },
         };
         Ok(on_source(&scalar).unwrap_or(Predicate::Range(scalar, WordRange::only(1))))
     }
 
     fn connective(&mut self, expr: &Expr) -> Result<Option<Predicate>> {
-        let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = expr else {
+        let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = expr
+        else {
             return Ok(None);
         };
         let mut parts = Vec::new();
@@ -53,18 +56,28 @@ impl Compiler<'_> {
         Ok(Some(if *op == Operator::And { Predicate::And(parts) } else { Predicate::Or(parts) }))
     }
 
-    fn comparison(&mut self, left: &Expr, operator: Operator, right: &Expr) -> Result<Option<Predicate>> {
+    fn comparison(
+        &mut self,
+        left: &Expr,
+        operator: Operator,
+        right: &Expr,
+    ) -> Result<Option<Predicate>> {
         if ranges_around(operator, 0).is_none() {
             return Ok(None);
         }
-        let Some(a) = self.infallible(left)?.filter(Scalar::has_comparable_words) else { return Ok(None) };
-        let Some(b) = self.infallible(right)?.filter(Scalar::has_comparable_words) else { return Ok(None) };
+        let Some(a) = self.infallible(left)?.filter(Scalar::has_comparable_words) else {
+            return Ok(None);
+        };
+        let Some(b) = self.infallible(right)?.filter(Scalar::has_comparable_words) else {
+            return Ok(None);
+        };
         let tested = match b.constant() {
             _ if a.data_type != b.data_type => None,
             Some(word) => Some((a, word)),
             None => self.operate(Operation::Subtract, a, b).map(|difference| (difference, 0)),
         };
-        Ok(tested.and_then(|(scalar, word)| Some(any_range(&scalar, ranges_around(operator, word)?))))
+        Ok(tested
+            .and_then(|(scalar, word)| Some(any_range(&scalar, ranges_around(operator, word)?))))
     }
 }
 
@@ -95,13 +108,20 @@ fn any_range(scalar: &Scalar, ranges: Vec<WordRange>) -> Predicate {
 /// Turns a lookup table of booleans into a test of its source's words, unless NULL passes.
 fn on_source(scalar: &Scalar) -> Option<Predicate> {
     let Kind::Lookup { source, results } = &scalar.node.kind else { return None };
-    let passes = |place: usize| results.values[place] == 1 && results.valid.as_ref().is_none_or(|valid| valid[place] == 1);
+    let passes = |place: usize| {
+        results.values[place] == 1 && results.valid.as_ref().is_none_or(|valid| valid[place] == 1)
+    };
     let len = source.range.len() as usize;
     if source.is_nullable && passes(len) {
         return None;
     }
-    let words: Vec<i64> = (0..len).filter(|&place| passes(place)).map(|place| source.range.low + place as i64).collect();
-    let runs = words.chunk_by(|a, b| a + 1 == *b).map(|run| WordRange { low: run[0], high: run[run.len() - 1] });
+    let words: Vec<i64> = (0..len)
+        .filter(|&place| passes(place))
+        .map(|place| source.range.low + place as i64)
+        .collect();
+    let runs = words
+        .chunk_by(|a, b| a + 1 == *b)
+        .map(|run| WordRange { low: run[0], high: run[run.len() - 1] });
     let ranges: Vec<_> = runs.collect();
     if ranges.len() <= MAX_RANGES {
         return Some(any_range(source, ranges));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Metadata, DataType, SchemaRef};
+use arrow::datatypes::{DataType, Metadata, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::DFSchema;
 use datafusion::common::float_semantics::normalize_floats;
@@ -16,7 +16,11 @@ use super::inputs::ColumnReader;
 use super::{Compiler, Inputs, Tuples};
 use crate::error::Result;
 
-pub fn physical(expr: &Expr, schema: &DFSchema, properties: &ExecutionProps) -> Result<Arc<dyn PhysicalExpr>> {
+pub fn physical(
+    expr: &Expr,
+    schema: &DFSchema,
+    properties: &ExecutionProps,
+) -> Result<Arc<dyn PhysicalExpr>> {
     Ok(create_physical_expr(expr, schema, properties, &PhysicalPlanningContext::default())?)
 }
 
@@ -34,11 +38,18 @@ impl Fallback {
     pub(super) fn new(expr: &Expr, inputs: &Inputs, properties: &ExecutionProps) -> Result<Self> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for name in expr.column_refs() {
-            fields.push((name.relation.clone(), inputs.schema.qualified_field_from_column(name)?.1.clone()));
+            fields.push((
+                name.relation.clone(),
+                inputs.schema.qualified_field_from_column(name)?.1.clone(),
+            ));
             columns.push(inputs.reader(name)?);
         }
         let schema = DFSchema::new_with_metadata(fields, Metadata::default())?;
-        Ok(Self { expr: physical(expr, &schema, properties)?, schema: schema.inner().clone(), columns })
+        Ok(Self {
+            expr: physical(expr, &schema, properties)?,
+            schema: schema.inner().clone(),
+            columns,
+        })
     }
 
     pub fn data_type(&self) -> Result<DataType> {
@@ -52,7 +63,10 @@ impl Fallback {
 
     pub(super) fn evaluate_arrays(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<ArrayRef> {
         let options = RecordBatchOptions::new().with_row_count(Some(len));
-        evaluate(&self.expr, &RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
+        evaluate(
+            &self.expr,
+            &RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?,
+        )
     }
 }
 
@@ -64,7 +78,8 @@ pub struct KeyBytes {
 
 impl KeyBytes {
     pub fn new<'a>(exprs: impl IntoIterator<Item = &'a Expr>, compiler: &Compiler) -> Result<Self> {
-        let parts = exprs.into_iter().map(|expr| compiler.fallback(expr)).collect::<Result<Vec<_>>>()?;
+        let parts =
+            exprs.into_iter().map(|expr| compiler.fallback(expr)).collect::<Result<Vec<_>>>()?;
         let fields = parts.iter().map(|part| part.data_type().map(SortField::new));
         Ok(Self { converter: RowConverter::new(fields.collect::<Result<_>>()?)?, parts })
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use dbo_storage::Rows;
+
 use super::{Frame, Predicate, Tuples, split};
 use crate::error::Result;
 use crate::kernels::{VECTOR_LEN, mask};
@@ -52,7 +54,9 @@ impl Filter {
     /// Adds a predicate. Without a sample it is taken to pass half the tuples.
     pub fn push(&mut self, predicate: Predicate, sample: Option<&Tuples>) {
         let predicate = match predicate {
-            Predicate::And(parts) => return parts.into_iter().for_each(|part| self.push(part, sample)),
+            Predicate::And(parts) => {
+                return parts.into_iter().for_each(|part| self.push(part, sample));
+            }
             Predicate::Range(scalar, mut range) => {
                 self.conjuncts.retain(|other| match &other.predicate {
                     Predicate::Range(same, more) if same.is_same(&scalar) => {
@@ -66,8 +70,11 @@ impl Filter {
             other => other,
         };
         // An error here may come from a row that the query never reaches.
-        let mask = sample.filter(|rows| !rows.is_empty()).and_then(|rows| predicate.mask(&mut Frame::new(rows)).ok());
-        let selectivity = mask.map_or(0.5, |mask| (mask::count(&mask) as f64).max(0.5) / mask.len() as f64);
+        let mask = sample
+            .filter(|rows| !rows.is_empty())
+            .and_then(|rows| predicate.mask(&mut Frame::new(rows)).ok());
+        let selectivity =
+            mask.map_or(0.5, |mask| (mask::count(&mask) as f64).max(0.5) / mask.len() as f64);
         self.conjuncts.push(Conjunct { cost: predicate.cost(), predicate, selectivity });
         let rank = |conjunct: &Conjunct| match conjunct.predicate.is_infallible() {
             true => (conjunct.selectivity - 1.0) / conjunct.cost,
@@ -83,20 +90,35 @@ impl Filter {
 
     /// About how many nanoseconds a scan takes for each row.
     pub fn cost(&self) -> f64 {
-        self.conjuncts.iter().rev().fold(0.0, |later, conjunct| conjunct.cost + conjunct.selectivity * later)
+        self.conjuncts
+            .iter()
+            .rev()
+            .fold(0.0, |later, conjunct| conjunct.cost + conjunct.selectivity * later)
     }
 
-    pub fn apply(&self, tuples: Tuples) -> Result<Tuples> {
-        apply(&self.conjuncts, tuples)
+    pub fn apply(&self, mut tuples: Tuples) -> Result<Tuples> {
+        for conjunct in &self.conjuncts {
+            if !tuples.is_empty() {
+                let mask = conjunct.predicate.mask(&mut Frame::new(&tuples))?;
+                tuples = tuples.keep(&mask);
+            }
+        }
+        Ok(tuples)
     }
 
     /// Hands `emit` those of an input's `rows` that pass, in order and in vectors of a good size.
-    pub fn scan(&self, input: usize, rows: &[Range<u32>], mut emit: impl FnMut(Survivors) -> Result<()>) -> Result<()> {
+    pub fn scan(
+        &self,
+        input: usize,
+        rows: &[Range<u32>],
+        mut emit: impl FnMut(Survivors) -> Result<()>,
+    ) -> Result<()> {
         let (dense, sparse) = self.conjuncts.split_at(self.dense_len());
         let keeps_masks = sparse.is_empty() && self.selectivity() >= DENSE_SHARE;
         let step = if keeps_masks { VECTOR_LEN as u32 } else { SCAN_ROWS };
         let mut stretches = rows.iter().flat_map(|rows| split(rows.clone(), step)).peekable();
-        let mut selected = Vec::new();
+        // Rows wait before each sparse conjunct, and after the last, until they fill a vector.
+        let mut waiting = vec![Vec::new(); sparse.len() + 1];
         while let Some(stretch) = stretches.next() {
             let tuples = Tuples::range(input, stretch.clone());
             let (mut frame, mut mask) = (Frame::new(&tuples), vec![1; tuples.len()]);
@@ -105,10 +127,22 @@ impl Filter {
                 emit(Survivors { tuples, mask: (!dense.is_empty()).then_some(mask) })?;
                 continue;
             }
-            mask::select(&mask, stretch.start, &mut selected);
-            if selected.len() >= VECTOR_LEN || stretches.peek().is_none() {
-                let tuples = apply(sparse, Tuples::list(input, std::mem::take(&mut selected)))?;
-                emit(Survivors { tuples, mask: None })?;
+            mask::select(&mask, stretch.start, &mut waiting[0]);
+            for stage in 0..waiting.len() {
+                if waiting[stage].len() < if stretches.peek().is_some() { VECTOR_LEN } else { 1 } {
+                    continue;
+                }
+                let tuples = Tuples::list(
+                    input,
+                    std::mem::replace(&mut waiting[stage], Vec::with_capacity(2 * VECTOR_LEN)),
+                );
+                match (sparse.get(stage), tuples.rows(input)) {
+                    (Some(conjunct), Rows::List(rows)) => {
+                        let mask = conjunct.predicate.mask(&mut Frame::new(&tuples))?;
+                        mask::select_from(&mask, rows, &mut waiting[stage + 1]);
+                    }
+                    _ => emit(Survivors { tuples, mask: None })?,
+                }
             }
         }
         Ok(())
@@ -124,15 +158,4 @@ impl Filter {
         });
         dense.count()
     }
-}
-
-fn apply(conjuncts: &[Conjunct], mut tuples: Tuples) -> Result<Tuples> {
-    for conjunct in conjuncts {
-        if tuples.is_empty() {
-            break;
-        }
-        let mask = conjunct.predicate.mask(&mut Frame::new(&tuples))?;
-        tuples = tuples.keep(&mask);
-    }
-    Ok(tuples)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::nullif;
-use arrow::datatypes::{Metadata, DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Metadata, Schema, SchemaRef};
 use datafusion::common::{Column as ColumnName, DFSchema, DFSchemaRef, TableReference};
 use datafusion::logical_expr::Expr;
 use dbo_storage::{Column, PackedSlice, Rows, Table};
@@ -54,7 +54,8 @@ impl Inputs {
         for (number, input) in list.iter().enumerate() {
             let qualifier = TableReference::bare(input.name.as_str());
             for (position, field) in schema_with_rowid(&input.table).fields().iter().enumerate() {
-                let field = field.as_ref().clone().with_nullable(field.is_nullable() || input.is_optional);
+                let field =
+                    field.as_ref().clone().with_nullable(field.is_nullable() || input.is_optional);
                 fields.push((Some(qualifier.clone()), Arc::new(field)));
                 origins.push((number, position));
             }
@@ -64,14 +65,22 @@ impl Inputs {
     }
 
     pub fn used_by(&self, expr: &Expr) -> InputSet {
-        let fields = expr.column_refs().into_iter().filter_map(|name| self.schema.maybe_index_of_column(name));
+        let fields = expr
+            .column_refs()
+            .into_iter()
+            .filter_map(|name| self.schema.maybe_index_of_column(name));
         fields.fold(0, |set, field| set | 1 << self.origins[field].0)
     }
 
     pub(super) fn reader(&self, name: &ColumnName) -> Result<ColumnReader> {
         let (input, position) = self.origins[self.schema.index_of_column(name)?];
         let Input { table, is_optional, .. } = &self.list[input];
-        Ok(ColumnReader { input, position, is_optional: *is_optional, column: table.column(position)?.clone() })
+        Ok(ColumnReader {
+            input,
+            position,
+            is_optional: *is_optional,
+            column: table.column(position)?.clone(),
+        })
     }
 }
 
@@ -104,7 +113,8 @@ impl ColumnReader {
             let mut words = Words { values: Vector::unset(rows.len()), valid: None };
             if self.column.has_nulls() {
                 self.column.read_nulls(rows, &mut words.values)?;
-                words.valid = Some(words.values.iter().map(|&is_null| u8::from(is_null == 0)).collect());
+                words.valid =
+                    Some(words.values.iter().map(|&is_null| u8::from(is_null == 0)).collect());
             }
             self.column.read_words(rows, &mut words.values)?;
             Ok(words)
@@ -112,7 +122,9 @@ impl ColumnReader {
         Ok(match self.found_rows(tuples) {
             FoundRows::All(rows) => read(&rows)?,
             FoundRows::None => Words::constant(None, range, tuples.len()),
-            FoundRows::Some { stand_ins, is_found } => read(&Rows::List(&stand_ins))?.null_unless(Some(&is_found)),
+            FoundRows::Some { stand_ins, is_found } => {
+                read(&Rows::List(&stand_ins))?.null_unless(Some(&is_found))
+            }
         })
     }
 
@@ -130,9 +142,14 @@ impl ColumnReader {
     fn found_rows<'a>(&self, tuples: &'a Tuples) -> FoundRows<'a> {
         match tuples.rows(self.input) {
             Rows::List(rows) if self.is_optional && rows.contains(&NO_ROW) => {
-                let Some(&any) = rows.iter().find(|&&row| row != NO_ROW) else { return FoundRows::None };
+                let Some(&any) = rows.iter().find(|&&row| row != NO_ROW) else {
+                    return FoundRows::None;
+                };
                 FoundRows::Some {
-                    stand_ins: rows.iter().map(|&row| if row == NO_ROW { any } else { row }).collect(),
+                    stand_ins: rows
+                        .iter()
+                        .map(|&row| if row == NO_ROW { any } else { row })
+                        .collect(),
                     is_found: rows.iter().map(|&row| u8::from(row != NO_ROW)).collect(),
                 }
             }
@@ -144,6 +161,9 @@ impl ColumnReader {
 enum FoundRows<'a> {
     All(Rows<'a>),
     /// A row that was found stands in for each that was not.
-    Some { stand_ins: Vec<u32>, is_found: Vec<u8> },
+    Some {
+        stand_ins: Vec<u32>,
+        is_found: Vec<u8>,
+    },
     None,
 }

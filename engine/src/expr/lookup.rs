@@ -24,14 +24,18 @@ impl Compiler<'_> {
             return Ok(None);
         }
         let source = self.infallible(&Expr::Column(name.clone()))?;
-        let is_small = |source: &Scalar| source.dictionary.is_some() || source.range.len() <= MAX_NUMERIC_DOMAIN;
+        let is_small = |source: &Scalar| {
+            source.dictionary.is_some() || source.range.len() <= MAX_NUMERIC_DOMAIN
+        };
         let Some(source) = source.filter(is_small) else { return Ok(None) };
 
         let words = (source.range.low..=source.range.high).map(Some);
         let domain = source.decode(&words.chain(source.is_nullable.then_some(None)).collect())?;
         // The value that fails may be in no row that the query reaches.
         let len = domain.len();
-        let Ok(values) = self.fallback(expr)?.evaluate_arrays(vec![domain], len) else { return Ok(None) };
+        let Ok(values) = self.fallback(expr)?.evaluate_arrays(vec![domain], len) else {
+            return Ok(None);
+        };
 
         let data_type = values.data_type().clone();
         let words = may_have_words(&data_type).then(|| array_to_words(&values).ok()).flatten();
@@ -42,7 +46,10 @@ impl Compiler<'_> {
         let present = words.iter().flatten().map(WordRange::only);
         let range = present.reduce(WordRange::hull).unwrap_or(WordRange::only(0));
         let kind = Kind::Lookup { source, results: Words::from_array(&words, range.low) };
-        Ok(Some(Scalar { dictionary, ..self.node(kind, data_type, range, words.nulls().is_some()) }))
+        Ok(Some(Scalar {
+            dictionary,
+            ..self.node(kind, data_type, range, words.nulls().is_some())
+        }))
     }
 }
 

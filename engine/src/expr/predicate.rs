@@ -39,7 +39,11 @@ impl Predicate {
         match self {
             Self::And(parts) | Self::Or(parts) => parts.iter().map(Self::cost).sum(),
             _ if !self.is_infallible() => FALLBACK_COST,
-            Self::Range(scalar, _) if scalar.column().is_some() || subtraction(scalar).is_some() => PACKED_COST,
+            Self::Range(scalar, _)
+                if scalar.column().is_some() || subtraction(scalar).is_some() =>
+            {
+                PACKED_COST
+            }
             Self::Member(_, set) if set.bytes() > CACHED_SET_BYTES => UNCACHED_MEMBER_COST,
             Self::Range(..) | Self::Member(..) => WORD_COST,
         }
@@ -59,7 +63,9 @@ impl Predicate {
                     mask::keep_words_in(&non_null(scalar, frame, mask)?.values, *range, mask);
                 }
             }
-            Self::Member(scalar, set) => set.keep_members(&non_null(scalar, frame, mask)?.values, mask),
+            Self::Member(scalar, set) => {
+                set.keep_members(&non_null(scalar, frame, mask)?.values, mask)
+            }
             Self::And(parts) => parts.iter().try_for_each(|part| part.keep(frame, mask))?,
             Self::Or(parts) => {
                 let mut any = vec![0; mask.len()];
@@ -83,7 +89,10 @@ fn non_null(scalar: &Scalar, frame: &mut Frame, mask: &mut [u8]) -> Result<Rc<Wo
 /// Tests the range without widening any lane, or returns false.
 fn keep_packed(scalar: &Scalar, range: WordRange, frame: &Frame, mask: &mut [u8]) -> Result<bool> {
     if let Some(column) = scalar.column() {
-        return Ok(column.packed(frame.tuples)?.map(|packed| mask::keep_packed_in(packed, range, mask)).is_some());
+        return Ok(column
+            .packed(frame.tuples)?
+            .map(|packed| mask::keep_packed_in(packed, range, mask))
+            .is_some());
     }
     let Some((a, b)) = subtraction(scalar) else { return Ok(false) };
     let sides = a.packed(frame.tuples)?.zip(b.packed(frame.tuples)?);

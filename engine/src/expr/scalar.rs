@@ -24,7 +24,10 @@ pub struct Words {
 
 impl Words {
     pub(super) fn constant(word: Option<i64>, range: WordRange, len: usize) -> Self {
-        Self { values: Vector::filled(word.unwrap_or(range.low), len), valid: word.is_none().then(|| vec![0; len]) }
+        Self {
+            values: Vector::filled(word.unwrap_or(range.low), len),
+            valid: word.is_none().then(|| vec![0; len]),
+        }
     }
 
     pub(super) fn from_array(words: &Int64Array, filler: i64) -> Self {
@@ -54,7 +57,10 @@ impl Words {
         let Some(valid) = self.valid else { return (self.values, None) };
         let mut positions = Vec::new();
         mask::select(&valid, 0, &mut positions);
-        (Vector::from_words(positions.iter().map(|&place| self.values[place as usize])), Some(positions))
+        (
+            Vector::from_words(positions.iter().map(|&place| self.values[place as usize])),
+            Some(positions),
+        )
     }
 
     pub fn validity(&self) -> Vec<u8> {
@@ -84,8 +90,15 @@ pub(super) enum Kind {
     Constant(Option<i64>),
     Arithmetic(Operation, Scalar, Scalar),
     /// The result for each word of the source, and last for its NULL.
-    Lookup { source: Scalar, results: Words },
-    Case { condition: Predicate, chosen: Scalar, otherwise: Scalar },
+    Lookup {
+        source: Scalar,
+        results: Words,
+    },
+    Case {
+        condition: Predicate,
+        chosen: Scalar,
+        otherwise: Scalar,
+    },
     Fallback(Fallback),
 }
 
@@ -173,26 +186,38 @@ impl<'a> Frame<'a> {
             Kind::Column(column) => column.words(self.tuples, scalar.range)?,
             Kind::Constant(word) => Words::constant(*word, scalar.range, len),
             Kind::Arithmetic(operation, a, b) => {
-                let mut vector = |side: &Scalar| side.constant().is_none().then(|| self.words(side)).transpose();
+                let mut vector =
+                    |side: &Scalar| side.constant().is_none().then(|| self.words(side)).transpose();
                 let vectors = [vector(a)?, vector(b)?];
                 let operand = |side: usize, scalar: &Scalar| match &vectors[side] {
                     Some(words) => Operand::Vector(&words.values),
                     None => Operand::Constant(scalar.range.low),
                 };
-                let result = Words { values: operation.apply(operand(0, a), operand(1, b), len), valid: None };
-                vectors.iter().flatten().fold(result, |result, side| result.null_unless(side.valid.as_deref()))
+                let result = Words {
+                    values: operation.apply(operand(0, a), operand(1, b), len),
+                    valid: None,
+                };
+                vectors
+                    .iter()
+                    .flatten()
+                    .fold(result, |result, side| result.null_unless(side.valid.as_deref()))
             }
             Kind::Lookup { source, results } => {
                 let words = self.words_or(source, source.range.high.wrapping_add(1))?;
-                let places = || words.values.iter().map(|word| word.wrapping_sub(source.range.low) as usize);
+                let places =
+                    || words.values.iter().map(|word| word.wrapping_sub(source.range.low) as usize);
                 Words {
                     values: Vector::from_words(places().map(|place| results.values[place])),
-                    valid: results.valid.as_ref().map(|valid| places().map(|place| valid[place]).collect()),
+                    valid: results
+                        .valid
+                        .as_ref()
+                        .map(|valid| places().map(|place| valid[place]).collect()),
                 }
             }
             Kind::Case { condition, chosen, otherwise } => {
                 let mask = condition.mask(self)?;
-                let (chosen, mut result) = (self.words(chosen)?, Words::clone(&*self.words(otherwise)?));
+                let (chosen, mut result) =
+                    (self.words(chosen)?, Words::clone(&*self.words(otherwise)?));
                 arithmetic::choose(&mask, &chosen.values, &mut result.values);
                 if scalar.is_nullable {
                     let valid = result.valid.get_or_insert_with(|| vec![1; len]);
@@ -200,9 +225,10 @@ impl<'a> Frame<'a> {
                 }
                 result
             }
-            Kind::Fallback(fallback) => {
-                Words::from_array(&dbo_storage::array_to_words(&fallback.evaluate(self.tuples)?)?, 0)
-            }
+            Kind::Fallback(fallback) => Words::from_array(
+                &dbo_storage::array_to_words(&fallback.evaluate(self.tuples)?)?,
+                0,
+            ),
         })
     }
 }

@@ -11,7 +11,9 @@ pub const NO_ROW: u32 = u32::MAX;
 
 /// Cuts `rows` into stretches of `len`, of which the last may be shorter.
 pub fn split(rows: Range<u32>, len: u32) -> impl Iterator<Item = Range<u32>> {
-    rows.clone().step_by(len as usize).map(move |start| start..rows.end.min(start.saturating_add(len)))
+    rows.clone()
+        .step_by(len as usize)
+        .map(move |start| start..rows.end.min(start.saturating_add(len)))
 }
 
 #[derive(Clone)]
@@ -60,7 +62,9 @@ impl Tuples {
     pub fn take(&self, positions: &[u32]) -> Self {
         let parts = self.parts.iter().map(|(input, rows)| {
             let taken = match rows {
-                RowNumbers::Range(range) => positions.iter().map(|place| range.start + place).collect(),
+                RowNumbers::Range(range) => {
+                    positions.iter().map(|place| range.start + place).collect()
+                }
                 RowNumbers::List(list) => mask::gather(list, positions),
             };
             (*input, RowNumbers::List(taken))

@@ -40,7 +40,9 @@ impl Operation {
             Self::Add => combine(a, b, len, i64::wrapping_add),
             Self::Subtract => combine(a, b, len, i64::wrapping_sub),
             Self::Multiply => combine(a, b, len, i64::wrapping_mul),
-            Self::MultiplyNarrow => combine(a, b, len, |a, b| i64::from(a as i32) * i64::from(b as i32)),
+            Self::MultiplyNarrow => {
+                combine(a, b, len, |a, b| i64::from(a as i32) * i64::from(b as i32))
+            }
         }
     }
 }

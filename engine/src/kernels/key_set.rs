@@ -42,7 +42,7 @@ impl KeySet {
     }
 
     pub fn keep_members(&self, keys: &[i64], mask: &mut [u8]) {
-        #[multiversion(targets("x86_64+avx2+bmi2"))]
+        #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
         fn keep(bits: &[u32], low: i64, keys: &[i64], mask: &mut [u8]) {
             let Some(last) = bits.len().checked_sub(1) else { return };
             for (passes, key) in mask.iter_mut().zip(keys) {

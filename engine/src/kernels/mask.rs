@@ -80,7 +80,12 @@ pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
 }
 
 /// Tests `a - b` on two columns of two-byte lanes, such as dates. False if they are of other widths.
-pub fn keep_differences_in(a: PackedSlice, b: PackedSlice, range: WordRange, mask: &mut [u8]) -> bool {
+pub fn keep_differences_in(
+    a: PackedSlice,
+    b: PackedSlice,
+    range: WordRange,
+    mask: &mut [u8],
+) -> bool {
     #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
     fn keep(a: &[u16], b: &[u16], low: i32, high: i32, mask: &mut [u8]) {
         for (passes, (&a, &b)) in mask.iter_mut().zip(a.iter().zip(b)) {
@@ -113,37 +118,50 @@ pub fn count(mask: &[u8]) -> usize {
     mask.chunks(128).map(|chunk| usize::from(chunk.iter().sum::<u8>())).sum()
 }
 
-/// Appends the position of each 1, counting from `first`.
-#[multiversion(targets("x86_64+avx2+bmi1+popcnt"))]
+/// For each byte, the places of its set bits.
+const PLACES: [[u32; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut entry = 0;
+    while entry < 256 * 8 {
+        let (byte, bit) = (entry / 8, entry % 8);
+        if byte & 1 << bit != 0 {
+            table[byte][(byte & ((1usize << bit) - 1)).count_ones() as usize] = bit as u32;
+        }
+        entry += 1;
+    }
+    table
+};
+
+/// Appends the position of each 1, counting from `first`. It writes eight positions at a time and
+/// keeps those that count, so that no branch depends on the data.
+#[multiversion(targets("x86_64+avx2+popcnt"))]
 pub fn select(mask: &[u8], first: u32, selection: &mut Vec<u32>) {
     /// Multiplying by it gathers the low bits of eight bytes in the top byte.
     const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
-    const BURST: usize = 4;
-    let mut filled = selection.len();
-    selection.resize(filled + count(mask) + BURST, 0);
-    let (blocks, rest) = mask.as_chunks::<64>();
-    let mut last = [0; 64];
-    last[..rest.len()].copy_from_slice(rest);
-    for (block, start) in blocks.iter().chain([&last]).zip((u64::from(first)..).step_by(64)) {
-        let mut bits = 0;
-        for (eighth, bytes) in block.as_chunks::<8>().0.iter().enumerate() {
-            bits |= (u64::from_le_bytes(*bytes).wrapping_mul(GATHER_BITS) >> 56) << (8 * eighth);
-        }
-        let end = filled + bits.count_ones() as usize;
-        // Writing a few positions too many spares a mispredicted branch for each block.
-        loop {
-            for position in &mut selection[filled..filled + BURST] {
-                *position = (start as u32).wrapping_add(bits.trailing_zeros());
-                bits &= bits.wrapping_sub(1);
-            }
-            filled += BURST;
-            if bits == 0 {
-                break;
-            }
-        }
-        filled = end;
+    let before = selection.len();
+    selection.resize(before + count(mask) + 8, 0);
+    let (room, mut filled, mut start) = (&mut selection[before..], 0, [first; 8]);
+    let (eights, rest) = mask.as_chunks::<8>();
+    for eight in eights {
+        let bits = u64::from_le_bytes(*eight).wrapping_mul(GATHER_BITS) >> 56;
+        let positions: [u32; 8] =
+            std::array::from_fn(|lane| start[lane].wrapping_add(PLACES[bits as usize][lane]));
+        room[filled..filled + 8].copy_from_slice(&positions);
+        filled += bits.count_ones() as usize;
+        start = start.map(|start| start.wrapping_add(8));
     }
-    selection.truncate(filled);
+    for (&passes, place) in rest.iter().zip(0..) {
+        room[filled] = start[0] + place;
+        filled += usize::from(passes);
+    }
+    selection.truncate(before + filled);
+}
+
+/// Appends the `rows` that pass.
+pub fn select_from(mask: &[u8], rows: &[u32], selection: &mut Vec<u32>) {
+    let before = selection.len();
+    select(mask, 0, selection);
+    selection[before..].iter_mut().for_each(|place| *place = rows[*place as usize]);
 }
 
 pub fn gather<T: Copy>(values: &[T], positions: &[u32]) -> Vec<T> {

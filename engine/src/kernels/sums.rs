@@ -42,8 +42,12 @@ impl Sums {
     #[inline]
     pub fn absorb(&mut self, slot: usize, other: &Self, other_slot: usize) -> Result<()> {
         match (self, other) {
-            (Self::Wide(sums), Self::Narrow(other)) => add_checked(&mut sums[slot], other[other_slot].into())?,
-            (Self::Wide(sums), Self::Wide(other)) => add_checked(&mut sums[slot], other[other_slot])?,
+            (Self::Wide(sums), Self::Narrow(other)) => {
+                add_checked(&mut sums[slot], other[other_slot].into())?
+            }
+            (Self::Wide(sums), Self::Wide(other)) => {
+                add_checked(&mut sums[slot], other[other_slot])?
+            }
             (Self::Float(sums), Self::Float(other)) => sums[slot] += other[other_slot],
             _ => unreachable!("sums are only added to their widened kind"),
         }
@@ -67,12 +71,19 @@ impl Sums {
             (None, _) => counts[0] += mask.map_or(len, super::mask::count) as i64,
             (Some(slots), None) => add_narrow(counts, Some(slots), slots, |_| 1),
             (Some(slots), Some(mask)) => {
-                slots.iter().zip(mask).for_each(|(&slot, &passes)| counts[slot as usize] += i64::from(passes));
+                slots
+                    .iter()
+                    .zip(mask)
+                    .for_each(|(&slot, &passes)| counts[slot as usize] += i64::from(passes));
             }
         }
     }
 
-    pub fn add_decimals(&mut self, slots: Option<&[i64]>, values: impl Iterator<Item = i128>) -> Result<()> {
+    pub fn add_decimals(
+        &mut self,
+        slots: Option<&[i64]>,
+        values: impl Iterator<Item = i128>,
+    ) -> Result<()> {
         let Self::Wide(sums) = self else { unreachable!("sums of wide decimals are wide") };
         values.enumerate().try_for_each(|(tuple, value)| {
             add_checked(&mut sums[slots.map_or(0, |slots| slots[tuple] as usize)], value)
@@ -84,7 +95,12 @@ impl Sums {
 /// to keep them all in registers, and to offer every tuple to each.
 fn add_narrow(sums: &mut [i64], slots: Option<&[i64]>, words: &[i64], value: impl Fn(i64) -> i64) {
     #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-    fn in_registers<const SLOTS: usize>(sums: &mut [i64], slots: &[i64], words: &[i64], value: impl Fn(i64) -> i64) {
+    fn in_registers<const SLOTS: usize>(
+        sums: &mut [i64],
+        slots: &[i64],
+        words: &[i64],
+        value: impl Fn(i64) -> i64,
+    ) {
         let mut added = [0; SLOTS];
         for (&slot, &word) in slots.iter().zip(words) {
             for (candidate, sum) in added.iter_mut().enumerate() {
@@ -101,7 +117,12 @@ fn add_narrow(sums: &mut [i64], slots: Option<&[i64]>, words: &[i64], value: imp
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-fn add<T: Copy + std::ops::AddAssign>(sums: &mut [T], slots: Option<&[i64]>, words: &[i64], value: impl Fn(i64) -> T) {
+fn add<T: Copy + std::ops::AddAssign>(
+    sums: &mut [T],
+    slots: Option<&[i64]>,
+    words: &[i64],
+    value: impl Fn(i64) -> T,
+) {
     match slots {
         Some(slots) => {
             for (&slot, &word) in slots.iter().zip(words) {

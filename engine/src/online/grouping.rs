@@ -26,7 +26,10 @@ impl GroupKey {
 
 pub(crate) enum Grouping {
     /// Each key is a digit of a number of mixed radix below `domain`. With no keys, that is 1.
-    Numbered { digits: Vec<Digit>, domain: i64 },
+    Numbered {
+        digits: Vec<Digit>,
+        domain: i64,
+    },
     Bytes(KeyBytes),
 }
 
@@ -44,7 +47,8 @@ impl Grouping {
             // Floats have two words for zero, and many for NaN.
             let scalar = compiler.scalar(key)?.filter(|scalar| !scalar.data_type.is_floating());
             let digit = scalar.and_then(|scalar| {
-                let radix = i64::try_from(scalar.range.len() + u128::from(scalar.is_nullable)).ok()?;
+                let radix =
+                    i64::try_from(scalar.range.len() + u128::from(scalar.is_nullable)).ok()?;
                 let place = domain;
                 domain = domain.checked_mul(radix)?;
                 Some(Digit { scalar, place, radix })
@@ -62,14 +66,18 @@ impl Grouping {
     }
 
     /// The values of the keys, one array for each.
-    pub(super) fn decode<'a>(&self, keys: impl Iterator<Item = &'a GroupKey> + Clone) -> Result<Vec<ArrayRef>> {
+    pub(super) fn decode<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a GroupKey> + Clone,
+    ) -> Result<Vec<ArrayRef>> {
         match self {
             Self::Numbered { digits, .. } => {
                 let decode = |Digit { scalar, place, radix }: &Digit| {
                     let words = keys.clone().map(|key| match key {
                         GroupKey::Number(number) => {
                             let offset = number / place % radix;
-                            ((offset as u128) < scalar.range.len()).then(|| scalar.range.low + offset)
+                            ((offset as u128) < scalar.range.len())
+                                .then(|| scalar.range.low + offset)
                         }
                         GroupKey::Bytes(_) => None,
                     });

@@ -67,7 +67,13 @@ impl<'a> Group<'a> {
 impl Groups {
     pub fn new(plan: &Plan, population: u64) -> Self {
         let sums: Vec<_> = empty_sums(plan, 0.0).iter().map(Sums::widened).collect();
-        let partition = |_| Partition { slots: HashTable::new(), keys: Vec::new(), sums: sums.clone(), moments: Vec::new(), lucky: 0 };
+        let partition = |_| Partition {
+            slots: HashTable::new(),
+            keys: Vec::new(),
+            sums: sums.clone(),
+            moments: Vec::new(),
+            lucky: 0,
+        };
         let mut groups = Self {
             layout: plan.outputs.layout(sums.len()),
             sample: Sample::of(population),
@@ -80,7 +86,11 @@ impl Groups {
         if !plan.grouping.has_keys() {
             // Its one row is there even if no tuple is.
             let key = GroupKey::Number(0);
-            groups.partitions[partition_of(key.hash_code())].slot_of(&key, key.hash_code(), &groups.layout);
+            groups.partitions[partition_of(key.hash_code())].slot_of(
+                &key,
+                key.hash_code(),
+                &groups.layout,
+            );
         }
         groups
     }
@@ -90,7 +100,9 @@ impl Groups {
     }
 
     pub fn list(&self) -> Vec<Group<'_>> {
-        let groups = self.partitions.iter().flat_map(|partition| (0..partition.keys.len()).map(move |slot| Group { partition, slot }));
+        let groups = self.partitions.iter().flat_map(|partition| {
+            (0..partition.keys.len()).map(move |slot| Group { partition, slot })
+        });
         groups.collect()
     }
 
@@ -101,14 +113,25 @@ impl Groups {
             } else {
                 self.sample.add_unit(morsel.rows);
             }
-            self.seen.iter_mut().zip(&partial.seen).for_each(|(seen, more)| *seen = seen.hull(*more));
+            self.seen
+                .iter_mut()
+                .zip(&partial.seen)
+                .for_each(|(seen, more)| *seen = seen.hull(*more));
         }
-        let entries: usize = partials.iter().flat_map(|partial| &partial.entries).map(Vec::len).sum();
+        let entries: usize =
+            partials.iter().flat_map(|partial| &partial.entries).map(Vec::len).sum();
         let partitions_per_task = if entries < MIN_PARALLEL_ENTRIES { PARTITIONS } else { 1 };
-        let partitions = self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
+        let partitions =
+            self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
         partitions.try_for_each(|(number, partition)| {
             morsels.iter().zip(partials).try_for_each(|(morsel, partial)| {
-                partition.merge(morsel, &partial.entries[number], &partial.sums, &self.layout, &self.divisors)
+                partition.merge(
+                    morsel,
+                    &partial.entries[number],
+                    &partial.sums,
+                    &self.layout,
+                    &self.divisors,
+                )
             })
         })?;
         self.lucky = self.partitions.iter().map(|partition| partition.lucky).sum();
@@ -117,9 +140,17 @@ impl Groups {
 }
 
 impl Partition {
-    fn merge(&mut self, morsel: &Morsel, entries: &[Entry], sums: &[Sums], layout: &Layout, divisors: &[f64]) -> Result<()> {
+    fn merge(
+        &mut self,
+        morsel: &Morsel,
+        entries: &[Entry],
+        sums: &[Sums],
+        layout: &Layout,
+        divisors: &[f64],
+    ) -> Result<()> {
         // Finding all the slots first lets their cache misses overlap.
-        let slots: Vec<usize> = entries.iter().map(|entry| self.slot_of(&entry.key, entry.hash, layout)).collect();
+        let slots: Vec<usize> =
+            entries.iter().map(|entry| self.slot_of(&entry.key, entry.hash, layout)).collect();
         let mut totals = Vec::new();
         for (entry, slot) in entries.iter().zip(slots) {
             totals.clear();

@@ -49,15 +49,23 @@ fn bucket_of(code: u64, buckets: usize) -> usize {
 }
 
 impl JoinTable {
-    pub fn build(input: usize, table_rows: u32, filter: &Filter, key: &JoinKey, interrupt: Interrupt) -> Result<Self> {
+    pub fn build(
+        input: usize,
+        table_rows: u32,
+        filter: &Filter,
+        key: &JoinKey,
+        interrupt: Interrupt,
+    ) -> Result<Self> {
         let partitions = (table_rows / ROWS_PER_PARTITION).clamp(1, 1024) as usize;
         let tasks: Vec<_> = split(0..table_rows, TASK_ROWS).collect();
         let scattered = tasks.par_chunks(1).map(|rows| {
             let mut scattered = vec![Vec::new(); partitions];
             filter.scan(input, rows, |survivors| {
                 let tuples = survivors.selected();
-                let ((keys, positions), rows) = (key.words(&tuples)?.present(), tuples.row_list(input));
-                let rows = positions.map_or(rows.clone(), |positions| mask::gather(&rows, &positions));
+                let ((keys, positions), rows) =
+                    (key.words(&tuples)?.present(), tuples.row_list(input));
+                let rows =
+                    positions.map_or(rows.clone(), |positions| mask::gather(&rows, &positions));
                 for (code, row) in keys.iter().copied().map(code_of).zip(rows) {
                     scattered[partition_of(code, partitions)].push(Entry { code, row });
                 }
@@ -69,7 +77,9 @@ impl JoinTable {
         for scattered in scattered.collect::<Result<Vec<_>>>()? {
             pieces.iter_mut().zip(scattered).for_each(|(pieces, piece)| pieces.push(piece));
         }
-        let partitions = pieces.into_par_iter().map(|pieces| interrupt.check().map(|()| Partition::new(pieces.concat())));
+        let partitions = pieces
+            .into_par_iter()
+            .map(|pieces| interrupt.check().map(|()| Partition::new(pieces.concat())));
         Ok(Self { partitions: partitions.collect::<Result<_>>()? })
     }
 
@@ -82,7 +92,8 @@ impl JoinTable {
         // Finding all the buckets first lets their cache misses overlap.
         let buckets = keys.iter().map(|&key| {
             let code = code_of(key);
-            let Partition { entries, starts, .. } = &self.partitions[partition_of(code, self.partitions.len())];
+            let Partition { entries, starts, .. } =
+                &self.partitions[partition_of(code, self.partitions.len())];
             let bucket = bucket_of(code, starts.len() - 1);
             (code, &entries[starts[bucket] as usize..starts[bucket + 1] as usize])
         });
@@ -110,7 +121,8 @@ impl Partition {
             starts.resize(bucket_of(entry.code, buckets) + 1, position);
         }
         starts.resize(buckets + 1, entries.len() as u32);
-        let max_fan_out = entries.chunk_by(|a, b| a.code == b.code).map(<[Entry]>::len).max().unwrap_or(0);
+        let max_fan_out =
+            entries.chunk_by(|a, b| a.code == b.code).map(<[Entry]>::len).max().unwrap_or(0);
         Self { entries, starts, max_fan_out }
     }
 }

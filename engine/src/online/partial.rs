@@ -60,7 +60,9 @@ pub(super) fn empty_sums(plan: &Plan, max_tuples: f64) -> Vec<Sums> {
     let for_total = |addend: &Addend| match addend {
         Addend::One | Addend::Present(_) => Sums::Narrow(Vec::new()),
         Addend::Words(scalar) if scalar.data_type.is_floating() => Sums::Float(Vec::new()),
-        Addend::Words(scalar) if scalar.range.magnitude() as f64 * max_tuples < 2f64.powi(62) => Sums::Narrow(Vec::new()),
+        Addend::Words(scalar) if scalar.range.magnitude() as f64 * max_tuples < 2f64.powi(62) => {
+            Sums::Narrow(Vec::new())
+        }
         Addend::Words(_) | Addend::Decimals(_) => Sums::Wide(Vec::new()),
     };
     plan.totals.list.iter().map(|total| for_total(&total.addend)).collect()
@@ -70,7 +72,9 @@ impl<'a> Aggregator<'a> {
     pub fn new(plan: &'a Plan, morsel_rows: u64, max_tuples: f64) -> Self {
         let (slots, takes_masks) = match &plan.grouping {
             Grouping::Numbered { digits, .. } if digits.is_empty() => (Slots::Single, true),
-            Grouping::Numbered { digits, domain } if *domain as u64 <= (morsel_rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS) => {
+            Grouping::Numbered { digits, domain }
+                if *domain as u64 <= (morsel_rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS) =>
+            {
                 (Slots::Direct(*domain), digits.iter().all(|digit| digit.is_infallible()))
             }
             Grouping::Numbered { .. } => (Slots::Numbers(HashMap::default()), false),
@@ -91,7 +95,9 @@ impl<'a> Aggregator<'a> {
         // With slots, rejected tuples have gone to one of their own.
         let (slots, mask) = (slots.as_deref(), mask.as_deref().filter(|_| slots.is_none()));
         let slot_count = self.slots.len();
-        for ((total, sums), seen) in self.plan.totals.list.iter().zip(&mut self.sums).zip(&mut self.seen) {
+        for ((total, sums), seen) in
+            self.plan.totals.list.iter().zip(&mut self.sums).zip(&mut self.seen)
+        {
             sums.resize(slot_count);
             let mut words = match &total.addend {
                 Addend::Words(scalar) => frame.words_or(scalar, 0)?,
@@ -107,8 +113,14 @@ impl<'a> Aggregator<'a> {
                 }
                 Addend::Decimals(fallback) => {
                     let decimals = fallback.evaluate(&tuples)?;
-                    let digits = decimals.as_primitive::<Decimal128Type>().iter().map(Option::unwrap_or_default);
-                    sums.add_decimals(slots, digits.inspect(|&digits| *seen = seen.including(digits as f64)))?;
+                    let digits = decimals
+                        .as_primitive::<Decimal128Type>()
+                        .iter()
+                        .map(Option::unwrap_or_default);
+                    sums.add_decimals(
+                        slots,
+                        digits.inspect(|&digits| *seen = seen.including(digits as f64)),
+                    )?;
                     continue;
                 }
             };
@@ -116,7 +128,9 @@ impl<'a> Aggregator<'a> {
                 arithmetic::replace_unless(mask, &mut Rc::make_mut(&mut words).values, 0);
             }
             if total.range.is_none() {
-                let value = |word| if matches!(sums, Sums::Float(_)) { float_from_word(word) } else { word as f64 };
+                let value = |word| {
+                    if matches!(sums, Sums::Float(_)) { float_from_word(word) } else { word as f64 }
+                };
                 let ends = words.values.iter().min().into_iter().chain(words.values.iter().max());
                 *seen = ends.fold(*seen, |seen, &word| seen.including(value(word)));
             }
@@ -129,7 +143,8 @@ impl<'a> Aggregator<'a> {
         Ok(Some(match (&mut self.slots, &self.plan.grouping) {
             (Slots::Direct(rejected), Grouping::Numbered { digits, .. }) => {
                 let mut slots = grouping::numbers(digits, frame)?;
-                mask.iter().for_each(|mask| arithmetic::replace_unless(mask, &mut slots, *rejected));
+                mask.iter()
+                    .for_each(|mask| arithmetic::replace_unless(mask, &mut slots, *rejected));
                 slots
             }
             (Slots::Numbers(known), Grouping::Numbered { digits, .. }) => {
@@ -158,15 +173,21 @@ impl<'a> Aggregator<'a> {
             let hash = key.hash_code();
             entries[partition_of(hash)].push(Entry { key, hash, slot: slot as usize });
         };
-        let Sums::Narrow(counts) = &self.sums[Totals::TUPLES] else { unreachable!("counts are narrow") };
+        let Sums::Narrow(counts) = &self.sums[Totals::TUPLES] else {
+            unreachable!("counts are narrow")
+        };
         match self.slots {
             Slots::Single | Slots::Direct(_) => {
                 let domain = if let Slots::Direct(domain) = self.slots { domain } else { 1 };
                 let touched = (0..domain).zip(counts).filter(|(_, count)| **count > 0);
                 touched.for_each(|(number, _)| note(GroupKey::Number(number), number));
             }
-            Slots::Numbers(known) => known.into_iter().for_each(|(number, slot)| note(GroupKey::Number(number), slot)),
-            Slots::Bytes(known) => known.into_iter().for_each(|(bytes, slot)| note(GroupKey::Bytes(bytes.into()), slot)),
+            Slots::Numbers(known) => {
+                known.into_iter().for_each(|(number, slot)| note(GroupKey::Number(number), slot))
+            }
+            Slots::Bytes(known) => known
+                .into_iter()
+                .for_each(|(bytes, slot)| note(GroupKey::Bytes(bytes.into()), slot)),
         }
         Partial { entries, sums: self.sums, seen: self.seen }
     }

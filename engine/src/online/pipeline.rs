@@ -53,10 +53,12 @@ impl Pipeline {
     }
 
     pub fn run(&self, plan: &Plan, morsel: &Morsel, interrupt: Interrupt) -> Result<Partial> {
-        let aggregator = Aggregator::new(plan, morsel.rows, MAX_MORSEL_ROWS as f64 * self.max_fan_out);
+        let aggregator =
+            Aggregator::new(plan, morsel.rows, MAX_MORSEL_ROWS as f64 * self.max_fan_out);
         let mut flow = Flow { plan, sources: &self.sources, aggregator, interrupt };
         let streamed = plan.joins.streamed;
-        plan.joins.filters[streamed].scan(streamed, &morsel.stretches, |survivors| flow.push(0, survivors))?;
+        plan.joins.filters[streamed]
+            .scan(streamed, &morsel.stretches, |survivors| flow.push(0, survivors))?;
         Ok(flow.aggregator.finish())
     }
 }
@@ -75,8 +77,12 @@ impl Flow<'_> {
         match self.plan.joins.steps.get(joins_done) {
             _ if survivors.tuples.is_empty() => Ok(()),
             None => self.aggregator.add(survivors),
-            Some(step) if self.plan.inputs.list[step.input].is_optional => self.outer_join(joins_done, survivors.selected()),
-            Some(_) => self.join(joins_done, &survivors.selected(), |flow, tuples| flow.pass_on(joins_done, tuples)),
+            Some(step) if self.plan.inputs.list[step.input].is_optional => {
+                self.outer_join(joins_done, survivors.selected())
+            }
+            Some(_) => self.join(joins_done, &survivors.selected(), |flow, tuples| {
+                flow.pass_on(joins_done, tuples)
+            }),
         }
     }
 
@@ -86,7 +92,12 @@ impl Flow<'_> {
     }
 
     /// Hands `emit` each tuple with each row that it matches.
-    fn join(&mut self, number: usize, tuples: &Tuples, mut emit: impl FnMut(&mut Self, Tuples) -> Result<()>) -> Result<()> {
+    fn join(
+        &mut self,
+        number: usize,
+        tuples: &Tuples,
+        mut emit: impl FnMut(&mut Self, Tuples) -> Result<()>,
+    ) -> Result<()> {
         let (joins, source) = (&self.plan.joins, &self.sources[number]);
         let step = &joins.steps[number];
         let (keys, positions) = step.probe.words(tuples)?.present();
@@ -112,7 +123,10 @@ impl Flow<'_> {
         let positions = (0..tuples.len() as u32).collect();
         let tuples = tuples.joined(tag, positions);
         self.join(number, &tuples, |flow, matched| {
-            matched.row_list(tag).into_iter().for_each(|position| is_unmatched[position as usize] = 0);
+            matched
+                .row_list(tag)
+                .into_iter()
+                .for_each(|position| is_unmatched[position as usize] = 0);
             flow.pass_on(number, matched)
         })?;
         let unmatched = tuples.keep(&is_unmatched);

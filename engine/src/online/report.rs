@@ -2,11 +2,11 @@
 //! rows could still lose or gain their place.
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, UInt32Array};
+use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::DataType;
 use datafusion::common::float_semantics::normalize_floats;
-use hashbrown::HashSet;
-use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_record_batch};
 use dbo_estimator::{Estimator, Interval, Layout};
+use hashbrown::HashSet;
 
 use super::estimate::group_batch;
 use super::groups::{Group, Groups};
@@ -28,7 +28,11 @@ pub(super) struct Report {
 }
 
 /// The result is exact if there is no estimator.
-pub(super) fn report(plan: &Plan, groups: &Groups, estimator: Option<&Estimator>) -> Result<Report> {
+pub(super) fn report(
+    plan: &Plan,
+    groups: &Groups,
+    estimator: Option<&Estimator>,
+) -> Result<Report> {
     let (outputs, list) = (&plan.outputs, groups.list());
     let all = group_batch(plan, groups, &list, estimator)?;
     let accepted = accept(outputs, &all)?;
@@ -41,7 +45,12 @@ pub(super) fn report(plan: &Plan, groups: &Groups, estimator: Option<&Estimator>
     };
 
     let known = outputs.known.iter().map(|expr| Ok(evaluate(expr, &all)?.as_primitive().clone()));
-    let cells = Cells { estimator, layout: &groups.layout, list: &list, known: known.collect::<Result<_>>()? };
+    let cells = Cells {
+        estimator,
+        layout: &groups.layout,
+        list: &list,
+        known: known.collect::<Result<_>>()?,
+    };
     let bounds = outputs.columns.iter().zip(rows.columns()).map(|(column, values)| {
         let values = doubles(values);
         let cell = |(row, &group): (usize, &u32)| {
@@ -52,11 +61,15 @@ pub(super) fn report(plan: &Plan, groups: &Groups, estimator: Option<&Estimator>
         shown.iter().enumerate().map(cell).collect()
     });
     let is_borderline = |group: u32| {
-        outputs.margins.iter().any(|margin| cells.bounds(margin, group).is_none_or(|bounds| bounds.contains(0.0)))
+        outputs
+            .margins
+            .iter()
+            .any(|margin| cells.bounds(margin, group).is_none_or(|bounds| bounds.contains(0.0)))
     };
     let borderline = (0..list.len() as u32).filter(|&group| is_borderline(group)).count();
     let is_contested = contested(outputs, &cells, &accepted, &shown);
-    let undecided = (0..shown.len()).filter(|&row| is_contested[row] || is_borderline(shown[row])).collect();
+    let undecided =
+        (0..shown.len()).filter(|&row| is_contested[row] || is_borderline(shown[row])).collect();
     let undecided_hidden = borderline - shown.iter().filter(|&&group| is_borderline(group)).count();
     Ok(Report { bounds: Some(bounds.collect()), rows, undecided, undecided_hidden })
 }
@@ -71,8 +84,13 @@ struct Cells<'a> {
 impl Cells<'_> {
     fn bounds(&self, certainty: &Certainty, group: u32) -> Option<Interval> {
         let (formula, group) = (certainty.formula()?, group as usize);
-        let known = self.known.iter().map(|values| if values.is_valid(group) { values.value(group) } else { f64::NAN });
-        self.estimator.cell(formula, self.list[group].moments(self.layout), &known.collect::<Vec<_>>()).bounds
+        let known = self
+            .known
+            .iter()
+            .map(|values| if values.is_valid(group) { values.value(group) } else { f64::NAN });
+        self.estimator
+            .cell(formula, self.list[group].moments(self.layout), &known.collect::<Vec<_>>())
+            .bounds
     }
 }
 
@@ -81,12 +99,23 @@ fn accept(outputs: &Outputs, all: &RecordBatch) -> Result<Vec<u32>> {
     let groups = 0..all.num_rows() as u32;
     let Some(having) = &outputs.having else { return Ok(groups.collect()) };
     let passes = cast(&evaluate(having, all)?, &DataType::Boolean)?;
-    Ok(groups.zip(passes.as_boolean()).filter(|(_, passes)| *passes == Some(true)).map(|(group, _)| group).collect())
+    Ok(groups
+        .zip(passes.as_boolean())
+        .filter(|(_, passes)| *passes == Some(true))
+        .map(|(group, _)| group)
+        .collect())
 }
 
 /// Those of the `accepted` groups that are within the limit, in order.
-fn arrange(outputs: &Outputs, all: &RecordBatch, accepted: &[u32], aggregates: usize) -> Result<Vec<u32>> {
-    let end = outputs.fetch.map_or(accepted.len(), |fetch| outputs.skip.saturating_add(fetch).min(accepted.len()));
+fn arrange(
+    outputs: &Outputs,
+    all: &RecordBatch,
+    accepted: &[u32],
+    aggregates: usize,
+) -> Result<Vec<u32>> {
+    let end = outputs
+        .fetch
+        .map_or(accepted.len(), |fetch| outputs.skip.saturating_add(fetch).min(accepted.len()));
     let batch = match outputs.having {
         Some(_) => take_record_batch(all, &UInt32Array::from(accepted.to_vec()))?,
         None => all.clone(),
@@ -114,10 +143,14 @@ fn contested(outputs: &Outputs, cells: &Cells, accepted: &[u32], shown: &[u32]) 
     if !is_by_estimate || shown.len() == accepted.len() {
         return vec![false; shown.len()];
     }
-    let bounds = |group: u32| cells.bounds(&outputs.order[0].0.certainty, group).unwrap_or(Interval::EVERYTHING);
+    let bounds = |group: u32| {
+        cells.bounds(&outputs.order[0].0.certainty, group).unwrap_or(Interval::EVERYTHING)
+    };
     let is_shown: HashSet<u32> = shown.iter().copied().collect();
     let (mut lows, mut highs) = (Vec::new(), Vec::new());
-    for hidden in accepted.iter().filter(|group| !is_shown.contains(*group)).map(|&group| bounds(group)) {
+    for hidden in
+        accepted.iter().filter(|group| !is_shown.contains(*group)).map(|&group| bounds(group))
+    {
         if hidden == Interval::EVERYTHING {
             return vec![true; shown.len()];
         }
@@ -127,6 +160,8 @@ fn contested(outputs: &Outputs, cells: &Cells, accepted: &[u32], shown: &[u32]) 
     lows.sort_unstable_by(f64::total_cmp);
     highs.sort_unstable_by(f64::total_cmp);
     // Some interval overlaps a row's if more start below its top than end below its bottom.
-    let overlaps = |own: Interval| lows.partition_point(|&low| low <= own.high) > highs.partition_point(|&high| high < own.low);
+    let overlaps = |own: Interval| {
+        lows.partition_point(|&low| low <= own.high) > highs.partition_point(|&high| high < own.low)
+    };
     shown.iter().map(|&group| overlaps(bounds(group))).collect()
 }

@@ -46,7 +46,17 @@ impl OnlineRun {
     pub fn new(plan: Plan, options: Options, seed: u64, started: Instant) -> Self {
         let schedule = Schedule::new(&plan.inputs.list[plan.joins.streamed].table, seed);
         let groups = Groups::new(&plan, schedule.population);
-        Self { plan, options, seed, started, schedule, groups, pipeline: None, next_snapshot_rows: 0, last: None }
+        Self {
+            plan,
+            options,
+            seed,
+            started,
+            schedule,
+            groups,
+            pipeline: None,
+            next_snapshot_rows: 0,
+            last: None,
+        }
     }
 
     /// Runs to the next snapshot, or with `to_the_end` to the last one.
@@ -56,12 +66,14 @@ impl OnlineRun {
                 Err(Error::Cancelled) => return self.interrupted(),
                 outcome => outcome?,
             }
-            let (rows, is_quick) = (self.groups.sample.rows(), self.groups.len() <= MAX_QUICK_GROUPS);
+            let (rows, is_quick) =
+                (self.groups.sample.rows(), self.groups.len() <= MAX_QUICK_GROUPS);
             if self.groups.sample.is_complete() {
                 return self.snapshot(State::Exact);
             }
             // A slow snapshot is made ahead, as an interruption will not wait for one.
-            let is_wanted = !to_the_end || self.options.error.is_some() || !is_quick || self.last.is_none();
+            let is_wanted =
+                !to_the_end || self.options.error.is_some() || !is_quick || self.last.is_none();
             let must_stop = rows >= self.rows_to_read();
             if !must_stop && (!is_wanted || rows < self.next_snapshot_rows) {
                 continue;
@@ -72,7 +84,8 @@ impl OnlineRun {
                 snapshot.state = State::Stopped;
             }
             if !is_quick {
-                self.next_snapshot_rows = rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * self.groups.len() as u64;
+                self.next_snapshot_rows =
+                    rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * self.groups.len() as u64;
             }
             let snapshot = self.last.insert(snapshot);
             if !to_the_end || snapshot.state != State::Running {
@@ -90,7 +103,11 @@ impl OnlineRun {
 
     fn read_to_checkpoint(&mut self, handle: &Handle) -> Result<()> {
         // A time limit waits for the first estimate.
-        let deadline = self.options.time.filter(|_| self.last.is_some()).and_then(|time| self.started.checked_add(time));
+        let deadline = self
+            .options
+            .time
+            .filter(|_| self.last.is_some())
+            .and_then(|time| self.started.checked_add(time));
         let interrupt = handle.interrupt(deadline);
         let (rows, end) = (self.groups.sample.rows(), self.rows_to_read());
         if self.pipeline.is_none() {
@@ -115,40 +132,72 @@ impl OnlineRun {
         let morsels = std::iter::from_fn(|| self.schedule.next_before(checkpoint));
         let morsels: Vec<_> = morsels.take(per_thread * rayon::current_num_threads()).collect();
         let pipeline = self.pipeline.as_ref().expect("it is prepared before the first wave");
-        let partials = morsels.par_iter().with_max_len(1).map(|morsel| pipeline.run(&self.plan, morsel, interrupt));
+        let partials = morsels
+            .par_iter()
+            .with_max_len(1)
+            .map(|morsel| pipeline.run(&self.plan, morsel, interrupt));
         self.groups.merge(&morsels, &partials.collect::<Result<Vec<_>>>()?)?;
         Ok(!morsels.is_empty())
     }
 
     fn interrupted(&mut self) -> Result<Snapshot> {
         let last = self.last.take().ok_or(Error::Cancelled)?;
-        let fresh = (self.groups.len() <= MAX_QUICK_GROUPS).then(|| self.snapshot(State::Stopped).ok()).flatten();
-        Ok(fresh.unwrap_or(Snapshot { state: State::Stopped, elapsed: self.started.elapsed(), ..last }))
+        let fresh = (self.groups.len() <= MAX_QUICK_GROUPS)
+            .then(|| self.snapshot(State::Stopped).ok())
+            .flatten();
+        Ok(fresh.unwrap_or(Snapshot {
+            state: State::Stopped,
+            elapsed: self.started.elapsed(),
+            ..last
+        }))
     }
 
     fn progress(&self) -> f64 {
         let all = self.plan.inputs.list[self.plan.joins.streamed].table.rows();
-        if all == 0 { 1.0 } else { (self.groups.head_rows + self.groups.sample.rows()) as f64 / f64::from(all) }
+        if all == 0 {
+            1.0
+        } else {
+            (self.groups.head_rows + self.groups.sample.rows()) as f64 / f64::from(all)
+        }
     }
 
     /// A running snapshot that meets the error rule comes back stopped.
     fn snapshot(&self, state: State) -> Result<Snapshot> {
         let (groups, confidence) = (&self.groups, self.options.confidence);
-        let ranges = row_ranges(&self.plan, groups, self.pipeline.as_ref().map_or(1.0, |pipeline| pipeline.max_fan_out));
-        let estimator = (state != State::Exact).then(|| Estimator::new(&groups.layout, &groups.sample, &ranges, confidence));
-        let Report { rows, bounds, undecided, undecided_hidden } = report(&self.plan, groups, estimator.as_ref())?;
+        let ranges = row_ranges(
+            &self.plan,
+            groups,
+            self.pipeline.as_ref().map_or(1.0, |pipeline| pipeline.max_fan_out),
+        );
+        let estimator = (state != State::Exact)
+            .then(|| Estimator::new(&groups.layout, &groups.sample, &ranges, confidence));
+        let Report { rows, bounds, undecided, undecided_hidden } =
+            report(&self.plan, groups, estimator.as_ref())?;
         let mut snapshot = Snapshot {
             state,
             progress: self.progress(),
             lucky: groups.lucky,
-            is_estimated: self.plan.outputs.columns.iter().map(|column| column.certainty != Certainty::Exact).collect(),
+            is_estimated: self
+                .plan
+                .outputs
+                .columns
+                .iter()
+                .map(|column| column.certainty != Certainty::Exact)
+                .collect(),
             notes: if state == State::Exact { Vec::new() } else { self.notes(undecided_hidden) },
             bounds,
             undecided,
             ..Snapshot::exact(rows, self.seed, confidence, self.started.elapsed())
         };
-        let is_precise = self.options.error.is_some_and(|error| snapshot.relative_error().is_some_and(|worst| worst <= error));
-        if state == State::Running && is_precise && snapshot.undecided.is_empty() && undecided_hidden == 0 {
+        let is_precise = self
+            .options
+            .error
+            .is_some_and(|error| snapshot.relative_error().is_some_and(|worst| worst <= error));
+        if state == State::Running
+            && is_precise
+            && snapshot.undecided.is_empty()
+            && undecided_hidden == 0
+        {
             snapshot.state = State::Stopped;
         }
         Ok(snapshot)
@@ -158,14 +207,22 @@ impl OnlineRun {
         let (outputs, mut notes) = (&self.plan.outputs, Vec::new());
         if self.plan.grouping.has_keys() {
             // A group of n rows is missed with a probability of at most (1 - share)^n.
-            let rows = ((1.0 - self.options.confidence).ln() / (-self.groups.sample.share()).ln_1p()).ceil();
+            let rows = ((1.0 - self.options.confidence).ln()
+                / (-self.groups.sample.share()).ln_1p())
+            .ceil();
             let table = self.plan.inputs.list[self.plan.joins.streamed].table.name();
             notes.push(format!("A group of up to {rows} rows of {table} could still be unseen."));
         }
         if undecided_hidden > 0 {
-            notes.push(format!("HAVING is still undecided for {undecided_hidden} groups that are not shown."));
+            notes.push(format!(
+                "HAVING is still undecided for {undecided_hidden} groups that are not shown."
+            ));
         }
-        let rule = if self.options.error.is_some() { ", so the error rule cannot stop the query" } else { "" };
+        let rule = if self.options.error.is_some() {
+            ", so the error rule cannot stop the query"
+        } else {
+            ""
+        };
         for (column, field) in outputs.columns.iter().zip(outputs.schema.fields()) {
             if column.certainty == Certainty::Unbounded {
                 notes.push(format!("There is no valid method to bound {}{rule}.", field.name()));

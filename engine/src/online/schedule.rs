@@ -12,7 +12,7 @@ use rand::prelude::*;
 use crate::expr::split;
 
 const MIN_MORSEL_ROWS: u64 = 64;
-pub(super) const MAX_MORSEL_ROWS: u64 = 1 << 16;
+pub(super) const MAX_MORSEL_ROWS: u64 = 1 << 17;
 /// A morsel has this many times fewer rows than were read before it.
 const SAMPLE_PER_MORSEL: u64 = 128;
 /// The table is cut into about this many blocks, which are read in random order.
@@ -47,7 +47,8 @@ impl Schedule {
             // A random cut lets a small sample start at any row, and not just at a few.
             let block_rows = (rows.len() as u32 / BLOCKS).max(MIN_MORSEL_ROWS as u32);
             let cut = random.random_range(rows.clone());
-            blocks.extend(split(rows.start..cut, block_rows).chain(split(cut..rows.end, block_rows)));
+            blocks
+                .extend(split(rows.start..cut, block_rows).chain(split(cut..rows.end, block_rows)));
         }
         head.reverse();
         blocks.shuffle(&mut random);
@@ -63,9 +64,12 @@ impl Schedule {
         if self.sampled_rows >= sampled_rows.min(self.population) {
             return None;
         }
-        let wanted = (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
+        let wanted =
+            (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
         let mut morsel = Morsel { stretches: Vec::new(), rows: 0, is_head: false };
-        while morsel.rows < wanted && let Some(block) = self.blocks.last_mut() {
+        while morsel.rows < wanted
+            && let Some(block) = self.blocks.last_mut()
+        {
             let taken = (block.len() as u64).min(wanted - morsel.rows);
             morsel.stretches.push(block.start..block.start + taken as u32);
             morsel.rows += taken;

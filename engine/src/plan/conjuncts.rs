@@ -1,6 +1,8 @@
 //! The conditions of a query as a list, with those added that they imply and that a join can use.
 
-use datafusion::logical_expr::utils::{conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::{
+    conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned,
+};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 
 use crate::error::Result;
@@ -25,7 +27,9 @@ impl Conjuncts {
         let mut inner = split(inner, inputs);
         let mut implied = transitive_equalities(&inner, inputs);
         for conjunct in inner.iter().filter(|conjunct| conjunct.inputs.count_ones() > 1) {
-            for expr in (0..inputs.list.len()).filter_map(|input| implied_by_or(&conjunct.expr, input, inputs)) {
+            for expr in (0..inputs.list.len())
+                .filter_map(|input| implied_by_or(&conjunct.expr, input, inputs))
+            {
                 // Alone, it would run on rows from which the rest of its branch guards it.
                 if compiler.predicate(&expr)?.is_infallible() {
                     implied.push(expr);
@@ -34,6 +38,22 @@ impl Conjuncts {
         }
         inner.extend(split(implied, inputs));
         Ok(Self { inner, outer: outer.into_iter().map(|exprs| split(exprs, inputs)).collect() })
+    }
+
+    /// Those that can be tested when `input` is joined to the inputs of `joined`. `None` if it is
+    /// optional and must wait for more of them.
+    pub fn ready_for(
+        &self,
+        input: usize,
+        joined: InputSet,
+        inputs: &Inputs,
+    ) -> Option<impl Iterator<Item = &Conjunct>> {
+        let is_ready = move |conjunct: &&Conjunct| conjunct.inputs & !(joined | 1 << input) == 0;
+        let source = if inputs.list[input].is_optional { &self.outer[input] } else { &self.inner };
+        self.outer[input]
+            .iter()
+            .all(|conjunct| is_ready(&conjunct))
+            .then(|| source.iter().filter(is_ready))
     }
 }
 
@@ -58,26 +78,34 @@ impl Conjunct {
 }
 
 fn split(exprs: Vec<Expr>, inputs: &Inputs) -> Vec<Conjunct> {
-    let parts = exprs.into_iter().flat_map(split_conjunction_owned).filter(|expr| *expr != lit(true));
+    let parts =
+        exprs.into_iter().flat_map(split_conjunction_owned).filter(|expr| *expr != lit(true));
     parts.map(|expr| Conjunct { inputs: inputs.used_by(&expr), expr }).collect()
 }
 
 /// `a = c` wherever `a = b` and `b = c` join three inputs.
 fn transitive_equalities(conjuncts: &[Conjunct], inputs: &Inputs) -> Vec<Expr> {
     let is_of_one_input = |side: &Expr| inputs.used_by(side).count_ones() == 1;
-    let joining = conjuncts.iter().filter(|conjunct| conjunct.inputs.count_ones() == 2).filter_map(Conjunct::sides);
-    let stated: Vec<_> = joining.filter(|(a, b)| is_of_one_input(a) && is_of_one_input(b)).collect();
+    let joining = conjuncts
+        .iter()
+        .filter(|conjunct| conjunct.inputs.count_ones() == 2)
+        .filter_map(Conjunct::sides);
+    let stated: Vec<_> =
+        joining.filter(|(a, b)| is_of_one_input(a) && is_of_one_input(b)).collect();
     let mut classes: Vec<Vec<&Expr>> = Vec::new();
     for &(a, b) in &stated {
         let touched = classes.extract_if(.., |class| class.contains(&a) || class.contains(&b));
-        let mut class: Vec<_> = touched.flatten().filter(|&member| member != a && member != b).collect();
+        let mut class: Vec<_> =
+            touched.flatten().filter(|&member| member != a && member != b).collect();
         class.extend([a, b]);
         classes.push(class);
     }
     let mut implied = Vec::new();
     for class in classes {
         for (position, &a) in class.iter().enumerate() {
-            let unstated = class[..position].iter().filter(|&&b| !stated.contains(&(a, b)) && !stated.contains(&(b, a)));
+            let unstated = class[..position]
+                .iter()
+                .filter(|&&b| !stated.contains(&(a, b)) && !stated.contains(&(b, a)));
             implied.extend(unstated.map(|&b| a.clone().eq(b.clone())));
         }
     }
@@ -87,7 +115,12 @@ fn transitive_equalities(conjuncts: &[Conjunct], inputs: &Inputs) -> Vec<Expr> {
 /// From `(a.x AND b.y) OR (a.z AND b.w)`, the condition `a.x OR a.z` on input `a` alone.
 fn implied_by_or(expr: &Expr, input: usize, inputs: &Inputs) -> Option<Expr> {
     let branches = split_binary(expr, Operator::Or).into_iter().map(|branch| {
-        conjunction(split_conjunction(branch).into_iter().filter(|part| inputs.used_by(part) == 1 << input).cloned())
+        conjunction(
+            split_conjunction(branch)
+                .into_iter()
+                .filter(|part| inputs.used_by(part) == 1 << input)
+                .cloned(),
+        )
     });
     disjunction(branches.collect::<Option<Vec<_>>>()?)
 }

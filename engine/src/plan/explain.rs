@@ -19,11 +19,19 @@ impl Plan {
                 _ => None,
             };
             let arrival = match (indexed, &step.build) {
-                (Some(position), _) => format!("whole, by its index on {}", table.schema().field(position).name()),
+                (Some(position), _) => {
+                    format!("whole, by its index on {}", table.schema().field(position).name())
+                }
                 (_, JoinKey::Constant) => "whole, each row against each tuple".to_owned(),
                 _ => "whole, in a hash table".to_owned(),
             };
-            self.describe_input(step.input, if *is_optional { "left join" } else { "join" }, &arrival, &step.conditions, &mut lines);
+            self.describe_input(
+                step.input,
+                if *is_optional { "left join" } else { "join" },
+                &arrival,
+                &step.conditions,
+                &mut lines,
+            );
         }
         if !self.keys.is_empty() {
             lines.push(format!("  group by {}", list(&self.keys, ", ")));
@@ -31,14 +39,25 @@ impl Plan {
         for (column, field) in self.outputs.columns.iter().zip(self.outputs.schema.fields()) {
             match column.certainty {
                 Certainty::Exact => {}
-                Certainty::Bounded(_) => lines.push(format!("  estimate {}, with bounds", field.name())),
-                Certainty::Unbounded => lines.push(format!("  estimate {}, which has no valid bounds", field.name())),
+                Certainty::Bounded(_) => {
+                    lines.push(format!("  estimate {}, with bounds", field.name()))
+                }
+                Certainty::Unbounded => {
+                    lines.push(format!("  estimate {}, which has no valid bounds", field.name()))
+                }
             }
         }
         lines
     }
 
-    fn describe_input(&self, input: usize, verb: &str, arrival: &str, on: &[Expr], lines: &mut Vec<String>) {
+    fn describe_input(
+        &self,
+        input: usize,
+        verb: &str,
+        arrival: &str,
+        on: &[Expr],
+        lines: &mut Vec<String>,
+    ) {
         let Input { name, table, .. } = &self.inputs.list[input];
         let alias = if name == table.name() { String::new() } else { format!(" AS {name}") };
         lines.push(format!("  {verb} {}{alias} ({} rows): {arrival}", table.name(), table.rows()));
@@ -56,6 +75,9 @@ impl Plan {
 }
 
 fn list(exprs: &[Expr], separator: &str) -> String {
-    let as_sql = |expr| datafusion::sql::unparser::expr_to_sql(expr).map_or_else(|_| expr.to_string(), |sql| sql.to_string());
+    let as_sql = |expr| {
+        datafusion::sql::unparser::expr_to_sql(expr)
+            .map_or_else(|_| expr.to_string(), |sql| sql.to_string())
+    };
     exprs.iter().map(as_sql).collect::<Vec<_>>().join(separator)
 }

@@ -4,8 +4,8 @@
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, NullEquality, TableReference};
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Join, JoinType, LogicalPlan, Operator, SkipType, SortExpr, TableScan, Volatility,
-    binary_expr, when,
+    Aggregate, Expr, FetchType, Join, JoinType, LogicalPlan, Operator, SkipType, SortExpr,
+    TableScan, Volatility, binary_expr, when,
 };
 
 use super::{Planned, no_estimate};
@@ -43,9 +43,20 @@ pub(super) fn top(plan: &LogicalPlan) -> Planned<Top<'_>> {
     let input = match plan {
         LogicalPlan::Aggregate(aggregate) => {
             let columns = aggregate.schema.iter().map(Expr::from).collect();
-            return Ok(Top { aggregate, columns, having: Vec::new(), order: Vec::new(), skip: 0, fetch: None });
+            return Ok(Top {
+                aggregate,
+                columns,
+                having: Vec::new(),
+                order: Vec::new(),
+                skip: 0,
+                fetch: None,
+            });
         }
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => plan.inputs()[0],
+        LogicalPlan::Projection(_)
+        | LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_) => plan.inputs()[0],
         _ if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_))))? => {
             return no_estimate("it computes no SUM, COUNT or AVG");
         }
@@ -55,16 +66,24 @@ pub(super) fn top(plan: &LogicalPlan) -> Planned<Top<'_>> {
     let is_limited = top.skip > 0 || top.fetch.is_some();
     let resolve = |expr: &Expr| substitute(expr, input.schema(), &top.columns);
     match plan {
-        LogicalPlan::Projection(projection) => top.columns = projection.expr.iter().map(resolve).collect::<Planned<_>>()?,
+        LogicalPlan::Projection(projection) => {
+            top.columns = projection.expr.iter().map(resolve).collect::<Planned<_>>()?
+        }
         LogicalPlan::SubqueryAlias(_) => {}
         _ if is_limited => return no_estimate("it works on the result of a LIMIT"),
         LogicalPlan::Filter(filter) => top.having.push(resolve(&filter.predicate)?),
         LogicalPlan::Sort(sort) => {
-            top.order = sort.expr.iter().map(|key| Ok(key.with_expr(resolve(&key.expr)?))).collect::<Planned<_>>()?;
+            top.order = sort
+                .expr
+                .iter()
+                .map(|key| Ok(key.with_expr(resolve(&key.expr)?)))
+                .collect::<Planned<_>>()?;
             top.fetch = sort.fetch;
         }
         LogicalPlan::Limit(limit) => match (limit.get_skip_type()?, limit.get_fetch_type()?) {
-            (SkipType::Literal(skip), FetchType::Literal(fetch)) => (top.skip, top.fetch) = (skip, fetch),
+            (SkipType::Literal(skip), FetchType::Literal(fetch)) => {
+                (top.skip, top.fetch) = (skip, fetch)
+            }
             _ => return no_estimate("its LIMIT or OFFSET is not a plain number"),
         },
         _ => unreachable!("other nodes were refused above"),
@@ -89,15 +108,26 @@ impl Body {
             LogicalPlan::SubqueryAlias(named) => self.add(&named.input, Some(named.alias.table())),
             LogicalPlan::Projection(projection) => {
                 let columns = self.add(&projection.input, None)?;
-                projection.expr.iter().map(|expr| substitute(expr, projection.input.schema(), &columns)).collect()
+                projection
+                    .expr
+                    .iter()
+                    .map(|expr| substitute(expr, projection.input.schema(), &columns))
+                    .collect()
             }
             LogicalPlan::Filter(filter) => {
                 let columns = self.add(&filter.input, None)?;
-                self.conditions.push(substitute(&filter.predicate, filter.input.schema(), &columns)?);
+                self.conditions.push(substitute(
+                    &filter.predicate,
+                    filter.input.schema(),
+                    &columns,
+                )?);
                 Ok(columns)
             }
             LogicalPlan::Join(join) => self.add_join(join),
-            other => no_estimate(format!("it has {} below its aggregate, which a sample of rows would bias", describe(other))),
+            other => no_estimate(format!(
+                "it has {} below its aggregate, which a sample of rows would bias",
+                describe(other)
+            )),
         }
     }
 
@@ -112,7 +142,12 @@ impl Body {
         while self.inputs.iter().any(|input| input.name == name) {
             name.push('\'');
         }
-        let columns = scan.projected_schema.fields().iter().map(|field| column(&name, field.name())).collect();
+        let columns = scan
+            .projected_schema
+            .fields()
+            .iter()
+            .map(|field| column(&name, field.name()))
+            .collect();
         self.inputs.push(Input { name, table, is_optional: false });
         self.outer_conditions.push(Vec::new());
         Ok(columns)
@@ -123,7 +158,9 @@ impl Body {
             JoinType::Inner => None,
             JoinType::Left => Some(1),
             JoinType::Right => Some(0),
-            other => return no_estimate(format!("it has a {} join", other.to_string().to_uppercase())),
+            other => {
+                return no_estimate(format!("it has a {} join", other.to_string().to_uppercase()));
+            }
         };
         let (mut columns, mut optional) = (Vec::new(), None);
         for (side, plan) in [&join.left, &join.right].into_iter().enumerate() {
@@ -139,9 +176,16 @@ impl Body {
             }
             columns.extend(side_columns);
         }
-        let equals = if join.null_equality == NullEquality::NullEqualsNull { Operator::IsNotDistinctFrom } else { Operator::Eq };
-        let on = join.on.iter().map(|(left, right)| binary_expr(left.clone(), equals, right.clone()));
-        let conditions = on.chain(join.filter.clone()).map(|condition| substitute(&condition, &join.schema, &columns));
+        let equals = if join.null_equality == NullEquality::NullEqualsNull {
+            Operator::IsNotDistinctFrom
+        } else {
+            Operator::Eq
+        };
+        let on =
+            join.on.iter().map(|(left, right)| binary_expr(left.clone(), equals, right.clone()));
+        let conditions = on
+            .chain(join.filter.clone())
+            .map(|condition| substitute(&condition, &join.schema, &columns));
         let conditions = conditions.collect::<Planned<Vec<_>>>()?;
         let Some((input, positions)) = optional else {
             self.conditions.extend(conditions);
@@ -150,7 +194,9 @@ impl Body {
         self.outer_conditions[input].extend(conditions);
         // A computed column of the optional side, even a constant, is NULL where no row was found.
         let Input { name, table, .. } = &self.inputs[input];
-        for computed in columns[positions].iter_mut().filter(|expr| !matches!(expr, Expr::Column(_))) {
+        for computed in
+            columns[positions].iter_mut().filter(|expr| !matches!(expr, Expr::Column(_)))
+        {
             let schema = schema_with_rowid(table);
             let Some(witness) = schema.fields().iter().rfind(|field| !field.is_nullable()) else {
                 return no_estimate("the optional side of an outer join has computed columns");
@@ -192,12 +238,20 @@ pub(crate) fn obstacle(expr: &Expr) -> Option<&'static str> {
     fn at_depth(expr: &Expr, depth: usize) -> Option<&'static str> {
         let depth = match expr {
             _ if depth > MAX_DEPTH => return Some("one of its expressions is too deep"),
-            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..) => {
+            Expr::ScalarSubquery(_)
+            | Expr::InSubquery(_)
+            | Expr::Exists(_)
+            | Expr::SetComparison(_)
+            | Expr::OuterReferenceColumn(..) => {
                 return Some("it has a subquery in an expression");
             }
             Expr::GroupingSet(_) => return Some("it has ROLLUP, CUBE or GROUPING SETS"),
-            Expr::HigherOrderFunction(_) | Expr::Placeholder(_) => return Some("it has a lambda or a placeholder"),
-            Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile => {
+            Expr::HigherOrderFunction(_) | Expr::Placeholder(_) => {
+                return Some("it has a lambda or a placeholder");
+            }
+            Expr::ScalarFunction(call)
+                if call.func.signature().volatility == Volatility::Volatile =>
+            {
                 return Some("it calls a function whose value changes, such as random()");
             }
             // Chains of AND and OR are compiled as lists.

@@ -15,7 +15,7 @@ use super::conjuncts::{Conjunct, Conjuncts};
 use super::sieves::Sieve;
 use super::{Planned, no_estimate};
 use crate::error::Result;
-use crate::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, Tuples, Words};
+use crate::expr::{Compiler, Filter, Input, InputSet, Inputs, KeyBytes, Scalar, Tuples, Words};
 use crate::kernels::vector::Vector;
 
 /// With more rows than this for a part of a composite key, a table on the whole key is better.
@@ -64,10 +64,14 @@ impl JoinKey {
             Self::Words(scalar) => scalar.evaluate(tuples),
             Self::Hash(key) => {
                 let (rows, parts) = key.encode(tuples)?;
-                let values = Vector::from_words(rows.iter().map(|row| FixedState::default().hash_one(row.data()) as i64));
+                let values = Vector::from_words(
+                    rows.iter().map(|row| FixedState::default().hash_one(row.data()) as i64),
+                );
                 let nulls = parts.iter().filter_map(|part| part.logical_nulls());
                 let masks = nulls.map(|nulls| nulls.iter().map(u8::from).collect::<Vec<_>>());
-                Ok(masks.fold(Words { values, valid: None }, |words, valid| words.null_unless(Some(&valid))))
+                Ok(masks.fold(Words { values, valid: None }, |words, valid| {
+                    words.null_unless(Some(&valid))
+                }))
             }
             Self::Constant => Ok(Words { values: Vector::filled(0, tuples.len()), valid: None }),
         }
@@ -77,17 +81,25 @@ impl JoinKey {
 impl Joins {
     pub(super) fn new(mut conjuncts: Conjuncts, compiler: &mut Compiler) -> Planned<Self> {
         let inputs = &compiler.inputs.list;
-        let streamed = choose_streamed(inputs)?;
+        let streamed = choose_streamed(&conjuncts, compiler.inputs)?;
         let (mut filters, mut filter_exprs) = (Vec::new(), Vec::new());
         for (number, input) in inputs.iter().enumerate() {
-            let source = if input.is_optional { &mut conjuncts.outer[number] } else { &mut conjuncts.inner };
-            let is_own = |conjunct: &mut Conjunct| conjunct.inputs == 1 << number || conjunct.inputs == 0 && number == streamed;
+            let source =
+                if input.is_optional { &mut conjuncts.outer[number] } else { &mut conjuncts.inner };
+            let is_own = |conjunct: &mut Conjunct| {
+                conjunct.inputs == 1 << number || conjunct.inputs == 0 && number == streamed
+            };
             let own: Vec<_> = source.extract_if(.., is_own).collect();
-            filters.push(filter(&own, Some(&Filter::sample(number, input.table.rows())), compiler)?);
+            filters.push(filter(
+                &own,
+                Some(&Filter::sample(number, input.table.rows())),
+                compiler,
+            )?);
             filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
         }
         let sieves = Sieve::all(&conjuncts.inner, streamed, compiler)?;
-        let mut joins = Self { streamed, filters, steps: Vec::new(), sieves, sieved: 0, filter_exprs };
+        let mut joins =
+            Self { streamed, filters, steps: Vec::new(), sieves, sieved: 0, filter_exprs };
         joins.build_tiny_sieves()?;
 
         let mut joined: InputSet = 1 << streamed;
@@ -102,7 +114,10 @@ impl Joins {
                 let growth = if input.is_optional { growth.max(1.0) } else { growth };
                 // A join with no equality waits until a key can no longer turn up for it.
                 let is_product = matches!(candidate.probe, JoinKey::Constant);
-                (is_product, (growth - 1.0) / (lookup_cost(input.table.rows()) * candidate.fan_out.max(1.0)))
+                (
+                    is_product,
+                    (growth - 1.0) / (lookup_cost(input.table.rows()) * candidate.fan_out.max(1.0)),
+                )
             };
             let best = candidates.into_iter().min_by(|a, b| {
                 let (a, b) = (rank(a), rank(b));
@@ -130,17 +145,43 @@ pub(super) fn lookup_cost(table_rows: u32) -> f64 {
     }
 }
 
-fn choose_streamed(inputs: &[Input]) -> Planned<usize> {
+/// The largest required input from which keys lead to most of the others. An outer join can only
+/// be followed one way.
+fn choose_streamed(conjuncts: &Conjuncts, all: &Inputs) -> Planned<usize> {
+    let inputs = &all.list;
+    let reachable = |start: usize| {
+        let mut joined: InputSet = 1 << start;
+        let has_key = |input: usize, joined: InputSet| {
+            let ready = conjuncts.ready_for(input, joined, all);
+            ready.is_some_and(|mut ready| {
+                ready.any(|conjunct| conjunct.key_for(input, all).is_some())
+            })
+        };
+        while let Some(next) =
+            (0..inputs.len()).find(|&input| joined & 1 << input == 0 && has_key(input, joined))
+        {
+            joined |= 1 << next;
+        }
+        joined.count_ones()
+    };
+    let has_outer_join = inputs.iter().any(|input| input.is_optional);
     let required = inputs.iter().enumerate().rev().filter(|(_, input)| !input.is_optional);
-    let (streamed, input) = required.max_by_key(|(_, input)| input.table.rows()).expect("a join keeps one side");
+    let best = required.max_by_key(|&(number, input)| {
+        (has_outer_join.then(|| reachable(number)), input.table.rows())
+    });
+    let (streamed, input) = best.expect("a join keeps one side");
     let is_small = |input: &Input| input.table.rows() <= MAX_HEAD_ROWS;
     if is_small(input) && !inputs.iter().all(is_small) {
-        return no_estimate("its only large tables are on the optional side of an outer join");
+        return no_estimate("its large tables lie behind an outer join");
     }
     Ok(streamed)
 }
 
-fn filter(conjuncts: &[Conjunct], sample: Option<&Tuples>, compiler: &mut Compiler) -> Result<Filter> {
+fn filter(
+    conjuncts: &[Conjunct],
+    sample: Option<&Tuples>,
+    compiler: &mut Compiler,
+) -> Result<Filter> {
     let mut filter = Filter::default();
     for conjunct in conjuncts {
         filter.push(compiler.predicate(&conjunct.expr)?, sample);
@@ -160,31 +201,50 @@ struct Candidate {
 }
 
 impl Candidate {
-    fn new(input: usize, joined: InputSet, conjuncts: &Conjuncts, compiler: &mut Compiler) -> Result<Option<Self>> {
+    fn new(
+        input: usize,
+        joined: InputSet,
+        conjuncts: &Conjuncts,
+        compiler: &mut Compiler,
+    ) -> Result<Option<Self>> {
         let inputs = compiler.inputs;
-        let Input { table, is_optional, .. } = &inputs.list[input];
-        let is_ready = |conjunct: &&Conjunct| conjunct.inputs & !(joined | 1 << input) == 0;
-        let source = if *is_optional { &conjuncts.outer[input] } else { &conjuncts.inner };
-        if *is_optional && !source.iter().all(|conjunct| is_ready(&conjunct)) {
-            return Ok(None);
-        }
-        let ready = source.iter().filter(is_ready);
-        let keys: Vec<_> = ready.filter_map(|conjunct| Some((conjunct, conjunct.key_for(input, inputs)?))).collect();
+        let table = &inputs.list[input].table;
+        let Some(ready) = conjuncts.ready_for(input, joined, inputs) else { return Ok(None) };
+        let keys: Vec<_> = ready
+            .filter_map(|conjunct| Some((conjunct, conjunct.key_for(input, inputs)?)))
+            .collect();
 
         let mut on_words = Vec::new();
         for &(conjunct, (probe, build)) in &keys {
-            let Some((probe, build)) = comparable(compiler.scalar(probe)?, compiler.scalar(build)?) else { continue };
-            let index = build.column_position().map(|position| table.index(position)).transpose()?.flatten().cloned();
+            let Some((probe, build)) = comparable(compiler.scalar(probe)?, compiler.scalar(build)?)
+            else {
+                continue;
+            };
+            let index = build
+                .column_position()
+                .map(|position| table.index(position))
+                .transpose()?
+                .flatten()
+                .cloned();
             let (probe, build) = (JoinKey::Words(probe), JoinKey::Words(build));
             let fan_out = match &index {
                 Some(index) => f64::from(table.rows()) / index.distinct_keys().max(1) as f64,
                 None => sampled_fan_out(&build, input, table.rows()),
             };
-            on_words.push(Self { input, probe, build, index, fan_out, settled: Some(conjunct.expr.clone()) });
+            on_words.push(Self {
+                input,
+                probe,
+                build,
+                index,
+                fan_out,
+                settled: Some(conjunct.expr.clone()),
+            });
         }
         // An index gives the first estimate sooner than a table that must first be built.
         let is_selective = |key: &Self| keys.len() == 1 || key.fan_out <= MAX_PARTIAL_KEY_FAN_OUT;
-        let preference = |a: &Self, b: &Self| b.index.is_some().cmp(&a.index.is_some()).then(a.fan_out.total_cmp(&b.fan_out));
+        let preference = |a: &Self, b: &Self| {
+            b.index.is_some().cmp(&a.index.is_some()).then(a.fan_out.total_cmp(&b.fan_out))
+        };
         if let Some(best) = on_words.into_iter().filter(is_selective).min_by(preference) {
             return Ok(Some(best));
         }
@@ -192,30 +252,43 @@ impl Candidate {
             (JoinKey::Constant, JoinKey::Constant)
         } else {
             let (probes, builds): (Vec<_>, Vec<_>) = keys.iter().map(|(_, sides)| *sides).unzip();
-            (JoinKey::Hash(KeyBytes::new(probes, compiler)?), JoinKey::Hash(KeyBytes::new(builds, compiler)?))
+            (
+                JoinKey::Hash(KeyBytes::new(probes, compiler)?),
+                JoinKey::Hash(KeyBytes::new(builds, compiler)?),
+            )
         };
         let fan_out = sampled_fan_out(&build, input, table.rows());
         Ok(Some(Self { input, probe, build, index: None, fan_out, settled: None }))
     }
 
     /// Takes from `conjuncts` all that can be tested once the inputs of `joined` are there.
-    fn into_step(self, joined: InputSet, conjuncts: &mut Conjuncts, compiler: &mut Compiler) -> Result<JoinStep> {
+    fn into_step(
+        self,
+        joined: InputSet,
+        conjuncts: &mut Conjuncts,
+        compiler: &mut Compiler,
+    ) -> Result<JoinStep> {
         let Self { input, probe, build, index, fan_out, settled } = self;
-        let ready = conjuncts.inner.extract_if(.., |conjunct| conjunct.inputs & !joined == 0).collect();
+        let ready =
+            conjuncts.inner.extract_if(.., |conjunct| conjunct.inputs & !joined == 0).collect();
         let (mut residual, after) = match compiler.inputs.list[input].is_optional {
             true => (std::mem::take(&mut conjuncts.outer[input]), ready),
             false => (ready, Vec::new()),
         };
-        let conditions = residual.iter().chain(&after).map(|conjunct| conjunct.expr.clone()).collect();
+        let conditions =
+            residual.iter().chain(&after).map(|conjunct| conjunct.expr.clone()).collect();
         residual.retain(|conjunct| Some(&conjunct.expr) != settled.as_ref());
-        let (residual, after) = (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
+        let (residual, after) =
+            (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
         Ok(JoinStep { input, probe, build, index, residual, after, fan_out, conditions })
     }
 }
 
 /// The two scalars, if their words are equal just when their values are.
 pub(super) fn comparable(a: Option<Scalar>, b: Option<Scalar>) -> Option<(Scalar, Scalar)> {
-    a.zip(b).filter(|(a, b)| a.has_comparable_words() && b.has_comparable_words() && a.data_type == b.data_type)
+    a.zip(b).filter(|(a, b)| {
+        a.has_comparable_words() && b.has_comparable_words() && a.data_type == b.data_type
+    })
 }
 
 /// The rows that share the key of a typical row, from the pairs that do so in a sample.

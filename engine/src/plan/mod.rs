@@ -7,6 +7,7 @@ mod conjuncts;
 mod explain;
 mod flatten;
 mod joins;
+mod outer_joins;
 mod outputs;
 mod sieves;
 mod totals;
@@ -61,16 +62,21 @@ impl Plan {
     pub fn new(bound: &LogicalPlan, state: &SessionState) -> Planned<Self> {
         let top = flatten::top(bound)?;
         let mut body = flatten::body(top.aggregate)?;
+        outer_joins::make_inner_where_possible(&mut body);
         let inputs = Inputs::new(std::mem::take(&mut body.inputs))?;
         let simplifier = simplifier(&inputs.schema, state);
-        let simplify = |exprs: Vec<Expr>| exprs.into_iter().map(|expr| simplifier.simplify(expr)).collect::<Result<Vec<_>, _>>();
+        let simplify = |exprs: Vec<Expr>| {
+            exprs.into_iter().map(|expr| simplifier.simplify(expr)).collect::<Result<Vec<_>, _>>()
+        };
         let mut compiler = Compiler::new(&inputs, state.execution_props());
 
         let totals = Totals::new(&body.aggregates, &simplifier, &mut compiler)?;
         let keys = simplify(body.keys)?;
         let grouping = Grouping::new(&keys, &mut compiler)?;
-        let outer_conditions = body.outer_conditions.into_iter().map(simplify).collect::<Result<Vec<_>, _>>()?;
-        let conjuncts = conjuncts::Conjuncts::new(simplify(body.conditions)?, outer_conditions, &mut compiler)?;
+        let outer_conditions =
+            body.outer_conditions.into_iter().map(simplify).collect::<Result<Vec<_>, _>>()?;
+        let conjuncts =
+            conjuncts::Conjuncts::new(simplify(body.conditions)?, outer_conditions, &mut compiler)?;
         let joins = Joins::new(conjuncts, &mut compiler)?;
         let outputs = Outputs::new(top, bound.schema(), &totals.aggregates, state)?;
         Ok(Self { joins, grouping, totals, outputs, keys, inputs })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::{Metadata, DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Metadata, Schema, SchemaRef};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
@@ -49,15 +49,22 @@ pub(crate) enum Certainty {
 }
 
 impl Outputs {
-    pub(super) fn new(top: Top, result: &DFSchema, aggregates: &[Aggregate], state: &SessionState) -> Result<Self> {
+    pub(super) fn new(
+        top: Top,
+        result: &DFSchema,
+        aggregates: &[Aggregate],
+        state: &SessionState,
+    ) -> Result<Self> {
         let nullable = top.aggregate.schema.iter().map(|(qualifier, field)| {
             (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
         });
-        let schema = Arc::new(DFSchema::new_with_metadata(nullable.collect(), Metadata::default())?);
+        let schema =
+            Arc::new(DFSchema::new_with_metadata(nullable.collect(), Metadata::default())?);
         let simplifier = simplifier(&schema, state);
         let mut builder = Builder { schema, aggregates, state, simplifier, known: Vec::new() };
 
-        let columns = top.columns.iter().map(|expr| builder.output(expr)).collect::<Result<Vec<_>>>()?;
+        let columns =
+            top.columns.iter().map(|expr| builder.output(expr)).collect::<Result<Vec<_>>>()?;
         let group_schema = builder.schema.inner().clone();
         let fields = columns.iter().zip(result.fields()).map(|(column, field)| {
             Ok(Field::new(field.name(), column.expr.data_type(&group_schema)?, true))
@@ -65,7 +72,9 @@ impl Outputs {
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
         let (having, mut margins) = (conjunction(top.having), Vec::new());
         having.iter().try_for_each(|condition| builder.find_margins(condition, &mut margins))?;
-        let order = top.order.iter().map(|key| Ok((builder.output(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first))));
+        let order = top.order.iter().map(|key| {
+            Ok((builder.output(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first)))
+        });
         Ok(Self {
             order: order.collect::<Result<_>>()?,
             having: having.map(|condition| builder.physical(condition)).transpose()?,
@@ -106,7 +115,8 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn physical(&self, expr: Expr) -> Result<Arc<dyn PhysicalExpr>> {
-        let expr = if matches!(expr, Expr::Column(_)) { expr } else { self.simplifier.simplify(expr)? };
+        let expr =
+            if matches!(expr, Expr::Column(_)) { expr } else { self.simplifier.simplify(expr)? };
         physical(&expr, &self.schema, self.state.execution_props())
     }
 
@@ -129,8 +139,14 @@ impl Builder<'_> {
             Expr::BinaryExpr(BinaryExpr { left, op: And | Or, right }) => {
                 return [left, right].iter().try_for_each(|side| self.find_margins(side, margins));
             }
-            Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }) => vec![(left, right)],
-            Expr::Between(between) => vec![(&between.expr, &between.low), (&between.expr, &between.high)],
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: Eq | NotEq | Lt | LtEq | Gt | GtEq,
+                right,
+            }) => vec![(left, right)],
+            Expr::Between(between) => {
+                vec![(&between.expr, &between.low), (&between.expr, &between.high)]
+            }
             _ => {
                 margins.push(Certainty::Unbounded);
                 Vec::new()
@@ -138,7 +154,9 @@ impl Builder<'_> {
         };
         for (left, right) in compared {
             let sides = self.formula(left)?.zip(self.formula(right)?);
-            margins.push(sides.map_or(Certainty::Unbounded, |(a, b)| Certainty::Bounded(Formula::Subtract(a.into(), b.into()))));
+            margins.push(sides.map_or(Certainty::Unbounded, |(a, b)| {
+                Certainty::Bounded(Formula::Subtract(a.into(), b.into()))
+            }));
         }
         Ok(())
     }
@@ -161,28 +179,45 @@ impl Builder<'_> {
             self.known.push(self.physical(cast(expr.clone(), DataType::Float64))?);
             return Ok(Some(Formula::Known(self.known.len() - 1)));
         }
-        let rounded = |inner: Formula, slack: f64| if slack > 0.0 { Formula::Rounded(inner.into(), slack) } else { inner };
+        let rounded = |inner: Formula, slack: f64| {
+            if slack > 0.0 { Formula::Rounded(inner.into(), slack) } else { inner }
+        };
         if let Some((left, operator, right)) = arithmetic_parts(expr) {
-            return Ok(self.formula(left)?.zip(self.formula(right)?).map(|(a, b)| match operator {
-                Operator::Plus => Formula::Add(a.into(), b.into()),
-                Operator::Minus => Formula::Subtract(a.into(), b.into()),
-                Operator::Multiply => Formula::Multiply(a.into(), b.into()),
-                _ => rounded(Formula::Divide(a.into(), b.into()), resolution(&data_type)),
-            }));
+            return Ok(self.formula(left)?.zip(self.formula(right)?).map(
+                |(a, b)| match operator {
+                    Operator::Plus => Formula::Add(a.into(), b.into()),
+                    Operator::Minus => Formula::Subtract(a.into(), b.into()),
+                    Operator::Multiply => Formula::Multiply(a.into(), b.into()),
+                    _ => rounded(Formula::Divide(a.into(), b.into()), resolution(&data_type)),
+                },
+            ));
         }
         Ok(match expr {
             Expr::Column(name) => self.aggregate(name).map(Aggregate::formula),
-            Expr::Negative(inner) => self.formula(&lit(0.0))?.zip(self.formula(inner)?).map(|(a, b)| Formula::Subtract(a.into(), b.into())),
+            Expr::Negative(inner) => self
+                .formula(&lit(0.0))?
+                .zip(self.formula(inner)?)
+                .map(|(a, b)| Formula::Subtract(a.into(), b.into())),
             Expr::Cast(cast) => {
-                let is_coarser = resolution(&data_type) > resolution(&cast.expr.get_type(&self.schema)?);
-                self.formula(&cast.expr)?.map(|inner| rounded(inner, if is_coarser { resolution(&data_type) } else { 0.0 }))
+                let is_coarser =
+                    resolution(&data_type) > resolution(&cast.expr.get_type(&self.schema)?);
+                self.formula(&cast.expr)?.map(|inner| {
+                    rounded(inner, if is_coarser { resolution(&data_type) } else { 0.0 })
+                })
             }
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
                 // An estimate with bounds is not NULL, and is almost never a given number.
-                ("coalesce" | "nvl" | "nullif", [inner, ..]) if self.is_estimated(inner) => self.formula(inner)?,
+                ("coalesce" | "nvl" | "nullif", [inner, ..]) if self.is_estimated(inner) => {
+                    self.formula(inner)?
+                }
                 ("round", [inner, places @ ..]) => {
-                    let places = self.simplifier.simplify(cast(places.first().cloned().unwrap_or(lit(0)), DataType::Int32))?;
-                    let Expr::Literal(ScalarValue::Int32(Some(places)), _) = places else { return Ok(None) };
+                    let places = self.simplifier.simplify(cast(
+                        places.first().cloned().unwrap_or(lit(0)),
+                        DataType::Int32,
+                    ))?;
+                    let Expr::Literal(ScalarValue::Int32(Some(places)), _) = places else {
+                        return Ok(None);
+                    };
                     self.formula(inner)?.map(|inner| rounded(inner, 0.5 / 10f64.powi(places)))
                 }
                 _ => None,
@@ -195,7 +230,9 @@ impl Builder<'_> {
 /// The gap between neighbouring values of a numeric type; none for floats.
 fn resolution(data_type: &DataType) -> f64 {
     match data_type {
-        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => 10f64.powi(-i32::from(*scale)),
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {
+            10f64.powi(-i32::from(*scale))
+        }
         other => f64::from(other.is_integer()),
     }
 }

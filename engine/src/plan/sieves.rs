@@ -39,25 +39,41 @@ pub(crate) struct Sieve {
 
 impl Sieve {
     /// One for each key by which a required input joins larger ones.
-    pub(super) fn all(conjuncts: &[Conjunct], streamed: usize, compiler: &mut Compiler) -> Result<Vec<Self>> {
+    pub(super) fn all(
+        conjuncts: &[Conjunct],
+        streamed: usize,
+        compiler: &mut Compiler,
+    ) -> Result<Vec<Self>> {
         let inputs = compiler.inputs;
         let rows = |input: usize| inputs.list[input].table.rows();
         let is_required = |input: &usize| !inputs.list[*input].is_optional;
         let mut sieves: Vec<Self> = Vec::new();
-        for source in (0..inputs.list.len()).filter(|input| *input != streamed && is_required(input)) {
-            for (probe, build) in conjuncts.iter().filter_map(|conjunct| conjunct.key_for(source, inputs)) {
+        for source in
+            (0..inputs.list.len()).filter(|input| *input != streamed && is_required(input))
+        {
+            for (probe, build) in
+                conjuncts.iter().filter_map(|conjunct| conjunct.key_for(source, inputs))
+            {
                 let used = inputs.used_by(probe);
                 let target = used.trailing_zeros() as usize;
                 if used.count_ones() > 1 || !is_required(&target) || rows(target) < rows(source) {
                     continue;
                 }
                 let sides = comparable(compiler.infallible(probe)?, compiler.infallible(build)?);
-                let fits = |key: &Scalar| key.range.len() <= MAX_BITS_PER_ROW * u128::from(rows(source).max(MAX_HEAD_ROWS));
+                let fits = |key: &Scalar| {
+                    key.range.len()
+                        <= MAX_BITS_PER_ROW * u128::from(rows(source).max(MAX_HEAD_ROWS))
+                };
                 let Some((probe, key)) = sides.filter(|(_, key)| fits(key)) else { continue };
                 let target = (target, rows(target), probe);
                 match sieves.iter_mut().find(|sieve| sieve.key.is_same(&key)) {
                     Some(sieve) => sieve.targets.push(target),
-                    None => sieves.push(Self { source, source_rows: rows(source), key, targets: vec![target] }),
+                    None => sieves.push(Self {
+                        source,
+                        source_rows: rows(source),
+                        key,
+                        targets: vec![target],
+                    }),
                 }
             }
         }
@@ -76,7 +92,8 @@ impl Joins {
     /// Sieves of tiny tables cost next to nothing, and tell the join order how selective their
     /// neighbours really are.
     pub(super) fn build_tiny_sieves(&mut self) -> Result<()> {
-        let tiny: Vec<_> = self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_HEAD_ROWS).collect();
+        let tiny: Vec<_> =
+            self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_HEAD_ROWS).collect();
         for sieve in tiny {
             if self.filters[sieve.source].selectivity() < 1.0 {
                 self.build_sieve(&sieve, Handle::default().interrupt(None))?;
@@ -86,7 +103,12 @@ impl Joins {
     }
 
     /// Builds the sieves that are due after so many streamed rows, with so many still to come.
-    pub fn build_due_sieves(&mut self, rows_read: u64, rows_left: u64, interrupt: Interrupt) -> Result<()> {
+    pub fn build_due_sieves(
+        &mut self,
+        rows_read: u64,
+        rows_left: u64,
+        interrupt: Interrupt,
+    ) -> Result<()> {
         let is_due = |sieve: &Sieve| {
             let (saving, cost) = (self.saving_per_row(sieve), sieve.cost(&self.filters));
             saving * rows_read as f64 >= RENT_SHARE * cost && saving * rows_left as f64 > cost
@@ -112,8 +134,12 @@ impl Joins {
         let mut reaching = self.filters[self.streamed].selectivity();
         for step in &self.steps {
             let selectivity = self.join_selectivity(step.input);
-            if matches!(&step.build, JoinKey::Words(key) if key.is_same(&sieve.key)) && step.index.is_some() {
-                return reaching * lookup_cost(sieve.source_rows) * ((1.0 - selectivity) * step.fan_out - TEST_SHARE);
+            if matches!(&step.build, JoinKey::Words(key) if key.is_same(&sieve.key))
+                && step.index.is_some()
+            {
+                return reaching
+                    * lookup_cost(sieve.source_rows)
+                    * ((1.0 - selectivity) * step.fan_out - TEST_SHARE);
             }
             reaching *= step.fan_out * selectivity * step.residual.selectivity();
         }
@@ -132,15 +158,22 @@ impl Joins {
         let keys = Arc::new(keys.finish());
         self.sieved |= 1 << sieve.source;
         for (target, rows, probe) in &sieve.targets {
-            self.filters[*target].push(Predicate::Member(probe.clone(), keys.clone()), Some(&Filter::sample(*target, *rows)));
+            self.filters[*target].push(
+                Predicate::Member(probe.clone(), keys.clone()),
+                Some(&Filter::sample(*target, *rows)),
+            );
         }
         // A key that is in the sieve has just one row, which is now known to pass.
         let is_settled = self.steps.iter().any(|step| {
-            let (JoinKey::Words(probe), JoinKey::Words(build), Some(index)) = (&step.probe, &step.build, &step.index) else {
+            let (JoinKey::Words(probe), JoinKey::Words(build), Some(index)) =
+                (&step.probe, &step.build, &step.index)
+            else {
                 return false;
             };
             let is_sieved_first = |(_, _, key): &(usize, u32, Scalar)| key.is_same(probe);
-            build.is_same(&sieve.key) && index.max_fan_out() <= 1 && sieve.targets.iter().any(is_sieved_first)
+            build.is_same(&sieve.key)
+                && index.max_fan_out() <= 1
+                && sieve.targets.iter().any(is_sieved_first)
         });
         if is_settled {
             self.filters[sieve.source] = Filter::default();

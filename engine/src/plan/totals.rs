@@ -52,7 +52,9 @@ impl Aggregate {
     pub fn formula(self) -> Formula {
         match self {
             Self::Count { count: total } | Self::Sum { sum: total, .. } => Formula::Total(total),
-            Self::Average { sum, count } => Formula::Divide(Formula::Total(sum).into(), Formula::Total(count).into()),
+            Self::Average { sum, count } => {
+                Formula::Divide(Formula::Total(sum).into(), Formula::Total(count).into())
+            }
         }
     }
 }
@@ -61,7 +63,11 @@ impl Totals {
     /// The total that counts tuples. Every query has it: a group exists if it is not zero.
     pub const TUPLES: usize = 0;
 
-    pub(super) fn new(calls: &[Expr], simplifier: &ExprSimplifier, compiler: &mut Compiler) -> Planned<Self> {
+    pub(super) fn new(
+        calls: &[Expr],
+        simplifier: &ExprSimplifier,
+        compiler: &mut Compiler,
+    ) -> Planned<Self> {
         if calls.is_empty() {
             return no_estimate("it computes no SUM, COUNT or AVG");
         }
@@ -72,9 +78,13 @@ impl Totals {
                 return no_estimate(format!("{call} has no estimator"));
             };
             let name = func.name();
-            let ([argument], false, "count" | "sum" | "avg") = (&params.args[..], params.distinct, name) else {
+            let ([argument], false, "count" | "sum" | "avg") =
+                (&params.args[..], params.distinct, name)
+            else {
                 let distinct = if params.distinct { "DISTINCT" } else { "" };
-                return no_estimate(format!("{name}({distinct}) has no estimator; only SUM, COUNT and AVG have"));
+                return no_estimate(format!(
+                    "{name}({distinct}) has no estimator; only SUM, COUNT and AVG have"
+                ));
             };
             let mut argument = without_widening(argument, name == "avg", compiler)?.clone();
             if let Some(condition) = &params.filter {
@@ -83,8 +93,14 @@ impl Totals {
             let argument = totals.argument(simplifier.simplify(argument)?);
             let aggregate = match name {
                 "count" => Aggregate::Count { count: totals.count(argument, compiler)? },
-                "sum" => Aggregate::Sum { sum: totals.sum(argument, compiler)?, count: totals.count(argument, compiler)? },
-                _ => Aggregate::Average { sum: totals.sum(argument, compiler)?, count: totals.count(argument, compiler)? },
+                "sum" => Aggregate::Sum {
+                    sum: totals.sum(argument, compiler)?,
+                    count: totals.count(argument, compiler)?,
+                },
+                _ => Aggregate::Average {
+                    sum: totals.sum(argument, compiler)?,
+                    count: totals.count(argument, compiler)?,
+                },
             };
             totals.aggregates.push(aggregate);
         }
@@ -118,7 +134,9 @@ impl Totals {
             return Ok(*sum);
         }
         let data_type = compiler.data_type(expr)?;
-        let Some(scale) = decimal_scale(&data_type).or((data_type == DataType::Float64).then_some(0)) else {
+        let Some(scale) =
+            decimal_scale(&data_type).or((data_type == DataType::Float64).then_some(0))
+        else {
             return no_estimate(format!("it adds up values of type {data_type}"));
         };
         let addend = match compiler.scalar(expr)?.filter(|scalar| scalar.dictionary.is_none()) {
@@ -140,7 +158,8 @@ impl Totals {
             Some(scalar) if !scalar.is_nullable => Self::TUPLES,
             Some(scalar) => self.push(Addend::Present(scalar), 0, Some(ONE)),
             None => {
-                let is_present = compiler.scalar(&expr.clone().is_not_null())?.expect("booleans are words");
+                let is_present =
+                    compiler.scalar(&expr.clone().is_not_null())?.expect("booleans are words");
                 self.push(Addend::Words(is_present), 0, Some(ONE))
             }
         };
@@ -153,8 +172,12 @@ fn without_widening<'a>(expr: &'a Expr, is_average: bool, compiler: &Compiler) -
     let Expr::Cast(widening) = expr else { return Ok(expr) };
     let source = compiler.data_type(&widening.expr)?;
     let is_needless = match (&source, widening.field.data_type()) {
-        (DataType::Decimal128(digits, scale), DataType::Decimal256(wider, same)) => wider >= digits && same == scale,
-        (_, DataType::Decimal128(20.., 0)) => source.is_integer() && decimal_scale(&source).is_some(),
+        (DataType::Decimal128(digits, scale), DataType::Decimal256(wider, same)) => {
+            wider >= digits && same == scale
+        }
+        (_, DataType::Decimal128(20.., 0)) => {
+            source.is_integer() && decimal_scale(&source).is_some()
+        }
         (_, DataType::Float64) => is_average && decimal_scale(&source).is_some(),
         _ => false,
     };
@@ -168,7 +191,9 @@ fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Interval>>
         return Ok(doubles(&ends).and_then(|ends| hull(ends.values().iter().copied())));
     }
     if let Some((left, operator, right)) = arithmetic_parts(expr) {
-        let Some((a, b)) = value_range(left, compiler)?.zip(value_range(right, compiler)?) else { return Ok(None) };
+        let Some((a, b)) = value_range(left, compiler)?.zip(value_range(right, compiler)?) else {
+            return Ok(None);
+        };
         let corners = [(a.low, b.low), (a.low, b.high), (a.high, b.low), (a.high, b.high)];
         return Ok(hull(corners.into_iter().map(|(x, y)| match operator {
             Operator::Plus => x + y,
@@ -180,7 +205,11 @@ fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Interval>>
     }
     match expr {
         // A cast to a coarser type moves a value by less than that type can tell.
-        Expr::Cast(cast) if cast.field.data_type().is_floating() || cast.field.data_type().is_decimal() => value_range(&cast.expr, compiler),
+        Expr::Cast(cast)
+            if cast.field.data_type().is_floating() || cast.field.data_type().is_decimal() =>
+        {
+            value_range(&cast.expr, compiler)
+        }
         Expr::Case(case) => {
             let mut ends = Vec::new();
             for branch in case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr) {
@@ -195,5 +224,6 @@ fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Interval>>
 
 /// The least interval around `values`, if all are finite.
 fn hull(mut values: impl Iterator<Item = f64>) -> Option<Interval> {
-    values.try_fold(Interval::EMPTY, |range, value| value.is_finite().then(|| range.including(value)))
+    values
+        .try_fold(Interval::EMPTY, |range, value| value.is_finite().then(|| range.including(value)))
 }

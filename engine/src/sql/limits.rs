@@ -18,7 +18,10 @@ const MAX_RELATIONS: usize = 1000;
 pub(crate) const STACK_BYTES: usize = 256 << 20;
 
 pub(crate) fn too_deep() -> Error {
-    Error::Sql { message: format!("the statement passes the limit of {MAX_NESTING} levels of nesting"), location: None }
+    Error::Sql {
+        message: format!("the statement passes the limit of {MAX_NESTING} levels of nesting"),
+        location: None,
+    }
 }
 
 /// One level of brackets.
@@ -43,7 +46,9 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         };
         match keyword {
             Some(Keyword::FROM) => level.is_in_from = true,
-            Some(Keyword::SELECT | Keyword::BY | Keyword::VALUES | Keyword::DISTINCT) => level.is_in_from = false,
+            Some(Keyword::SELECT | Keyword::BY | Keyword::VALUES | Keyword::DISTINCT) => {
+                level.is_in_from = false
+            }
             _ => relations += usize::from(level.is_in_from && token.token == Token::Comma),
         }
         match (&token.token, keyword) {
@@ -58,7 +63,8 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
             }
             (Token::Comma, _) | (_, Some(Keyword::WHEN)) => (level.chain, level.inner) = (0, 0),
             (_, Some(Keyword::SELECT | Keyword::JOIN | Keyword::VALUES)) => relations += 1,
-            (Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) | (_, Some(Keyword::NoKeyword)) => {}
+            (Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _)
+            | (_, Some(Keyword::NoKeyword)) => {}
             _ => level.chain += 1,
         }
         level.deepest = level.deepest.max(level.chain + level.inner);
@@ -71,7 +77,10 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         } else {
             continue;
         };
-        return Err(Error::sql(format!("the statement passes the limit of {passed}"), token.span.start));
+        return Err(Error::sql(
+            format!("the statement passes the limit of {passed}"),
+            token.span.start,
+        ));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 use dbo_storage::Catalog;
 use sqlparser::ast::{
     ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins,
+    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, WildcardAdditionalOptions,
 };
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -16,6 +16,19 @@ pub(super) struct Rowid<'a> {
     scopes: Vec<Vec<String>>,
 }
 
+/// What one FROM clause brings into scope.
+#[derive(Default)]
+struct FromClause {
+    tables: Vec<Table>,
+    has_using: bool,
+    has_natural: bool,
+}
+
+struct Table {
+    name: Option<Ident>,
+    has_rowid: bool,
+}
+
 impl<'a> Rowid<'a> {
     /// `None` if the statement does not name `rowid`.
     pub fn new(tokens: &[TokenWithSpan], catalog: &'a Catalog) -> Option<Self> {
@@ -25,63 +38,102 @@ impl<'a> Rowid<'a> {
 
     pub fn enter(&mut self, query: &Query) {
         let definitions = query.with.iter().flat_map(|with| &with.cte_tables);
-        self.scopes.push(definitions.map(|definition| normalized(&definition.alias.name)).collect());
+        self.scopes
+            .push(definitions.map(|definition| normalized(&definition.alias.name)).collect());
     }
 
     pub fn leave(&mut self) {
         self.scopes.pop();
     }
 
-    /// False if a natural join would match on `rowid`, which nothing can prevent.
+    /// False if that cannot be done.
     pub fn hide_from_wildcards(&self, select: &mut Select) -> bool {
-        let mut tables = Vec::new();
-        if !select.from.iter().all(|from| self.find_tables(from, &mut tables)) {
-            return false;
+        let mut from = FromClause::default();
+        select.from.iter().for_each(|tables| self.collect(tables, &mut from));
+        if !from.tables.iter().any(|table| table.has_rowid) {
+            return true;
         }
-        for item in &mut select.projection {
-            let (qualifier, options) = match item {
-                SelectItem::Wildcard(options) => (None, options),
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                    (last_part(name).map(normalized), options)
+        let mut items = Vec::new();
+        for item in std::mem::take(&mut select.projection) {
+            match item {
+                // EXCLUDE takes no qualified names, so each table gets a wildcard of its own.
+                SelectItem::Wildcard(options) if from.tables.len() > 1 => {
+                    let names: Option<Vec<_>> =
+                        from.tables.iter().map(|table| table.name.clone()).collect();
+                    let Some(names) =
+                        names.filter(|_| !from.has_using && options.to_string().is_empty())
+                    else {
+                        return false;
+                    };
+                    let of_table = |name| {
+                        SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(vec![name]))
+                    };
+                    items.extend(names.into_iter().map(|name| {
+                        SelectItem::QualifiedWildcard(of_table(name), options.clone())
+                    }));
                 }
-                _ => continue,
-            };
-            let mut excluded = match options.opt_exclude.take() {
-                Some(ExcludeSelectItem::Single(name)) => vec![name],
-                Some(ExcludeSelectItem::Multiple(names)) => names,
-                None => Vec::new(),
-            };
-            let covered = tables.iter().filter(|table| qualifier.as_ref().is_none_or(|name| *name == normalized(table)));
-            excluded.extend(covered.map(|table| ObjectName::from(vec![table.clone(), Ident::new(ROWID)])));
-            options.opt_exclude = (!excluded.is_empty()).then_some(ExcludeSelectItem::Multiple(excluded));
+                other => items.push(other),
+            }
         }
-        true
+        for item in &mut items {
+            match item {
+                SelectItem::Wildcard(options) => exclude_rowid(options),
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(name),
+                    options,
+                ) => {
+                    let is_named = |table: &Table| {
+                        table.name.as_ref().map(normalized) == last_part(name).map(normalized)
+                    };
+                    if from.tables.iter().any(|table| table.has_rowid && is_named(table)) {
+                        exclude_rowid(options);
+                    }
+                }
+                _ => {}
+            }
+        }
+        select.projection = items;
+        // A natural join would match on `rowid`.
+        !from.has_natural
     }
 
-    /// Collects the names in scope of the stored tables with a hidden `rowid`.
-    fn find_tables(&self, from: &TableWithJoins, found: &mut Vec<Ident>) -> bool {
+    fn collect(&self, tables: &TableWithJoins, from: &mut FromClause) {
         use JoinOperator::*;
-        let is_natural = from.joins.iter().any(|join| match &join.join_operator {
-            Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) => {
-                *on == JoinConstraint::Natural
+        for join in &tables.joins {
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+            | FullOuter(on) = &join.join_operator
+            {
+                from.has_natural |= *on == JoinConstraint::Natural;
+                from.has_using |= matches!(on, JoinConstraint::Using(_));
             }
-            _ => false,
-        });
-        let mut factors = std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation));
-        !is_natural && factors.all(|factor| match factor {
-            TableFactor::NestedJoin { table_with_joins, .. } => self.find_tables(table_with_joins, found),
-            TableFactor::Table { name, alias, args: None, .. } => {
-                let stored = last_part(name).filter(|name| self.has_hidden_rowid(&normalized(name)));
-                found.extend(stored.map(|name| alias.as_ref().map_or(name, |alias| &alias.name).clone()));
-                true
-            }
-            _ => true,
-        })
+        }
+        for factor in
+            std::iter::once(&tables.relation).chain(tables.joins.iter().map(|join| &join.relation))
+        {
+            let (stored, alias) = match factor {
+                TableFactor::NestedJoin { table_with_joins, .. } => {
+                    self.collect(table_with_joins, from);
+                    continue;
+                }
+                TableFactor::Table { name, alias, args: None, .. } => (last_part(name), alias),
+                TableFactor::Table { alias, .. } | TableFactor::Derived { alias, .. } => {
+                    (None, alias)
+                }
+                _ => (None, &None),
+            };
+            from.tables.push(Table {
+                name: alias.as_ref().map(|alias| &alias.name).or(stored).cloned(),
+                has_rowid: stored.is_some_and(|name| self.has_hidden_rowid(&normalized(name))),
+            });
+        }
     }
 
     fn has_hidden_rowid(&self, name: &str) -> bool {
         !self.scopes.iter().flatten().any(|defined| defined == name)
-            && self.catalog.table(name).is_some_and(|table| table.schema().column_with_name(ROWID).is_none())
+            && self
+                .catalog
+                .table(name)
+                .is_some_and(|table| table.schema().column_with_name(ROWID).is_none())
     }
 }
 
@@ -91,4 +143,14 @@ fn last_part(name: &ObjectName) -> Option<&Ident> {
 
 fn normalized(name: &Ident) -> String {
     datafusion::sql::planner::IdentNormalizer::default().normalize(name.clone())
+}
+
+fn exclude_rowid(options: &mut WildcardAdditionalOptions) {
+    let mut excluded = match options.opt_exclude.take() {
+        Some(ExcludeSelectItem::Single(name)) => vec![name],
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => Vec::new(),
+    };
+    excluded.push(ObjectName::from(vec![Ident::new(ROWID)]));
+    options.opt_exclude = Some(ExcludeSelectItem::Multiple(excluded));
 }

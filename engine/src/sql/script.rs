@@ -31,20 +31,28 @@ impl Statement {
             let message = format!("the SQL text passes the limit of {} MiB", MAX_TEXT_BYTES >> 20);
             return Err(Error::Sql { message, location: None });
         }
-        let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+        let mut tokens = Tokenizer::new(&GenericDialect, sql)
+            .tokenize_with_location()
+            .map_err(ParserError::from)?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
+        let statements = tokens
+            .split(|token| token.token == Token::SemiColon)
+            .filter(|tokens| !tokens.is_empty());
         Ok(statements.map(|tokens| Self { tokens: tokens.to_vec() }).collect())
     }
 
     pub(crate) fn command(&self, options: &mut Options) -> Result<Command> {
         let start = self.tokens[0].span.start;
         match &self.tokens[..] {
-            [set, name, equals, value @ ..] if is(set, "set") && (equals.token == Token::Eq || is(equals, "to")) => {
+            [set, name, equals, value @ ..]
+                if is(set, "set") && (equals.token == Token::Eq || is(equals, "to")) =>
+            {
                 options.set(&text(name), &value.iter().map(text).collect::<String>())
             }
             [reset, name] if is(reset, "reset") => options.set(&text(name), "default"),
-            [first, ..] if is(first, "set") || is(first, "reset") => Err(Error::Setting("write SET name = 'value', or RESET name".into())),
+            [first, ..] if is(first, "set") || is(first, "reset") => {
+                Err(Error::Setting("write SET name = 'value', or RESET name".into()))
+            }
             _ => return self.query(options.clone()),
         }
         .map_err(|error| Error::sql(error, start))?;
@@ -54,7 +62,9 @@ impl Statement {
     fn query(&self, mut options: Options) -> Result<Command> {
         let mut tokens = &self.tokens[..];
         while let Some((start, name, value)) = last_clause(tokens) {
-            options.set(name, &value).map_err(|error| Error::sql(error, tokens[start].span.start))?;
+            options
+                .set(name, &value)
+                .map_err(|error| Error::sql(error, tokens[start].span.start))?;
             tokens = &tokens[..start];
         }
         options.validate()?;
@@ -65,16 +75,23 @@ impl Statement {
 
 /// Where the clause that ends `tokens` starts, the option that it sets, and to what.
 fn last_clause(tokens: &[TokenWithSpan]) -> Option<(usize, &'static str, String)> {
-    const CLAUSES: [(&[&str], &str); 3] =
-        [(&["error", "within"], "error"), (&["at", "confidence"], "confidence"), (&["within"], "time")];
+    const CLAUSES: [(&[&str], &str); 3] = [
+        (&["error", "within"], "error"),
+        (&["at", "confidence"], "confidence"),
+        (&["within"], "time"),
+    ];
     let is_number = |token: &TokenWithSpan| matches!(token.token, Token::Number(..));
     let is_unit = |token: &TokenWithSpan| match &token.token {
-        Token::Word(word) => humantime::parse_duration(&format!("1{}", time_unit(&word.value))).is_ok(),
+        Token::Word(word) => {
+            humantime::parse_duration(&format!("1{}", time_unit(&word.value))).is_ok()
+        }
         other => *other == Token::Mod,
     };
     let (before, value) = match tokens {
         [before @ .., number] if is_number(number) => (before, text(number)),
-        [before @ .., number, unit] if is_number(number) && is_unit(unit) => (before, text(number) + &time_unit(&text(unit))),
+        [before @ .., number, unit] if is_number(number) && is_unit(unit) => {
+            (before, text(number) + &time_unit(&text(unit)))
+        }
         _ => return None,
     };
     CLAUSES.iter().find_map(|(words, name)| {

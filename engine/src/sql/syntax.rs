@@ -27,7 +27,11 @@ pub(crate) enum Explain {
 }
 
 /// Parses one statement, and gives its plan with names resolved and types coerced.
-pub(crate) fn bind(tokens: Vec<TokenWithSpan>, catalog: &Catalog, state: &mut SessionState) -> Result<(LogicalPlan, Explain)> {
+pub(crate) fn bind(
+    tokens: Vec<TokenWithSpan>,
+    catalog: &Catalog,
+    state: &mut SessionState,
+) -> Result<(LogicalPlan, Explain)> {
     let rowid = Rowid::new(&tokens, catalog);
     register_tables(state, catalog, rowid.is_some())?;
     let (mut statement, explain) = parse(tokens)?;
@@ -37,30 +41,50 @@ pub(crate) fn bind(tokens: Vec<TokenWithSpan>, catalog: &Catalog, state: &mut Se
     if let ControlFlow::Break(error) = statement.visit(&mut Mender { rowid }) {
         return Err(error);
     }
-    let plan = futures::executor::block_on(state.statement_to_plan(Parsed::Statement(Box::new(statement))))?;
+    let plan = futures::executor::block_on(
+        state.statement_to_plan(Parsed::Statement(Box::new(statement))),
+    )?;
     Ok((state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?, explain))
 }
 
 fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
     let start = tokens[0].span.start;
-    let mut parser = DFParserBuilder::new(tokens).with_dialect(&GenericDialect).with_recursion_limit(PARSER_RECURSION).build()?;
+    let mut parser = DFParserBuilder::new(tokens)
+        .with_dialect(&GenericDialect)
+        .with_recursion_limit(PARSER_RECURSION)
+        .build()?;
     let (parsed, explain) = match parser.parse_statement()? {
-        Parsed::Explain(explain) if explain.options.analyze => (*explain.statement, Explain::Analyze),
+        Parsed::Explain(explain) if explain.options.analyze => {
+            (*explain.statement, Explain::Analyze)
+        }
         Parsed::Explain(explain) => (*explain.statement, Explain::Plan),
         other => (other, Explain::No),
     };
     let rest = parser.parser.peek_token();
     if rest.token != Token::EOF {
-        return Err(Error::sql(format!("syntax error: expected the end of the statement, found {rest}"), rest.span.start));
+        return Err(Error::sql(
+            format!("syntax error: expected the end of the statement, found {rest}"),
+            rest.span.start,
+        ));
     }
     use ast::Statement::{ExplainTable, Query, ShowColumns, ShowFunctions, ShowTables};
     match parsed {
         Parsed::Statement(statement)
-            if matches!(*statement, Query(_) | ExplainTable { .. } | ShowTables { .. } | ShowColumns { .. } | ShowFunctions { .. }) =>
+            if matches!(
+                *statement,
+                Query(_)
+                    | ExplainTable { .. }
+                    | ShowTables { .. }
+                    | ShowColumns { .. }
+                    | ShowFunctions { .. }
+            ) =>
         {
             Ok((*statement, explain))
         }
-        _ => Err(Error::sql("this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES and SET", start)),
+        _ => Err(Error::sql(
+            "this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES and SET",
+            start,
+        )),
     }
 }
 
@@ -76,10 +100,16 @@ fn name_outputs(body: &mut ast::SetExpr) {
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
         let text = expr.to_string();
-        let mut names = std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
+        let mut names =
+            std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
         let name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
-        if name != text || !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)) {
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
+        if name != text
+            || !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
+        {
+            *item = SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::with_quote('"', name),
+            };
         }
     }
 }
@@ -91,7 +121,9 @@ struct Mender<'a> {
 
 fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlow<Error> {
     match clauses.iter().find(|(is_present, _)| *is_present) {
-        Some((_, clause)) => ControlFlow::Break(Error::sql(format!("{clause} is not supported"), at())),
+        Some((_, clause)) => {
+            ControlFlow::Break(Error::sql(format!("{clause} is not supported"), at()))
+        }
         None => ControlFlow::Continue(()),
     }
 }
@@ -107,8 +139,14 @@ impl VisitorMut for Mender<'_> {
             (query.for_clause.is_some(), "FOR XML, JSON or BROWSE"),
             (query.settings.is_some(), "SETTINGS"),
             (query.format_clause.is_some(), "FORMAT"),
-            (fetch.is_some_and(|fetch| fetch.with_ties || fetch.percent), "FETCH with PERCENT or WITH TIES"),
-            (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
+            (
+                fetch.is_some_and(|fetch| fetch.with_ties || fetch.percent),
+                "FETCH with PERCENT or WITH TIES",
+            ),
+            (
+                query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()),
+                "INTERPOLATE",
+            ),
         ];
         refuse(&clauses, || query.span().start)
     }
@@ -119,7 +157,8 @@ impl VisitorMut for Mender<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        let (ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+        let (ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers)) =
+            &select.group_by;
         let mut joins = select.from.iter().flat_map(|from| &from.joins);
         let clauses = [
             (select.into.is_some(), "SELECT INTO"),
@@ -133,13 +172,26 @@ impl VisitorMut for Mender<'_> {
         let start = select.select_token.0.span.start;
         refuse(&clauses, || start)?;
         let is_hidden = self.rowid.as_ref().is_none_or(|rowid| rowid.hide_from_wildcards(select));
-        refuse(&[(!is_hidden, "NATURAL JOIN in a statement that names rowid")], || start)
+        refuse(
+            &[(!is_hidden, "in a statement that names rowid, NATURAL JOIN or this * over a join")],
+            || start,
+        )
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        const SAMPLE: &str = "TABLESAMPLE, for which a stop rule such as ERROR WITHIN 1% stands in,";
+        const SAMPLE: &str =
+            "TABLESAMPLE, for which a stop rule such as ERROR WITHIN 1% stands in,";
         let clauses = match &*factor {
-            TableFactor::Table { sample, with_hints, version, with_ordinality, partitions, json_path, index_hints, .. } => vec![
+            TableFactor::Table {
+                sample,
+                with_hints,
+                version,
+                with_ordinality,
+                partitions,
+                json_path,
+                index_hints,
+                ..
+            } => vec![
                 (sample.is_some(), SAMPLE),
                 (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
                 (version.is_some(), "AS OF"),
@@ -155,8 +207,10 @@ impl VisitorMut for Mender<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
         match expr {
-            ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. })
-                if digits.contains(['e', 'E']) || digits.bytes().filter(u8::is_ascii_digit).count() > MAX_DECIMAL_DIGITS =>
+            ast::Expr::Value(ast::ValueWithSpan {
+                value: ast::Value::Number(digits, _), ..
+            }) if digits.contains(['e', 'E'])
+                || digits.bytes().filter(u8::is_ascii_digit).count() > MAX_DECIMAL_DIGITS =>
             {
                 *expr = ast::Expr::TypedString(ast::TypedString {
                     data_type: ast::DataType::DoublePrecision,
@@ -166,7 +220,9 @@ impl VisitorMut for Mender<'_> {
             }
             ast::Expr::Function(call) => {
                 let has_parameters = !matches!(call.parameters, ast::FunctionArguments::None);
-                return refuse(&[(has_parameters, "a second list of arguments")], || call.name.span().start);
+                return refuse(&[(has_parameters, "a second list of arguments")], || {
+                    call.name.span().start
+                });
             }
             _ => {}
         }

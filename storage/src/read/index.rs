@@ -24,7 +24,7 @@ pub struct Matches {
 }
 
 impl Matches {
-    /// The most matches that are handed over at once, however many a key has.
+    /// Keys with many rows are cut into batches of this many matches.
     pub const MAX_LEN: usize = 4096;
 }
 
@@ -44,9 +44,11 @@ impl Index {
             let directory = match &entry.directory {
                 DirectoryEntry::Dense => DirectoryEntry::Dense,
                 DirectoryEntry::Bitmap(words) => DirectoryEntry::Bitmap(open(words)?),
-                DirectoryEntry::Sorted { keys, buckets, shift } => {
-                    DirectoryEntry::Sorted { keys: open(keys)?, buckets: open(buckets)?, shift: *shift }
-                }
+                DirectoryEntry::Sorted { keys, buckets, shift } => DirectoryEntry::Sorted {
+                    keys: open(keys)?,
+                    buckets: open(buckets)?,
+                    shift: *shift,
+                },
             };
             let (rows, starts) = (open(&entry.rows)?, entry.starts.as_ref().map(open).transpose()?);
             Ok(Part { entry: entry.clone(), first_row, rows, starts, directory })

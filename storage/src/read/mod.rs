@@ -6,6 +6,7 @@ mod heap;
 mod index;
 mod packed;
 mod table;
+mod unpack;
 
 pub(crate) use chunk::Chunk;
 pub use column::Column;

@@ -4,17 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use multiversion::multiversion;
 
+use super::unpack::{gather, prefetch_after, widen};
 use crate::error::Result;
 use crate::file::{Buffer, MappedFile};
 use crate::manifest::{PackedEntry, packed_width};
-
-/// A buffer of up to this size stays in the cache, and gains nothing from prefetching.
-const CACHED_BYTES: usize = 1 << 20;
-/// How many rows ahead a gather asks for memory.
-const PREFETCH_DISTANCE: usize = 64;
-const CACHE_LINE_BYTES: usize = 64;
 
 /// Some rows of a table, by number. Reading a row that the table lacks panics.
 #[derive(Clone, Debug)]
@@ -72,7 +66,10 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    pub fn open(file: &Arc<MappedFile>, &PackedEntry { min, max, extent }: &PackedEntry) -> Result<Self> {
+    pub fn open(
+        file: &Arc<MappedFile>,
+        &PackedEntry { min, max, extent }: &PackedEntry,
+    ) -> Result<Self> {
         Ok(Self { min, max, width: packed_width(min, max), buffer: Buffer::new(file, extent)? })
     }
 
@@ -114,7 +111,9 @@ impl Packed {
     /// The word at each of `rows`, and the word after each.
     pub fn read_spans(&self, rows: &Rows, first_row: u32) -> Result<(Vec<i64>, Vec<i64>)> {
         let ends = match rows {
-            Rows::Range(range) => self.read_vec(&Rows::Range(range.start + 1..range.end + 1), first_row),
+            Rows::Range(range) => {
+                self.read_vec(&Rows::Range(range.start + 1..range.end + 1), first_row)
+            }
             Rows::List(list) => {
                 let next: Vec<u32> = list.iter().map(|row| row + 1).collect();
                 self.read_vec(&Rows::List(&next), first_row)
@@ -123,13 +122,11 @@ impl Packed {
         Ok((self.read_vec(rows, first_row)?, ends?))
     }
 
-    /// As [`Self::slice`], for a scan that will next read as many words again. The processor's own
-    /// prefetching stops at each page, which is about all that a scan reads of a column at a time.
+    /// As [`Self::slice`], for a scan that will next read as many words again.
     #[inline]
     pub fn scan(&self, range: Range<usize>) -> Result<PackedSlice<'_>> {
         let bytes = self.buffer.read(range.start * self.width..range.end * self.width)?;
-        let next = bytes.as_ptr_range().end;
-        (0..bytes.len()).step_by(CACHE_LINE_BYTES).for_each(|offset| prefetch(next.wrapping_add(offset)));
+        prefetch_after(bytes);
         Ok(PackedSlice { base: self.min, lanes: self.lanes(bytes) })
     }
 
@@ -142,34 +139,4 @@ impl Packed {
             _ => Lanes::U64(cast_slice(bytes)),
         }
     }
-}
-
-#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-fn widen<T: Copy + Into<u64>>(lanes: &[T], base: i64, words: &mut [i64]) {
-    for (word, &lane) in words.iter_mut().zip(lanes) {
-        *word = base.wrapping_add_unsigned(lane.into());
-    }
-}
-
-fn gather<T: Copy + Into<u64>>(lanes: &[T], base: i64, rows: &[u32], first_row: u32, words: &mut [i64]) {
-    let prefetched = if size_of_val(lanes) > CACHED_BYTES { rows } else { &[] };
-    let (first, later) = prefetched.split_at(PREFETCH_DISTANCE.min(prefetched.len()));
-    let fetch = |row: &u32| prefetch(lanes.as_ptr().wrapping_add((row - first_row) as usize));
-    let read = |row: &u32| base.wrapping_add_unsigned(lanes[(row - first_row) as usize].into());
-    first.iter().for_each(fetch);
-    let (early_words, last_words) = words.split_at_mut(later.len());
-    for ((word, row), ahead) in early_words.iter_mut().zip(rows).zip(later) {
-        fetch(ahead);
-        *word = read(row);
-    }
-    last_words.iter_mut().zip(&rows[later.len()..]).for_each(|(word, row)| *word = read(row));
-}
-
-#[inline(always)]
-fn prefetch<T>(_address: *const T) {
-    // SAFETY: every x86-64 processor has the instruction, and it never faults, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0)
-    };
 }

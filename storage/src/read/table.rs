@@ -50,7 +50,8 @@ impl Table {
     pub(crate) fn open(directory: &Path, name: &str, entry: &TableEntry) -> Result<Self> {
         let mut fields = Vec::new();
         for (position, column) in entry.columns.iter().enumerate() {
-            let data_type = column.data_type.parse().map_err(|error| Error::damaged(directory, error))?;
+            let data_type =
+                column.data_type.parse().map_err(|error| Error::damaged(directory, error))?;
             let has_nulls = |segment: &SegmentEntry| segment.chunks[position].nulls.is_some();
             fields.push(Field::new(&column.name, data_type, entry.segments.iter().any(has_nulls)));
         }
@@ -77,7 +78,12 @@ impl Table {
     }
 
     /// Adds a segment to a table of which nothing has been read yet.
-    pub(crate) fn push(&mut self, entry: SegmentEntry, file: Arc<MappedFile>, index_files: Vec<Arc<MappedFile>>) {
+    pub(crate) fn push(
+        &mut self,
+        entry: SegmentEntry,
+        file: Arc<MappedFile>,
+        index_files: Vec<Arc<MappedFile>>,
+    ) {
         let rows = self.rows()..self.rows() + entry.rows;
         self.segments.push(Segment { rows, entry, file, index_files });
     }

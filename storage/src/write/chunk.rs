@@ -64,7 +64,8 @@ impl Encoding {
             valid.iter().try_for_each(|is_valid| nulls.push(i64::from(!is_valid)))
         };
         let values = if let Some((min, max)) = self.word_range {
-            let encode = |words: &ArrayRef| pack(words.as_primitive::<Int64Type>().values(), min, max);
+            let encode =
+                |words: &ArrayRef| pack(words.as_primitive::<Int64Type>().values(), min, max);
             let extent = writer.buffer(|writer| {
                 in_order(pieces, &read, encode, |words, lanes| {
                     note_nulls(words)?;
@@ -138,11 +139,13 @@ fn in_order<Piece: Send, Encoded: Send>(
     mut consume: impl FnMut(&dyn Array, Encoded) -> Result<()>,
 ) -> Result<()> {
     loop {
-        let wave: Vec<_> = pieces.by_ref().take(PIECES_PER_THREAD * rayon::current_num_threads()).collect();
+        let wave: Vec<_> =
+            pieces.by_ref().take(PIECES_PER_THREAD * rayon::current_num_threads()).collect();
         if wave.is_empty() {
             return Ok(());
         }
-        let encoded = wave.into_par_iter().map(|piece| read(&piece).map(|values| (encode(&values), values)));
+        let encoded =
+            wave.into_par_iter().map(|piece| read(&piece).map(|values| (encode(&values), values)));
         for (encoded, values) in encoded.collect::<Result<Vec<_>>>()? {
             consume(&values, encoded)?;
         }

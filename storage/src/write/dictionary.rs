@@ -8,7 +8,9 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// The distinct `values` in order, unless they are too many. There is always at least one entry,
 /// so that a NULL has a code.
-pub(crate) fn sorted_dictionary<'a>(values: impl Iterator<Item = &'a [u8]>) -> Option<LargeBinaryArray> {
+pub(crate) fn sorted_dictionary<'a>(
+    values: impl Iterator<Item = &'a [u8]>,
+) -> Option<LargeBinaryArray> {
     let mut distinct = HashSet::new();
     let mut bytes = 0;
     for value in values {

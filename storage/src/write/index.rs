@@ -31,7 +31,12 @@ pub(super) fn looks_unique(segment: &Table, column: usize) -> Result<bool> {
 }
 
 /// Indexes a column of a table of one segment.
-pub(super) fn build(directory: &Path, segment: &Table, column: usize, memory_bytes: usize) -> Result<IndexEntry> {
+pub(super) fn build(
+    directory: &Path,
+    segment: &Table,
+    column: usize,
+    memory_bytes: usize,
+) -> Result<IndexEntry> {
     let mut writer = FileWriter::named(directory)?;
     let (mut keys, mut starts) = (Spill::new(directory), Spill::new(directory));
     let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
@@ -47,7 +52,8 @@ pub(super) fn build(directory: &Path, segment: &Table, column: usize, memory_byt
                 (listed, fan_out) = (listed + 1, fan_out + 1);
                 max_fan_out = max_fan_out.max(fan_out);
             }
-            let rows: Vec<i64> = batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
+            let rows: Vec<i64> =
+                batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
             writer.append(&pack(&rows, 0, last_row))
         })
     })?;
@@ -79,7 +85,8 @@ fn for_each_sorted_batch(
     let splitters = sample.chunks(sample.len().div_ceil(passes).max(1)).skip(1);
     let mut low = None;
     for high in splitters.map(|part| Some(part[0])).chain([None]) {
-        let is_wanted = |posting: Posting| low <= Some(posting) && high.is_none_or(|high| posting < high);
+        let is_wanted =
+            |posting: Posting| low <= Some(posting) && high.is_none_or(|high| posting < high);
         let pieces = (0..segment.rows().div_ceil(PIECE_ROWS as u32)).into_par_iter();
         let pieces = pieces.map(|piece| postings(segment, column, piece, is_wanted));
         let mut pass = pieces.collect::<Result<Vec<_>>>()?.concat();
@@ -91,11 +98,20 @@ fn for_each_sorted_batch(
     Ok(())
 }
 
-fn postings(segment: &Table, column: usize, piece: u32, is_wanted: impl Fn(Posting) -> bool) -> Result<Vec<Posting>> {
+fn postings(
+    segment: &Table,
+    column: usize,
+    piece: u32,
+    is_wanted: impl Fn(Posting) -> bool,
+) -> Result<Vec<Posting>> {
     let start = piece * PIECE_ROWS as u32;
     let rows = start..segment.rows().min(start.saturating_add(PIECE_ROWS as u32));
     let read = |position| -> Result<Int64Array> {
-        Ok(segment.column(position)?.read_physical(&Rows::Range(rows.clone()))?.as_primitive().clone())
+        Ok(segment
+            .column(position)?
+            .read_physical(&Rows::Range(rows.clone()))?
+            .as_primitive()
+            .clone())
     };
     let (keys, rowids) = (read(column)?, read(segment.rowid_position())?);
     let postings = keys.iter().zip(rowids.values()).zip(rows).filter_map(|((key, &rowid), row)| {
@@ -106,7 +122,10 @@ fn postings(segment: &Table, column: usize, piece: u32, is_wanted: impl Fn(Posti
     Ok(wanted)
 }
 
-fn write_directory(writer: &mut FileWriter, mut keys: Spill) -> Result<DirectoryEntry<PackedEntry>> {
+fn write_directory(
+    writer: &mut FileWriter,
+    mut keys: Spill,
+) -> Result<DirectoryEntry<PackedEntry>> {
     let ((min, max), count) = (keys.range(), keys.len() as u64);
     let span = max.abs_diff(min);
     if span == count.saturating_sub(1) {

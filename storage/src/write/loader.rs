@@ -63,12 +63,17 @@ pub struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn new(transaction: &'a mut Transaction, definition: TableDefinition, options: LoadOptions) -> Result<Self> {
+    pub(crate) fn new(
+        transaction: &'a mut Transaction,
+        definition: TableDefinition,
+        options: LoadOptions,
+    ) -> Result<Self> {
         let schema = stored_schema(&definition.schema)?;
-        let key_columns = definition.key_columns.iter().map(|name| match schema.column_with_name(name) {
-            Some((position, field)) if is_word_type(field.data_type()) => Ok(position),
-            _ => Err(Error::Invalid(format!("the key {name} is not a numeric or date column"))),
-        });
+        let key_columns =
+            definition.key_columns.iter().map(|name| match schema.column_with_name(name) {
+                Some((position, field)) if is_word_type(field.data_type()) => Ok(position),
+                _ => Err(Error::Invalid(format!("the key {name} is not a numeric or date column"))),
+            });
         Ok(Self {
             transaction,
             key_columns: key_columns.collect::<Result<_>>()?,
@@ -90,7 +95,9 @@ impl<'a> Loader<'a> {
             return Err(Error::Invalid(format!("a batch does not have the columns of {name}")));
         }
         if batch.num_rows() > (MAX_TABLE_ROWS - self.runs.rows() - self.pending_rows) as usize {
-            return Err(Error::Invalid(format!("{name} passes the limit of {MAX_TABLE_ROWS} rows")));
+            return Err(Error::Invalid(format!(
+                "{name} passes the limit of {MAX_TABLE_ROWS} rows"
+            )));
         }
         // A run is held twice while its arrays are joined.
         let is_full = self.pending_bytes > (self.memory_bytes / 2).min(MAX_RUN_BYTES);
@@ -131,7 +138,8 @@ impl<'a> Loader<'a> {
             name: field.name().clone(),
             data_type: field.data_type().to_string(),
         });
-        let entry = TableEntry { origin: self.definition.origin, columns: columns.collect(), segments };
+        let entry =
+            TableEntry { origin: self.definition.origin, columns: columns.collect(), segments };
         self.transaction.put(self.definition.name, entry);
         progress(1.0);
         Ok(())
@@ -149,7 +157,10 @@ impl<'a> Loader<'a> {
         Ok(indexed)
     }
 
-    fn write_segment(&mut self, mut progress: impl FnMut(f64)) -> Result<(SegmentEntry, Arc<MappedFile>)> {
+    fn write_segment(
+        &mut self,
+        mut progress: impl FnMut(f64),
+    ) -> Result<(SegmentEntry, Arc<MappedFile>)> {
         let mut writer = FileWriter::named(self.transaction.directory())?;
         if self.runs.rows() == 0 {
             return self.write_run(writer);
@@ -168,7 +179,8 @@ impl<'a> Loader<'a> {
 
     fn spill_run(&mut self) -> Result<()> {
         if self.pending_rows > 0 {
-            let (entry, file) = self.write_run(FileWriter::temporary(self.transaction.directory())?)?;
+            let (entry, file) =
+                self.write_run(FileWriter::temporary(self.transaction.directory())?)?;
             self.runs.push(entry, file, Vec::new());
         }
         Ok(())
@@ -189,13 +201,18 @@ impl<'a> Loader<'a> {
         } else {
             shuffle::permutation(rows as usize, self.random.random())
         };
-        let chunks = columns.iter().map(|column| shuffle::write_run_column(&mut writer, column, &order));
+        let chunks =
+            columns.iter().map(|column| shuffle::write_run_column(&mut writer, column, &order));
         let chunks = chunks.collect::<Result<_>>()?;
         finish_segment(writer, rows, chunks)
     }
 }
 
-fn finish_segment(writer: FileWriter, rows: u32, chunks: Vec<ChunkEntry>) -> Result<(SegmentEntry, Arc<MappedFile>)> {
+fn finish_segment(
+    writer: FileWriter,
+    rows: u32,
+    chunks: Vec<ChunkEntry>,
+) -> Result<(SegmentEntry, Arc<MappedFile>)> {
     let (file, mapped) = writer.finish()?;
     let is_head = rows <= MAX_HEAD_ROWS;
     Ok((SegmentEntry { file, rows, is_head, chunks, indexes: Vec::new() }, mapped))
@@ -209,7 +226,9 @@ fn stored_schema(schema: &Schema) -> Result<SchemaRef> {
             return Err(Error::Invalid(format!("there are two columns named {name}")));
         }
         let stored = stored_type(data_type).ok_or_else(|| {
-            Error::Invalid(format!("column {name} has the type {data_type}, which cannot be stored"))
+            Error::Invalid(format!(
+                "column {name} has the type {data_type}, which cannot be stored"
+            ))
         })?;
         Ok(Field::new(name, stored, true))
     });

@@ -11,7 +11,8 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions_aggregate::{average::avg_udaf, median::median_udaf, sum::sum_udaf};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility, WindowFunctionDefinition,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility,
+    WindowFunctionDefinition,
 };
 
 /// Every 64-bit integer has at most this many digits.
@@ -20,11 +21,17 @@ const INTEGER_DIGITS: u8 = 20;
 const MAX_NARROW_SUM_DIGITS: u8 = 28;
 
 pub(super) fn widening() -> [AggregateUDF; 3] {
-    [sum_udaf(), avg_udaf(), median_udaf()]
-        .map(|real| Widening { real, signature: Signature::user_defined(Volatility::Immutable) }.into())
+    [sum_udaf(), avg_udaf(), median_udaf()].map(|real| {
+        Widening { real, signature: Signature::user_defined(Volatility::Immutable) }.into()
+    })
 }
 
 pub(super) fn unwrap(mut expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::AggregateFunction(call) = &mut expr
+        && super::quantile::absorb_order(call)
+    {
+        return Ok(Transformed::yes(expr));
+    }
     let function = match &mut expr {
         Expr::AggregateFunction(call) => Some(&mut call.func),
         Expr::WindowFunction(call) => match &mut call.fun {
@@ -68,7 +75,9 @@ impl AggregateUDFImpl for Widening {
                 return plan_err!("{} takes a number, not {argument}", self.name());
             }
             _ if self.name() != "sum" || argument.is_floating() => Float64,
-            Decimal128(digits, scale) if *digits > MAX_NARROW_SUM_DIGITS => Decimal256(*digits, *scale),
+            Decimal128(digits, scale) if *digits > MAX_NARROW_SUM_DIGITS => {
+                Decimal256(*digits, *scale)
+            }
             Boolean => Int64,
             _ if argument.is_decimal() => argument.clone(),
             _ => Decimal128(INTEGER_DIGITS, 0),

@@ -3,9 +3,9 @@
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
-use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use sqlparser::ast::BinaryOperator;
 
 use super::cast_columns;
@@ -15,14 +15,26 @@ use super::cast_columns;
 pub(super) struct Division;
 
 impl ExprPlanner for Division {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
         let both_are = |is_kind: fn(&DataType) -> bool| {
-            [&expr.left, &expr.right].iter().all(|side| side.get_type(schema).is_ok_and(|kind| is_kind(&kind) || kind.is_null()))
+            [&expr.left, &expr.right].iter().all(|side| {
+                side.get_type(schema).is_ok_and(|kind| is_kind(&kind) || kind.is_null())
+            })
         };
         Ok(match expr.op {
-            BinaryOperator::DuckIntegerDivide if both_are(DataType::is_integer) => PlannerResult::Planned(expr.left / expr.right),
-            BinaryOperator::Divide | BinaryOperator::DuckIntegerDivide if both_are(DataType::is_numeric) => {
-                PlannerResult::Planned(cast(expr.left, DataType::Float64) / cast(expr.right, DataType::Float64))
+            BinaryOperator::DuckIntegerDivide if both_are(DataType::is_integer) => {
+                PlannerResult::Planned(expr.left / expr.right)
+            }
+            BinaryOperator::Divide | BinaryOperator::DuckIntegerDivide
+                if both_are(DataType::is_numeric) =>
+            {
+                PlannerResult::Planned(
+                    cast(expr.left, DataType::Float64) / cast(expr.right, DataType::Float64),
+                )
             }
             _ => PlannerResult::Original(expr),
         })
@@ -33,17 +45,29 @@ impl ExprPlanner for Division {
 /// large ones.
 pub(super) fn win_over_decimals(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let mut float = None;
-    if let Expr::InSubquery(InSubquery { expr: operand, subquery, .. }) | Expr::SetComparison(SetComparison { expr: operand, subquery, .. }) = &mut expr {
-        float = subquery.subquery.schema().fields().first().map(|field| field.data_type().clone()).filter(DataType::is_floating);
+    if let Expr::InSubquery(InSubquery { expr: operand, subquery, .. })
+    | Expr::SetComparison(SetComparison { expr: operand, subquery, .. }) = &mut expr
+    {
+        float = subquery
+            .subquery
+            .schema()
+            .fields()
+            .first()
+            .map(|field| field.data_type().clone())
+            .filter(DataType::is_floating);
         if operand.get_type(schema).is_ok_and(|data_type| data_type.is_floating()) {
-            let rows = cast_columns(subquery.subquery.clone(), |_, data_type| data_type.is_decimal().then_some(DataType::Float64))?;
+            let rows = cast_columns(subquery.subquery.clone(), |_, data_type| {
+                data_type.is_decimal().then_some(DataType::Float64)
+            })?;
             subquery.subquery = rows.data;
             return Ok(Transformed::new_transformed(expr, rows.transformed));
         }
     }
     let compares_or_chooses = match &expr {
         // Its arithmetic already prefers doubles.
-        Expr::BinaryExpr(binary) => !binary.op.is_numerical_operators() && !binary.op.is_logic_operator(),
+        Expr::BinaryExpr(binary) => {
+            !binary.op.is_numerical_operators() && !binary.op.is_logic_operator()
+        }
         Expr::Between(_) | Expr::InList(_) | Expr::Case(_) | Expr::ScalarFunction(_) => true,
         _ => false,
     };
@@ -63,9 +87,17 @@ pub(super) fn win_over_decimals(mut expr: Expr, schema: &DFSchema) -> Result<Tra
 
 pub(super) fn win_in_unions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Union(mut union) = node else { return Ok(Transformed::no(node)) };
-    let has_float = |position: usize| union.inputs.iter().any(|input| input.schema().field(position).data_type().is_floating());
-    let target = |position, data_type: &DataType| (data_type.is_decimal() && has_float(position)).then_some(DataType::Float64);
-    let inputs = union.inputs.iter().map(|input| cast_columns(input.clone(), target)).collect::<Result<Vec<_>>>()?;
+    let has_float = |position: usize| {
+        union.inputs.iter().any(|input| input.schema().field(position).data_type().is_floating())
+    };
+    let target = |position, data_type: &DataType| {
+        (data_type.is_decimal() && has_float(position)).then_some(DataType::Float64)
+    };
+    let inputs = union
+        .inputs
+        .iter()
+        .map(|input| cast_columns(input.clone(), target))
+        .collect::<Result<Vec<_>>>()?;
     let has_changed = inputs.iter().any(|input| input.transformed);
     union.inputs = inputs.into_iter().map(|input| input.data).collect();
     Ok(Transformed::new_transformed(LogicalPlan::Union(union), has_changed))

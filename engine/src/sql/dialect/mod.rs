@@ -25,7 +25,9 @@ pub(crate) use arithmetic::arithmetic_parts;
 
 /// The state from which each statement's is cloned.
 pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
-    let mut config = SessionConfig::new().with_default_catalog_and_schema("dbo", "main").with_information_schema(true);
+    let mut config = SessionConfig::new()
+        .with_default_catalog_and_schema("dbo", "main")
+        .with_information_schema(true);
     let parser = &mut config.options_mut().sql_parser;
     parser.parse_float_as_decimal = true;
     parser.default_null_ordering = "nulls_last".into();
@@ -33,11 +35,27 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
     parser.recursion_limit = ConfigNonZeroUsize::try_new(super::limits::PARSER_RECURSION)?;
 
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(Rewrite { name: "doubles_win", node: doubles::win_in_unions, expr: doubles::win_over_decimals }));
-    rules.push(Arc::new(Rewrite { name: "checked_integers", node: unchanged, expr: arithmetic::check_overflow }));
-    rules.push(Arc::new(Rewrite { name: "built_in_aggregates", node: unchanged, expr: aggregates::unwrap }));
+    rules.insert(
+        0,
+        Arc::new(Rewrite {
+            name: "doubles_win",
+            node: doubles::win_in_unions,
+            expr: doubles::win_over_decimals,
+        }),
+    );
+    rules.push(Arc::new(Rewrite {
+        name: "checked_integers",
+        node: unchanged,
+        expr: arithmetic::check_overflow,
+    }));
+    rules.push(Arc::new(Rewrite {
+        name: "built_in_aggregates",
+        node: unchanged,
+        expr: aggregates::unwrap,
+    }));
 
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)));
+    let runtime =
+        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)));
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?)
@@ -54,22 +72,37 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
 /// Gives results of 256-bit decimals, which wide sums use inside a plan, the 38 digits of SQL.
 pub(crate) fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
     let narrow = |_, data_type: &DataType| match data_type {
-        &DataType::Decimal256(_, scale) => Some(DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale.min(DECIMAL128_MAX_PRECISION as i8))),
+        &DataType::Decimal256(_, scale) => Some(DataType::Decimal128(
+            DECIMAL128_MAX_PRECISION,
+            scale.min(DECIMAL128_MAX_PRECISION as i8),
+        )),
         _ => None,
     };
     Ok(Arc::unwrap_or_clone(cast_columns(Arc::new(plan), narrow)?.data))
 }
 
 /// Casts each column for which `target`, given its position and type, has another type.
-fn cast_columns(plan: Arc<LogicalPlan>, target: impl Fn(usize, &DataType) -> Option<DataType>) -> Result<Transformed<Arc<LogicalPlan>>> {
+fn cast_columns(
+    plan: Arc<LogicalPlan>,
+    target: impl Fn(usize, &DataType) -> Option<DataType>,
+) -> Result<Transformed<Arc<LogicalPlan>>> {
     let schema = plan.schema().clone();
-    let targets: Vec<_> = schema.fields().iter().enumerate().map(|(position, field)| target(position, field.data_type())).collect();
+    let targets: Vec<_> = schema
+        .fields()
+        .iter()
+        .enumerate()
+        .map(|(position, field)| target(position, field.data_type()))
+        .collect();
     if targets.iter().all(Option::is_none) {
         return Ok(Transformed::no(plan));
     }
-    let outputs = schema.iter().zip(targets).map(|((qualifier, field), target)| match (Expr::from((qualifier, field)), target) {
-        (column, Some(target)) => cast(column, target).alias_qualified(qualifier.cloned(), field.name()),
-        (column, None) => column,
+    let outputs = schema.iter().zip(targets).map(|((qualifier, field), target)| {
+        match (Expr::from((qualifier, field)), target) {
+            (column, Some(target)) => {
+                cast(column, target).alias_qualified(qualifier.cloned(), field.name())
+            }
+            (column, None) => column,
+        }
     });
     Ok(Transformed::yes(Arc::new(LogicalPlanBuilder::from(plan).project(outputs)?.build()?)))
 }
@@ -98,7 +131,11 @@ impl AnalyzerRule for Rewrite {
             let node = node.map_expressions(|expr| {
                 let name = names.save(&expr);
                 let expr = expr.transform_up(|part| (self.expr)(part, &schema))?;
-                Ok(if expr.transformed { expr.update_data(|expr| name.restore(expr)) } else { expr })
+                Ok(if expr.transformed {
+                    expr.update_data(|expr| name.restore(expr))
+                } else {
+                    expr
+                })
             })?;
             let node = node.transform_data(self.node)?;
             has_changed |= node.transformed;

@@ -8,17 +8,36 @@ use arrow::compute::{SortOptions, concat, filter, is_not_null, sort_limit};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
-use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
+};
 use datafusion::physical_expr::expressions::Literal;
 
 pub(super) fn discrete() -> AggregateUDF {
-    AggregateUDF::from(Discrete(Signature::user_defined(Volatility::Immutable))).with_aliases(["quantile_disc", "quantile"])
+    Discrete::new(false).into()
+}
+
+/// Takes in the direction of WITHIN GROUP, so that DataFusion does not sort the input for it.
+pub(super) fn absorb_order(call: &mut AggregateFunction) -> bool {
+    let order = call.params.order_by.pop_if(|_| call.func.inner().is::<Discrete>());
+    order.map(|order| call.func = Arc::new(Discrete::new(!order.asc).into())).is_some()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Discrete(Signature);
+struct Discrete {
+    descending: bool,
+    signature: Signature,
+    aliases: [String; 2],
+}
+
+impl Discrete {
+    fn new(descending: bool) -> Self {
+        let aliases = ["quantile_disc", "quantile"].map(str::to_owned);
+        Self { descending, signature: Signature::user_defined(Volatility::Immutable), aliases }
+    }
+}
 
 impl AggregateUDFImpl for Discrete {
     fn name(&self) -> &str {
@@ -26,7 +45,11 @@ impl AggregateUDFImpl for Discrete {
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
+    }
+
+    fn aliases(&self) -> &[String] {
+        &self.aliases
     }
 
     fn supports_within_group_clause(&self) -> bool {
@@ -44,10 +67,6 @@ impl AggregateUDFImpl for Discrete {
         Ok(arguments[0].clone())
     }
 
-    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        AggregateOrderSensitivity::Insensitive
-    }
-
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         let values = DataType::new_list(call.return_type().clone(), true);
         Ok(vec![Field::new(format!("{}[values]", call.name), values, true).into()])
@@ -61,8 +80,12 @@ impl AggregateUDFImpl for Discrete {
         if call.is_distinct {
             return plan_err!("DISTINCT in a discrete quantile is not supported");
         }
-        let descending = call.order_bys.first().is_some_and(|order| order.options.descending);
-        Ok(Box::new(Values { share, descending, parts: vec![new_empty_array(call.return_type())], bytes: 0 }))
+        Ok(Box::new(Values {
+            share,
+            descending: self.descending,
+            parts: vec![new_empty_array(call.return_type())],
+            bytes: 0,
+        }))
     }
 }
 
@@ -106,7 +129,8 @@ impl Accumulator for Values {
             return values.data_type().try_into();
         }
         // The share was written in decimal: 0.07 of 100 values is 7, not 7.000000000000001.
-        let rank = (values.len() as f64 * self.share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0) as usize;
+        let rank = (values.len() as f64 * self.share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0)
+            as usize;
         let order = SortOptions { descending: self.descending, nulls_first: false };
         ScalarValue::try_from_array(&sort_limit(&values, Some(order), Some(rank))?, rank - 1)
     }
