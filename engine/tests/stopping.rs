@@ -28,16 +28,17 @@ fn a_seed_repeats_every_snapshot_on_any_number_of_threads() {
 
 #[test]
 fn the_error_rule_stops_at_the_first_snapshot_that_meets_it() {
-    let database = small_tpch(2);
-    let mut snapshots = database.query(BY_FLAG, &seeded(3)).unwrap().map(Result::unwrap);
-    let expected = snapshots
-        .find(|snapshot| snapshot.relative_error().is_some_and(|error| error <= 0.02))
-        .unwrap();
-    let stopped = run(&database, &format!("{BY_FLAG} ERROR WITHIN 2%"), &seeded(3));
-    assert_eq!(
-        (stopped.state, stopped.rows, stopped.bounds),
-        (State::Stopped, expected.rows, expected.bounds)
+    let (database, sql) = (small_tpch(2), format!("{BY_FLAG} ERROR WITHIN 2%"));
+    let mut snapshots: Vec<_> =
+        database.query(&sql, &seeded(3)).unwrap().map(Result::unwrap).collect();
+    let last = snapshots.pop().unwrap();
+    assert!(
+        snapshots.iter().all(|snapshot| snapshot.relative_error().is_none_or(|error| error > 0.02))
     );
+    assert!(
+        last.state == State::Stopped && (0.018..=0.02).contains(&last.relative_error().unwrap())
+    );
+    assert_eq!(run(&database, &sql, &seeded(3)).bounds, last.bounds);
 }
 
 #[test]

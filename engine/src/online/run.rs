@@ -20,6 +20,8 @@ const FIRST_CHECKPOINT_ROWS: u64 = 4096;
 /// Each checkpoint adds a fifth to the sample, and at most a twentieth of the table.
 const GROWTH_DIVISOR: u64 = 5;
 const MAX_STEP_DIVISOR: u64 = 20;
+/// A step that is aimed at the error rule is at least this part of a regular one.
+const AIMED_STEP_DIVISOR: u64 = 8;
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 const MAX_QUICK_GROUPS: usize = 10_000;
 /// Beyond that, this many rows are read for each group between two snapshots.
@@ -101,6 +103,20 @@ impl OnlineRun {
         wanted.saturating_sub(self.groups.head_rows).max(1)
     }
 
+    fn next_checkpoint(&self) -> u64 {
+        let (rows, population) = (self.groups.sample.rows(), self.schedule.population);
+        let regular = (rows / GROWTH_DIVISOR).min(population / MAX_STEP_DIVISOR);
+        // The square of an error falls as (1 - share) / share, which tells when the rule will be met.
+        let needed = self.options.error.zip(self.last.as_ref()).and_then(|(wanted, last)| {
+            let odds =
+                last.progress / (1.0 - last.progress) * (last.relative_error()? / wanted).powi(2);
+            Some((odds / (1.0 + odds) * population as f64) as u64)
+        });
+        let aimed = needed.filter(|&needed| needed > rows).map_or(regular, |needed| needed - rows);
+        (rows + aimed.clamp(regular / AIMED_STEP_DIVISOR, regular).max(1))
+            .max(FIRST_CHECKPOINT_ROWS)
+    }
+
     fn read_to_checkpoint(&mut self, handle: &Handle) -> Result<()> {
         // A time limit waits for the first estimate.
         let deadline = self
@@ -114,8 +130,7 @@ impl OnlineRun {
             self.pipeline = Some(Pipeline::prepare(&mut self.plan, interrupt)?);
         }
         self.plan.joins.build_due_sieves(rows, end.saturating_sub(rows), interrupt)?;
-        let step = (rows / GROWTH_DIVISOR).min(self.schedule.population / MAX_STEP_DIVISOR).max(1);
-        let checkpoint = (rows + step).max(FIRST_CHECKPOINT_ROWS);
+        let checkpoint = self.next_checkpoint();
         while self.run_wave(if rows < end { checkpoint.min(end) } else { checkpoint }, interrupt)? {
             handle.set_progress(self.progress());
         }

@@ -157,10 +157,14 @@ impl VisitorMut for Mender<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        if select.flavor == ast::SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
         let (ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers)) =
             &select.group_by;
         let mut joins = select.from.iter().flat_map(|from| &from.joins);
         let clauses = [
+            (select.projection.is_empty(), "SELECT of no columns"),
             (select.into.is_some(), "SELECT INTO"),
             (select.prewhere.is_some(), "PREWHERE"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
