@@ -5,7 +5,7 @@
 //! little is known: the pad, which widens it, and the rule of 30 units, which delays it.
 
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::formula::Linear;
 use crate::{Formula, Layout, Sample};
@@ -58,7 +58,7 @@ pub struct Estimator<'a> {
     layout: &'a Layout,
     sample: &'a Sample,
     row_ranges: &'a [Interval],
-    /// Standard errors from the estimate to a bound. NaN while there are too few units.
+    /// Standard errors from the estimate to a bound.
     critical_value: f64,
 }
 
@@ -71,8 +71,7 @@ impl<'a> Estimator<'a> {
         row_ranges: &'a [Interval],
         confidence: f64,
     ) -> Self {
-        let critical_value = StudentsT::new(0.0, 1.0, sample.effective_units() - 1.0)
-            .map_or(f64::NAN, |student| student.inverse_cdf(0.5 + confidence / 2.0));
+        let critical_value = student_quantile(confidence, sample.effective_units() - 1.0);
         Self { layout, sample, row_ranges, critical_value }
     }
 
@@ -93,7 +92,9 @@ impl<'a> Estimator<'a> {
             }
         });
         let linear = linearise(formula);
-        let mut bounds = self.interval(&linear, state).filter(|_| divisors_are_clear);
+        let mut bounds = self
+            .interval(&linear, state)
+            .filter(|_| divisors_are_clear && !self.is_thin(formula, state));
         if let (Formula::Total(total), Some(bounds)) = (formula, &mut bounds) {
             let (range, seen) = (self.row_ranges[*total], self.layout.seen(state, *total));
             if range.low >= 0.0 {
@@ -105,13 +106,19 @@ impl<'a> Estimator<'a> {
         Cell { estimate: linear.value, bounds }
     }
 
+    /// Whether some total of `formula` has met too few units for the cell to have bounds.
+    pub fn is_thin(&self, formula: &Formula, state: &[f64]) -> bool {
+        let mut is_thin = false;
+        formula.visit(&mut |part| {
+            if let Formula::Total(total) = part {
+                is_thin |= self.layout.contributing_units(state, *total)
+                    < f64::from(MIN_CONTRIBUTING_UNITS);
+            }
+        });
+        is_thin
+    }
+
     fn interval(&self, linear: &Linear, state: &[f64]) -> Option<Interval> {
-        let is_thin = |&(total, _): &(usize, f64)| {
-            self.layout.contributing_units(state, total) < f64::from(MIN_CONTRIBUTING_UNITS)
-        };
-        if linear.gradient.iter().any(is_thin) {
-            return None;
-        }
         let reach = self.critical_value * self.variance(linear, state).sqrt() + linear.slack;
         let (low, high) = (linear.value - reach, linear.value + reach);
         (low.is_finite() && high.is_finite()).then_some(Interval { low, high })
@@ -141,4 +148,22 @@ impl<'a> Estimator<'a> {
         }
         f64::max(-low, high)
     }
+}
+
+/// The two-sided quantile of Student's t, by the series of Abramowitz and Stegun (26.7.5). It is
+/// good to five digits from the 30 units that bounds need. The iteration in statrs never ends when
+/// there are millions.
+fn student_quantile(confidence: f64, degrees_of_freedom: f64) -> f64 {
+    const TERMS: [(&[f64], f64); 4] = [
+        (&[1.0, 1.0], 4.0),
+        (&[5.0, 16.0, 3.0], 96.0),
+        (&[3.0, 19.0, 17.0, -15.0], 384.0),
+        (&[79.0, 776.0, 1482.0, -1920.0, -945.0], 92160.0),
+    ];
+    let normal = -Normal::standard().inverse_cdf((1.0 - confidence) / 2.0);
+    let correction = TERMS.iter().rev().fold(0.0, |later, (coefficients, divisor)| {
+        let polynomial = coefficients.iter().fold(0.0, |sum, next| sum * normal * normal + next);
+        (later + polynomial / divisor) / degrees_of_freedom
+    });
+    normal * (1.0 + correction)
 }

@@ -4,7 +4,7 @@
 //! random order and reports the totals of one *unit* of rows at a time:
 //!
 //! 1. [`Sample::add_unit`] counts the unit, once for all groups.
-//! 2. [`Layout::add_unit`] folds the unit's totals into the moments of each group that it touched.
+//! 2. [`Layout::add_units`] folds the unit's totals into the moments of each group that it touched.
 //! 3. [`Estimator::cell`] turns a group's moments into the Horvitz-Thompson estimate of a
 //!    [`Formula`] over the totals, with bounds.
 //!

@@ -9,22 +9,22 @@ use crate::{Formula, Sample};
 const CERTAIN: usize = 0;
 /// Σ y over sampled units.
 const SAMPLED: usize = 1;
-/// Σ y · (rows in the unit), which centres units of unequal size.
+/// Σ y · (rows in the unit), which centres units of unequal size. Only a bounded total has it.
 const WEIGHTED: usize = 2;
-/// The number of units with y ≠ 0.
+/// The number of units with y ≠ 0. Only a bounded total has it.
 const CONTRIBUTING: usize = 3;
-const ENTRIES_PER_TOTAL: usize = 4;
 
 /// Says where each moment stands in a group's state.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    totals: usize,
-    /// The sorted pairs of totals whose products are summed, after the entries of the totals.
+    /// Where the entries of each total start, and where the products do.
+    starts: Vec<usize>,
+    /// The sorted pairs of totals whose products are summed.
     pairs: Vec<(usize, usize)>,
 }
 
 impl Layout {
-    /// Keeps just the covariances that `formulas` need among so many totals.
+    /// Keeps just the moments that bounds on `formulas` need, among so many totals.
     pub fn new<'a>(totals: usize, formulas: impl IntoIterator<Item = &'a Formula>) -> Self {
         let mut pairs = Vec::new();
         for formula in formulas {
@@ -35,53 +35,87 @@ impl Layout {
         }
         pairs.sort_unstable();
         pairs.dedup();
-        Self { totals, pairs }
+        let mut starts = vec![0];
+        for total in 0..totals {
+            let last = if pairs.contains(&(total, total)) { CONTRIBUTING } else { SAMPLED };
+            starts.push(starts[total] + last + 1);
+        }
+        Self { starts, pairs }
     }
 
     /// The length of one group's state, which starts as zeros.
     pub fn state_len(&self) -> usize {
-        self.totals * ENTRIES_PER_TOTAL + self.pairs.len()
+        self.products_start() + self.pairs.len()
     }
 
-    /// Adds the totals of rows that every run reads.
-    pub fn add_certain(&self, state: &mut [f64], totals: &[f64]) {
-        for (entries, total) in state.chunks_exact_mut(ENTRIES_PER_TOTAL).zip(totals) {
-            entries[CERTAIN] += total;
+    /// Adds the totals of rows that every run reads, laid out as for [`Self::add_units`].
+    pub fn add_certain(&self, states: &mut [f64], groups: &[u32], totals: &[Vec<f64>]) {
+        for (start, values) in self.starts.iter().zip(totals) {
+            for (&group, value) in groups.iter().zip(values) {
+                states[group as usize * self.state_len() + start + CERTAIN] += value;
+            }
         }
     }
 
-    /// Adds all that one sampled unit of `unit_rows` rows gave this group.
-    #[inline]
-    pub fn add_unit(&self, state: &mut [f64], totals: &[f64], unit_rows: u64) {
-        let (sums, products) = state.split_at_mut(self.totals * ENTRIES_PER_TOTAL);
-        for (entries, &total) in sums.chunks_exact_mut(ENTRIES_PER_TOTAL).zip(totals) {
-            entries[SAMPLED] += total;
-            entries[WEIGHTED] += total * unit_rows as f64;
-            entries[CONTRIBUTING] += f64::from(total != 0.0);
+    /// Adds what sampled units of `unit_rows` rows each gave to some groups. `states` holds the
+    /// groups' states end to end. `totals[t][i]` is all that one unit added to total `t` of group
+    /// `groups[i]`.
+    pub fn add_units(
+        &self,
+        states: &mut [f64],
+        groups: &[u32],
+        totals: &[Vec<f64>],
+        unit_rows: u64,
+    ) {
+        let (len, unit_rows) = (self.state_len(), unit_rows as f64);
+        let offsets = || groups.iter().map(|&group| group as usize * len);
+        for (ends, values) in self.starts.windows(2).zip(totals) {
+            if ends[1] - ends[0] <= WEIGHTED {
+                offsets()
+                    .zip(values)
+                    .for_each(|(offset, value)| states[offset + ends[0] + SAMPLED] += value);
+                continue;
+            }
+            for (offset, &value) in offsets().zip(values) {
+                let entries = &mut states[offset + ends[0]..][..=CONTRIBUTING];
+                entries[SAMPLED] += value;
+                entries[WEIGHTED] += value * unit_rows;
+                entries[CONTRIBUTING] += f64::from(value != 0.0);
+            }
         }
-        for (product, &(first, second)) in products.iter_mut().zip(&self.pairs) {
-            *product += totals[first] * totals[second];
+        for (place, &(first, second)) in (self.products_start()..).zip(&self.pairs) {
+            for (offset, (a, b)) in offsets().zip(totals[first].iter().zip(&totals[second])) {
+                states[offset + place] += a * b;
+            }
         }
+    }
+
+    fn products_start(&self) -> usize {
+        self.starts[self.starts.len() - 1]
+    }
+
+    fn entry(&self, state: &[f64], total: usize, which: usize) -> f64 {
+        state[self.starts[total] + which]
     }
 
     pub(crate) fn seen(&self, state: &[f64], total: usize) -> f64 {
-        entry(state, total, CERTAIN) + entry(state, total, SAMPLED)
+        self.entry(state, total, CERTAIN) + self.entry(state, total, SAMPLED)
     }
 
     pub(crate) fn contributing_units(&self, state: &[f64], total: usize) -> f64 {
-        entry(state, total, CONTRIBUTING)
+        self.entry(state, total, CONTRIBUTING)
     }
 
     pub(crate) fn estimate(&self, state: &[f64], total: usize, sample: &Sample) -> f64 {
-        let sampled = entry(state, total, SAMPLED);
+        let sampled = self.entry(state, total, SAMPLED);
         let scaled = if sampled == 0.0 { 0.0 } else { sampled / sample.share() };
-        entry(state, total, CERTAIN) + scaled
+        self.entry(state, total, CERTAIN) + scaled
     }
 
     /// Σ yₐ·y_b over units.
     pub(crate) fn product(&self, state: &[f64], a: usize, b: usize) -> f64 {
         let pair = self.pairs.binary_search(&(a.min(b), a.max(b)));
-        state[self.totals * ENTRIES_PER_TOTAL + pair.expect("the layout was made for the formula")]
+        state[self.products_start() + pair.expect("the layout was made for the formula")]
     }
 
     /// Σ (yₐ − rows·meanₐ)·(y_b − rows·mean_b) over units, with the means taken per row.
@@ -92,14 +126,10 @@ impl Layout {
         b: usize,
         sample: &Sample,
     ) -> f64 {
-        let mean = |total| entry(state, total, SAMPLED) / sample.rows() as f64;
+        let mean = |total| self.entry(state, total, SAMPLED) / sample.rows() as f64;
         self.product(state, a, b)
-            - mean(a) * entry(state, b, WEIGHTED)
-            - mean(b) * entry(state, a, WEIGHTED)
+            - mean(a) * self.entry(state, b, WEIGHTED)
+            - mean(b) * self.entry(state, a, WEIGHTED)
             + mean(a) * mean(b) * sample.squared_unit_rows()
     }
-}
-
-fn entry(state: &[f64], total: usize, which: usize) -> f64 {
-    state[total * ENTRIES_PER_TOTAL + which]
 }

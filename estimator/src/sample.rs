@@ -22,6 +22,12 @@ impl Sample {
         self.squared_unit_rows += (rows as f64).powi(2);
     }
 
+    /// Counts so many units of one row each.
+    pub fn add_single_rows(&mut self, rows: u64) {
+        self.rows += rows;
+        self.squared_unit_rows += rows as f64;
+    }
+
     /// The rows read so far.
     pub fn rows(&self) -> u64 {
         self.rows

@@ -20,7 +20,7 @@ fn estimate(formula: &Formula, units: &[&[Option<f64>]], rows: usize, range: Int
     for unit in units {
         let totals = [unit.iter().flatten().sum(), unit.iter().flatten().count() as f64];
         sample.add_unit(unit.len() as u64);
-        layout.add_unit(&mut state, &totals, unit.len() as u64);
+        layout.add_units(&mut state, &[0], &totals.map(|total| vec![total]), unit.len() as u64);
     }
     let ranges = [range, Interval { low: 1.0, high: 1.0 }];
     Estimator::new(&layout, &sample, &ranges, 0.95).cell(formula, &state, &[])

@@ -13,7 +13,7 @@ use datafusion::catalog::{
 };
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -23,7 +23,7 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
-use dbo_storage::{Catalog, Rows, Table};
+use dbo_storage::{Catalog, Rows, Table, words_to_array};
 
 use crate::error::Error;
 use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid, split};
@@ -137,6 +137,25 @@ struct Reader {
 }
 
 impl Reader {
+    /// With these DataFusion picks the side of a join to build, and answers MIN and MAX at once.
+    fn column_statistics(&self, position: usize) -> Result<ColumnStatistics, Error> {
+        let (column, mut known) = (self.table.column(position)?, ColumnStatistics::new_unknown());
+        if let Some(index) = self.table.index(position)? {
+            known.distinct_count = Precision::Inexact(index.distinct_keys() as usize);
+        }
+        let is_plain = column.dictionary().is_none()
+            && !column.data_type().is_floating()
+            && self.table.rows() > 0;
+        if let Some(range) = column.word_range().filter(|_| is_plain) {
+            let ends =
+                words_to_array(&vec![*range.start(), *range.end()].into(), column.data_type())?;
+            known.min_value = Precision::Exact(ScalarValue::try_from_array(&ends, 0)?);
+            known.max_value = Precision::Exact(ScalarValue::try_from_array(&ends, 1)?);
+        }
+        // The range takes in the words that lie under NULLs.
+        Ok(if column.has_nulls() { known.to_inexact() } else { known })
+    }
+
     fn read(&self, rows: Range<u32>) -> Result<RecordBatch, Error> {
         let mut passed = Vec::new();
         let tuples = if self.conditions.is_empty() {
@@ -205,7 +224,11 @@ impl DataSource for Scan {
         let rows = (f64::from(reader.table.rows()) * share).ceil() as usize;
         let is_exact = partition.is_none() && reader.conditions.is_empty();
         let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
-        Ok(Arc::new(Statistics::new_unknown(&reader.schema).with_num_rows(num_rows)))
+        let columns = reader.positions.iter().map(|&position| reader.column_statistics(position));
+        let columns = columns
+            .map(|known| known.map(|known| if is_exact { known } else { known.to_inexact() }));
+        let column_statistics = columns.collect::<Result<_, _>>()?;
+        Ok(Arc::new(Statistics { num_rows, total_byte_size: Precision::Absent, column_statistics }))
     }
 
     fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {

@@ -2,6 +2,7 @@
 
 use multiversion::multiversion;
 
+use super::mask;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -33,25 +34,45 @@ impl Sums {
     pub fn approximate(&self, slot: usize) -> f64 {
         match self {
             Self::Narrow(sums) => sums[slot] as f64,
-            Self::Wide(sums) => sums[slot] as f64,
+            // Converting 64 bits is one instruction, and converting 128 is a call.
+            Self::Wide(sums) => {
+                i64::try_from(sums[slot]).map_or_else(|_| sums[slot] as f64, |sum| sum as f64)
+            }
             Self::Float(sums) => sums[slot],
         }
     }
 
-    /// Adds one sum of `other`, of which these are the [`Self::widened`] kind, to a slot.
-    #[inline]
-    pub fn absorb(&mut self, slot: usize, other: &Self, other_slot: usize) -> Result<()> {
-        match (self, other) {
+    /// Adds the sums of `other` at `sources` to `slots`, and gives them as doubles times `step`.
+    /// These must be its [`Self::widened`] kind.
+    pub fn absorb(
+        &mut self,
+        slots: &[u32],
+        other: &Self,
+        sources: &[u32],
+        step: f64,
+    ) -> Result<Vec<f64>> {
+        let slots = slots.iter().map(|&slot| slot as usize);
+        Ok(match (self, other) {
             (Self::Wide(sums), Self::Narrow(other)) => {
-                add_checked(&mut sums[slot], other[other_slot].into())?
+                // It would take 2^64 of these to overflow.
+                let added = mask::gather(other, sources);
+                slots.zip(&added).for_each(|(slot, &value)| sums[slot] += i128::from(value));
+                added.into_iter().map(|value| value as f64 * step).collect()
             }
             (Self::Wide(sums), Self::Wide(other)) => {
-                add_checked(&mut sums[slot], other[other_slot])?
+                let added = mask::gather(other, sources);
+                slots
+                    .zip(&added)
+                    .try_for_each(|(slot, &value)| add_checked(&mut sums[slot], value))?;
+                added.into_iter().map(|value| value as f64 * step).collect()
             }
-            (Self::Float(sums), Self::Float(other)) => sums[slot] += other[other_slot],
+            (Self::Float(sums), Self::Float(other)) => {
+                let added = mask::gather(other, sources);
+                slots.zip(&added).for_each(|(slot, value)| sums[slot] += value);
+                added
+            }
             _ => unreachable!("sums are only added to their widened kind"),
-        }
-        Ok(())
+        })
     }
 
     /// Adds each word to its slot, or all to the first if there are no slots. Float sums take the
@@ -68,7 +89,7 @@ impl Sums {
     pub fn count(&mut self, slots: Option<&[i64]>, mask: Option<&[u8]>, len: usize) {
         let Self::Narrow(counts) = self else { unreachable!("counts are narrow") };
         match (slots, mask) {
-            (None, _) => counts[0] += mask.map_or(len, super::mask::count) as i64,
+            (None, _) => counts[0] += mask.map_or(len, mask::count) as i64,
             (Some(slots), None) => add_narrow(counts, Some(slots), slots, |_| 1),
             (Some(slots), Some(mask)) => {
                 slots

@@ -1,4 +1,4 @@
-//! The keys and aggregates of all groups as one batch: exact, or scaled up from the sample.
+//! The keys and aggregates of groups as a batch: exact, or scaled up from the sample.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, i256};
 use dbo_estimator::{Estimator, Interval};
 
-use super::groups::{Group, Groups};
+use super::groups::{Groups, Partition};
 use crate::error::Result;
 use crate::kernels::sums::Sums;
 use crate::plan::{Aggregate, Plan};
@@ -28,41 +28,40 @@ pub(super) fn row_ranges(plan: &Plan, groups: &Groups, max_fan_out: f64) -> Vec<
 pub(super) fn group_batch(
     plan: &Plan,
     groups: &Groups,
-    list: &[Group],
+    partition: &Partition,
     estimator: Option<&Estimator>,
 ) -> Result<RecordBatch> {
     let schema = &plan.outputs.group_schema;
-    let mut columns = plan.grouping.decode(list.iter().map(|group| group.key()))?;
+    let mut columns = partition.directory.decode(&plan.grouping)?;
+    let slots = 0..partition.directory.len();
     let divisor = |total: usize| plan.totals.list[total].divisor;
-    let value = |group: &Group, total: usize| match (estimator, group.sum(total)) {
-        (Some(estimator), _) => estimator.total(group.moments(&groups.layout), total),
-        (None, (sums, slot)) => sums.approximate(slot) / divisor(total),
+    let value = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
+        (Some(estimator), _) => estimator.total(partition.moments(slot, &groups.layout), total),
+        (None, sums) => sums.approximate(slot) / divisor(total),
     };
-    let digits = |group: &Group, total: usize| match (estimator, group.sum(total)) {
-        (None, (Sums::Wide(sums), slot)) => sums[slot],
-        _ => (value(group, total) * divisor(total)).round() as i128,
+    let digits = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
+        (None, Sums::Wide(sums)) => sums[slot],
+        _ => (value(slot, total) * divisor(total)).round() as i128,
     };
     for aggregate in &plan.totals.aggregates {
         let data_type = schema.field(columns.len()).data_type();
         let with_values = |count: usize| {
-            list.iter().map(move |group| Some(group).filter(|group| value(group, count) > 0.0))
+            slots.clone().map(move |slot| Some(slot).filter(|&slot| value(slot, count) > 0.0))
         };
         let column: ArrayRef = match (*aggregate, data_type) {
             (Aggregate::Count { count }, _) => Arc::new(Int64Array::from_iter_values(
-                list.iter().map(|group| digits(group, count) as i64),
+                slots.clone().map(|slot| digits(slot, count) as i64),
             )),
             (Aggregate::Average { sum, count }, _) => {
-                let mean = |group: &Group| match (estimator, group.sum(sum)) {
+                let mean = |slot: usize| match (estimator, &partition.sums[sum]) {
                     // One division rounds less than two.
-                    (None, (sums, slot)) => {
-                        sums.approximate(slot) / (value(group, count) * divisor(sum))
-                    }
-                    _ => value(group, sum) / value(group, count),
+                    (None, sums) => sums.approximate(slot) / (value(slot, count) * divisor(sum)),
+                    _ => value(slot, sum) / value(slot, count),
                 };
-                Arc::new(Float64Array::from_iter(with_values(count).map(|group| group.map(mean))))
+                Arc::new(Float64Array::from_iter(with_values(count).map(|slot| slot.map(mean))))
             }
             (Aggregate::Sum { sum, count }, _) => {
-                let sums = with_values(count).map(|group| Some(digits(group?, sum)));
+                let sums = with_values(count).map(|slot| Some(digits(slot?, sum)));
                 match data_type {
                     DataType::Decimal128(..) => {
                         Arc::new(Decimal128Array::from_iter(sums).with_data_type(data_type.clone()))
@@ -75,7 +74,7 @@ pub(super) fn group_batch(
                         Arc::new(Int64Array::from_iter(sums.map(|sum| Some(sum? as i64))))
                     }
                     _ => Arc::new(Float64Array::from_iter(
-                        with_values(count).map(|group| Some(value(group?, sum))),
+                        with_values(count).map(|slot| Some(value(slot?, sum))),
                     )),
                 }
             }

@@ -3,24 +3,17 @@
 //! Morsels are merged in their scheduled order, so that floats add up the same on any threads.
 
 use dbo_estimator::{Interval, Layout, Sample};
-use hashbrown::HashTable;
 use rayon::prelude::*;
 
-use super::grouping::GroupKey;
-use super::partial::{Entry, Partial, empty_sums};
-use super::schedule::Morsel;
+use super::directory::{Directory, PARTITIONS, partition_of};
+use super::partial::{Entry, KeyList, Partial, empty_sums};
+use super::schedule::{Morsel, Unit};
 use crate::error::Result;
 use crate::kernels::sums::Sums;
 use crate::plan::{Plan, Totals};
 
-pub(super) const PARTITIONS: usize = 16;
 /// With fewer entries than this in a wave, waking other threads costs more than merging.
 const MIN_PARALLEL_ENTRIES: usize = 4096;
-
-/// Uses bits of the hash that the tables do not.
-pub(super) fn partition_of(hash: u64) -> usize {
-    (hash >> 40) as usize % PARTITIONS
-}
 
 pub(super) struct Groups {
     pub layout: Layout,
@@ -28,48 +21,25 @@ pub(super) struct Groups {
     pub head_rows: u64,
     /// For each total, the range of the addends met, where none was known beforehand.
     pub seen: Vec<Interval>,
-    /// The tuples behind the estimate.
-    pub lucky: u64,
-    partitions: Vec<Partition>,
-    divisors: Vec<f64>,
+    pub partitions: Vec<Partition>,
+    /// For each total, what one of its integer steps is worth.
+    steps: Vec<f64>,
 }
 
-struct Partition {
-    slots: HashTable<u32>,
-    keys: Vec<GroupKey>,
-    sums: Vec<Sums>,
+/// Some of the groups, each in a slot.
+pub(super) struct Partition {
+    pub directory: Directory,
+    /// For each total, its sum in each slot.
+    pub sums: Vec<Sums>,
     moments: Vec<f64>,
     lucky: u64,
-}
-
-/// One group's state.
-#[derive(Clone, Copy)]
-pub(super) struct Group<'a> {
-    partition: &'a Partition,
-    slot: usize,
-}
-
-impl<'a> Group<'a> {
-    pub fn key(self) -> &'a GroupKey {
-        &self.partition.keys[self.slot]
-    }
-
-    /// The sums of one total, and this group's place in them.
-    pub fn sum(self, total: usize) -> (&'a Sums, usize) {
-        (&self.partition.sums[total], self.slot)
-    }
-
-    pub fn moments(self, layout: &Layout) -> &'a [f64] {
-        &self.partition.moments[self.slot * layout.state_len()..][..layout.state_len()]
-    }
 }
 
 impl Groups {
     pub fn new(plan: &Plan, population: u64) -> Self {
         let sums: Vec<_> = empty_sums(plan, 0.0).iter().map(Sums::widened).collect();
         let partition = |_| Partition {
-            slots: HashTable::new(),
-            keys: Vec::new(),
+            directory: Directory::new(&plan.grouping),
             sums: sums.clone(),
             moments: Vec::new(),
             lucky: 0,
@@ -79,16 +49,14 @@ impl Groups {
             sample: Sample::of(population),
             head_rows: 0,
             seen: vec![Interval::EMPTY; sums.len()],
-            lucky: 0,
             partitions: (0..PARTITIONS).map(partition).collect(),
-            divisors: plan.totals.list.iter().map(|total| total.divisor).collect(),
+            steps: plan.totals.list.iter().map(|total| total.divisor.recip()).collect(),
         };
         if !plan.grouping.has_keys() {
             // Its one row is there even if no tuple is.
-            let key = GroupKey::Number(0);
-            groups.partitions[partition_of(key.hash_code())].slot_of(
-                &key,
-                key.hash_code(),
+            groups.partitions[partition_of(0)].slots(
+                &[Entry { key: 0, slot: 0 }],
+                &KeyList::default(),
                 &groups.layout,
             );
         }
@@ -96,22 +64,20 @@ impl Groups {
     }
 
     pub fn len(&self) -> usize {
-        self.partitions.iter().map(|partition| partition.keys.len()).sum()
+        self.partitions.iter().map(|partition| partition.directory.len()).sum()
     }
 
-    pub fn list(&self) -> Vec<Group<'_>> {
-        let groups = self.partitions.iter().flat_map(|partition| {
-            (0..partition.keys.len()).map(move |slot| Group { partition, slot })
-        });
-        groups.collect()
+    /// The tuples behind the estimate.
+    pub fn lucky(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.lucky).sum()
     }
 
     pub fn merge(&mut self, morsels: &[Morsel], partials: &[Partial]) -> Result<()> {
         for (morsel, partial) in morsels.iter().zip(partials) {
-            if morsel.is_head {
-                self.head_rows += morsel.rows;
-            } else {
-                self.sample.add_unit(morsel.rows);
+            match morsel.unit {
+                Unit::Head => self.head_rows += morsel.rows,
+                Unit::Morsel => self.sample.add_unit(morsel.rows),
+                Unit::Row => self.sample.add_single_rows(morsel.rows),
             }
             self.seen
                 .iter_mut()
@@ -124,60 +90,50 @@ impl Groups {
         let partitions =
             self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
         partitions.try_for_each(|(number, partition)| {
-            morsels.iter().zip(partials).try_for_each(|(morsel, partial)| {
-                partition.merge(
-                    morsel,
-                    &partial.entries[number],
-                    &partial.sums,
-                    &self.layout,
-                    &self.divisors,
-                )
+            let mut touching = morsels
+                .iter()
+                .zip(partials)
+                .filter(|(_, partial)| !partial.entries[number].is_empty());
+            touching.try_for_each(|(morsel, partial)| {
+                partition.merge(morsel, partial, number, &self.layout, &self.steps)
             })
-        })?;
-        self.lucky = self.partitions.iter().map(|partition| partition.lucky).sum();
-        Ok(())
+        })
     }
 }
 
 impl Partition {
+    pub fn moments(&self, slot: usize, layout: &Layout) -> &[f64] {
+        &self.moments[slot * layout.state_len()..][..layout.state_len()]
+    }
+
     fn merge(
         &mut self,
         morsel: &Morsel,
-        entries: &[Entry],
-        sums: &[Sums],
+        partial: &Partial,
+        number: usize,
         layout: &Layout,
-        divisors: &[f64],
+        steps: &[f64],
     ) -> Result<()> {
-        // Finding all the slots first lets their cache misses overlap.
-        let slots: Vec<usize> =
-            entries.iter().map(|entry| self.slot_of(&entry.key, entry.hash, layout)).collect();
-        let mut totals = Vec::new();
-        for (entry, slot) in entries.iter().zip(slots) {
-            totals.clear();
-            for ((ours, theirs), divisor) in self.sums.iter_mut().zip(sums).zip(divisors) {
-                ours.absorb(slot, theirs, entry.slot)?;
-                totals.push(theirs.approximate(entry.slot) / divisor);
-            }
-            self.lucky += totals[Totals::TUPLES] as u64;
-            let moments = &mut self.moments[slot * layout.state_len()..][..layout.state_len()];
-            if morsel.is_head {
-                layout.add_certain(moments, &totals);
-            } else {
-                layout.add_unit(moments, &totals, morsel.rows);
-            }
+        let entries = &partial.entries[number];
+        let slots = self.slots(entries, &partial.bytes, layout);
+        let sources: Vec<u32> = entries.iter().map(|entry| entry.slot).collect();
+        let mut totals = Vec::with_capacity(steps.len());
+        for ((ours, theirs), &step) in self.sums.iter_mut().zip(&partial.sums).zip(steps) {
+            totals.push(ours.absorb(&slots, theirs, &sources, step)?);
+        }
+        self.lucky += totals[Totals::TUPLES].iter().map(|&tuples| tuples as u64).sum::<u64>();
+        match morsel.unit {
+            Unit::Head => layout.add_certain(&mut self.moments, &slots, &totals),
+            Unit::Morsel => layout.add_units(&mut self.moments, &slots, &totals, morsel.rows),
+            Unit::Row => layout.add_units(&mut self.moments, &slots, &totals, 1),
         }
         Ok(())
     }
 
-    fn slot_of(&mut self, key: &GroupKey, hash: u64, layout: &Layout) -> usize {
-        if let Some(&slot) = self.slots.find(hash, |&slot| self.keys[slot as usize] == *key) {
-            return slot as usize;
-        }
-        let slot = self.keys.len();
-        self.keys.push(key.clone());
-        self.slots.insert_unique(hash, slot as u32, |&slot| self.keys[slot as usize].hash_code());
-        self.sums.iter_mut().for_each(|sums| sums.resize(slot + 1));
-        self.moments.resize((slot + 1) * layout.state_len(), 0.0);
-        slot
+    fn slots(&mut self, entries: &[Entry], bytes: &KeyList, layout: &Layout) -> Vec<u32> {
+        let slots = self.directory.slots(entries, bytes);
+        self.sums.iter_mut().for_each(|sums| sums.resize(self.directory.len()));
+        self.moments.resize(self.directory.len() * layout.state_len(), 0.0);
+        slots
     }
 }

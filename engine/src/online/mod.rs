@@ -1,5 +1,6 @@
 //! The online pipeline: morsels of the streamed table in, snapshots out.
 
+mod directory;
 mod estimate;
 mod grouping;
 mod groups;
@@ -9,6 +10,7 @@ mod pipeline;
 mod report;
 mod run;
 mod schedule;
+mod undecided;
 
 pub(crate) use grouping::Grouping;
 pub(crate) use run::OnlineRun;

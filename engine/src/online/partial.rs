@@ -7,10 +7,11 @@ use arrow::datatypes::Decimal128Type;
 use dbo_estimator::Interval;
 use dbo_storage::float_from_word;
 use foldhash::fast::FixedState;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashTable};
 
-use super::grouping::{self, GroupKey, Grouping};
-use super::groups::{PARTITIONS, partition_of};
+use super::directory::{PARTITIONS, hash_of, partition_of};
+use super::grouping::Grouping;
+use super::schedule::{Morsel, Unit};
 use crate::error::Result;
 use crate::expr::{Frame, Survivors};
 use crate::kernels::sums::Sums;
@@ -24,18 +25,40 @@ const MIN_DIRECT_SLOTS: u64 = 64;
 
 /// The totals of one morsel.
 pub(super) struct Partial {
-    /// The groups that it touched, by partition.
+    /// Its slots, by the partition of their groups.
     pub entries: [Vec<Entry>; PARTITIONS],
+    /// The key of each slot, if keys are bytes.
+    pub bytes: KeyList,
     /// For each total, its sum in each slot.
     pub sums: Vec<Sums>,
     /// For each total with no range known beforehand, the range of its addends.
     pub seen: Vec<Interval>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Entry {
-    pub key: GroupKey,
-    pub hash: u64,
-    pub slot: usize,
+    /// The group's number, or the hash of its bytes.
+    pub key: i64,
+    pub slot: u32,
+}
+
+/// Byte strings, end to end.
+#[derive(Default)]
+pub(super) struct KeyList {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl KeyList {
+    pub fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn get(&self, position: u32) -> &[u8] {
+        let start = position.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        &self.bytes[start..self.ends[position as usize]]
+    }
 }
 
 enum Slots {
@@ -43,14 +66,17 @@ enum Slots {
     /// A group's number is its slot. One more, at this number, takes the rejected tuples.
     Direct(i64),
     Numbers(HashMap<i64, i64, FixedState>),
-    Bytes(HashMap<Vec<u8>, i64, FixedState>),
+    Bytes(HashTable<u32>),
+    /// Each tuple has its own, because few of a morsel would share a group.
+    PerTuple,
 }
 
 pub(super) struct Aggregator<'a> {
     plan: &'a Plan,
     slots: Slots,
-    sums: Vec<Sums>,
-    seen: Vec<Interval>,
+    /// The key of each slot, unless that is the slot itself.
+    keys: Vec<i64>,
+    partial: Partial,
     /// Whether rejected tuples may stay in their vectors.
     takes_masks: bool,
 }
@@ -69,20 +95,26 @@ pub(super) fn empty_sums(plan: &Plan, max_tuples: f64) -> Vec<Sums> {
 }
 
 impl<'a> Aggregator<'a> {
-    pub fn new(plan: &'a Plan, morsel_rows: u64, max_tuples: f64) -> Self {
+    pub fn new(plan: &'a Plan, morsel: &Morsel, max_tuples: f64) -> Self {
+        let max_direct_slots = (morsel.rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
         let (slots, takes_masks) = match &plan.grouping {
-            Grouping::Numbered { digits, .. } if digits.is_empty() => (Slots::Single, true),
-            Grouping::Numbered { digits, domain }
-                if *domain as u64 <= (morsel_rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS) =>
-            {
-                (Slots::Direct(*domain), digits.iter().all(|digit| digit.is_infallible()))
+            _ if morsel.unit == Unit::Row => (Slots::PerTuple, false),
+            grouping if !grouping.has_keys() => (Slots::Single, true),
+            Grouping::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
+                (Slots::Direct(numbering.domain), numbering.is_infallible())
             }
-            Grouping::Numbered { .. } => (Slots::Numbers(HashMap::default()), false),
-            Grouping::Bytes(_) => (Slots::Bytes(HashMap::default()), false),
+            Grouping::Numbered(_) => (Slots::Numbers(HashMap::default()), false),
+            Grouping::Bytes(_) => (Slots::Bytes(HashTable::new()), false),
         };
         let sums = empty_sums(plan, max_tuples);
+        let partial = Partial {
+            entries: Default::default(),
+            bytes: KeyList::default(),
+            seen: vec![Interval::EMPTY; sums.len()],
+            sums,
+        };
         let takes_masks = takes_masks && plan.totals.are_infallible();
-        Self { plan, slots, seen: vec![Interval::EMPTY; sums.len()], sums, takes_masks }
+        Self { plan, slots, keys: Vec::new(), partial, takes_masks }
     }
 
     pub fn add(&mut self, survivors: Survivors) -> Result<()> {
@@ -94,9 +126,13 @@ impl<'a> Aggregator<'a> {
         let slots = self.assign_slots(&mut frame, mask.as_deref())?;
         // With slots, rejected tuples have gone to one of their own.
         let (slots, mask) = (slots.as_deref(), mask.as_deref().filter(|_| slots.is_none()));
-        let slot_count = self.slots.len();
+        let slot_count = match self.slots {
+            Slots::Single => 1,
+            Slots::Direct(rejected) => rejected as usize + 1,
+            _ => self.keys.len(),
+        };
         for ((total, sums), seen) in
-            self.plan.totals.list.iter().zip(&mut self.sums).zip(&mut self.seen)
+            self.plan.totals.list.iter().zip(&mut self.partial.sums).zip(&mut self.partial.seen)
         {
             sums.resize(slot_count);
             let mut words = match &total.addend {
@@ -140,66 +176,69 @@ impl<'a> Aggregator<'a> {
     }
 
     fn assign_slots(&mut self, frame: &mut Frame, mask: Option<&[u8]>) -> Result<Option<Vector>> {
+        let (keys, bytes) = (&mut self.keys, &mut self.partial.bytes);
+        let add = |keys: &mut Vec<i64>, key| {
+            keys.push(key);
+            keys.len() as i64 - 1
+        };
         Ok(Some(match (&mut self.slots, &self.plan.grouping) {
-            (Slots::Direct(rejected), Grouping::Numbered { digits, .. }) => {
-                let mut slots = grouping::numbers(digits, frame)?;
-                mask.iter()
-                    .for_each(|mask| arithmetic::replace_unless(mask, &mut slots, *rejected));
-                slots
-            }
-            (Slots::Numbers(known), Grouping::Numbered { digits, .. }) => {
-                let mut slots = grouping::numbers(digits, frame)?;
-                for slot in slots.iter_mut() {
-                    let next = known.len() as i64;
-                    *slot = *known.entry(*slot).or_insert(next);
+            (Slots::Single, _) => return Ok(None),
+            (slots, Grouping::Numbered(numbering)) => {
+                let mut numbers = numbering.numbers(frame)?;
+                match (slots, mask) {
+                    (Slots::Direct(rejected), Some(mask)) => {
+                        arithmetic::replace_unless(mask, &mut numbers, *rejected)
+                    }
+                    (Slots::Direct(_), None) => {}
+                    (Slots::Numbers(known), _) => {
+                        numbers.iter_mut().for_each(|key| {
+                            *key = *known.entry(*key).or_insert_with(|| add(keys, *key))
+                        });
+                    }
+                    _ => {
+                        let first = keys.len() as i64;
+                        keys.extend_from_slice(&numbers);
+                        numbers.iter_mut().zip(first..).for_each(|(key, slot)| *key = slot);
+                    }
                 }
-                slots
+                numbers
             }
-            (Slots::Bytes(known), Grouping::Bytes(encoding)) => {
+            (slots, Grouping::Bytes(encoding)) => {
                 let (rows, _) = encoding.encode(frame.tuples)?;
-                let slots = rows.iter().map(|row| {
-                    let next = known.len() as i64;
-                    *known.entry_ref(row.data()).or_insert(next)
-                });
-                Vector::from_words(slots)
+                Vector::from_words(rows.iter().map(|row| {
+                    let (row, hash) = (row.data(), hash_of(row.data()));
+                    if let Slots::Bytes(known) = slots {
+                        if let Some(&slot) = known.find(hash as u64, |&slot| bytes.get(slot) == row)
+                        {
+                            return slot.into();
+                        }
+                        known.insert_unique(hash as u64, keys.len() as u32, |&slot| {
+                            keys[slot as usize] as u64
+                        });
+                    }
+                    bytes.push(row);
+                    add(keys, hash)
+                }))
             }
-            _ => return Ok(None),
         }))
     }
 
-    pub fn finish(self) -> Partial {
-        let mut entries: [Vec<Entry>; PARTITIONS] = Default::default();
-        let mut note = |key: GroupKey, slot: i64| {
-            let hash = key.hash_code();
-            entries[partition_of(hash)].push(Entry { key, hash, slot: slot as usize });
+    pub fn finish(mut self) -> Partial {
+        let Partial { entries, sums, .. } = &mut self.partial;
+        let Sums::Narrow(counts) = &sums[Totals::TUPLES] else { unreachable!("counts are narrow") };
+        entries.iter_mut().for_each(|entries| entries.reserve(self.keys.len() / (PARTITIONS - 2)));
+        let mut note =
+            |(slot, key): (u32, i64)| entries[partition_of(key)].push(Entry { key, slot });
+        let own_slots = match self.slots {
+            Slots::Single => 1,
+            Slots::Direct(domain) => domain,
+            _ => 0,
         };
-        let Sums::Narrow(counts) = &self.sums[Totals::TUPLES] else {
-            unreachable!("counts are narrow")
-        };
-        match self.slots {
-            Slots::Single | Slots::Direct(_) => {
-                let domain = if let Slots::Direct(domain) = self.slots { domain } else { 1 };
-                let touched = (0..domain).zip(counts).filter(|(_, count)| **count > 0);
-                touched.for_each(|(number, _)| note(GroupKey::Number(number), number));
-            }
-            Slots::Numbers(known) => {
-                known.into_iter().for_each(|(number, slot)| note(GroupKey::Number(number), slot))
-            }
-            Slots::Bytes(known) => known
-                .into_iter()
-                .for_each(|(bytes, slot)| note(GroupKey::Bytes(bytes.into()), slot)),
-        }
-        Partial { entries, sums: self.sums, seen: self.seen }
-    }
-}
-
-impl Slots {
-    fn len(&self) -> usize {
-        match self {
-            Self::Single => 1,
-            Self::Direct(rejected) => *rejected as usize + 1,
-            Self::Numbers(known) => known.len(),
-            Self::Bytes(known) => known.len(),
-        }
+        (0..own_slots)
+            .zip(counts)
+            .filter(|(_, count)| **count > 0)
+            .for_each(|(key, _)| note((key as u32, key)));
+        (0..).zip(self.keys).for_each(note);
+        self.partial
     }
 }

@@ -53,8 +53,7 @@ impl Pipeline {
     }
 
     pub fn run(&self, plan: &Plan, morsel: &Morsel, interrupt: Interrupt) -> Result<Partial> {
-        let aggregator =
-            Aggregator::new(plan, morsel.rows, MAX_MORSEL_ROWS as f64 * self.max_fan_out);
+        let aggregator = Aggregator::new(plan, morsel, MAX_MORSEL_ROWS as f64 * self.max_fan_out);
         let mut flow = Flow { plan, sources: &self.sources, aggregator, interrupt };
         let streamed = plan.joins.streamed;
         plan.joins.filters[streamed]

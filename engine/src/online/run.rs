@@ -9,7 +9,7 @@ use super::estimate::row_ranges;
 use super::groups::Groups;
 use super::pipeline::Pipeline;
 use super::report::{Report, report};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, Unit};
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Interrupt};
 use crate::options::Options;
@@ -25,7 +25,9 @@ const AIMED_STEP_DIVISOR: u64 = 8;
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 const MAX_QUICK_GROUPS: usize = 10_000;
 /// Beyond that, this many rows are read for each group between two snapshots.
-const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 64;
+const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 128;
+/// With more groups than this, adding up within a morsel saves less than it costs.
+const MAX_GROUPS_PER_MORSEL: usize = 30_000;
 /// The morsels of a wave run in parallel and are then merged, which cannot be interrupted.
 const WAVE_MORSELS_PER_THREAD: usize = 32;
 const WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS: usize = 2;
@@ -130,8 +132,15 @@ impl OnlineRun {
             self.pipeline = Some(Pipeline::prepare(&mut self.plan, interrupt)?);
         }
         self.plan.joins.build_due_sieves(rows, end.saturating_sub(rows), interrupt)?;
-        let checkpoint = self.next_checkpoint();
-        while self.run_wave(if rows < end { checkpoint.min(end) } else { checkpoint }, interrupt)? {
+        let checkpoint = self.next_checkpoint().min(if rows < end { end } else { u64::MAX });
+        let is_one_to_one =
+            self.pipeline.as_ref().is_some_and(|pipeline| pipeline.max_fan_out == 1.0);
+        let unit = if is_one_to_one && self.groups.len() > MAX_GROUPS_PER_MORSEL {
+            Unit::Row
+        } else {
+            Unit::Morsel
+        };
+        while self.run_wave(checkpoint, unit, interrupt)? {
             handle.set_progress(self.progress());
         }
         Ok(())
@@ -139,12 +148,12 @@ impl OnlineRun {
 
     /// False if the checkpoint had been reached already. An interrupted wave is dropped whole, so
     /// that the sample is always a prefix of the schedule.
-    fn run_wave(&mut self, checkpoint: u64, interrupt: Interrupt) -> Result<bool> {
+    fn run_wave(&mut self, checkpoint: u64, unit: Unit, interrupt: Interrupt) -> Result<bool> {
         let per_thread = match self.groups.len() {
             ..=MAX_QUICK_GROUPS => WAVE_MORSELS_PER_THREAD,
             _ => WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS,
         };
-        let morsels = std::iter::from_fn(|| self.schedule.next_before(checkpoint));
+        let morsels = std::iter::from_fn(|| self.schedule.next_before(checkpoint, unit));
         let morsels: Vec<_> = morsels.take(per_thread * rayon::current_num_threads()).collect();
         let pipeline = self.pipeline.as_ref().expect("it is prepared before the first wave");
         let partials = morsels
@@ -191,7 +200,7 @@ impl OnlineRun {
         let mut snapshot = Snapshot {
             state,
             progress: self.progress(),
-            lucky: groups.lucky,
+            lucky: groups.lucky(),
             is_estimated: self
                 .plan
                 .outputs

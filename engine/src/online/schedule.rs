@@ -21,8 +21,17 @@ const BLOCKS: u32 = 1024;
 pub(super) struct Morsel {
     pub stretches: Vec<Range<u32>>,
     pub rows: u64,
-    /// Whether every run reads it, so that it adds nothing to the variance.
-    pub is_head: bool,
+    pub unit: Unit,
+}
+
+/// What the estimator takes as one draw.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unit {
+    /// None: every run reads these rows, so they add nothing to the variance.
+    Head,
+    Morsel,
+    /// Each row, which must become one tuple at most.
+    Row,
 }
 
 pub(super) struct Schedule {
@@ -57,16 +66,20 @@ impl Schedule {
     }
 
     /// The next morsel, until the head and `sampled_rows` rows outside it have been handed out.
-    pub fn next_before(&mut self, sampled_rows: u64) -> Option<Morsel> {
+    pub fn next_before(&mut self, sampled_rows: u64, unit: Unit) -> Option<Morsel> {
         if let Some(rows) = self.head.pop() {
-            return Some(Morsel { rows: rows.len() as u64, stretches: vec![rows], is_head: true });
+            return Some(Morsel {
+                rows: rows.len() as u64,
+                stretches: vec![rows],
+                unit: Unit::Head,
+            });
         }
         if self.sampled_rows >= sampled_rows.min(self.population) {
             return None;
         }
         let wanted =
             (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
-        let mut morsel = Morsel { stretches: Vec::new(), rows: 0, is_head: false };
+        let mut morsel = Morsel { stretches: Vec::new(), rows: 0, unit };
         while morsel.rows < wanted
             && let Some(block) = self.blocks.last_mut()
         {
