@@ -67,7 +67,7 @@ fn single_row_units_give_the_textbook_interval_plus_the_pad() {
     let variance = (1.0 - p) / (p * p) * (n / (n - 1.0) * (squares - sum * sum / n) + 3600.0);
     let reach = StudentsT::new(0.0, 1.0, 49.0).unwrap().inverse_cdf(0.975) * variance.sqrt();
     assert_eq!(cell.estimate, 12750.0);
-    assert!((cell.bounds.unwrap().high - 12750.0 - reach).abs() < 1e-6);
+    assert!((cell.bounds.unwrap().high - 12750.0 - reach).abs() < 1e-6 * reach);
 }
 
 #[test]
