@@ -13,6 +13,8 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 /// The query runs ahead of a slow reader by at most this many snapshots.
 const QUEUED_SNAPSHOTS: usize = 16;
 
+type Observer<'a> = &'a mut dyn FnMut(&Snapshot) -> Result<()>;
+
 pub struct Outcome {
     pub last: Snapshot,
     pub twin: Option<(Snapshot, Comparison)>,
@@ -23,7 +25,7 @@ pub struct Outcome {
 pub fn watch(
     mut query: Query,
     shows_table: bool,
-    mut on_running: Option<&mut dyn FnMut(&Snapshot) -> Result<()>>,
+    mut on_running: Option<Observer>,
 ) -> Result<Outcome> {
     let handle = query.handle();
     let mut view = LiveView::new(shows_table, query.note());
@@ -36,7 +38,9 @@ pub fn watch(
                 return;
             }
         }
-        let _ = query.twin().map(|twin| sender.send(twin));
+        if let Some(twin) = query.twin() {
+            let _ = sender.send(twin);
+        }
     };
     // The last snapshot, and after it the twin's.
     let mut finals = Vec::new();

@@ -134,6 +134,11 @@ fn failures_have_their_exit_status_and_point_at_the_cause() {
     let directory = TempDir::new().unwrap();
     let (status, _, message) = run(&directory, &["query", "SELECT 1;\nSELECT 1 +* 2"]);
     assert!(status == 1 && message.ends_with("  SELECT 1 +* 2\n            ^\n"), "{message}");
+    assert!(
+        run(&directory, &["query", "SELECT 1; -- old line ends\rSELECT 2"])
+            .2
+            .contains("carriage return")
+    );
     let (status, _, message) = run(&directory, &["query", "--demo", "1"]);
     assert!(status == 1 && message.contains("`dbo tpch`"), "{message}");
     for wrong in [

@@ -80,7 +80,7 @@ impl From<DataFusionError> for Error {
                 Self::Sql { message: format!("not supported: {what}"), location }
             }
             root @ (DataFusionError::Plan(_) | DataFusionError::SchemaError(..)) => {
-                Self::Sql { message: root.message().into_owned(), location }
+                Self::Sql { message: without_settings(&root.message()), location }
             }
             DataFusionError::ResourcesExhausted(what) => Self::OutOfMemory(what.clone()),
             root => Self::Execution(root.message().into_owned()),
@@ -92,4 +92,12 @@ impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
     }
+}
+
+/// Drops DataFusion's advice to change its own settings, which users cannot reach.
+fn without_settings(message: &str) -> String {
+    message.replace(
+        " or disable the datafusion.sql_parser.enable_ident_normalization configuration",
+        "",
+    )
 }

@@ -69,3 +69,15 @@ fn a_lower_confidence_covers_less() {
     let rule = |options| Options { fraction: Some(0.1), confidence: 0.8, ..options };
     assert_covered(&small_tpch(1), QUERIES[0], rule, 0.77..0.85);
 }
+
+#[test]
+fn a_divisor_near_zero_widens_the_bounds() {
+    let sql = "SELECT o_orderstatus, sum(o_totalprice / c_acctbal), avg(o_totalprice / c_acctbal)
+               FROM orders JOIN customer ON c_custkey = o_custkey WHERE c_acctbal > 0 GROUP BY 1";
+    assert_covered(
+        &small_tpch(1),
+        sql,
+        |options| Options { fraction: Some(0.05), ..options },
+        0.93..f64::INFINITY,
+    );
+}

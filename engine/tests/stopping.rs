@@ -119,6 +119,8 @@ fn what_cannot_be_bounded_never_meets_the_error_rule() {
     let database = small_tpch(2);
     for sql in [
         "SELECT CASE WHEN count(*) > 5 THEN 1 ELSE 0 END FROM lineitem",
+        "SELECT coalesce(nullif(round(avg(l_quantity)), 26), 0) FROM lineitem",
+        "SELECT sum(1 / (l_extendedprice::double - 20000.005)) FROM lineitem",
         "SELECT count(*) FROM lineitem WHERE l_orderkey = 7",
         "SELECT count(*) FROM lineitem WHERE l_orderkey < 0",
         "SELECT l_shipmode FROM lineitem GROUP BY 1 HAVING count(*) > 5",

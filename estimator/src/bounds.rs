@@ -86,7 +86,7 @@ impl<'a> Estimator<'a> {
         // A quotient is not nearly linear, nor even bounded, while its divisor could be zero.
         let mut divisors_are_clear = true;
         formula.visit(&mut |part| {
-            if let Formula::Divide(_, divisor) = part {
+            if let Formula::Divide(_, divisor) | Formula::Provided(_, divisor) = part {
                 let bounds = self.interval(&linearise(divisor), state);
                 divisors_are_clear &= bounds.is_some_and(|bounds| !bounds.contains(0.0));
             }
@@ -143,6 +143,9 @@ impl<'a> Estimator<'a> {
         let (mut low, mut high) = (0.0, 0.0);
         for &(total, slope) in &linear.gradient {
             let range = self.row_ranges[total];
+            if range == Interval::EVERYTHING {
+                return f64::INFINITY;
+            }
             low += f64::min(slope * range.low, slope * range.high);
             high += f64::max(slope * range.low, slope * range.high);
         }

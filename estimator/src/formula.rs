@@ -13,6 +13,8 @@ pub enum Formula {
     Divide(Box<Formula>, Box<Formula>),
     /// A value that rounding moves by at most this much.
     Rounded(Box<Formula>, f64),
+    /// The first value, provided that the second is not zero.
+    Provided(Box<Formula>, Box<Formula>),
 }
 
 /// A formula near the estimated totals.
@@ -43,7 +45,11 @@ impl Formula {
         match self {
             Self::Total(_) | Self::Known(_) => {}
             Self::Rounded(inner, _) => inner.visit(visitor),
-            Self::Add(a, b) | Self::Subtract(a, b) | Self::Multiply(a, b) | Self::Divide(a, b) => {
+            Self::Add(a, b)
+            | Self::Subtract(a, b)
+            | Self::Multiply(a, b)
+            | Self::Divide(a, b)
+            | Self::Provided(a, b) => {
                 a.visit(visitor);
                 b.visit(visitor);
             }
@@ -59,6 +65,7 @@ impl Formula {
                 let inner = inner.linearise(total, known);
                 Linear { slack: inner.slack + slack, ..inner }
             }
+            Self::Provided(value, _) => value.linearise(total, known),
             Self::Add(a, b) => {
                 let (a, b) = both(a, b);
                 chain(a.value + b.value, (1.0, a), (1.0, b))

@@ -101,6 +101,8 @@ pub(crate) struct IndexEntry {
     pub max_key: i64,
     pub distinct_keys: u32,
     pub max_fan_out: u32,
+    /// The other key columns in which no two rows with the same key are equal.
+    pub unique_with: Vec<usize>,
     /// The numbers of the rows with a key, by key and then by `rowid`.
     pub rows: PackedEntry,
     /// Where each distinct key starts in `rows`, and the end. Absent if keys are unique.

@@ -59,3 +59,20 @@ fn only_unique_integers_are_indexed_unasked() {
     let repeating = integers((0..9000).map(|row| row / 2));
     assert!(load(&store, &repeating, &[], TIGHT).index(0).unwrap().is_none());
 }
+
+#[test]
+fn a_pair_of_keys_is_unique_only_if_no_two_rows_share_it() {
+    let (_directory, store) = new_store();
+    let column = |value: fn(i64) -> i64| {
+        Arc::new(Int64Array::from_iter_values((0..9000).map(value))) as ArrayRef
+    };
+    let columns = [
+        ("a", column(|row| row / 3)),
+        ("b", column(|row| row % 3)),
+        ("c", column(|row| row.min(8998))),
+    ];
+    let table =
+        load(&store, &RecordBatch::try_from_iter(columns).unwrap(), &["a", "b", "c"], TIGHT);
+    let index = table.index(0).unwrap().unwrap();
+    assert!(index.is_unique_with(1) && !index.is_unique_with(2));
+}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use console::{Term, truncate_str};
+use console::{Term, measure_text_width, truncate_str};
 use dbo_engine::{Snapshot, State};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
@@ -79,7 +79,13 @@ impl LiveView {
 fn fitted_table(snapshot: &Snapshot) -> Option<String> {
     let (height, width) = Term::stderr().size();
     let shown = snapshot.rows.num_rows().min(usize::from(height).saturating_sub(RESERVED_LINES));
-    let columns = table::columns(snapshot, None, 0..shown).ok()?;
+    let mut columns = table::columns(snapshot, None, 0..shown).ok()?;
+    // Half a number would mislead, so columns go whole.
+    let is_too_wide =
+        |columns: &[_]| table::lines(columns).any(|line| measure_text_width(&line) > width.into());
+    while columns.len() > 1 && is_too_wide(&columns) {
+        columns.pop();
+    }
     let lines = table::lines(&columns).chain(table::rest(snapshot, shown));
     Some(lines.map(|line| format!("{}\n", truncate_str(&line, width.into(), "…"))).collect())
 }

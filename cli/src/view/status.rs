@@ -16,6 +16,9 @@ pub fn quality(snapshot: &Snapshot) -> String {
         }
         Some(_) => format!("bounds at {confidence}% confidence"),
         None if snapshot.rows.num_rows() == 0 => "no rows found yet".to_owned(),
+        None if snapshot.bounds.iter().flatten().flatten().all(Option::is_none) => {
+            "no bounds yet".to_owned()
+        }
         None => format!("bounds at {confidence}% confidence, but not for every cell"),
     }
 }
@@ -64,7 +67,7 @@ pub fn summary(Outcome { last, twin }: &Outcome) -> String {
         ));
         if comparison.missing_rows + comparison.extra_rows > 0 {
             lines.push(format!(
-                "{} of its rows are missing here, and it lacks {} of these.",
+                "Rows only in the exact answer: {}. Rows only in this one: {}.",
                 comparison.missing_rows, comparison.extra_rows
             ));
         }

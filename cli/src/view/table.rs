@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use arrow::datatypes::DataType;
 use arrow::util::display::ArrayFormatter;
-use console::{Alignment, measure_text_width, pad_str};
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use dbo_engine::export::TEXT_FORMAT;
 use dbo_engine::{Comparison, Snapshot};
 
@@ -16,6 +16,8 @@ use crate::watch::Outcome;
 
 /// On a terminal, a longer result is cut short.
 const MAX_TERMINAL_ROWS: usize = 200;
+/// A column that is named by a long expression must not push the others off the screen.
+const MAX_HEADER_WIDTH: usize = 28;
 /// A result is aligned this many rows at a time, so that its text is never all in memory.
 const ROWS_PER_PAGE: usize = 10_000;
 
@@ -90,7 +92,8 @@ pub fn columns(
 ) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     for (position, field) in snapshot.rows.schema_ref().fields().iter().enumerate() {
-        let (name, is_numeric) = (printable(field.name()), field.data_type().is_numeric());
+        let name = truncate_str(&printable(field.name()), MAX_HEADER_WIDTH, "…").into_owned();
+        let is_numeric = field.data_type().is_numeric();
         columns.push(Column {
             name,
             is_numeric,

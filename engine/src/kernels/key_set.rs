@@ -25,8 +25,12 @@ impl KeySetBuilder {
 
     /// Adds keys, which lie in the range.
     pub fn insert(&self, keys: &[i64]) {
-        for key in keys {
-            let offset = key.wrapping_sub(self.low) as usize;
+        let offsets = || keys.iter().map(|key| key.wrapping_sub(self.low) as usize);
+        // An atomic update waits for its cache miss alone. Plain loads fetch the lines together.
+        std::hint::black_box(
+            offsets().fold(0, |any, offset| any | self.bits[offset / 32].load(Relaxed)),
+        );
+        for offset in offsets() {
             self.bits[offset / 32].fetch_or(1 << (offset % 32), Relaxed);
         }
     }

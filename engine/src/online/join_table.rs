@@ -40,12 +40,12 @@ fn code_of(key: i64) -> u64 {
 
 /// Uses the low half of the code.
 fn partition_of(code: u64, partitions: usize) -> usize {
-    ((code & u64::from(u32::MAX)) * partitions as u64 >> 32) as usize
+    (((code & u64::from(u32::MAX)) * partitions as u64) >> 32) as usize
 }
 
 /// Uses the high half, and keeps its order.
 fn bucket_of(code: u64, buckets: usize) -> usize {
-    ((code >> 32) * buckets as u64 >> 32) as usize
+    (((code >> 32) * buckets as u64) >> 32) as usize
 }
 
 impl JoinTable {

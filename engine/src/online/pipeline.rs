@@ -48,7 +48,9 @@ impl Pipeline {
                 }
             });
         }
-        let max_fan_out = sources.iter().map(|source| source.max_fan_out().max(1) as f64).product();
+        let multiplying = sources.iter().zip(&plan.joins.steps).filter(|(_, step)| !step.is_unique);
+        let max_fan_out =
+            multiplying.map(|(source, _)| source.max_fan_out().max(1) as f64).product();
         Ok(Self { sources, max_fan_out })
     }
 

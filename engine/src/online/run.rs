@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use dbo_estimator::Estimator;
+use dbo_estimator::{Estimator, Interval};
 use rayon::prelude::*;
 
 use super::estimate::row_ranges;
@@ -251,6 +251,17 @@ impl OnlineRun {
             if column.certainty == Certainty::Unbounded {
                 notes.push(format!("There is no valid method to bound {}{rule}.", field.name()));
             }
+        }
+        let ranges = || self.plan.totals.list.iter().map(|total| total.range);
+        if ranges().any(|range| range == Some(Interval::EVERYTHING)) {
+            notes.push(format!(
+                "A sum has no bounds, because one row could add any amount to it{rule}."
+            ));
+        }
+        if ranges().any(|range| range.is_none()) {
+            notes.push(
+                "The bounds assume that no unseen value is far larger than those seen.".to_owned(),
+            );
         }
         if outputs.columns.iter().all(|column| column.certainty == Certainty::Exact) {
             notes.push(format!("These are the rows found so far{rule}."));

@@ -14,10 +14,7 @@ impl Plan {
         self.describe_input(self.joins.streamed, "read", arrival, &[], &mut lines);
         for step in &self.joins.steps {
             let Input { table, is_optional, .. } = &self.inputs.list[step.input];
-            let indexed = match &step.build {
-                JoinKey::Words(key) if step.index.is_some() => key.column_position(),
-                _ => None,
-            };
+            let indexed = step.index.as_ref().and(step.build.column_position());
             let arrival = match (indexed, &step.build) {
                 (Some(position), _) => {
                     format!("whole, by its index on {}", table.schema().field(position).name())

@@ -47,6 +47,8 @@ pub(crate) struct JoinStep {
     pub after: Filter,
     /// The expected rows for each key, before any filter.
     pub fan_out: f64,
+    /// Whether the key and the residual filter are known to leave one row at most.
+    pub is_unique: bool,
     pub(super) conditions: Vec<Expr>,
 }
 
@@ -59,6 +61,14 @@ pub(crate) enum JoinKey {
 }
 
 impl JoinKey {
+    /// The position in its table of the column that is the key.
+    pub fn column_position(&self) -> Option<usize> {
+        match self {
+            Self::Words(scalar) => scalar.column_position(),
+            _ => None,
+        }
+    }
+
     pub fn words(&self, tuples: &Tuples) -> Result<Words> {
         match self {
             Self::Words(scalar) => scalar.evaluate(tuples),
@@ -196,6 +206,7 @@ struct Candidate {
     build: JoinKey,
     index: Option<Arc<Index>>,
     fan_out: f64,
+    is_unique: bool,
     /// The equality that a match of keys settles.
     settled: Option<Expr>,
 }
@@ -237,6 +248,7 @@ impl Candidate {
                 build,
                 index,
                 fan_out,
+                is_unique: false,
                 settled: Some(conjunct.expr.clone()),
             });
         }
@@ -245,7 +257,13 @@ impl Candidate {
         let preference = |a: &Self, b: &Self| {
             b.index.is_some().cmp(&a.index.is_some()).then(a.fan_out.total_cmp(&b.fan_out))
         };
-        if let Some(best) = on_words.into_iter().filter(is_selective).min_by(preference) {
+        let columns: Vec<_> =
+            on_words.iter().filter_map(|key| key.build.column_position()).collect();
+        if let Some(mut best) = on_words.into_iter().filter(is_selective).min_by(preference) {
+            best.is_unique = best
+                .index
+                .as_ref()
+                .is_some_and(|index| columns.iter().any(|&column| index.is_unique_with(column)));
             return Ok(Some(best));
         }
         let (probe, build) = if keys.is_empty() {
@@ -258,7 +276,15 @@ impl Candidate {
             )
         };
         let fan_out = sampled_fan_out(&build, input, table.rows());
-        Ok(Some(Self { input, probe, build, index: None, fan_out, settled: None }))
+        Ok(Some(Self {
+            input,
+            probe,
+            build,
+            index: None,
+            fan_out,
+            is_unique: false,
+            settled: None,
+        }))
     }
 
     /// Takes from `conjuncts` all that can be tested once the inputs of `joined` are there.
@@ -268,7 +294,7 @@ impl Candidate {
         conjuncts: &mut Conjuncts,
         compiler: &mut Compiler,
     ) -> Result<JoinStep> {
-        let Self { input, probe, build, index, fan_out, settled } = self;
+        let Self { input, probe, build, index, fan_out, is_unique, settled } = self;
         let ready =
             conjuncts.inner.extract_if(.., |conjunct| conjunct.inputs & !joined == 0).collect();
         let (mut residual, after) = match compiler.inputs.list[input].is_optional {
@@ -280,7 +306,7 @@ impl Candidate {
         residual.retain(|conjunct| Some(&conjunct.expr) != settled.as_ref());
         let (residual, after) =
             (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
-        Ok(JoinStep { input, probe, build, index, residual, after, fan_out, conditions })
+        Ok(JoinStep { input, probe, build, index, residual, after, fan_out, is_unique, conditions })
     }
 }
 

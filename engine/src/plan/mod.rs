@@ -9,6 +9,7 @@ mod flatten;
 mod joins;
 mod outer_joins;
 mod outputs;
+mod ranges;
 mod sieves;
 mod totals;
 

@@ -13,10 +13,11 @@ use datafusion::physical_expr::PhysicalExpr;
 use dbo_estimator::{Formula, Layout};
 
 use super::flatten::Top;
+use super::ranges::resolution;
 use super::{Aggregate, simplifier};
 use crate::error::Result;
 use crate::expr::physical;
-use crate::sql::arithmetic_parts;
+use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
 
 pub(crate) struct Outputs {
     /// The keys and then the aggregates of each group.
@@ -206,10 +207,19 @@ impl Builder<'_> {
                 })
             }
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-                // An estimate with bounds is not NULL, and is almost never a given number.
-                ("coalesce" | "nvl" | "nullif", [inner, ..]) if self.is_estimated(inner) => {
+                // An estimate with bounds is not NULL.
+                ("coalesce" | "nvl", [inner, ..]) if self.is_estimated(inner) => {
                     self.formula(inner)?
                 }
+                ("nullif", [inner, other]) => {
+                    self.formula(inner)?.zip(self.formula(other)?).map(|(value, other)| {
+                        Formula::Provided(
+                            value.clone().into(),
+                            Formula::Subtract(value.into(), other.into()).into(),
+                        )
+                    })
+                }
+                (ROUND_TO_EVEN, [inner]) => self.formula(inner)?.map(|inner| rounded(inner, 0.5)),
                 ("round", [inner, places @ ..]) => {
                     let places = self.simplifier.simplify(cast(
                         places.first().cloned().unwrap_or(lit(0)),
@@ -224,15 +234,5 @@ impl Builder<'_> {
             },
             _ => None,
         })
-    }
-}
-
-/// The gap between neighbouring values of a numeric type; none for floats.
-fn resolution(data_type: &DataType) -> f64 {
-    match data_type {
-        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {
-            10f64.powi(-i32::from(*scale))
-        }
-        other => f64::from(other.is_integer()),
     }
 }

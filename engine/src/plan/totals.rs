@@ -2,15 +2,14 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, Operator, when};
+use datafusion::logical_expr::{Expr, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_estimator::{Formula, Interval};
 
+use super::ranges::value_range;
 use super::{Planned, no_estimate};
 use crate::error::Result;
 use crate::expr::{Compiler, Fallback, Scalar, decimal_scale};
-use crate::snapshot::doubles;
-use crate::sql::arithmetic_parts;
 
 const ONE: Interval = Interval { low: 1.0, high: 1.0 };
 
@@ -182,48 +181,4 @@ fn without_widening<'a>(expr: &'a Expr, is_average: bool, compiler: &Compiler) -
         _ => false,
     };
     Ok(if is_needless { &widening.expr } else { expr })
-}
-
-/// Limits on a number, from the ranges of the columns behind it.
-fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Interval>> {
-    if let Some(scalar) = compiler.infallible(expr)?.filter(|scalar| scalar.dictionary.is_none()) {
-        let ends = scalar.decode(&vec![scalar.range.low, scalar.range.high].into())?;
-        return Ok(doubles(&ends).and_then(|ends| hull(ends.values().iter().copied())));
-    }
-    if let Some((left, operator, right)) = arithmetic_parts(expr) {
-        let Some((a, b)) = value_range(left, compiler)?.zip(value_range(right, compiler)?) else {
-            return Ok(None);
-        };
-        let corners = [(a.low, b.low), (a.low, b.high), (a.high, b.low), (a.high, b.high)];
-        return Ok(hull(corners.into_iter().map(|(x, y)| match operator {
-            Operator::Plus => x + y,
-            Operator::Minus => x - y,
-            Operator::Multiply => x * y,
-            _ if b.contains(0.0) => f64::NAN,
-            _ => x / y,
-        })));
-    }
-    match expr {
-        // A cast to a coarser type moves a value by less than that type can tell.
-        Expr::Cast(cast)
-            if cast.field.data_type().is_floating() || cast.field.data_type().is_decimal() =>
-        {
-            value_range(&cast.expr, compiler)
-        }
-        Expr::Case(case) => {
-            let mut ends = Vec::new();
-            for branch in case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr) {
-                let Some(range) = value_range(branch, compiler)? else { return Ok(None) };
-                ends.extend([range.low, range.high]);
-            }
-            Ok(hull(ends.into_iter()))
-        }
-        _ => Ok(None),
-    }
-}
-
-/// The least interval around `values`, if all are finite.
-fn hull(mut values: impl Iterator<Item = f64>) -> Option<Interval> {
-    values
-        .try_fold(Interval::EMPTY, |range, value| value.is_finite().then(|| range.including(value)))
 }

@@ -3,11 +3,13 @@
 
 use dbo_storage::Catalog;
 use sqlparser::ast::{
-    ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
+    ExcludeSelectItem, Ident, JoinConstraint, ObjectName, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, WildcardAdditionalOptions,
 };
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::mender::{last_part, normalized};
+use super::using::{by_name, name_of};
 use crate::expr::ROWID;
 
 pub(super) struct Rowid<'a> {
@@ -98,31 +100,23 @@ impl<'a> Rowid<'a> {
     }
 
     fn collect(&self, tables: &TableWithJoins, from: &mut FromClause) {
-        use JoinOperator::*;
-        for join in &tables.joins {
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) = &join.join_operator
-            {
-                from.has_natural |= *on == JoinConstraint::Natural;
-                from.has_using |= matches!(on, JoinConstraint::Using(_));
-            }
+        for (on, _) in tables.joins.iter().filter_map(|join| by_name(&join.join_operator)) {
+            from.has_natural |= *on == JoinConstraint::Natural;
+            from.has_using = true;
         }
         for factor in
             std::iter::once(&tables.relation).chain(tables.joins.iter().map(|join| &join.relation))
         {
-            let (stored, alias) = match factor {
+            let stored = match factor {
                 TableFactor::NestedJoin { table_with_joins, .. } => {
                     self.collect(table_with_joins, from);
                     continue;
                 }
-                TableFactor::Table { name, alias, args: None, .. } => (last_part(name), alias),
-                TableFactor::Table { alias, .. } | TableFactor::Derived { alias, .. } => {
-                    (None, alias)
-                }
-                _ => (None, &None),
+                TableFactor::Table { name, args: None, .. } => last_part(name),
+                _ => None,
             };
             from.tables.push(Table {
-                name: alias.as_ref().map(|alias| &alias.name).or(stored).cloned(),
+                name: name_of(factor).cloned(),
                 has_rowid: stored.is_some_and(|name| self.has_hidden_rowid(&normalized(name))),
             });
         }
@@ -135,14 +129,6 @@ impl<'a> Rowid<'a> {
                 .table(name)
                 .is_some_and(|table| table.schema().column_with_name(ROWID).is_none())
     }
-}
-
-fn last_part(name: &ObjectName) -> Option<&Ident> {
-    name.0.last()?.as_ident()
-}
-
-fn normalized(name: &Ident) -> String {
-    datafusion::sql::planner::IdentNormalizer::default().normalize(name.clone())
 }
 
 fn exclude_rowid(options: &mut WildcardAdditionalOptions) {

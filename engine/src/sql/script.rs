@@ -4,7 +4,7 @@
 
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::ParserError;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::limits::{self, MAX_TEXT_BYTES};
 use crate::error::{Error, Result};
@@ -34,6 +34,12 @@ impl Statement {
         let mut tokens = Tokenizer::new(&GenericDialect, sql)
             .tokenize_with_location()
             .map_err(ParserError::from)?;
+        // The tokenizer would take the rest of such a file for part of its first comment.
+        if let Some(comment) = tokens.iter().find(|token| hides_a_line(&token.token)) {
+            let message =
+                "a line ends in a bare carriage return; save the SQL with LF or CRLF line ends";
+            return Err(Error::sql(message, comment.span.start));
+        }
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         let statements = tokens
             .split(|token| token.token == Token::SemiColon)
@@ -71,6 +77,10 @@ impl Statement {
         limits::check(tokens)?;
         Ok(Command::Run(tokens.to_vec(), options))
     }
+}
+
+fn hides_a_line(token: &Token) -> bool {
+    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
 }
 
 /// Where the clause that ends `tokens` starts, the option that it sets, and to what.

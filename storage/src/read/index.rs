@@ -61,6 +61,11 @@ impl Index {
         self.parts.iter().map(|part| u64::from(part.entry.max_fan_out)).sum()
     }
 
+    /// Whether it is known that no two rows agree both in the key and in this other column.
+    pub fn is_unique_with(&self, column: usize) -> bool {
+        matches!(&self.parts[..], [only] if only.entry.unique_with.contains(&column))
+    }
+
     /// The number of distinct keys, counting a key once for each segment that holds it.
     pub fn distinct_keys(&self) -> u64 {
         self.parts.iter().map(|part| u64::from(part.entry.distinct_keys)).sum()

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use arrow::array::{AsArray, Int64Array};
+use hashbrown::HashSet;
 use rayon::prelude::*;
 
 use super::packed::{Spill, pack};
@@ -15,6 +16,7 @@ use crate::read::{Rows, Table};
 /// A bitmap directory is used while it takes no more room than a word for each key.
 const MAX_BITMAP_SPAN_PER_KEY: u64 = KEYS_PER_BITMAP_WORD;
 const KEYS_PER_BUCKET: u64 = 4;
+const TYPICAL_FAN_OUT: usize = 32;
 
 /// Orders by key and then by load order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,13 +32,19 @@ pub(super) fn looks_unique(segment: &Table, column: usize) -> Result<bool> {
     Ok(!sample.is_empty() && sample.windows(2).all(|pair| pair[0].key != pair[1].key))
 }
 
-/// Indexes a column of a table of one segment.
+/// Indexes a column of a table of one segment, and finds those of the `key_columns` that make a
+/// unique pair with it.
 pub(super) fn build(
     directory: &Path,
     segment: &Table,
     column: usize,
+    key_columns: &[usize],
     memory_bytes: usize,
 ) -> Result<IndexEntry> {
+    let others = key_columns.iter().filter(|&&other| other != column);
+    let mut partners: Vec<_> = others
+        .map(|&column| Partner { column, key: 0, values: HashSet::new(), is_unique: true })
+        .collect();
     let mut writer = FileWriter::named(directory)?;
     let (mut keys, mut starts) = (Spill::new(directory), Spill::new(directory));
     let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
@@ -54,6 +62,9 @@ pub(super) fn build(
             }
             let rows: Vec<i64> =
                 batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
+            for partner in partners.iter_mut().filter(|partner| partner.is_unique) {
+                partner.check(segment, batch)?;
+            }
             writer.append(&pack(&rows, 0, last_row))
         })
     })?;
@@ -65,11 +76,41 @@ pub(super) fn build(
         max_key,
         distinct_keys,
         max_fan_out,
+        unique_with: partners
+            .iter()
+            .filter(|partner| partner.is_unique)
+            .map(|partner| partner.column)
+            .collect(),
         rows: PackedEntry { min: 0, max: last_row, extent },
         starts: (max_fan_out > 1).then(|| starts.write(&mut writer)).transpose()?,
         directory: write_directory(&mut writer, keys)?,
         file: writer.finish()?.0,
     })
+}
+
+/// Another column, watched for a value that one key has twice.
+struct Partner {
+    column: usize,
+    key: i64,
+    values: HashSet<i64>,
+    is_unique: bool,
+}
+
+impl Partner {
+    fn check(&mut self, segment: &Table, batch: &[Posting]) -> Result<()> {
+        let rows: Vec<u32> = batch.iter().map(|posting| posting.rowid_and_row as u32).collect();
+        let mut words = vec![0; rows.len()];
+        segment.column(self.column)?.read_words(&Rows::List(&rows), &mut words)?;
+        self.is_unique = batch.iter().zip(words).all(|(posting, word)| {
+            if std::mem::replace(&mut self.key, posting.key) != posting.key {
+                self.values.clear();
+                // Clearing takes time in proportion to the room that a heavy key has left behind.
+                self.values.shrink_to(TYPICAL_FAN_OUT);
+            }
+            self.values.insert(word)
+        });
+        Ok(())
+    }
 }
 
 fn for_each_sorted_batch(

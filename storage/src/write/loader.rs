@@ -129,7 +129,13 @@ impl<'a> Loader<'a> {
             for (done, &column) in indexed.iter().enumerate() {
                 let memory_bytes = self.memory_bytes.min(MAX_INDEX_PASS_BYTES);
                 let directory = self.transaction.directory();
-                entry.indexes.push(index::build(directory, &segment, column, memory_bytes)?);
+                entry.indexes.push(index::build(
+                    directory,
+                    &segment,
+                    column,
+                    &self.key_columns,
+                    memory_bytes,
+                )?);
                 progress(0.5 + (done + 1) as f64 / indexed.len() as f64 / 2.0);
             }
             segments.push(entry);

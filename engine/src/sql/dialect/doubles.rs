@@ -1,45 +1,12 @@
-//! Where a result is a double: after `/`, and wherever a double meets a decimal.
+//! Wherever a double meets a decimal, the result is a double.
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
-use sqlparser::ast::BinaryOperator;
 
 use super::cast_columns;
-
-/// Makes `/` divide as doubles, and leaves the truncating division to `//`.
-#[derive(Debug)]
-pub(super) struct Division;
-
-impl ExprPlanner for Division {
-    fn plan_binary_op(
-        &self,
-        expr: RawBinaryExpr,
-        schema: &DFSchema,
-    ) -> Result<PlannerResult<RawBinaryExpr>> {
-        let both_are = |is_kind: fn(&DataType) -> bool| {
-            [&expr.left, &expr.right].iter().all(|side| {
-                side.get_type(schema).is_ok_and(|kind| is_kind(&kind) || kind.is_null())
-            })
-        };
-        Ok(match expr.op {
-            BinaryOperator::DuckIntegerDivide if both_are(DataType::is_integer) => {
-                PlannerResult::Planned(expr.left / expr.right)
-            }
-            BinaryOperator::Divide | BinaryOperator::DuckIntegerDivide
-                if both_are(DataType::is_numeric) =>
-            {
-                PlannerResult::Planned(
-                    cast(expr.left, DataType::Float64) / cast(expr.right, DataType::Float64),
-                )
-            }
-            _ => PlannerResult::Original(expr),
-        })
-    }
-}
 
 /// DataFusion would make the double a decimal of 15 places, which loses small values and fails on
 /// large ones.

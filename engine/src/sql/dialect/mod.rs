@@ -4,6 +4,8 @@
 mod aggregates;
 mod arithmetic;
 mod doubles;
+mod functions;
+mod planner;
 mod quantile;
 
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
 pub(crate) use arithmetic::arithmetic_parts;
+pub(crate) use functions::ROUND_TO_EVEN;
 
 /// The state from which each statement's is cloned.
 pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
@@ -35,6 +38,8 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
     parser.recursion_limit = ConfigNonZeroUsize::try_new(super::limits::PARSER_RECURSION)?;
 
     let mut rules = Analyzer::new().rules;
+    rules
+        .insert(0, Arc::new(Rewrite { name: "functions", node: unchanged, expr: functions::mend }));
     rules.insert(
         0,
         Arc::new(Rewrite {
@@ -61,7 +66,7 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
         .with_runtime_env(runtime.build_arc()?)
         .with_default_features()
         .with_analyzer_rules(rules);
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(doubles::Division));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::Planner));
     let mut state = builder.build();
     for function in aggregates::widening().into_iter().chain([quantile::discrete()]) {
         state.register_udaf(Arc::new(function))?;

@@ -1,122 +1,31 @@
-//! Parsing and binding, with the mends that need the syntax tree.
+//! One walk over the syntax tree, which refuses what DataFusion would pass over in silence or get
+//! wrong, and mends what it can.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::parser::{DFParserBuilder, Statement as Parsed};
-use dbo_storage::Catalog;
+use datafusion::sql::planner::IdentNormalizer;
 use sqlparser::ast::{self, Ident, SelectItem, Spanned, TableFactor, VisitMut, VisitorMut};
-use sqlparser::dialect::GenericDialect;
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use sqlparser::tokenizer::Location;
 
-use super::limits::PARSER_RECURSION;
 use super::rowid::Rowid;
+use super::using::{MergedKeys, by_name};
 use crate::error::{Error, Result};
-use crate::exact::register_tables;
 
 /// The most digits of a decimal literal. A longer number is a double.
 const MAX_DECIMAL_DIGITS: usize = 38;
+/// Functions that stand for `date_part` with their own name.
+const DATE_PARTS: [&str; 8] =
+    ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
+const BY_NAME: &str = "a RIGHT or FULL join by column names, other than one USING between two named tables (write ON instead),";
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Explain {
-    No,
-    Plan,
-    Analyze,
+pub(super) fn mend(statement: &mut ast::Statement, rowid: Option<Rowid>) -> Result<()> {
+    statement.visit(&mut Mender { rowid, keys: Vec::new() }).break_value().map_or(Ok(()), Err)
 }
 
-/// Parses one statement, and gives its plan with names resolved and types coerced.
-pub(crate) fn bind(
-    tokens: Vec<TokenWithSpan>,
-    catalog: &Catalog,
-    state: &mut SessionState,
-) -> Result<(LogicalPlan, Explain)> {
-    let rowid = Rowid::new(&tokens, catalog);
-    register_tables(state, catalog, rowid.is_some())?;
-    let (mut statement, explain) = parse(tokens)?;
-    if let ast::Statement::Query(query) = &mut statement {
-        name_outputs(&mut query.body);
-    }
-    if let ControlFlow::Break(error) = statement.visit(&mut Mender { rowid }) {
-        return Err(error);
-    }
-    let plan = futures::executor::block_on(
-        state.statement_to_plan(Parsed::Statement(Box::new(statement))),
-    )?;
-    Ok((state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?, explain))
-}
-
-fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
-    let start = tokens[0].span.start;
-    let mut parser = DFParserBuilder::new(tokens)
-        .with_dialect(&GenericDialect)
-        .with_recursion_limit(PARSER_RECURSION)
-        .build()?;
-    let (parsed, explain) = match parser.parse_statement()? {
-        Parsed::Explain(explain) if explain.options.analyze => {
-            (*explain.statement, Explain::Analyze)
-        }
-        Parsed::Explain(explain) => (*explain.statement, Explain::Plan),
-        other => (other, Explain::No),
-    };
-    let rest = parser.parser.peek_token();
-    if rest.token != Token::EOF {
-        return Err(Error::sql(
-            format!("syntax error: expected the end of the statement, found {rest}"),
-            rest.span.start,
-        ));
-    }
-    use ast::Statement::{ExplainTable, Query, ShowColumns, ShowFunctions, ShowTables};
-    match parsed {
-        Parsed::Statement(statement)
-            if matches!(
-                *statement,
-                Query(_)
-                    | ExplainTable { .. }
-                    | ShowTables { .. }
-                    | ShowColumns { .. }
-                    | ShowFunctions { .. }
-            ) =>
-        {
-            Ok((*statement, explain))
-        }
-        _ => Err(Error::sql(
-            "this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES and SET",
-            start,
-        )),
-    }
-}
-
-/// Names each unnamed result column by its own text, and numbers those that repeat.
-fn name_outputs(body: &mut ast::SetExpr) {
-    let select = match body {
-        ast::SetExpr::Select(select) => select,
-        ast::SetExpr::SetOperation { left, .. } => return name_outputs(left),
-        ast::SetExpr::Query(query) => return name_outputs(&mut query.body),
-        _ => return,
-    };
-    let mut taken = HashSet::new();
-    for item in &mut select.projection {
-        let SelectItem::UnnamedExpr(expr) = item else { continue };
-        let text = expr.to_string();
-        let mut names =
-            std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
-        let name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
-        if name != text
-            || !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
-        {
-            *item = SelectItem::ExprWithAlias {
-                expr: expr.clone(),
-                alias: Ident::with_quote('"', name),
-            };
-        }
-    }
-}
-
-/// Refuses the clauses that DataFusion would pass over in silence, and mends the rest.
 struct Mender<'a> {
     rowid: Option<Rowid<'a>>,
+    /// For each enclosing query, the merged keys of its SELECT.
+    keys: Vec<MergedKeys>,
 }
 
 fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlow<Error> {
@@ -133,8 +42,10 @@ impl VisitorMut for Mender<'_> {
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         self.rowid.iter_mut().for_each(|rowid| rowid.enter(query));
+        self.keys.push(MergedKeys::default());
         let fetch = query.fetch.as_ref();
         let clauses = [
+            (keeps_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL"),
             (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
             (query.for_clause.is_some(), "FOR XML, JSON or BROWSE"),
             (query.settings.is_some(), "SETTINGS"),
@@ -153,6 +64,7 @@ impl VisitorMut for Mender<'_> {
 
     fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
         self.rowid.iter_mut().for_each(Rowid::leave);
+        self.keys.pop();
         ControlFlow::Continue(())
     }
 
@@ -175,6 +87,20 @@ impl VisitorMut for Mender<'_> {
         ];
         let start = select.select_token.0.span.start;
         refuse(&clauses, || start)?;
+        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
+            match &join.join_operator {
+                ast::JoinOperator::Semi(on) => {
+                    join.join_operator = ast::JoinOperator::LeftSemi(on.clone())
+                }
+                ast::JoinOperator::Anti(on) => {
+                    join.join_operator = ast::JoinOperator::LeftAnti(on.clone())
+                }
+                _ => {}
+            }
+        }
+        let keys = MergedKeys::of(select);
+        refuse(&[(keys.is_none(), BY_NAME)], || start)?;
+        self.keys.last_mut().into_iter().zip(keys).for_each(|(current, keys)| *current = keys);
         let is_hidden = self.rowid.as_ref().is_none_or(|rowid| rowid.hide_from_wildcards(select));
         refuse(
             &[(!is_hidden, "in a statement that names rowid, NATURAL JOIN or this * over a join")],
@@ -203,6 +129,11 @@ impl VisitorMut for Mender<'_> {
                 (!partitions.is_empty(), "PARTITION"),
                 (json_path.is_some(), "a JSON path on a table"),
             ],
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                let mut joins =
+                    table_with_joins.joins.iter().filter_map(|join| by_name(&join.join_operator));
+                vec![(joins.any(|(_, keeps_right)| keeps_right), BY_NAME)]
+            }
             TableFactor::Derived { sample, .. } => vec![(sample.is_some(), SAMPLE)],
             _ => Vec::new(),
         };
@@ -222,14 +153,72 @@ impl VisitorMut for Mender<'_> {
                     uses_odbc_syntax: false,
                 });
             }
-            ast::Expr::Function(call) => {
-                let has_parameters = !matches!(call.parameters, ast::FunctionArguments::None);
-                return refuse(&[(has_parameters, "a second list of arguments")], || {
-                    call.name.span().start
+            ast::Expr::Identifier(name) => {
+                if let Some(merged) = self.keys.last().and_then(|keys| keys.get(name)) {
+                    *expr = merged.clone();
+                }
+            }
+            // It would be XOR, and bind more loosely than the power that DuckDB means by it.
+            ast::Expr::BinaryOp { op: ast::BinaryOperator::BitwiseXor, right, .. } => {
+                return refuse(&[(true, "the operator ^ (write power(x, y) instead)")], || {
+                    right.span().start
                 });
+            }
+            ast::Expr::Function(function) => {
+                let has_parameters = !matches!(function.parameters, ast::FunctionArguments::None);
+                refuse(&[(has_parameters, "a second list of arguments")], || {
+                    function.name.span().start
+                })?;
+                let name = function.name.to_string().to_lowercase();
+                if let (true, ast::FunctionArguments::List(list)) =
+                    (DATE_PARTS.contains(&&*name), &mut function.args)
+                {
+                    list.args.insert(
+                        0,
+                        argument(ast::Expr::value(ast::Value::SingleQuotedString(name))),
+                    );
+                    function.name = Ident::new("date_part").into();
+                }
             }
             _ => {}
         }
         ControlFlow::Continue(())
     }
+}
+
+/// DataFusion runs these as if each row were there once on the right.
+fn keeps_duplicates(body: &ast::SetExpr) -> bool {
+    let ast::SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
+    let is_all = *op != ast::SetOperator::Union && *set_quantifier == ast::SetQuantifier::All;
+    is_all || keeps_duplicates(left) || keeps_duplicates(right)
+}
+
+pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+    let args = arguments.into_iter().map(argument).collect();
+    ast::Expr::Function(ast::Function {
+        name: Ident::new(name).into(),
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+fn argument(expr: ast::Expr) -> ast::FunctionArg {
+    ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr))
+}
+
+pub(super) fn last_part(name: &ast::ObjectName) -> Option<&Ident> {
+    name.0.last()?.as_ident()
+}
+
+pub(super) fn normalized(name: &Ident) -> String {
+    IdentNormalizer::default().normalize(name.clone())
 }
