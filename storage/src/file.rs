@@ -122,6 +122,9 @@ impl MappedFile {
         // SAFETY: a data file is never written or truncated after `FileWriter::finish`. It is only
         // ever unlinked, which leaves the map intact.
         let map = unsafe { Mmap::map(file) }.at(&path)?;
+        // Scans and lookups miss the TLB far less with huge pages. A refusal does no harm.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
         let expected = pages.saturating_mul(PAGE_BYTES + CHECKSUM_BYTES);
         if map.len() != expected {
             return Err(Error::damaged(&path, format!("it has {} of {expected} bytes", map.len())));

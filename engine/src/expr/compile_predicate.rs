@@ -10,7 +10,7 @@ use super::scalar::Kind;
 use super::{Compiler, Predicate, Scalar};
 use crate::error::Result;
 use crate::kernels::arithmetic::Operation;
-use crate::kernels::key_set::KeySetBuilder;
+use crate::kernels::key_set::KeySet;
 use crate::kernels::mask::WordRange;
 
 /// Up to this many ranges are tested faster one by one than a bitmap is probed.
@@ -126,7 +126,7 @@ fn on_source(scalar: &Scalar) -> Option<Predicate> {
     if ranges.len() <= MAX_RANGES {
         return Some(any_range(source, ranges));
     }
-    let set = KeySetBuilder::new(source.range);
+    let mut set = KeySet::new(source.range);
     set.insert(&words);
-    Some(Predicate::Member(source.clone(), Arc::new(set.finish())))
+    Some(Predicate::Member(source.clone(), Arc::new(set)))
 }

@@ -1,6 +1,4 @@
-//! A set of words as a bitmap over their range, which many threads can fill at once.
-
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+//! A set of words as a bitmap over their range.
 
 use multiversion::multiversion;
 
@@ -12,35 +10,19 @@ pub struct KeySet {
     bits: Vec<u32>,
 }
 
-pub struct KeySetBuilder {
-    low: i64,
-    bits: Vec<AtomicU32>,
-}
-
-impl KeySetBuilder {
+impl KeySet {
+    /// An empty set that can take the keys of `range`.
     pub fn new(range: WordRange) -> Self {
         let words = range.len().div_ceil(u32::BITS.into()) as usize + 1;
-        Self { low: range.low, bits: (0..words).map(|_| AtomicU32::new(0)).collect() }
+        Self { low: range.low, bits: vec![0; words] }
     }
 
-    /// Adds keys, which lie in the range.
-    pub fn insert(&self, keys: &[i64]) {
-        let offsets = || keys.iter().map(|key| key.wrapping_sub(self.low) as usize);
-        // An atomic update waits for its cache miss alone. Plain loads fetch the lines together.
-        std::hint::black_box(
-            offsets().fold(0, |any, offset| any | self.bits[offset / 32].load(Relaxed)),
-        );
-        for offset in offsets() {
-            self.bits[offset / 32].fetch_or(1 << (offset % 32), Relaxed);
+    pub fn insert(&mut self, keys: &[i64]) {
+        for offset in keys.iter().map(|key| key.wrapping_sub(self.low) as usize) {
+            self.bits[offset / 32] |= 1 << (offset % 32);
         }
     }
 
-    pub fn finish(self) -> KeySet {
-        KeySet { low: self.low, bits: self.bits.into_iter().map(AtomicU32::into_inner).collect() }
-    }
-}
-
-impl KeySet {
     pub fn bytes(&self) -> usize {
         size_of_val(&self.bits[..])
     }

@@ -17,11 +17,13 @@ use crate::plan::{Certainty, Plan};
 use crate::snapshot::{Snapshot, State};
 
 const FIRST_CHECKPOINT_ROWS: u64 = 4096;
-/// Each checkpoint adds a fifth to the sample, and at most a twentieth of the table.
+/// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
+const MAX_DOUBLED_ROWS: u64 = 1 << 17;
+/// Then each checkpoint adds a fifth to it, and always at most a twentieth of the table.
 const GROWTH_DIVISOR: u64 = 5;
 const MAX_STEP_DIVISOR: u64 = 20;
-/// A step that is aimed at the error rule is at least this part of a regular one.
-const AIMED_STEP_DIVISOR: u64 = 8;
+/// A step that is aimed at the error rule adds at least this part of the sample.
+const AIMED_STEP_DIVISOR: u64 = 50;
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 const MAX_QUICK_GROUPS: usize = 10_000;
 /// Beyond that, this many rows are read for each group between two snapshots.
@@ -107,7 +109,9 @@ impl OnlineRun {
 
     fn next_checkpoint(&self) -> u64 {
         let (rows, population) = (self.groups.sample.rows(), self.schedule.population);
-        let regular = (rows / GROWTH_DIVISOR).min(population / MAX_STEP_DIVISOR);
+        let regular = (rows / GROWTH_DIVISOR)
+            .max(rows.min(MAX_DOUBLED_ROWS))
+            .min(population / MAX_STEP_DIVISOR);
         // The square of an error falls as (1 - share) / share, which tells when the rule will be met.
         let needed = self.options.error.zip(self.last.as_ref()).and_then(|(wanted, last)| {
             let odds =
@@ -115,8 +119,7 @@ impl OnlineRun {
             Some((odds / (1.0 + odds) * population as f64) as u64)
         });
         let aimed = needed.filter(|&needed| needed > rows).map_or(regular, |needed| needed - rows);
-        (rows + aimed.clamp(regular / AIMED_STEP_DIVISOR, regular).max(1))
-            .max(FIRST_CHECKPOINT_ROWS)
+        (rows + aimed.max(rows / AIMED_STEP_DIVISOR).min(regular).max(1)).max(FIRST_CHECKPOINT_ROWS)
     }
 
     fn read_to_checkpoint(&mut self, handle: &Handle) -> Result<()> {

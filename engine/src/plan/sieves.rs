@@ -16,11 +16,12 @@ use super::joins::{JoinKey, Joins, comparable, lookup_cost};
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Predicate, Scalar, split};
 use crate::handle::{Handle, Interrupt};
-use crate::kernels::key_set::KeySetBuilder;
+use crate::kernels::key_set::KeySet;
 
 /// The most bits that a sieve may take for each row of its table.
 const MAX_BITS_PER_ROW: u128 = 256;
 const TASK_ROWS: u32 = 1 << 16;
+const TASKS_PER_WAVE: usize = 64;
 /// Rough costs in nanoseconds, as shares of a lookup in the same table.
 const INSERT_SHARE: f64 = 0.3;
 const TEST_SHARE: f64 = 0.12;
@@ -147,15 +148,22 @@ impl Joins {
     }
 
     fn build_sieve(&mut self, sieve: &Sieve, interrupt: Interrupt) -> Result<()> {
-        let (keys, filter) = (KeySetBuilder::new(sieve.key.range), &self.filters[sieve.source]);
+        let (mut keys, filter) = (KeySet::new(sieve.key.range), &self.filters[sieve.source]);
         let tasks: Vec<_> = split(0..sieve.source_rows, TASK_ROWS).collect();
-        tasks.par_chunks(1).try_for_each(|rows| {
-            filter.scan(sieve.source, rows, |survivors| {
-                keys.insert(&sieve.key.evaluate(&survivors.selected())?.present().0);
-                interrupt.check()
-            })
-        })?;
-        let keys = Arc::new(keys.finish());
+        for wave in tasks.chunks(TASKS_PER_WAVE) {
+            let passed = wave.par_chunks(1).map(|rows| {
+                let mut passed = Vec::new();
+                filter.scan(sieve.source, rows, |survivors| {
+                    passed
+                        .extend_from_slice(&sieve.key.evaluate(&survivors.selected())?.present().0);
+                    interrupt.check()
+                })?;
+                Ok(passed)
+            });
+            // One thread's plain stores overlap their cache misses; atomic ones would wait for each.
+            passed.collect::<Result<Vec<_>>>()?.iter().for_each(|passed| keys.insert(passed));
+        }
+        let keys = Arc::new(keys);
         self.sieved |= 1 << sieve.source;
         for (target, rows, probe) in &sieve.targets {
             self.filters[*target].push(
