@@ -36,20 +36,26 @@ impl Handle {
     }
 
     pub(crate) fn interrupt(&self, deadline: Option<Instant>) -> Interrupt<'_> {
-        Interrupt { handle: self, deadline }
+        Interrupt { handle: Some(self), deadline }
     }
 }
 
 /// Checked once for each vector, so that no loop outlasts a cancellation or a deadline.
 #[derive(Clone, Copy)]
 pub(crate) struct Interrupt<'a> {
-    handle: &'a Handle,
+    handle: Option<&'a Handle>,
     deadline: Option<Instant>,
 }
 
 impl Interrupt<'_> {
+    pub const NEVER: Self = Self { handle: None, deadline: None };
+
     pub fn check(self) -> Result<()> {
         let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        if is_late || self.handle.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+        if is_late || self.handle.is_some_and(Handle::is_cancelled) {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -13,6 +13,11 @@ use crate::{Formula, Layout, Sample};
 /// A cell has no bounds until each of its totals has met this many units that changed it.
 pub const MIN_CONTRIBUTING_UNITS: u32 = 30;
 
+/// The first cells to pass that rule are those whose sample ran high. So bounds start wider by this
+/// share, which falls to nothing over so many more units.
+const NEWCOMER_WIDENING: f64 = 0.3;
+const NEWCOMER_UNITS: f64 = 6.0;
+
 /// The relative error allowed for in sums of products, which cancel when a mean dwarfs its spread.
 const ROUNDING_ERROR: f64 = 64.0 * f64::EPSILON;
 
@@ -119,7 +124,13 @@ impl<'a> Estimator<'a> {
     }
 
     fn interval(&self, linear: &Linear, state: &[f64]) -> Option<Interval> {
-        let reach = self.critical_value * self.variance(linear, state).sqrt() + linear.slack;
+        let units =
+            linear.gradient.iter().map(|&(total, _)| self.layout.contributing_units(state, total));
+        let spare_units = units.fold(f64::INFINITY, f64::min) - f64::from(MIN_CONTRIBUTING_UNITS);
+        let widening =
+            1.0 + NEWCOMER_WIDENING * (1.0 - spare_units / NEWCOMER_UNITS).clamp(0.0, 1.0);
+        let reach =
+            widening * self.critical_value * self.variance(linear, state).sqrt() + linear.slack;
         let (low, high) = (linear.value - reach, linear.value + reach);
         (low.is_finite() && high.is_finite()).then_some(Interval { low, high })
     }

@@ -60,7 +60,12 @@ fn separate(number: &str) -> String {
 
 /// To two digits, and never 100% for less.
 pub fn percent(share: f64) -> String {
-    let percent = 100.0 * share;
+    // Rounding first keeps 0.999% from showing three digits.
+    let percent = if share < 0.1 {
+        format!("{:.1e}", 100.0 * share).parse().unwrap_or(share)
+    } else {
+        100.0 * share
+    };
     match percent {
         99.0..100.0 => format!("{:.1}%", percent.min(99.9)),
         _ => format!("{}%", to_power(percent, power_of_digit(percent, 2).clamp(-4, 0))),
@@ -103,8 +108,8 @@ mod tests {
     #[test]
     fn nearly_all_is_not_all() {
         assert_eq!(
-            [0.000_68, 0.25, 0.999_99, 1.0].map(percent),
-            ["0.068%", "25%", "99.9%", "100%"]
+            [0.000_68, 0.009_99, 0.25, 0.999_99, 1.0].map(percent),
+            ["0.068%", "1.0%", "25%", "99.9%", "100%"]
         );
     }
 }

@@ -9,6 +9,7 @@ use super::directory::{Directory, PARTITIONS, partition_of};
 use super::partial::{Entry, KeyList, Partial, empty_sums};
 use super::schedule::{Morsel, Unit};
 use crate::error::Result;
+use crate::handle::Interrupt;
 use crate::kernels::sums::Sums;
 use crate::plan::{Plan, Totals};
 
@@ -72,7 +73,13 @@ impl Groups {
         self.partitions.iter().map(|partition| partition.lucky).sum()
     }
 
-    pub fn merge(&mut self, morsels: &[Morsel], partials: &[Partial]) -> Result<()> {
+    /// After an interruption the groups are unfit for any estimate.
+    pub fn merge(
+        &mut self,
+        morsels: &[Morsel],
+        partials: &[Partial],
+        interrupt: Interrupt,
+    ) -> Result<()> {
         for (morsel, partial) in morsels.iter().zip(partials) {
             match morsel.unit {
                 Unit::Head => self.head_rows += morsel.rows,
@@ -90,6 +97,7 @@ impl Groups {
         let partitions =
             self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
         partitions.try_for_each(|(number, partition)| {
+            interrupt.check()?;
             let mut touching = morsels
                 .iter()
                 .zip(partials)

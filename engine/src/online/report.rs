@@ -14,6 +14,7 @@ use super::groups::{Groups, Partition};
 use super::undecided::{Cells, Doubts};
 use crate::error::Result;
 use crate::expr::evaluate;
+use crate::handle::Interrupt;
 use crate::kernels::mask::gather;
 use crate::plan::{Outputs, Plan};
 use crate::snapshot::{Bounds, doubles};
@@ -49,6 +50,7 @@ pub(super) fn report(
     plan: &Plan,
     groups: &Groups,
     estimator: Option<&Estimator>,
+    interrupt: Interrupt,
 ) -> Result<Report> {
     let outputs = &plan.outputs;
     let is_few = groups.len() <= MAX_TIDIED_GROUPS;
@@ -58,8 +60,9 @@ pub(super) fn report(
         groups.partitions.iter().filter(|partition| partition.directory.len() > 0).collect();
     let partitions =
         partitions.into_par_iter().with_min_len(if is_few { usize::MAX / 2 } else { 1 });
-    let parts =
-        partitions.map(|partition| Part::new(plan, groups, partition, estimator, tidying_keys));
+    let parts = partitions.map(|partition| {
+        interrupt.check().and_then(|()| Part::new(plan, groups, partition, estimator, tidying_keys))
+    });
     let parts = parts.collect::<Result<Vec<_>>>()?;
 
     let leader_rows =

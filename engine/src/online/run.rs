@@ -30,7 +30,7 @@ const MAX_QUICK_GROUPS: usize = 10_000;
 const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 128;
 /// With more groups than this, adding up within a morsel saves less than it costs.
 const MAX_GROUPS_PER_MORSEL: usize = 30_000;
-/// The morsels of a wave run in parallel and are then merged, which cannot be interrupted.
+/// The morsels of a wave run in parallel, and their totals are held until all are merged.
 const WAVE_MORSELS_PER_THREAD: usize = 32;
 const WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS: usize = 2;
 
@@ -67,15 +67,22 @@ impl OnlineRun {
 
     /// Runs to the next snapshot, or with `to_the_end` to the last one.
     pub fn advance(&mut self, handle: &Handle, to_the_end: bool) -> Result<Snapshot> {
+        match self.run_to_snapshot(handle, to_the_end) {
+            Err(Error::Cancelled) => self.interrupted(),
+            outcome => outcome,
+        }
+    }
+
+    fn run_to_snapshot(&mut self, handle: &Handle, to_the_end: bool) -> Result<Snapshot> {
         loop {
-            match self.read_to_checkpoint(handle) {
-                Err(Error::Cancelled) => return self.interrupted(),
-                outcome => outcome?,
-            }
+            // A time limit waits for the first estimate.
+            let time = self.options.time.filter(|_| self.last.is_some());
+            let interrupt = handle.interrupt(time.and_then(|time| self.started.checked_add(time)));
+            self.read_to_checkpoint(handle, interrupt)?;
             let (rows, is_quick) =
                 (self.groups.sample.rows(), self.groups.len() <= MAX_QUICK_GROUPS);
             if self.groups.sample.is_complete() {
-                return self.snapshot(State::Exact);
+                return self.snapshot(State::Exact, interrupt);
             }
             // A slow snapshot is made ahead, as an interruption will not wait for one.
             let is_wanted =
@@ -84,8 +91,9 @@ impl OnlineRun {
             if !must_stop && (!is_wanted || rows < self.next_snapshot_rows) {
                 continue;
             }
-            // An expression may fail on estimates and yet not on the exact values.
-            let Ok(mut snapshot) = self.snapshot(State::Running) else { continue };
+            // An expression may fail on estimates and yet not on the exact values. An interruption
+            // is met again by the next wave.
+            let Ok(mut snapshot) = self.snapshot(State::Running, interrupt) else { continue };
             if must_stop {
                 snapshot.state = State::Stopped;
             }
@@ -122,14 +130,7 @@ impl OnlineRun {
         (rows + aimed.max(rows / AIMED_STEP_DIVISOR).min(regular).max(1)).max(FIRST_CHECKPOINT_ROWS)
     }
 
-    fn read_to_checkpoint(&mut self, handle: &Handle) -> Result<()> {
-        // A time limit waits for the first estimate.
-        let deadline = self
-            .options
-            .time
-            .filter(|_| self.last.is_some())
-            .and_then(|time| self.started.checked_add(time));
-        let interrupt = handle.interrupt(deadline);
+    fn read_to_checkpoint(&mut self, handle: &Handle, interrupt: Interrupt) -> Result<()> {
         let (rows, end) = (self.groups.sample.rows(), self.rows_to_read());
         if self.pipeline.is_none() {
             self.pipeline = Some(Pipeline::prepare(&mut self.plan, interrupt)?);
@@ -163,14 +164,20 @@ impl OnlineRun {
             .par_iter()
             .with_max_len(1)
             .map(|morsel| pipeline.run(&self.plan, morsel, interrupt));
-        self.groups.merge(&morsels, &partials.collect::<Result<Vec<_>>>()?)?;
+        let partials = partials.collect::<Result<Vec<_>>>()?;
+        self.groups.merge(&morsels, &partials, self.if_slow(interrupt))?;
         Ok(!morsels.is_empty())
+    }
+
+    /// Work on a few groups is seen through, so that an interruption gets a fresh estimate of them.
+    fn if_slow<'a>(&self, interrupt: Interrupt<'a>) -> Interrupt<'a> {
+        if self.groups.len() > MAX_QUICK_GROUPS { interrupt } else { Interrupt::NEVER }
     }
 
     fn interrupted(&mut self) -> Result<Snapshot> {
         let last = self.last.take().ok_or(Error::Cancelled)?;
         let fresh = (self.groups.len() <= MAX_QUICK_GROUPS)
-            .then(|| self.snapshot(State::Stopped).ok())
+            .then(|| self.snapshot(State::Stopped, Interrupt::NEVER).ok())
             .flatten();
         Ok(fresh.unwrap_or(Snapshot {
             state: State::Stopped,
@@ -189,7 +196,7 @@ impl OnlineRun {
     }
 
     /// A running snapshot that meets the error rule comes back stopped.
-    fn snapshot(&self, state: State) -> Result<Snapshot> {
+    fn snapshot(&self, state: State, interrupt: Interrupt) -> Result<Snapshot> {
         let (groups, confidence) = (&self.groups, self.options.confidence);
         let ranges = row_ranges(
             &self.plan,
@@ -199,7 +206,7 @@ impl OnlineRun {
         let estimator = (state != State::Exact)
             .then(|| Estimator::new(&groups.layout, &groups.sample, &ranges, confidence));
         let Report { rows, bounds, undecided, undecided_hidden } =
-            report(&self.plan, groups, estimator.as_ref())?;
+            report(&self.plan, groups, estimator.as_ref(), self.if_slow(interrupt))?;
         let mut snapshot = Snapshot {
             state,
             progress: self.progress(),

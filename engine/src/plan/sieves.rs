@@ -15,7 +15,7 @@ use super::conjuncts::Conjunct;
 use super::joins::{JoinKey, Joins, comparable, lookup_cost};
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Predicate, Scalar, split};
-use crate::handle::{Handle, Interrupt};
+use crate::handle::Interrupt;
 use crate::kernels::key_set::KeySet;
 
 /// The most bits that a sieve may take for each row of its table.
@@ -97,7 +97,7 @@ impl Joins {
             self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_HEAD_ROWS).collect();
         for sieve in tiny {
             if self.filters[sieve.source].selectivity() < 1.0 {
-                self.build_sieve(&sieve, Handle::default().interrupt(None))?;
+                self.build_sieve(&sieve, Interrupt::NEVER)?;
             }
         }
         Ok(())
