@@ -1,7 +1,7 @@
 """DuckDB's side of the benchmarks.
 
-    duckdb_peer.py DATABASE THREADS load TABLE   reads an Arrow stream from standard input
-    duckdb_peer.py DATABASE THREADS serve        answers each line of JSON-quoted SQL with one line
+duckdb_peer.py DATABASE THREADS load TABLE   reads an Arrow stream from standard input
+duckdb_peer.py DATABASE THREADS serve        answers each line of JSON-quoted SQL with one line
 """
 
 import json

@@ -71,6 +71,9 @@ impl LiveView {
             percent(progress),
             duration(self.started.elapsed())
         ));
+        self.bar.force_draw();
+        // At the right margin, where the cursor is left, an echoed ^C would start a new line.
+        let _ = Term::stderr().write_str("\r");
         self.drawn = Some(Instant::now());
     }
 }
