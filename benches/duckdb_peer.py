@@ -13,7 +13,8 @@ import pyarrow.ipc
 
 
 def load(connection: duckdb.DuckDBPyConnection, table: str) -> None:
-    connection.from_arrow(pyarrow.ipc.open_stream(sys.stdin.buffer)).create(table)
+    with open(sys.stdin.fileno(), "rb") as stream:
+        connection.from_arrow(pyarrow.ipc.open_stream(stream)).create(table)
     connection.execute("CHECKPOINT")
 
 
