@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use dbo_engine::storage::LoadOptions;
-use dbo_engine::{Database, Resources};
+use dbo_engine::{Database, Options, Resources};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -42,6 +42,9 @@ enum Benchmark {
         /// Time the exact answers to all 22 TPC-H queries instead
         #[arg(long, conflicts_with = "file")]
         all: bool,
+        /// Time the exact answers to the demo's joins, Q5 and Q9 without indexes instead
+        #[arg(long, conflicts_with_all = ["file", "all"])]
+        no_index: bool,
     },
     /// Count how often 95% bounds hold the truth
     Coverage {
@@ -83,7 +86,7 @@ fn main() -> Result<()> {
     }
     match benchmark {
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
-        Benchmark::Speed { runs, file, all, .. } => {
+        Benchmark::Speed { runs, file, all, no_index, .. } => {
             let peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;
             let mut race = speed::Race::new(&database, peer, runs.get(), scale)?;
             match file {
@@ -99,6 +102,14 @@ fn main() -> Result<()> {
                             })
                             .collect::<Vec<_>>(),
                     )
+                }
+                None if no_index => {
+                    let joins: Vec<_> = demo_queries()
+                        .into_iter()
+                        .skip(1)
+                        .chain(tpch_queries([5, 9], scale))
+                        .collect();
+                    race.exact_with(&joins, &Options { no_index, ..Options::default() })
                 }
                 None if all => race.exact(&tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale)),
                 None => {

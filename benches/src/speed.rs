@@ -58,9 +58,11 @@ impl<'a> Race<'a> {
     }
 
     pub fn exact(&mut self, queries: &[Named]) -> Result<()> {
-        let exact = |database: &Database, sql: &str| {
-            Ok(database.query(sql, &Options::default())?.finish()?)
-        };
+        self.exact_with(queries, &Options::default())
+    }
+
+    pub fn exact_with(&mut self, queries: &[Named], options: &Options) -> Result<()> {
+        let exact = |database: &Database, sql: &str| Ok(database.query(sql, options)?.finish()?);
         self.report("Exact answer", queries, exact, |_, _| Ok("answers agree".to_owned()))
     }
 
@@ -100,14 +102,18 @@ impl<'a> Race<'a> {
         run: &impl Fn(&Database, &str) -> Result<Snapshot>,
     ) -> Result<Timing> {
         // These two runs also warm both engines.
-        let own = self.database.query(sql, &Options::default())?.finish()?;
-        check_agreement(&own, self.peer.query(sql)?.rows)?;
+        let truth = self.peer.query(sql)?.rows;
+        check_agreement(&self.database.query(sql, &Options::default())?.finish()?, truth.clone())?;
         let (mut peer_ms, mut own_ms, mut progress) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..self.runs {
             peer_ms.push(self.peer.query(sql)?.elapsed_ms);
             let started = Instant::now();
-            progress.push(run(self.database, sql)?.progress);
+            let last = run(self.database, sql)?;
             own_ms.push(started.elapsed().as_secs_f64() * 1e3);
+            progress.push(last.progress);
+            if last.state == State::Exact {
+                check_agreement(&last, truth.clone())?;
+            }
         }
         Ok(Timing { peer_ms: median(peer_ms), own_ms: median(own_ms), progress: median(progress) })
     }

@@ -98,6 +98,9 @@ pub struct Query {
     /// Run the conventional engine alongside, and compare the estimate with its answer
     #[arg(long)]
     twin: bool,
+    /// Join without key indexes, sampling every large table at first
+    #[arg(long)]
+    no_index: bool,
 
     /// How to print results
     #[arg(long, default_value = "table")]
@@ -142,8 +145,8 @@ impl Arguments {
 
 impl Query {
     pub fn options(&self) -> Options {
-        let Self { error, time, fraction, confidence, seed, exact, twin, .. } = *self;
-        Options { error, time, fraction, confidence, seed, exact, twin }
+        let Self { error, time, fraction, confidence, seed, exact, twin, no_index, .. } = *self;
+        Options { error, time, fraction, confidence, seed, exact, twin, no_index }
     }
 }
 

@@ -140,7 +140,9 @@ impl Database {
             let analyze = LogicalPlanBuilder::from(bound).explain(false, true)?.build()?;
             return Ok(Run::Exact(ExactRun::start(analyze, state, self.workers.clone())?));
         }
-        let plan = match (!query.options.exact).then(|| Plan::new(&bound, &state)) {
+        let plan = match (!query.options.exact)
+            .then(|| Plan::new(&bound, &state, !query.options.no_index))
+        {
             Some(Ok(plan)) => Some(plan),
             Some(Err(Unplanned::Failed(error))) => return Err(error),
             Some(Err(Unplanned::NoEstimate(reason))) => {

@@ -25,7 +25,8 @@
 //!    another shape, `ExactRun` would run it on DataFusion instead. `Joins::new` streams `lineitem`
 //!    and reaches the others by their indexes. `Compiler` turns the expressions into operations on
 //!    64-bit words.
-//! 3. `OnlineRun::advance` takes morsels from the seed's `Schedule`. On each, `Pipeline::run`
+//! 3. `OnlineRun::advance` would begin with a `Ripple` join if a large input had no index. Here its
+//!    `Stream` at once takes morsels from the seed's `Schedule`. On each, `Pipeline::run`
 //!    filters, joins, and adds up exact totals for each nation.
 //! 4. `Groups::merge` folds those into moments, each morsel being one sampling unit.
 //! 5. At a checkpoint, `report` scales the totals up, has [`dbo_estimator`] bound them, and makes a

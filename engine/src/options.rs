@@ -21,6 +21,8 @@ pub struct Options {
     pub exact: bool,
     /// Run the conventional engine alongside, each on half the threads. See [`crate::Query::twin`].
     pub twin: bool,
+    /// Join without key indexes, so that every large table is sampled at first.
+    pub no_index: bool,
 }
 
 impl Default for Options {
@@ -33,6 +35,7 @@ impl Default for Options {
             seed: None,
             exact: false,
             twin: false,
+            no_index: false,
         }
     }
 }
@@ -69,9 +72,10 @@ impl Options {
                     given.map(str::parse).transpose().map_err(|_| wants("a whole number from 0"))?
             }
             "exact" => changed.exact = switch()?,
+            "no_index" => changed.no_index = switch()?,
             "twin" => changed.twin = switch()?,
             _ => {
-                let known = "error, time, fraction, confidence, seed, exact and twin";
+                let known = "error, time, fraction, confidence, seed, exact, twin and no_index";
                 return Err(Error::Setting(format!(
                     "there is no setting named {name}; there are {known}"
                 )));

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::compute::concat_batches;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use dbo_engine::Options;
 use rand::prelude::*;
 
 use crate::support::{Scratch, assert_same_rows, exact, run, seeded};
 
 /// Name, rows, and the columns to index. `k` has duplicates, NULLs and values that match nothing.
 const TABLES: [(&str, usize, &[&str]); 6] = [
-    ("big", 30_000, &["k"]),
-    ("indexed", 9000, &["k"]),
+    ("big", 40_000, &["k"]),
+    ("indexed", 33_000, &["k"]),
     ("plain", 6000, &[]),
     ("small", 300, &[]),
     ("tiny", 7, &["k"]),
@@ -201,7 +202,7 @@ fn both_engines_agree_with_plain_datafusion() {
             let batches = frame.collect().await.unwrap();
             concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches).unwrap()
         });
-        let online = run(&database, &sql, &seeded(seed));
+        let online = run(&database, &sql, &Options { no_index: seed % 3 == 0, ..seeded(seed) });
         assert!(online.notes.is_empty(), "{:?}\n{sql}", online.notes);
         assert_same_rows(&online.rows, &expected, &sql);
         assert_same_rows(&run(&database, &sql, &exact()).rows, &expected, &sql);

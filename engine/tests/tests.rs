@@ -4,6 +4,7 @@ mod coverage;
 mod export;
 mod limits;
 mod random_queries;
+mod ripple;
 mod stopping;
 mod support;
 mod tpch;

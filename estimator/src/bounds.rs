@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::formula::Linear;
-use crate::{Formula, Layout, Sample};
+use crate::{Formula, Layout, Sampling};
 
 /// A cell has no bounds until each of its totals has met this many units that changed it.
 pub const MIN_CONTRIBUTING_UNITS: u32 = 30;
@@ -61,7 +61,7 @@ pub struct Cell {
 /// Estimates the cells of one snapshot.
 pub struct Estimator<'a> {
     layout: &'a Layout,
-    sample: &'a Sample,
+    sampling: Sampling<'a>,
     row_ranges: &'a [Interval],
     /// Standard errors from the estimate to a bound.
     critical_value: f64,
@@ -72,17 +72,21 @@ impl<'a> Estimator<'a> {
     /// `confidence` lies strictly between 0 and 1.
     pub fn new(
         layout: &'a Layout,
-        sample: &'a Sample,
+        sampling: Sampling<'a>,
         row_ranges: &'a [Interval],
         confidence: f64,
     ) -> Self {
-        let critical_value = student_quantile(confidence, sample.effective_units() - 1.0);
-        Self { layout, sample, row_ranges, critical_value }
+        let units = match sampling {
+            Sampling::Units(sample) => sample.effective_units(),
+            Sampling::Lucky(_) => MIN_CONTRIBUTING_UNITS.into(),
+        };
+        let critical_value = student_quantile(confidence, units - 1.0);
+        Self { layout, sampling, row_ranges, critical_value }
     }
 
     /// The Horvitz-Thompson estimate of one total of the group with these moments.
     pub fn total(&self, state: &[f64], total: usize) -> f64 {
-        self.layout.estimate(state, total, self.sample)
+        self.layout.estimate(state, total, self.sampling.probability())
     }
 
     /// Estimates `formula` for the group with these moments and exactly `known` values.
@@ -138,15 +142,26 @@ impl<'a> Estimator<'a> {
     fn variance(&self, linear: &Linear, state: &[f64]) -> f64 {
         let (mut squares, mut magnitude) = (0.0, 0.0);
         for &(a, by_a) in &linear.gradient {
-            magnitude += by_a * by_a * self.layout.product(state, a, a);
+            magnitude += by_a * by_a * self.layout.product(state, a, a).abs();
             for &(b, by_b) in &linear.gradient {
-                squares += by_a * by_b * self.layout.centred_product(state, a, b, self.sample);
+                squares += by_a
+                    * by_b
+                    * match self.sampling {
+                        Sampling::Units(sample) => self.layout.centred_product(state, a, b, sample),
+                        Sampling::Lucky(_) => self.layout.product(state, a, b),
+                    };
             }
         }
-        let units = self.sample.effective_units();
-        let squares = (squares.abs() + ROUNDING_ERROR * magnitude) * units / (units - 1.0);
-        let share = self.sample.share();
-        (1.0 - share) / (share * share) * (squares + self.pad(linear).powi(2))
+        let probability = self.sampling.probability();
+        let weight = match self.sampling {
+            Sampling::Units(sample) => {
+                (1.0 - probability) / (1.0 - sample.effective_units().recip())
+            }
+            // The products were weighted as they were added.
+            Sampling::Lucky(_) => 1.0,
+        };
+        let squares = weight * (squares.abs() + ROUNDING_ERROR * magnitude);
+        (squares + (1.0 - probability) * self.pad(linear).powi(2)) / (probability * probability)
     }
 
     /// The most that one row not yet seen could move the linearised cell.

@@ -8,14 +8,18 @@
 //! 3. [`Estimator::cell`] turns a group's moments into the Horvitz-Thompson estimate of a
 //!    [`Formula`] over the totals, with bounds.
 //!
+//! If several inputs of a join are sampled, [`Layout::add_lucky_tuples`] stands for the first two.
+//!
 //! `docs/statistics.md` derives the variance and says what a bound promises.
 
 mod bounds;
 mod formula;
+mod lucky;
 mod moments;
 mod sample;
 
 pub use bounds::{Cell, Estimator, Interval, MIN_CONTRIBUTING_UNITS};
 pub use formula::Formula;
+pub use lucky::SampledInput;
 pub use moments::Layout;
-pub use sample::Sample;
+pub use sample::{Sample, Sampling};

@@ -83,9 +83,40 @@ impl Layout {
                 entries[CONTRIBUTING] += f64::from(value != 0.0);
             }
         }
+        self.add_products(states, groups, totals, 1.0);
+    }
+
+    pub(crate) fn add_products(
+        &self,
+        states: &mut [f64],
+        groups: &[u32],
+        totals: &[Vec<f64>],
+        weight: f64,
+    ) {
+        let len = self.state_len();
         for (place, &(first, second)) in (self.products_start()..).zip(&self.pairs) {
-            for (offset, (a, b)) in offsets().zip(totals[first].iter().zip(&totals[second])) {
-                states[offset + place] += a * b;
+            for (&group, (a, b)) in groups.iter().zip(totals[first].iter().zip(&totals[second])) {
+                states[group as usize * len + place] += weight * a * b;
+            }
+        }
+    }
+
+    /// `units[t][g]` is the number of units that changed total `t` of group `g`.
+    pub(crate) fn set_lucky_totals(
+        &self,
+        states: &mut [f64],
+        groups: &[u32],
+        totals: &[Vec<f64>],
+        units: &[Vec<f64>],
+    ) {
+        for ((ends, values), units) in self.starts.windows(2).zip(totals).zip(units) {
+            for (&group, value) in groups.iter().zip(values) {
+                let entries = &mut states[group as usize * self.state_len()..][ends[0]..ends[1]];
+                entries[SAMPLED] += value;
+                entries
+                    .get_mut(CONTRIBUTING)
+                    .into_iter()
+                    .for_each(|entry| *entry = units[group as usize]);
             }
         }
     }
@@ -106,9 +137,9 @@ impl Layout {
         self.entry(state, total, CONTRIBUTING)
     }
 
-    pub(crate) fn estimate(&self, state: &[f64], total: usize, sample: &Sample) -> f64 {
+    pub(crate) fn estimate(&self, state: &[f64], total: usize, probability: f64) -> f64 {
         let sampled = self.entry(state, total, SAMPLED);
-        let scaled = if sampled == 0.0 { 0.0 } else { sampled / sample.share() };
+        let scaled = if sampled == 0.0 { 0.0 } else { sampled / probability };
         self.entry(state, total, CERTAIN) + scaled
     }
 

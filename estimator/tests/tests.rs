@@ -1,6 +1,6 @@
 //! The estimator against enumeration, the textbook formula and seeded simulation.
 
-use dbo_estimator::{Cell, Estimator, Formula, Interval, Layout, Sample};
+use dbo_estimator::{Cell, Estimator, Formula, Interval, Layout, Sample, Sampling};
 use rand::prelude::*;
 use rand_distr::{Exp, LogNormal};
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -23,7 +23,7 @@ fn estimate(formula: &Formula, units: &[&[Option<f64>]], rows: usize, range: Int
         layout.add_units(&mut state, &[0], &totals.map(|total| vec![total]), unit.len() as u64);
     }
     let ranges = [range, Interval { low: 1.0, high: 1.0 }];
-    Estimator::new(&layout, &sample, &ranges, 0.95).cell(formula, &state, &[])
+    Estimator::new(&layout, Sampling::Units(&sample), &ranges, 0.95).cell(formula, &state, &[])
 }
 
 fn range_of(values: &[Option<f64>]) -> Interval {

@@ -2,19 +2,23 @@
 //!
 //! Morsels are merged in their scheduled order, so that floats add up the same on any threads.
 
-use dbo_estimator::{Interval, Layout, Sample};
+use dbo_estimator::{Interval, Layout, Sample, SampledInput};
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
 use super::partial::{Entry, KeyList, Partial, empty_sums};
+use super::pipeline::Lineage;
 use super::schedule::{Morsel, Unit};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::handle::Interrupt;
 use crate::kernels::sums::Sums;
 use crate::plan::{Plan, Totals};
 
 /// With fewer entries than this in a wave, waking other threads costs more than merging.
 const MIN_PARALLEL_ENTRIES: usize = 4096;
+
+/// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
+const MAX_QUICK_GROUPS: usize = 10_000;
 
 pub(super) struct Groups {
     pub layout: Layout,
@@ -68,6 +72,15 @@ impl Groups {
         self.partitions.iter().map(|partition| partition.directory.len()).sum()
     }
 
+    pub fn are_few(&self) -> bool {
+        self.len() <= MAX_QUICK_GROUPS
+    }
+
+    /// Work on a few groups is seen through, so that an interruption gets a fresh estimate of them.
+    pub fn if_slow<'a>(&self, interrupt: Interrupt<'a>) -> Interrupt<'a> {
+        if self.are_few() { Interrupt::NEVER } else { interrupt }
+    }
+
     /// The tuples behind the estimate.
     pub fn lucky(&self) -> u64 {
         self.partitions.iter().map(|partition| partition.lucky).sum()
@@ -86,10 +99,7 @@ impl Groups {
                 Unit::Morsel => self.sample.add_unit(morsel.rows),
                 Unit::Row => self.sample.add_single_rows(morsel.rows),
             }
-            self.seen
-                .iter_mut()
-                .zip(&partial.seen)
-                .for_each(|(seen, more)| *seen = seen.hull(*more));
+            self.note_seen(partial);
         }
         let entries: usize =
             partials.iter().flat_map(|partial| &partial.entries).map(Vec::len).sum();
@@ -107,6 +117,45 @@ impl Groups {
             })
         })
     }
+
+    /// The groups of the lucky tuples of samples with these `shares`, in the order of the lineages'
+    /// rows. Each tuple has a slot of its own in its morsel.
+    pub fn of_lucky_tuples(
+        plan: &Plan,
+        found: &[(Partial, Lineage)],
+        sample_rows: u64,
+        shares: &[f64],
+    ) -> Result<Self> {
+        let mut groups = Self::new(plan, 0);
+        found.iter().for_each(|(partial, _)| groups.note_seen(partial));
+        groups.partitions.par_iter_mut().enumerate().try_for_each(|(number, partition)| {
+            let (mut slots, mut totals, mut rows) =
+                (Vec::new(), vec![Vec::new(); groups.steps.len()], vec![Vec::new(); shares.len()]);
+            for (partial, lineage) in found {
+                let (more_slots, more_totals) =
+                    partition.absorb(partial, number, &groups.layout, &groups.steps)?;
+                slots.extend(more_slots);
+                totals.iter_mut().zip(more_totals).for_each(|(totals, more)| totals.extend(more));
+                for (rows, of_slots) in rows.iter_mut().zip(&lineage.rows) {
+                    rows.extend(
+                        partial.entries[number].iter().map(|entry| of_slots[entry.slot as usize]),
+                    );
+                }
+            }
+            let inputs: Vec<_> = shares
+                .iter()
+                .zip(&rows)
+                .map(|(&share, rows)| SampledInput { share, sample_rows, rows })
+                .collect();
+            groups.layout.add_lucky_tuples(&mut partition.moments, &slots, &totals, &inputs);
+            Ok::<_, Error>(())
+        })?;
+        Ok(groups)
+    }
+
+    fn note_seen(&mut self, partial: &Partial) {
+        self.seen.iter_mut().zip(&partial.seen).for_each(|(seen, more)| *seen = seen.hull(*more));
+    }
 }
 
 impl Partition {
@@ -122,6 +171,23 @@ impl Partition {
         layout: &Layout,
         steps: &[f64],
     ) -> Result<()> {
+        let (slots, totals) = self.absorb(partial, number, layout, steps)?;
+        match morsel.unit {
+            Unit::Head => layout.add_certain(&mut self.moments, &slots, &totals),
+            Unit::Morsel => layout.add_units(&mut self.moments, &slots, &totals, morsel.rows),
+            Unit::Row => layout.add_units(&mut self.moments, &slots, &totals, 1),
+        }
+        Ok(())
+    }
+
+    /// Adds to the exact sums, and gives each entry's slot and, for each total, its value.
+    fn absorb(
+        &mut self,
+        partial: &Partial,
+        number: usize,
+        layout: &Layout,
+        steps: &[f64],
+    ) -> Result<(Vec<u32>, Vec<Vec<f64>>)> {
         let entries = &partial.entries[number];
         let slots = self.slots(entries, &partial.bytes, layout);
         let sources: Vec<u32> = entries.iter().map(|entry| entry.slot).collect();
@@ -130,12 +196,7 @@ impl Partition {
             totals.push(ours.absorb(&slots, theirs, &sources, step)?);
         }
         self.lucky += totals[Totals::TUPLES].iter().map(|&tuples| tuples as u64).sum::<u64>();
-        match morsel.unit {
-            Unit::Head => layout.add_certain(&mut self.moments, &slots, &totals),
-            Unit::Morsel => layout.add_units(&mut self.moments, &slots, &totals, morsel.rows),
-            Unit::Row => layout.add_units(&mut self.moments, &slots, &totals, 1),
-        }
-        Ok(())
+        Ok((slots, totals))
     }
 
     fn slots(&mut self, entries: &[Entry], bytes: &KeyList, layout: &Layout) -> Vec<u32> {

@@ -1,5 +1,7 @@
 //! A hash table from keys to the rows of an input that has no index.
 
+use std::ops::Range;
+
 use dbo_storage::Matches;
 use rayon::prelude::*;
 
@@ -11,8 +13,10 @@ use crate::plan::JoinKey;
 
 const TASK_ROWS: u32 = 1 << 16;
 /// A partition is sorted on its own: within the cache, and between two checks for a cancellation.
-const ROWS_PER_PARTITION: u32 = 1 << 15;
+const ROWS_PER_PARTITION: usize = 1 << 15;
 
+/// The default is not built yet, and must not be probed.
+#[derive(Default)]
 pub(super) struct JoinTable {
     partitions: Vec<Partition>,
 }
@@ -51,14 +55,17 @@ fn bucket_of(code: u64, buckets: usize) -> usize {
 impl JoinTable {
     pub fn build(
         input: usize,
-        table_rows: u32,
+        rows: &[Range<u32>],
         filter: &Filter,
         key: &JoinKey,
         interrupt: Interrupt,
     ) -> Result<Self> {
-        let partitions = (table_rows / ROWS_PER_PARTITION).clamp(1, 1024) as usize;
-        let tasks: Vec<_> = split(0..table_rows, TASK_ROWS).collect();
-        let scattered = tasks.par_chunks(1).map(|rows| {
+        let row_count: usize = rows.iter().map(ExactSizeIterator::len).sum();
+        let partitions = (row_count / ROWS_PER_PARTITION).clamp(1, 1024);
+        let stretches: Vec<_> =
+            rows.iter().flat_map(|rows| split(rows.clone(), TASK_ROWS)).collect();
+        let tasks = row_count.div_ceil(TASK_ROWS as usize).max(1);
+        let scattered = stretches.par_chunks(stretches.len().div_ceil(tasks).max(1)).map(|rows| {
             let mut scattered = vec![Vec::new(); partitions];
             filter.scan(input, rows, |survivors| {
                 let tuples = survivors.selected();

@@ -8,8 +8,11 @@ mod join_table;
 mod partial;
 mod pipeline;
 mod report;
+mod ripple;
 mod run;
 mod schedule;
+mod stream;
+mod summary;
 mod undecided;
 
 pub(crate) use grouping::Grouping;

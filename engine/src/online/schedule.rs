@@ -30,7 +30,7 @@ pub(super) enum Unit {
     /// None: every run reads these rows, so they add nothing to the variance.
     Head,
     Morsel,
-    /// Each row, which must become one tuple at most.
+    /// Each tuple is kept apart: a row becomes one at most, or they are lucky tuples.
     Row,
 }
 
@@ -79,17 +79,23 @@ impl Schedule {
         }
         let wanted =
             (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
-        let mut morsel = Morsel { stretches: Vec::new(), rows: 0, unit };
-        while morsel.rows < wanted
+        let before = self.sampled_rows;
+        let stretches = self.take_rows(wanted);
+        Some(Morsel { stretches, rows: self.sampled_rows - before, unit })
+    }
+
+    /// The next rows outside the head, fewer only at the end.
+    pub fn take_rows(&mut self, rows: u64) -> Vec<Range<u32>> {
+        let (mut stretches, end) = (Vec::new(), self.sampled_rows + rows);
+        while self.sampled_rows < end
             && let Some(block) = self.blocks.last_mut()
         {
-            let taken = (block.len() as u64).min(wanted - morsel.rows);
-            morsel.stretches.push(block.start..block.start + taken as u32);
-            morsel.rows += taken;
+            let taken = (block.len() as u64).min(end - self.sampled_rows);
+            stretches.push(block.start..block.start + taken as u32);
+            self.sampled_rows += taken;
             block.start += taken as u32;
             self.blocks.pop_if(|block| block.start == block.end);
         }
-        self.sampled_rows += morsel.rows;
-        Some(morsel)
+        stretches
     }
 }

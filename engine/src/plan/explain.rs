@@ -12,12 +12,15 @@ impl Plan {
         let is_sampled = streamed.table.segments().iter().any(|segment| !segment.is_head());
         let arrival = if is_sampled { "streamed in random order" } else { "whole, as it is small" };
         self.describe_input(self.joins.streamed, "read", arrival, &[], &mut lines);
-        for step in &self.joins.steps {
+        for (number, step) in self.joins.steps.iter().enumerate() {
             let Input { table, is_optional, .. } = &self.inputs.list[step.input];
             let indexed = step.index.as_ref().and(step.build.column_position());
             let arrival = match (indexed, &step.build) {
                 (Some(position), _) => {
                     format!("whole, by its index on {}", table.schema().field(position).name())
+                }
+                _ if self.joins.is_sampled_at_first(number, &self.inputs) => {
+                    "streamed in a ripple join, and then whole".to_owned()
                 }
                 (_, JoinKey::Constant) => "whole, each row against each tuple".to_owned(),
                 _ => "whole, in a hash table".to_owned(),

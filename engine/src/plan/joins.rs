@@ -21,6 +21,11 @@ use crate::kernels::vector::Vector;
 /// With more rows than this for a part of a composite key, a table on the whole key is better.
 const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
 
+/// A smaller table is built into a hash table in about the time of a first snapshot.
+const MIN_SAMPLED_ROWS: u32 = 1 << 15;
+/// The variance has a term for each set of sampled inputs.
+const MAX_SAMPLED_INPUTS: usize = 6;
+
 pub(crate) struct Joins {
     pub streamed: usize,
     /// For each input, the conditions on it alone.
@@ -89,7 +94,11 @@ impl JoinKey {
 }
 
 impl Joins {
-    pub(super) fn new(mut conjuncts: Conjuncts, compiler: &mut Compiler) -> Planned<Self> {
+    pub(super) fn new(
+        mut conjuncts: Conjuncts,
+        uses_indexes: bool,
+        compiler: &mut Compiler,
+    ) -> Planned<Self> {
         let inputs = &compiler.inputs.list;
         let streamed = choose_streamed(&conjuncts, compiler.inputs)?;
         let (mut filters, mut filter_exprs) = (Vec::new(), Vec::new());
@@ -116,7 +125,13 @@ impl Joins {
         while joins.steps.len() + 1 < inputs.len() {
             let mut candidates = Vec::new();
             for input in (0..inputs.len()).filter(|input| joined & 1 << input == 0) {
-                candidates.extend(Candidate::new(input, joined, &conjuncts, compiler)?);
+                candidates.extend(Candidate::new(
+                    input,
+                    joined,
+                    &conjuncts,
+                    uses_indexes,
+                    compiler,
+                )?);
             }
             let rank = |candidate: &Candidate| {
                 let input = &inputs[candidate.input];
@@ -138,6 +153,26 @@ impl Joins {
             joins.steps.push(best.into_step(joined, &mut conjuncts, compiler)?);
         }
         Ok(joins)
+    }
+
+    /// Whether the input of `step` is sampled until its hash table is worth building.
+    ///
+    /// An outer join must know every row to know that none matches. A table that is used twice is
+    /// sampled only once, as a row would always meet itself.
+    pub fn is_sampled_at_first(&self, step: usize, inputs: &Inputs) -> bool {
+        let is_candidate = |step: &JoinStep| {
+            let Input { table, is_optional, .. } = &inputs.list[step.input];
+            step.index.is_none() && !is_optional && table.rows() >= MIN_SAMPLED_ROWS
+        };
+        let table = |input: usize| &inputs.list[input].table;
+        let earlier =
+            self.steps[..step].iter().filter(|step| is_candidate(step)).map(|step| step.input);
+        let sampled: Vec<usize> = earlier.chain([self.streamed]).collect();
+        is_candidate(&self.steps[step])
+            && sampled.len() < MAX_SAMPLED_INPUTS
+            && !sampled
+                .iter()
+                .any(|&other| Arc::ptr_eq(table(other), table(self.steps[step].input)))
     }
 
     /// The share of the rows found in `input` that pass its filter. A sieve has seen to that before.
@@ -216,6 +251,7 @@ impl Candidate {
         input: usize,
         joined: InputSet,
         conjuncts: &Conjuncts,
+        uses_indexes: bool,
         compiler: &mut Compiler,
     ) -> Result<Option<Self>> {
         let inputs = compiler.inputs;
@@ -233,6 +269,7 @@ impl Candidate {
             };
             let index = build
                 .column_position()
+                .filter(|_| uses_indexes)
                 .map(|position| table.index(position))
                 .transpose()?
                 .flatten()

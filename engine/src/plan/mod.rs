@@ -60,7 +60,7 @@ fn no_estimate<T>(reason: impl ToString) -> Planned<T> {
 }
 
 impl Plan {
-    pub fn new(bound: &LogicalPlan, state: &SessionState) -> Planned<Self> {
+    pub fn new(bound: &LogicalPlan, state: &SessionState, uses_indexes: bool) -> Planned<Self> {
         let top = flatten::top(bound)?;
         let mut body = flatten::body(top.aggregate)?;
         outer_joins::make_inner_where_possible(&mut body);
@@ -78,7 +78,7 @@ impl Plan {
             body.outer_conditions.into_iter().map(simplify).collect::<Result<Vec<_>, _>>()?;
         let conjuncts =
             conjuncts::Conjuncts::new(simplify(body.conditions)?, outer_conditions, &mut compiler)?;
-        let joins = Joins::new(conjuncts, &mut compiler)?;
+        let joins = Joins::new(conjuncts, uses_indexes, &mut compiler)?;
         let outputs = Outputs::new(top, bound.schema(), &totals.aggregates, state)?;
         Ok(Self { joins, grouping, totals, outputs, keys, inputs })
     }

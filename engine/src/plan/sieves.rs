@@ -12,7 +12,7 @@ use dbo_storage::MAX_HEAD_ROWS;
 use rayon::prelude::*;
 
 use super::conjuncts::Conjunct;
-use super::joins::{JoinKey, Joins, comparable, lookup_cost};
+use super::joins::{JoinKey, JoinStep, Joins, comparable, lookup_cost};
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Predicate, Scalar, split};
 use crate::handle::Interrupt;
@@ -128,6 +128,18 @@ impl Joins {
         }
         self.build_sieve(&due, interrupt)?;
         self.build_due_sieves(rows_read, rows_left, interrupt)
+    }
+
+    /// Builds the sieves of a join's input if it is selective. Beside its hash table they cost little.
+    pub fn sieve_before_hashing(&mut self, step: usize, interrupt: Interrupt) -> Result<()> {
+        let JoinStep { input, build: JoinKey::Words(key), .. } = &self.steps[step] else {
+            return Ok(());
+        };
+        let is_wanted = |sieve: &mut Sieve| {
+            sieve.key.is_same(key) && self.filters[*input].selectivity() <= SHARPENING_SELECTIVITY
+        };
+        let wanted: Vec<_> = self.sieves.extract_if(.., is_wanted).collect();
+        wanted.iter().try_for_each(|sieve| self.build_sieve(sieve, interrupt))
     }
 
     /// The nanoseconds of lookups that `sieve` would save for each streamed row.
