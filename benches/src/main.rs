@@ -25,6 +25,9 @@ struct Arguments {
     /// Threads for each engine [default: every core]
     #[arg(long, global = true)]
     threads: Option<NonZeroUsize>,
+    /// Megabytes of memory for each engine [default: its own choice]
+    #[arg(long, global = true)]
+    memory_mb: Option<usize>,
 }
 
 #[derive(Subcommand)]
@@ -75,10 +78,12 @@ fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Nam
 }
 
 fn main() -> Result<()> {
-    let Arguments { benchmark, data, threads } = Arguments::parse();
+    let Arguments { benchmark, data, threads, memory_mb } = Arguments::parse();
     let (Benchmark::Speed { scale, .. } | Benchmark::Coverage { scale, .. }) = benchmark;
     let mut resources = Resources::default();
     resources.threads = threads.unwrap_or(resources.threads);
+    resources.memory_bytes =
+        memory_mb.map_or(resources.memory_bytes, |megabytes| megabytes * 1_000_000);
     let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
     if dbo_tpch::loaded_scale(database.store())? != Some(scale) {
         eprintln!("Loading TPC-H at scale {scale} into dbo");
@@ -87,7 +92,10 @@ fn main() -> Result<()> {
     match benchmark {
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
         Benchmark::Speed { runs, file, all, no_index, .. } => {
-            let peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;
+            let mut peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;
+            if let Some(megabytes) = memory_mb {
+                peer.query(&format!("SET memory_limit = '{megabytes}MB'"))?;
+            }
             let mut race = speed::Race::new(&database, peer, runs.get(), scale)?;
             match file {
                 Some(file) => {

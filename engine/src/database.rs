@@ -15,7 +15,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use crate::error::{Error, Result};
 use crate::exact::{self, ExactRun};
 use crate::handle::Handle;
-use crate::online::OnlineRun;
+use crate::online::{Budget, OnlineRun};
 use crate::options::Options;
 use crate::plan::{Plan, Unplanned};
 use crate::query::{Query, Run};
@@ -168,6 +168,10 @@ impl Database {
             }
             None => Ok(Run::Exact(ExactRun::start(bound, state, self.workers.clone())?)),
             Some(plan) => {
+                let budget = Budget {
+                    memory_bytes: self.resources.memory_bytes,
+                    spill_directory: std::env::temp_dir(),
+                };
                 let mut workers = self.workers.clone();
                 if query.options.twin {
                     workers = Arc::new(Workers::new((self.workers.threads() / 2).max(1))?);
@@ -177,6 +181,7 @@ impl Database {
                     Box::new(OnlineRun::new(
                         plan,
                         query.options.clone(),
+                        budget,
                         query.seed,
                         query.started,
                     )),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::compute::concat_batches;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use dbo_engine::Options;
+use dbo_engine::{Database, Options, Resources};
 use rand::prelude::*;
 
 use crate::support::{Scratch, assert_same_rows, exact, run, seeded};
@@ -193,6 +193,11 @@ fn both_engines_agree_with_plain_datafusion() {
         database.load(name, &rows, keys);
         model.register_batch(name, rows).unwrap();
     }
+    let cramped = Database::open_with(
+        database.store().directory(),
+        Resources { memory_bytes: 200_000, ..Resources::default() },
+    )
+    .unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     for seed in 0..400 {
         let sql = query(&mut random);
@@ -202,7 +207,13 @@ fn both_engines_agree_with_plain_datafusion() {
             let batches = frame.collect().await.unwrap();
             concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches).unwrap()
         });
-        let online = run(&database, &sql, &Options { no_index: seed % 3 == 0, ..seeded(seed) });
+        // Groups on the long text would not fit.
+        let is_cramped = seed % 2 == 0 && !sql.contains(".code AS");
+        let online = run(
+            if is_cramped { &cramped } else { &database },
+            &sql,
+            &Options { no_index: seed % 3 == 0, ..seeded(seed) },
+        );
         assert!(online.notes.is_empty(), "{:?}\n{sql}", online.notes);
         assert_same_rows(&online.rows, &expected, &sql);
         assert_same_rows(&run(&database, &sql, &exact()).rows, &expected, &sql);

@@ -1,6 +1,6 @@
-//! Joins of large tables without indexes, while all of them are still sampled.
+//! Joins of large tables without indexes, while all are sampled, and when they do not fit in memory.
 
-use dbo_engine::{Comparison, Database, Options, Snapshot};
+use dbo_engine::{Comparison, Database, Options, Resources, Snapshot};
 
 use crate::support::{Scratch, assert_same_rows, exact, run, run_online, seeded, small_tpch};
 
@@ -90,5 +90,51 @@ fn the_stream_takes_over_and_ends_exact_on_any_number_of_threads() {
             &run(&databases[0], sql, &exact()).rows,
             sql,
         );
+    }
+}
+
+fn cramped(database: &Database) -> Database {
+    Database::open_with(
+        database.store().directory(),
+        Resources { memory_bytes: 1 << 20, ..database.resources() },
+    )
+    .unwrap()
+}
+
+#[test]
+fn joins_that_do_not_fit_run_in_levels_to_the_exact_answer() {
+    let (tpch, tables) = (small_tpch(2), tables());
+    let one_heavy_key = "SELECT count(*), sum(b.amount) FROM a JOIN b ON a.id = b.id // 60000";
+    let no_equality = "SELECT count(*) FROM a, b WHERE a.id < 30 AND a.amount < b.amount";
+    let heavy_outer = "SELECT count(*), sum(b.amount) FROM a LEFT JOIN b ON a.id = b.id // 60000 AND a.amount < b.amount";
+    let chain = "SELECT a.amount, sum(c.amount) FROM a JOIN b ON a.other = b.id LEFT JOIN c ON b.zipf = c.other + 5 GROUP BY 1";
+    let q9 = dbo_tpch::query(9, 0.1).unwrap();
+    let synthetic = [(one_heavy_key, 2), (heavy_outer, 2), (no_equality, 2), (chain, 3)];
+    let cases = synthetic
+        .map(|(sql, levels)| (&*tables, sql, levels))
+        .into_iter()
+        .chain([(&tpch, &*q9, 2)]);
+    for (database, sql, levels) in cases {
+        let last = run_online(&cramped(database), sql, &unindexed(1));
+        assert!(last.levels >= levels, "{} levels\n{sql}", last.levels);
+        assert_same_rows(&last.rows, &run(database, sql, &exact()).rows, sql);
+    }
+}
+
+#[test]
+fn bounds_hold_in_the_last_level() {
+    let tables = tables();
+    let database = cramped(&tables);
+    for key in ["a.other = b.id", "a.shared = b.shared", "a.zipf = b.id", "a.id = b.zipf"] {
+        let sql = format!("SELECT sum(a.amount * b.amount) FROM a JOIN b ON {key}");
+        let truth = run(&tables, &sql, &exact());
+        let holds = |&seed: &u64| {
+            let estimate =
+                run(&database, &sql, &Options { fraction: Some(0.92), ..unindexed(seed) });
+            assert!(estimate.level == 2 && estimate.bounds.is_some());
+            Comparison::new(&estimate, &truth).unwrap().cells[0].holds.expect("bounds")
+        };
+        let held = (0..SEEDS).filter(holds).count();
+        assert!(held as f64 >= 0.93 * SEEDS as f64, "{held} held\n{sql}");
     }
 }

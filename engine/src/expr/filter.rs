@@ -36,6 +36,12 @@ pub struct Survivors {
     pub mask: Option<Vec<u8>>,
 }
 
+impl From<Tuples> for Survivors {
+    fn from(tuples: Tuples) -> Self {
+        Self { tuples, mask: None }
+    }
+}
+
 impl Survivors {
     pub fn selected(self) -> Tuples {
         match self.mask {
@@ -141,7 +147,7 @@ impl Filter {
                         let mask = conjunct.predicate.mask(&mut Frame::new(&tuples))?;
                         mask::select_from(&mask, rows, &mut waiting[stage + 1]);
                     }
-                    _ => emit(Survivors { tuples, mask: None })?,
+                    _ => emit(tuples.into())?,
                 }
             }
         }

@@ -62,6 +62,15 @@ impl Directory {
         self.keys.len()
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.keys[..])
+            + match &self.slots {
+                Slots::Sparse { slots, .. } => slots.allocation_size(),
+                Slots::Dense(slots) => size_of_val(&slots[..]),
+                Slots::Bytes(slots, known) => slots.allocation_size() + known.bytes(),
+            }
+    }
+
     /// The slot of each entry's group. New groups take the next ones.
     pub fn slots(&mut self, entries: &[Entry], entry_bytes: &KeyList) -> Vec<u32> {
         self.densify();

@@ -6,8 +6,8 @@ use dbo_estimator::{Interval, Layout, Sample, SampledInput};
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
+use super::flow::Lineage;
 use super::partial::{Entry, KeyList, Partial, empty_sums};
-use super::pipeline::Lineage;
 use super::schedule::{Morsel, Unit};
 use crate::error::{Error, Result};
 use crate::handle::Interrupt;
@@ -70,6 +70,17 @@ impl Groups {
 
     pub fn len(&self) -> usize {
         self.partitions.iter().map(|partition| partition.directory.len()).sum()
+    }
+
+    /// About the most that they take, with the room that growing and reporting them needs.
+    pub fn bytes(&self) -> usize {
+        let per_group =
+            self.layout.state_len() * size_of::<f64>() + self.steps.len() * size_of::<i128>();
+        2 * self
+            .partitions
+            .iter()
+            .map(|partition| partition.directory.len() * per_group + partition.directory.bytes())
+            .sum::<usize>()
     }
 
     pub fn are_few(&self) -> bool {

@@ -1,16 +1,19 @@
 //! A hash table from keys to the rows of an input that has no index.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dbo_storage::Matches;
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::expr::{Filter, split};
+use crate::expr::{Filter, Tuples, split};
 use crate::handle::Interrupt;
 use crate::kernels::mask;
 use crate::plan::JoinKey;
 
+/// An entry, its copy while it is sorted into place, and its share of the buckets.
+pub(super) const BUILDING_BYTES_PER_ROW: usize = 2 * size_of::<Entry>() + size_of::<u32>();
 const TASK_ROWS: u32 = 1 << 16;
 /// A partition is sorted on its own: within the cache, and between two checks for a cancellation.
 const ROWS_PER_PARTITION: usize = 1 << 15;
@@ -53,13 +56,16 @@ fn bucket_of(code: u64, buckets: usize) -> usize {
 }
 
 impl JoinTable {
+    /// A table of the `rows` that pass `filter`, unless they are more than `max_rows`.
     pub fn build(
         input: usize,
         rows: &[Range<u32>],
         filter: &Filter,
         key: &JoinKey,
+        max_rows: usize,
         interrupt: Interrupt,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
+        let passed = AtomicUsize::new(0);
         let row_count: usize = rows.iter().map(ExactSizeIterator::len).sum();
         let partitions = (row_count / ROWS_PER_PARTITION).clamp(1, 1024);
         let stretches: Vec<_> =
@@ -69,25 +75,41 @@ impl JoinTable {
             let mut scattered = vec![Vec::new(); partitions];
             filter.scan(input, rows, |survivors| {
                 let tuples = survivors.selected();
-                let ((keys, positions), rows) =
-                    (key.words(&tuples)?.present(), tuples.row_list(input));
-                let rows =
-                    positions.map_or(rows.clone(), |positions| mask::gather(&rows, &positions));
-                for (code, row) in keys.iter().copied().map(code_of).zip(rows) {
-                    scattered[partition_of(code, partitions)].push(Entry { code, row });
+                if passed.fetch_add(tuples.len(), Relaxed) <= max_rows {
+                    for entry in entries(input, &tuples, key)? {
+                        scattered[partition_of(entry.code, partitions)].push(entry);
+                    }
                 }
                 interrupt.check()
             })?;
+            scattered.iter_mut().for_each(Vec::shrink_to_fit);
             Ok(scattered)
         });
         let mut pieces = vec![Vec::new(); partitions];
         for scattered in scattered.collect::<Result<Vec<_>>>()? {
             pieces.iter_mut().zip(scattered).for_each(|(pieces, piece)| pieces.push(piece));
         }
+        if passed.into_inner() > max_rows {
+            return Ok(None);
+        }
         let partitions = pieces
             .into_par_iter()
             .map(|pieces| interrupt.check().map(|()| Partition::new(pieces.concat())));
-        Ok(Self { partitions: partitions.collect::<Result<_>>()? })
+        Ok(Some(Self { partitions: partitions.collect::<Result<_>>()? }))
+    }
+
+    /// A table of a few rows, built on this thread.
+    pub fn of_rows(input: usize, rows: &Tuples, key: &JoinKey) -> Result<Self> {
+        Ok(Self { partitions: vec![Partition::new(entries(input, rows, key)?.collect())] })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.partitions
+            .iter()
+            .map(|partition| {
+                size_of_val(&partition.entries[..]) + size_of_val(&partition.starts[..])
+            })
+            .sum()
     }
 
     pub fn max_fan_out(&self) -> u64 {
@@ -117,6 +139,22 @@ impl JoinTable {
         }
         emit(matches)
     }
+}
+
+/// An entry for each row whose key is not NULL.
+fn entries(
+    input: usize,
+    tuples: &Tuples,
+    key: &JoinKey,
+) -> Result<impl Iterator<Item = Entry> + use<>> {
+    let ((keys, positions), mut rows) = (key.words(tuples)?.present(), tuples.row_list(input));
+    if let Some(positions) = positions {
+        rows = mask::gather(&rows, &positions);
+    }
+    Ok(rows
+        .into_iter()
+        .enumerate()
+        .map(move |(place, row)| Entry { code: code_of(keys[place]), row }))
 }
 
 impl Partition {

@@ -55,6 +55,10 @@ impl KeyList {
         self.ends.push(self.bytes.len());
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.ends[..])
+    }
+
     pub fn get(&self, position: u32) -> &[u8] {
         let start = position.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
         &self.bytes[start..self.ends[position as usize]]

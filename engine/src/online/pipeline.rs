@@ -1,62 +1,61 @@
-//! Pushing one morsel through the filters and joins.
+//! What each join of a plan looks its keys up in, and running a morsel through them all.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicIsize;
 
-use dbo_storage::{Index, Matches};
+use dbo_storage::Index;
 
-use super::join_table::JoinTable;
+use super::flow::{Flow, Lineage, Lookup, Sink, Tracer};
+use super::join_table::{BUILDING_BYTES_PER_ROW, JoinTable};
+use super::levels::Level;
 use super::partial::{Aggregator, Partial};
-use super::schedule::{MAX_MORSEL_ROWS, Morsel};
+use super::schedule::{Morsel, Part};
 use crate::error::Result;
-use crate::expr::{Inputs, NO_ROW, Survivors, Tuples};
+use crate::expr::Filter;
 use crate::handle::Interrupt;
-use crate::kernels::mask;
 use crate::plan::{JoinStep, Plan};
 
-/// What the joins of a plan look their keys up in.
 pub(super) struct Pipeline {
     sources: Vec<Source>,
+    /// What is left for hash tables.
+    free_bytes: usize,
 }
 
 enum Source {
     Index(Arc<Index>),
     Table(JoinTable),
-    /// Some rows of an input that is still sampled, which have passed its filter.
+    /// Some rows of an input that is not whole. If it never is, it is joined partition by partition.
     Sample(JoinTable),
 }
 
 impl Source {
-    fn max_fan_out(&self) -> u64 {
+    fn lookup(&self) -> Lookup<'_> {
         match self {
-            Self::Index(index) => index.max_fan_out(),
-            Self::Table(table) | Self::Sample(table) => table.max_fan_out(),
+            Self::Index(index) => Lookup::Index(index),
+            Self::Table(table) => Lookup::Table(table),
+            Self::Sample(table) => Lookup::Sample(table),
         }
     }
 }
 
-/// Where the tuples of a morsel came from, if inputs besides the streamed one are sampled.
-#[derive(Default)]
-pub(super) struct Lineage {
-    /// For the streamed input and then each sampled one, the row of each tuple.
-    pub rows: Vec<Vec<u32>>,
-    /// For each join, the keys that were sought in a sample, whether or not they were found.
-    pub sought: Vec<Vec<i64>>,
-}
-
 impl Pipeline {
     /// A pipeline with indexes, and for the other inputs empty samples.
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, table_bytes: usize) -> Self {
         let source = |step: &JoinStep| {
             step.index.clone().map_or(Source::Sample(JoinTable::default()), Source::Index)
         };
-        Self { sources: plan.joins.steps.iter().map(source).collect() }
+        Self { sources: plan.joins.steps.iter().map(source).collect(), free_bytes: table_bytes }
     }
 
-    /// The joins whose inputs are not whole yet.
+    /// The joins whose inputs are not whole.
     pub fn sampled_steps(&self) -> impl Iterator<Item = usize> {
         (0..self.sources.len()).filter(|&step| matches!(self.sources[step], Source::Sample(_)))
+    }
+
+    /// The most rows that new hash tables can hold in all.
+    pub fn free_rows(&self) -> usize {
+        self.free_bytes / BUILDING_BYTES_PER_ROW
     }
 
     /// Reads these rows of a join's input, in the place of its earlier sample.
@@ -68,32 +67,39 @@ impl Pipeline {
         interrupt: Interrupt,
     ) -> Result<()> {
         let JoinStep { input, build, .. } = &plan.joins.steps[step];
-        self.sources[step] = Source::Sample(JoinTable::build(
+        self.sources[step] = Source::Sample(JoinTable::default());
+        let table = JoinTable::build(
             *input,
             rows,
             &plan.joins.filters[*input],
             build,
+            usize::MAX,
             interrupt,
-        )?);
+        )?;
+        self.sources[step] = Source::Sample(table.unwrap_or_default());
         Ok(())
     }
 
-    /// Reads a join's input whole into a hash table, which takes over its filter.
-    pub fn complete(&mut self, plan: &mut Plan, step: usize, interrupt: Interrupt) -> Result<()> {
+    /// Drops a join's sample, and reads its input whole into a hash table, which takes over its
+    /// filter. False if that does not fit.
+    pub fn complete(&mut self, plan: &mut Plan, step: usize, interrupt: Interrupt) -> Result<bool> {
+        self.sources[step] = Source::Sample(JoinTable::default());
         plan.joins.sieve_before_hashing(step, interrupt)?;
         let JoinStep { input, build, .. } = &plan.joins.steps[step];
-        let (filter, rows) = (
-            std::mem::take(&mut plan.joins.filters[*input]),
-            0..plan.inputs.list[*input].table.rows(),
-        );
-        self.sources[step] =
-            Source::Table(JoinTable::build(*input, &[rows], &filter, build, interrupt)?);
-        Ok(())
-    }
-
-    /// No streamed row becomes more tuples than this.
-    pub fn max_fan_out(&self, plan: &Plan) -> f64 {
-        self.max_fan_out_from(0, plan)
+        let (filter, rows) =
+            (&mut plan.joins.filters[*input], 0..plan.inputs.list[*input].table.rows());
+        if rows.len() as f64 * filter.selectivity() > self.free_rows() as f64 {
+            return Ok(false);
+        }
+        let Some(table) =
+            JoinTable::build(*input, &[rows], filter, build, self.free_rows(), interrupt)?
+        else {
+            return Ok(false);
+        };
+        (*filter, self.free_bytes) =
+            (Filter::default(), self.free_bytes.saturating_sub(table.bytes()));
+        self.sources[step] = Source::Table(table);
+        Ok(true)
     }
 
     /// No tuple that reaches the join `step` becomes more tuples than this.
@@ -104,126 +110,75 @@ impl Pipeline {
             .zip(&plan.joins.steps)
             .skip(step)
             .filter(|(_, step)| !step.is_unique);
-        multiplying.map(|(source, _)| source.max_fan_out().max(1) as f64).product()
+        multiplying.map(|(source, _)| source.lookup().max_fan_out().max(1) as f64).product()
     }
 
-    /// A lineage, which has an entry for each tuple, spends from `budget`. Once that is gone the
+    /// The totals of a morsel, each of whose rows becomes at most `max_fan_out` tuples.
+    pub fn aggregate(
+        &self,
+        plan: &Plan,
+        morsel: &Morsel,
+        level: Option<&Level>,
+        max_fan_out: f64,
+        interrupt: Interrupt,
+    ) -> Result<Partial> {
+        let mut aggregator = Aggregator::new(plan, morsel, morsel.rows as f64 * max_fan_out);
+        self.push(plan, &morsel.part, level, Sink::Totals(&mut aggregator), interrupt)?;
+        Ok(aggregator.finish())
+    }
+
+    /// The lucky tuples of a morsel. Their lineage spends from `budget`, and once that is gone the
     /// morsel is left unfinished.
-    pub fn run(
+    pub fn trace(
         &self,
         plan: &Plan,
         morsel: &Morsel,
         budget: &AtomicIsize,
         interrupt: Interrupt,
     ) -> Result<(Partial, Lineage)> {
-        let aggregator =
-            Aggregator::new(plan, morsel, MAX_MORSEL_ROWS as f64 * self.max_fan_out(plan));
-        let streamed = plan.joins.streamed;
-        let mut traced: Vec<usize> =
-            self.sampled_steps().map(|step| plan.joins.steps[step].input).collect();
-        let mut lineage = Lineage::default();
-        if !traced.is_empty() {
-            traced.insert(0, streamed);
-            lineage = Lineage {
-                rows: vec![Vec::new(); traced.len()],
-                sought: vec![Vec::new(); self.sources.len()],
-            };
-        }
-        let mut flow =
-            Flow { plan, sources: &self.sources, aggregator, traced, lineage, budget, interrupt };
-        plan.joins.filters[streamed]
-            .scan(streamed, &morsel.stretches, |survivors| flow.push(0, survivors))?;
-        Ok((flow.aggregator.finish(), flow.lineage))
-    }
-}
-
-struct Flow<'a> {
-    plan: &'a Plan,
-    sources: &'a [Source],
-    aggregator: Aggregator<'a>,
-    /// The inputs of the lineage.
-    traced: Vec<usize>,
-    lineage: Lineage,
-    budget: &'a AtomicIsize,
-    interrupt: Interrupt<'a>,
-}
-
-impl Flow<'_> {
-    /// Takes tuples that have passed so many joins.
-    fn push(&mut self, joins_done: usize, survivors: Survivors) -> Result<()> {
-        self.interrupt.check()?;
-        match self.plan.joins.steps.get(joins_done) {
-            _ if survivors.tuples.is_empty() => Ok(()),
-            _ if !self.traced.is_empty() && self.budget.load(Relaxed) < 0 => Ok(()),
-            None => {
-                for (rows, &input) in self.lineage.rows.iter_mut().zip(&self.traced) {
-                    rows.extend(survivors.tuples.row_list(input));
-                    self.budget.fetch_sub(survivors.tuples.len() as isize, Relaxed);
-                }
-                self.aggregator.add(survivors)
-            }
-            Some(step) if self.plan.inputs.list[step.input].is_optional => {
-                self.outer_join(joins_done, survivors.selected())
-            }
-            Some(_) => self.join(joins_done, &survivors.selected(), |flow, tuples| {
-                flow.pass_on(joins_done, tuples)
-            }),
-        }
+        let sampled = self.sampled_steps().map(|step| plan.joins.steps[step].input);
+        let mut tracer = Tracer::new(
+            [plan.joins.streamed].into_iter().chain(sampled).collect(),
+            self.sources.len(),
+            budget,
+        );
+        // Each tuple has a slot of its own, so no sum has more than one addend.
+        let mut aggregator = Aggregator::new(plan, morsel, 1.0);
+        self.push(plan, &morsel.part, None, Sink::Lucky(&mut aggregator, &mut tracer), interrupt)?;
+        Ok((aggregator.finish(), tracer.lineage))
     }
 
-    fn pass_on(&mut self, step: usize, tuples: Tuples) -> Result<()> {
-        let tuples = self.plan.joins.steps[step].after.apply(tuples)?;
-        self.push(step + 1, Survivors { tuples, mask: None })
-    }
-
-    /// Hands `emit` each tuple with each row that it matches.
-    fn join(
-        &mut self,
-        number: usize,
-        tuples: &Tuples,
-        mut emit: impl FnMut(&mut Self, Tuples) -> Result<()>,
+    /// Runs a part of the streamed table, or a partition of `level`, through the joins.
+    pub fn push(
+        &self,
+        plan: &Plan,
+        part: &Part,
+        level: Option<&Level>,
+        mut sink: Sink,
+        interrupt: Interrupt,
     ) -> Result<()> {
-        let (joins, source) = (&self.plan.joins, &self.sources[number]);
-        let step = &joins.steps[number];
-        let (keys, positions) = step.probe.words(tuples)?.present();
-        let is_sample = matches!(source, Source::Sample(_));
-        if is_sample {
-            self.lineage.sought[number].extend_from_slice(&keys);
-            self.budget.fetch_sub(keys.len() as isize, Relaxed);
-        }
-        let on_matches = |Matches { probes, rows }| {
-            let extended = match &positions {
-                Some(positions) => tuples.take(&mask::gather(positions, &probes)),
-                None if probes.len() == tuples.len() && source.max_fan_out() == 1 => tuples.clone(),
-                None => tuples.take(&probes),
-            };
-            let mut candidates = extended.joined(step.input, rows);
-            if !is_sample {
-                candidates = joins.filters[step.input].apply(candidates)?;
+        let lookups = || self.sources.iter().map(Source::lookup).collect::<Vec<_>>();
+        match (part, level) {
+            (Part::Rows(stretches), _) => {
+                let (streamed, mut flow) = (
+                    plan.joins.streamed,
+                    Flow { plan, lookups: &lookups(), sink: &mut sink, interrupt },
+                );
+                plan.joins.filters[streamed]
+                    .scan(streamed, stretches, |survivors| flow.push(0, survivors))
             }
-            emit(self, step.residual.apply(candidates)?)
-        };
-        match source {
-            Source::Index(index) => index.probe(&keys, on_matches),
-            Source::Table(table) | Source::Sample(table) => table.probe(&keys, on_matches),
+            (&Part::Partition(partition), Some(level)) => {
+                level.join(partition, plan, interrupt, |table, tuples, unmatched| {
+                    let mut lookups = lookups();
+                    lookups[level.step()] = Lookup::Table(table);
+                    Flow { plan, lookups: &lookups, sink: &mut sink, interrupt }.join_any(
+                        level.step(),
+                        tuples,
+                        unmatched,
+                    )
+                })
+            }
+            (Part::Partition(_), None) => unreachable!("partitions come with their level"),
         }
-    }
-
-    fn outer_join(&mut self, number: usize, tuples: Tuples) -> Result<()> {
-        let input = self.plan.joins.steps[number].input;
-        // Each tuple carries its own position through the filters, as the row of a made-up input.
-        let (tag, mut is_unmatched) = (Inputs::MAX_LEN + input, vec![1; tuples.len()]);
-        let positions = (0..tuples.len() as u32).collect();
-        let tuples = tuples.joined(tag, positions);
-        self.join(number, &tuples, |flow, matched| {
-            matched
-                .row_list(tag)
-                .into_iter()
-                .for_each(|position| is_unmatched[position as usize] = 0);
-            flow.pass_on(number, matched)
-        })?;
-        let unmatched = tuples.keep(&is_unmatched);
-        let missing = vec![NO_ROW; unmatched.len()];
-        self.pass_on(number, unmatched.joined(input, missing))
     }
 }

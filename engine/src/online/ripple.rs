@@ -14,9 +14,10 @@ use dbo_storage::Table;
 use rand::prelude::*;
 use rayon::prelude::*;
 
+use super::flow::Lineage;
 use super::groups::Groups;
-use super::pipeline::{Lineage, Pipeline};
-use super::schedule::{MAX_MORSEL_ROWS, Morsel, Schedule, Unit};
+use super::pipeline::Pipeline;
+use super::schedule::{MAX_MORSEL_ROWS, Morsel, Part, Schedule, Unit};
 use super::summary::Evidence;
 use crate::error::Result;
 use crate::handle::Interrupt;
@@ -47,7 +48,13 @@ pub(super) struct Lucky {
 impl Lucky {
     pub fn evidence(&self) -> Evidence<'_> {
         let Self { ref groups, probability, max_fan_out, progress } = *self;
-        Evidence { groups, sampling: Sampling::Lucky(probability), max_fan_out, progress }
+        Evidence {
+            groups,
+            sampling: Sampling::Lucky(probability),
+            is_by_row: false,
+            max_fan_out,
+            progress,
+        }
     }
 }
 
@@ -63,7 +70,7 @@ impl Ripple {
         }
     }
 
-    /// The next estimate, or `None` once every input is whole.
+    /// The next estimate, or `None` once every input is whole that fits in memory.
     pub fn step(
         &mut self,
         plan: &mut Plan,
@@ -73,15 +80,24 @@ impl Ripple {
         let streamed_rows = u64::from(plan.inputs.list[plan.joins.streamed].table.rows());
         let rows = self.sample_rows;
         self.sample_rows = rows.saturating_mul(2);
-        let (mut shares, mut rows_read) = (Vec::new(), self.joined_rows + rows);
+        let (mut shares, mut rows_read) = (Vec::new(), self.joined_rows.saturating_add(rows));
+        let is_out_of_room = rows.saturating_mul(pipeline.sampled_steps().count() as u64)
+            > pipeline.free_rows() as u64;
         let is_due = |&step: &usize| {
-            !plan.joins.is_sampled_at_first(step, &plan.inputs)
+            is_out_of_room
+                || !plan.joins.is_sampled_at_first(step, &plan.inputs)
                 || rows > rows_of(plan, step).min(streamed_rows) / WHOLE_DIVISOR
         };
         let mut due: Vec<_> = pipeline.sampled_steps().filter(is_due).collect();
         // The sieves of the smaller tables thin out the larger.
         due.sort_by_key(|&step| rows_of(plan, step));
-        due.into_iter().try_for_each(|step| pipeline.complete(plan, step, interrupt))?;
+        let mut all_fit = true;
+        for step in due {
+            all_fit &= pipeline.complete(plan, step, interrupt)?;
+        }
+        if !all_fit {
+            return self.end(rows, plan, pipeline, interrupt);
+        }
         for step in pipeline.sampled_steps().collect::<Vec<_>>() {
             let table_rows = rows_of(plan, step);
             let table = &plan.inputs.list[plan.joins.steps[step].input].table;
@@ -100,9 +116,9 @@ impl Ripple {
         let budget = AtomicIsize::new(MAX_LINEAGE_ENTRIES);
         let found = morsels.map(|stretches| {
             let rows = stretches.iter().map(|rows| rows.len() as u64).sum();
-            pipeline.run(
+            pipeline.trace(
                 plan,
-                &Morsel { stretches: stretches.to_vec(), rows, unit: Unit::Row },
+                &Morsel { part: Part::Rows(stretches.to_vec()), rows, unit: Unit::Row },
                 &budget,
                 interrupt,
             )
@@ -110,8 +126,7 @@ impl Ripple {
         let found = found.collect::<Result<Vec<_>>>()?;
         if budget.load(Relaxed) < 0 {
             // The estimate rests on enough tuples to wait for the whole tables.
-            self.sample_rows = u64::MAX;
-            return self.step(plan, pipeline, interrupt);
+            return self.end(rows, plan, pipeline, interrupt);
         }
         let lineages = || found.iter().map(|(_, lineage)| lineage);
         let brought_by_a_row = |step| {
@@ -121,11 +136,23 @@ impl Ripple {
             max_fan_out: pipeline
                 .sampled_steps()
                 .map(brought_by_a_row)
-                .fold(pipeline.max_fan_out(plan), f64::max),
+                .fold(pipeline.max_fan_out_from(0, plan), f64::max),
             groups: Groups::of_lucky_tuples(plan, &found, rows, &shares)?,
             probability: shares.iter().product(),
             progress: rows_read as f64 / (self.joined_rows + streamed_rows) as f64,
         }))
+    }
+
+    /// Takes one last step in which every input is due, unless this step of `rows` was that one.
+    fn end(
+        &mut self,
+        rows: u64,
+        plan: &mut Plan,
+        pipeline: &mut Pipeline,
+        interrupt: Interrupt,
+    ) -> Result<Option<Lucky>> {
+        self.sample_rows = u64::MAX;
+        if rows == u64::MAX { Ok(None) } else { self.step(plan, pipeline, interrupt) }
     }
 }
 

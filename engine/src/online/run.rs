@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::levels::{Budget, Level};
 use super::pipeline::Pipeline;
 use super::ripple::Ripple;
 use super::stream::Stream;
@@ -21,9 +22,13 @@ pub(crate) struct OnlineRun {
     seed: u64,
     started: Instant,
     pipeline: Pipeline,
-    /// `None` once every input but the streamed one is whole.
-    ripple: Option<Ripple>,
-    stream: Stream,
+    budget: Budget,
+    ripple: Ripple,
+    /// `None` until the earlier stages are over.
+    stream: Option<Stream>,
+    /// The probability of a lucky tuple in the ripple join's last step.
+    ripple_probability: f64,
+    levels: usize,
     /// The streamed rows from which an estimate is better than the ripple join's last.
     takeover_rows: u64,
     /// The streamed rows at which the next snapshot is affordable.
@@ -34,12 +39,15 @@ pub(crate) struct OnlineRun {
 }
 
 impl OnlineRun {
-    pub fn new(plan: Plan, options: Options, seed: u64, started: Instant) -> Self {
-        let ripple = Ripple::new(&plan, seed);
+    pub fn new(plan: Plan, options: Options, budget: Budget, seed: u64, started: Instant) -> Self {
         Self {
-            pipeline: Pipeline::new(&plan),
-            stream: Stream::new(&plan, seed, ripple.joined_rows),
-            ripple: Some(ripple),
+            // Whole tables may take half the memory. The rest is for partitions and groups.
+            pipeline: Pipeline::new(&plan, budget.memory_bytes / 2),
+            ripple: Ripple::new(&plan, seed),
+            budget,
+            stream: None,
+            ripple_probability: 0.0,
+            levels: 1,
             takeover_rows: 0,
             next_snapshot_rows: 0,
             aim: None,
@@ -57,9 +65,13 @@ impl OnlineRun {
             // A time limit waits for the first estimate.
             let time = self.options.time.filter(|_| self.last.is_some());
             let interrupt = handle.interrupt(time.and_then(|time| self.started.checked_add(time)));
-            let outcome = match self.ripple {
-                Some(_) => self.ripple_step(interrupt),
-                None => self.stream_step(handle, interrupt, to_the_end),
+            let outcome = match self.stream.take() {
+                None => self.ripple_step(handle, interrupt),
+                Some(mut stream) => {
+                    let outcome = self.stream_step(&mut stream, handle, interrupt, to_the_end);
+                    self.stream = Some(stream);
+                    outcome
+                }
             };
             match outcome {
                 Err(Error::Cancelled) => return self.interrupted(),
@@ -77,37 +89,66 @@ impl OnlineRun {
         }
     }
 
-    fn ripple_step(&mut self, interrupt: Interrupt) -> Result<Option<Snapshot>> {
-        let step = self
-            .ripple
-            .as_mut()
-            .map(|ripple| ripple.step(&mut self.plan, &mut self.pipeline, interrupt));
-        let Some(lucky) = step.transpose()?.flatten() else {
-            self.ripple = None;
-            return Ok(None);
+    fn ripple_step(&mut self, handle: &Handle, interrupt: Interrupt) -> Result<Option<Snapshot>> {
+        let Some(lucky) = self.ripple.step(&mut self.plan, &mut self.pipeline, interrupt)? else {
+            return self.start_stream(handle, interrupt).map(|()| None);
         };
-        self.takeover_rows = (lucky.probability * self.stream.population() as f64) as u64;
+        self.ripple_probability = lucky.probability;
         let evidence = lucky.evidence();
         let must_stop = self.options.fraction.is_some_and(|fraction| evidence.progress >= fraction);
         Ok(self.estimate(&evidence, must_stop, interrupt))
     }
 
+    /// Runs the levels before the last, one for each join that did not fit in memory.
+    fn start_stream(&mut self, handle: &Handle, interrupt: Interrupt) -> Result<()> {
+        let partitioned: Vec<usize> = self.pipeline.sampled_steps().collect();
+        self.levels = partitioned.len() + 1;
+        let streamed_rows = f64::from(self.plan.inputs.list[self.plan.joins.streamed].table.rows());
+        let joined_rows = self.ripple.joined_rows as f64;
+        let mut progress = joined_rows / (joined_rows + streamed_rows).max(1.0);
+        let (mut level, per_level) = (None, (1.0 - progress) / self.levels as f64);
+        for step in partitioned {
+            handle.set_progress(progress);
+            level = Some(Level::new(
+                step,
+                level.as_ref(),
+                &mut self.plan,
+                &self.pipeline,
+                &self.budget,
+                self.seed,
+                interrupt,
+            )?);
+            progress += per_level;
+        }
+        let stream = self.stream.insert(Stream::new(
+            &self.plan,
+            &self.pipeline,
+            level,
+            &self.budget,
+            self.seed,
+            progress,
+        ));
+        self.takeover_rows = (self.ripple_probability * stream.population() as f64) as u64;
+        Ok(())
+    }
+
     fn stream_step(
         &mut self,
+        stream: &mut Stream,
         handle: &Handle,
         interrupt: Interrupt,
         to_the_end: bool,
     ) -> Result<Option<Snapshot>> {
-        let end =
-            self.stream.rows_for(self.options.fraction.unwrap_or(1.0)).max(self.takeover_rows);
-        let rows = self.stream.groups.sample.rows();
-        self.plan.joins.build_due_sieves(rows, end.saturating_sub(rows), interrupt)?;
+        let end = stream.rows_for(self.options.fraction.unwrap_or(1.0)).max(self.takeover_rows);
+        let rows = stream.groups.sample.rows();
+        if stream.is_of_table() {
+            self.plan.joins.build_due_sieves(rows, end.saturating_sub(rows), interrupt)?;
+        }
         let checkpoint =
-            self.stream.next_checkpoint(self.aim).min(if rows < end { end } else { u64::MAX });
-        self.stream.read_to(checkpoint, &self.plan, &self.pipeline, handle, interrupt)?;
+            stream.next_checkpoint(self.aim).min(if rows < end { end } else { u64::MAX });
+        stream.read_to(checkpoint, &self.plan, &self.pipeline, handle, interrupt)?;
 
-        let (evidence, groups) =
-            (self.stream.evidence(&self.plan, &self.pipeline), &self.stream.groups);
+        let (evidence, groups) = (stream.evidence(), &stream.groups);
         if groups.sample.is_complete() {
             return self.snapshot(&evidence, State::Exact, interrupt).map(Some);
         }
@@ -128,7 +169,7 @@ impl OnlineRun {
         // The square of an error falls as (1 - share) / share.
         self.aim = self.options.error.and_then(|wanted| {
             let odds = share / (1.0 - share) * (snapshot.relative_error()? / wanted).powi(2);
-            Some((odds / (1.0 + odds) * self.stream.population() as f64) as u64)
+            Some((odds / (1.0 + odds) * stream.population() as f64) as u64)
         });
         Ok(Some(snapshot))
     }
@@ -152,16 +193,26 @@ impl OnlineRun {
         interrupt: Interrupt,
     ) -> Result<Snapshot> {
         let snapshot = evidence.snapshot(&self.plan, &self.options, state, interrupt)?;
-        Ok(Snapshot { seed: self.seed, elapsed: self.started.elapsed(), ..snapshot })
+        Ok(Snapshot {
+            level: self.levels,
+            levels: self.levels,
+            seed: self.seed,
+            elapsed: self.started.elapsed(),
+            ..snapshot
+        })
     }
 
     fn interrupted(&mut self) -> Result<Snapshot> {
-        let (last, groups) = (self.last.take().ok_or(Error::Cancelled)?, &self.stream.groups);
-        let is_better = groups.are_few() && groups.sample.rows() > self.takeover_rows;
-        let fresh = is_better.then(|| {
-            self.estimate(&self.stream.evidence(&self.plan, &self.pipeline), true, Interrupt::NEVER)
-        });
-        Ok(fresh.flatten().unwrap_or(Snapshot {
+        let last = self.last.take().ok_or(Error::Cancelled)?;
+        let is_better = |stream: &&Stream| {
+            stream.groups.are_few() && stream.groups.sample.rows() > self.takeover_rows
+        };
+        let fresh = self
+            .stream
+            .as_ref()
+            .filter(is_better)
+            .and_then(|stream| self.estimate(&stream.evidence(), true, Interrupt::NEVER));
+        Ok(fresh.unwrap_or(Snapshot {
             state: State::Stopped,
             elapsed: self.started.elapsed(),
             ..last

@@ -19,9 +19,16 @@ const SAMPLE_PER_MORSEL: u64 = 128;
 const BLOCKS: u32 = 1024;
 
 pub(super) struct Morsel {
-    pub stretches: Vec<Range<u32>>,
+    pub part: Part,
     pub rows: u64,
     pub unit: Unit,
+}
+
+pub(super) enum Part {
+    /// Stretches of the streamed table.
+    Rows(Vec<Range<u32>>),
+    /// A partition of a join that did not fit in memory.
+    Partition(usize),
 }
 
 /// What the estimator takes as one draw.
@@ -38,6 +45,7 @@ pub(super) struct Schedule {
     /// What is still to be read, last first.
     head: Vec<Range<u32>>,
     blocks: Vec<Range<u32>>,
+    partitions: Vec<Morsel>,
     sampled_rows: u64,
     /// The rows outside the head.
     pub population: u64,
@@ -62,7 +70,18 @@ impl Schedule {
         head.reverse();
         blocks.shuffle(&mut random);
         let population = blocks.iter().map(|block| block.len() as u64).sum();
-        Self { head, blocks, sampled_rows: 0, population }
+        Self { head, blocks, partitions: Vec::new(), sampled_rows: 0, population }
+    }
+
+    /// Partitions in the place of a table's rows, those of the head first.
+    pub fn of_partitions(mut partitions: Vec<Morsel>) -> Self {
+        partitions.sort_by_key(|morsel| morsel.unit == Unit::Head);
+        let population = partitions
+            .iter()
+            .filter(|morsel| morsel.unit != Unit::Head)
+            .map(|morsel| morsel.rows)
+            .sum();
+        Self { head: Vec::new(), blocks: Vec::new(), partitions, sampled_rows: 0, population }
     }
 
     /// The next morsel, until the head and `sampled_rows` rows outside it have been handed out.
@@ -70,9 +89,16 @@ impl Schedule {
         if let Some(rows) = self.head.pop() {
             return Some(Morsel {
                 rows: rows.len() as u64,
-                stretches: vec![rows],
+                part: Part::Rows(vec![rows]),
                 unit: Unit::Head,
             });
+        }
+        if let Some(partition) = self
+            .partitions
+            .pop_if(|next| next.unit == Unit::Head || self.sampled_rows < sampled_rows)
+        {
+            self.sampled_rows += if partition.unit == Unit::Head { 0 } else { partition.rows };
+            return Some(partition);
         }
         if self.sampled_rows >= sampled_rows.min(self.population) {
             return None;
@@ -81,7 +107,7 @@ impl Schedule {
             (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
         let before = self.sampled_rows;
         let stretches = self.take_rows(wanted);
-        Some(Morsel { stretches, rows: self.sampled_rows - before, unit })
+        Some(Morsel { part: Part::Rows(stretches), rows: self.sampled_rows - before, unit })
     }
 
     /// The next rows outside the head, fewer only at the end.

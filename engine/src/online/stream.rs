@@ -1,16 +1,15 @@
-//! The last stage of a query: one table is streamed, from checkpoint to checkpoint, and all the
-//! others are whole.
-
-use std::sync::atomic::AtomicIsize;
+//! The last stage of a query: a table, or the partitions of a join, are streamed from checkpoint to
+//! checkpoint, and all else that they join is whole.
 
 use dbo_estimator::Sampling;
 use rayon::prelude::*;
 
 use super::groups::Groups;
+use super::levels::{Budget, Level, PARTITIONS_AT_ONCE, Units};
 use super::pipeline::Pipeline;
 use super::schedule::{Schedule, Unit};
 use super::summary::Evidence;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::handle::{Handle, Interrupt};
 use crate::plan::Plan;
 
@@ -28,27 +27,70 @@ const MAX_GROUPS_PER_MORSEL: usize = 30_000;
 const WAVE_MORSELS_PER_THREAD: usize = 32;
 const WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS: usize = 2;
 
+/// Groups may take this much under any memory limit.
+const MIN_GROUP_BYTES: usize = 32 << 20;
+
 pub(super) struct Stream {
     schedule: Schedule,
     pub groups: Groups,
-    /// The rows of the other tables that were sampled before they were read whole.
-    rows_before: u64,
+    /// The join whose partitions are streamed, if not the table's rows.
+    level: Option<Level>,
+    /// The most tuples that one streamed row can become, and that one unseen key is likely to hold.
+    max_fan_out: f64,
+    pad_fan_out: f64,
+    /// The progress that the earlier stages made.
+    progress_before: f64,
+    max_group_bytes: usize,
 }
 
 impl Stream {
-    pub fn new(plan: &Plan, seed: u64, rows_before: u64) -> Self {
-        let schedule = Schedule::new(&plan.inputs.list[plan.joins.streamed].table, seed);
-        Self { groups: Groups::new(plan, schedule.population), schedule, rows_before }
+    pub fn new(
+        plan: &Plan,
+        pipeline: &Pipeline,
+        level: Option<Level>,
+        budget: &Budget,
+        seed: u64,
+        progress_before: f64,
+    ) -> Self {
+        let fan_out =
+            pipeline.max_fan_out_from(level.as_ref().map_or(0, |level| level.step() + 1), plan);
+        let (schedule, max_fan_out, pad_fan_out) = match level.as_ref().map(Level::units) {
+            None => (
+                Schedule::new(&plan.inputs.list[plan.joins.streamed].table, seed),
+                fan_out,
+                fan_out,
+            ),
+            Some(Units { morsels, excess, max_build_rows }) => (
+                Schedule::of_partitions(morsels),
+                fan_out * max_build_rows.max(1) as f64,
+                fan_out * excess as f64,
+            ),
+        };
+        Self {
+            groups: Groups::new(plan, schedule.population),
+            schedule,
+            level,
+            max_fan_out,
+            pad_fan_out,
+            progress_before,
+            max_group_bytes: budget.memory_bytes.max(MIN_GROUP_BYTES),
+        }
     }
 
-    pub fn evidence(&self, plan: &Plan, pipeline: &Pipeline) -> Evidence<'_> {
+    pub fn evidence(&self) -> Evidence<'_> {
         let groups = &self.groups;
+        let sampling = Sampling::Units(&groups.sample);
         Evidence {
             groups,
-            sampling: Sampling::Units(&groups.sample),
-            max_fan_out: pipeline.max_fan_out(plan),
+            sampling,
+            is_by_row: self.is_of_table(),
+            max_fan_out: self.pad_fan_out,
             progress: self.progress(),
         }
+    }
+
+    pub fn is_of_table(&self) -> bool {
+        self.level.is_none()
     }
 
     /// The rows outside the head.
@@ -58,18 +100,18 @@ impl Stream {
 
     /// The sampled rows at which progress reaches `share`.
     pub fn rows_for(&self, share: f64) -> u64 {
-        let certain = self.rows_before + self.groups.head_rows;
-        ((share * (certain + self.population()) as f64).ceil() as u64)
-            .saturating_sub(certain)
-            .max(1)
+        let (own_share, head) =
+            ((share - self.progress_before) / (1.0 - self.progress_before), self.groups.head_rows);
+        ((own_share * (head + self.population()) as f64).ceil() as u64).saturating_sub(head).max(1)
     }
 
     fn progress(&self) -> f64 {
-        let (certain, sample) = (self.rows_before + self.groups.head_rows, &self.groups.sample);
+        let (head, sample) = (self.groups.head_rows, &self.groups.sample);
+        let own_share = (head + sample.rows()) as f64 / (head + self.population()) as f64;
         if sample.is_complete() {
             1.0
         } else {
-            (certain + sample.rows()) as f64 / (certain + self.population()) as f64
+            self.progress_before + (1.0 - self.progress_before) * own_share
         }
     }
 
@@ -92,10 +134,10 @@ impl Stream {
         handle: &Handle,
         interrupt: Interrupt,
     ) -> Result<()> {
-        let is_by_row =
-            pipeline.max_fan_out(plan) == 1.0 && self.groups.len() > MAX_GROUPS_PER_MORSEL;
-        let (unit, no_lineage) =
-            (if is_by_row { Unit::Row } else { Unit::Morsel }, AtomicIsize::new(0));
+        let is_by_row = self.is_of_table()
+            && self.max_fan_out == 1.0
+            && self.groups.len() > MAX_GROUPS_PER_MORSEL;
+        let unit = if is_by_row { Unit::Row } else { Unit::Morsel };
         loop {
             let per_thread = if self.groups.are_few() {
                 WAVE_MORSELS_PER_THREAD
@@ -103,16 +145,26 @@ impl Stream {
                 WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS
             };
             let morsels = std::iter::from_fn(|| self.schedule.next_before(checkpoint, unit));
-            let morsels: Vec<_> = morsels.take(per_thread * rayon::current_num_threads()).collect();
+            let wave = if self.level.is_some() {
+                PARTITIONS_AT_ONCE
+            } else {
+                per_thread * rayon::current_num_threads()
+            };
+            let morsels: Vec<_> = morsels.take(wave).collect();
             if morsels.is_empty() {
                 return Ok(());
             }
-            let partials = morsels
-                .par_iter()
-                .with_max_len(1)
-                .map(|morsel| Ok(pipeline.run(plan, morsel, &no_lineage, interrupt)?.0));
+            let partials = morsels.par_iter().with_max_len(1).map(|morsel| {
+                pipeline.aggregate(plan, morsel, self.level.as_ref(), self.max_fan_out, interrupt)
+            });
             let partials = partials.collect::<Result<Vec<_>>>()?;
             self.groups.merge(&morsels, &partials, self.groups.if_slow(interrupt))?;
+            if self.groups.bytes() > self.max_group_bytes {
+                return Err(Error::OutOfMemory(format!(
+                    "it has {} groups so far",
+                    self.groups.len()
+                )));
+            }
             handle.set_progress(self.progress());
         }
     }

@@ -14,6 +14,8 @@ use crate::snapshot::{Snapshot, State};
 pub(super) struct Evidence<'a> {
     pub groups: &'a Groups,
     pub sampling: Sampling<'a>,
+    /// Whether rows of the streamed table were sampled, and nothing else.
+    pub is_by_row: bool,
     /// The most tuples that one more sampled row could bring.
     pub max_fan_out: f64,
     pub progress: f64,
@@ -70,7 +72,7 @@ impl Evidence<'_> {
         let (outputs, mut notes) = (&plan.outputs, Vec::new());
         match self.sampling {
             _ if !plan.grouping.has_keys() => {}
-            Sampling::Units(sample) => {
+            Sampling::Units(sample) if self.is_by_row => {
                 // A group of n rows is missed with a probability of at most (1 - share)^n.
                 let rows = ((1.0 - options.confidence).ln() / (-sample.share()).ln_1p()).ceil();
                 let table = plan.inputs.list[plan.joins.streamed].table.name();
@@ -78,9 +80,8 @@ impl Evidence<'_> {
                     "A group of up to {rows} rows of {table} could still be unseen."
                 ));
             }
-            Sampling::Lucky(_) => notes.push(
-                "A group that rests on a few rows of one table could still be unseen.".to_owned(),
-            ),
+            _ => notes
+                .push("A group that rests on a few rows or keys could still be unseen.".to_owned()),
         }
         if undecided_hidden > 0 {
             notes.push(format!(

@@ -8,7 +8,7 @@ use crate::expr::Input;
 impl Plan {
     pub fn explain(&self) -> Vec<String> {
         let streamed = &self.inputs.list[self.joins.streamed];
-        let mut lines = vec!["Online aggregation in 1 level".to_owned()];
+        let mut lines = vec!["Online aggregation, in 1 level and one more for each hash table that does not fit in memory".to_owned()];
         let is_sampled = streamed.table.segments().iter().any(|segment| !segment.is_head());
         let arrival = if is_sampled { "streamed in random order" } else { "whole, as it is small" };
         self.describe_input(self.joins.streamed, "read", arrival, &[], &mut lines);
@@ -20,7 +20,7 @@ impl Plan {
                     format!("whole, by its index on {}", table.schema().field(position).name())
                 }
                 _ if self.joins.is_sampled_at_first(number, &self.inputs) => {
-                    "streamed in a ripple join, and then whole".to_owned()
+                    "streamed in a ripple join, and then whole in a hash table".to_owned()
                 }
                 (_, JoinKey::Constant) => "whole, each row against each tuple".to_owned(),
                 _ => "whole, in a hash table".to_owned(),
