@@ -138,3 +138,15 @@ fn bounds_hold_in_the_last_level() {
         assert!(held as f64 >= 0.93 * SEEDS as f64, "{held} held\n{sql}");
     }
 }
+
+#[test]
+fn the_last_level_takes_over_only_once_it_has_bounds() {
+    let (tables, sql) = (tables(), "SELECT sum(a.amount) FROM a JOIN b ON a.other = b.id");
+    let snapshots: Vec<_> =
+        cramped(&tables).query(sql, &unindexed(1)).unwrap().map(Result::unwrap).collect();
+    assert!(
+        snapshots[0].level == 1
+            && snapshots.iter().filter(|snapshot| snapshot.level == 2).count() > 3
+    );
+    assert!(snapshots.iter().all(|snapshot| snapshot.relative_error().is_some()));
+}

@@ -137,6 +137,10 @@ impl Level {
         Ok(level)
     }
 
+    pub fn partitions(&self) -> usize {
+        self.probe.partitions()
+    }
+
     pub fn step(&self) -> usize {
         self.step
     }

@@ -128,7 +128,9 @@ impl OnlineRun {
             self.seed,
             progress,
         ));
-        self.takeover_rows = (self.ripple_probability * stream.population() as f64) as u64;
+        if self.last.is_some() {
+            self.takeover_rows = stream.rows_to_beat(self.ripple_probability);
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The last stage of a query: a table, or the partitions of a join, are streamed from checkpoint to
 //! checkpoint, and all else that they join is whole.
 
-use dbo_estimator::Sampling;
+use dbo_estimator::{MIN_CONTRIBUTING_UNITS, Sampling};
 use rayon::prelude::*;
 
 use super::groups::Groups;
@@ -91,6 +91,14 @@ impl Stream {
 
     pub fn is_of_table(&self) -> bool {
         self.level.is_none()
+    }
+
+    /// The sampled rows from which its estimates are better than one from lucky tuples of this
+    /// probability. Partitions are few, so that they give bounds late.
+    pub fn rows_to_beat(&self, probability: f64) -> u64 {
+        let units = self.level.as_ref().map_or(f64::INFINITY, |level| level.partitions() as f64);
+        (probability.max(f64::from(MIN_CONTRIBUTING_UNITS + 1) / units) * self.population() as f64)
+            as u64
     }
 
     /// The rows outside the head.
