@@ -22,16 +22,14 @@ fn main() -> ExitCode {
     let is_closed_pipe = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
     };
-    match &outcome {
-        Err(error) if !is_closed_pipe(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
-        }
-        _ => {}
+    let failure = outcome.err().filter(|error| !is_closed_pipe(error));
+    if let Some(error) = &failure {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
     }
-    match outcome {
+    match failure {
         _ if interrupt::was_pressed() => ExitCode::from(interrupt::EXIT_STATUS),
-        Err(error) if !is_closed_pipe(&error) => ExitCode::FAILURE,
-        _ => ExitCode::SUCCESS,
+        Some(_) => ExitCode::FAILURE,
+        None => ExitCode::SUCCESS,
     }
 }
 

@@ -99,9 +99,11 @@ impl Flow<'_, '_, '_> {
             (_, Sink::Partitions(join, partitioner)) if *join == joins_done => {
                 partitioner.add(&survivors.selected())
             }
-            (Some(_), _) => {
+            (Some(step), _) => {
                 let tuples = survivors.selected();
-                let mask = &mut vec![1; tuples.len()];
+                // Only an outer join keeps track.
+                let is_outer = self.plan.inputs.list[step.input].is_optional;
+                let mask = &mut vec![1; if is_outer { tuples.len() } else { 0 }];
                 self.join_any(joins_done, tuples, Unmatched { mask, is_final: true })
             }
             (None, Sink::Totals(aggregator)) => aggregator.add(survivors),

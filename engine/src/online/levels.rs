@@ -57,10 +57,14 @@ pub(super) struct Partitioner<'a> {
 
 impl Partitioner<'_> {
     pub fn add(&mut self, tuples: &Tuples) -> Result<()> {
-        let (keys, count) = (self.key.words(tuples)?, self.level.probe.partitions() as u128);
+        self.add_with_keys(tuples, &self.key.words(tuples)?.values)
+    }
+
+    fn add_with_keys(&mut self, tuples: &Tuples, keys: &[i64]) -> Result<()> {
+        let count = self.level.partitions() as u128;
         let partition =
             |key| ((u128::from(self.level.hasher.hash_one(key)) * count) >> u64::BITS) as usize;
-        self.writer.push(tuples, keys.values.iter().map(partition))
+        self.writer.push(tuples, keys.iter().map(partition))
     }
 }
 
@@ -103,10 +107,9 @@ impl Level {
                 interrupt.check()?;
                 // Rows with a NULL key match nothing, and would crowd one partition.
                 let rows = survivors.selected();
-                match key.words(&rows)?.valid {
-                    Some(valid) => partitioner.add(&rows.keep(&valid)),
-                    None => partitioner.add(&rows),
-                }
+                let (keys, positions) = key.words(&rows)?.present();
+                partitioner
+                    .add_with_keys(&positions.map(|kept| rows.take(&kept)).unwrap_or(rows), &keys)
             })?;
             partitioner.writer.flush()
         })?;

@@ -79,26 +79,20 @@ impl Ripple {
     ) -> Result<Option<Lucky>> {
         let streamed_rows = u64::from(plan.inputs.list[plan.joins.streamed].table.rows());
         let rows = self.sample_rows;
-        self.sample_rows = rows.saturating_mul(2);
-        let (mut shares, mut rows_read) = (Vec::new(), self.joined_rows.saturating_add(rows));
-        let is_out_of_room = rows.saturating_mul(pipeline.sampled_steps().count() as u64)
-            > pipeline.free_rows() as u64;
+        self.sample_rows = 2 * rows;
+        let (mut shares, mut rows_read) = (Vec::new(), self.joined_rows + rows);
+        let is_out_of_room =
+            rows * pipeline.sampled_steps().count() as u64 > pipeline.free_rows() as u64;
         let is_due = |&step: &usize| {
             is_out_of_room
                 || !plan.joins.is_sampled_at_first(step, &plan.inputs)
                 || rows > rows_of(plan, step).min(streamed_rows) / WHOLE_DIVISOR
         };
-        let mut due: Vec<_> = pipeline.sampled_steps().filter(is_due).collect();
-        // The sieves of the smaller tables thin out the larger.
-        due.sort_by_key(|&step| rows_of(plan, step));
-        let mut all_fit = true;
-        for step in due {
-            all_fit &= pipeline.complete(plan, step, interrupt)?;
+        let (due, sampled): (Vec<_>, Vec<_>) = pipeline.sampled_steps().partition(is_due);
+        if !complete(due, plan, pipeline, interrupt)? {
+            return complete(sampled, plan, pipeline, interrupt).map(|_| None);
         }
-        if !all_fit {
-            return self.end(rows, plan, pipeline, interrupt);
-        }
-        for step in pipeline.sampled_steps().collect::<Vec<_>>() {
+        for &step in &sampled {
             let table_rows = rows_of(plan, step);
             let table = &plan.inputs.list[plan.joins.steps[step].input].table;
             pipeline.sample(plan, step, &sample(table, self.seeds[step + 1], rows), interrupt)?;
@@ -126,7 +120,7 @@ impl Ripple {
         let found = found.collect::<Result<Vec<_>>>()?;
         if budget.load(Relaxed) < 0 {
             // The estimate rests on enough tuples to wait for the whole tables.
-            return self.end(rows, plan, pipeline, interrupt);
+            return complete(sampled, plan, pipeline, interrupt).map(|_| None);
         }
         let lineages = || found.iter().map(|(_, lineage)| lineage);
         let brought_by_a_row = |step| {
@@ -142,18 +136,20 @@ impl Ripple {
             progress: rows_read as f64 / (self.joined_rows + streamed_rows) as f64,
         }))
     }
+}
 
-    /// Takes one last step in which every input is due, unless this step of `rows` was that one.
-    fn end(
-        &mut self,
-        rows: u64,
-        plan: &mut Plan,
-        pipeline: &mut Pipeline,
-        interrupt: Interrupt,
-    ) -> Result<Option<Lucky>> {
-        self.sample_rows = u64::MAX;
-        if rows == u64::MAX { Ok(None) } else { self.step(plan, pipeline, interrupt) }
-    }
+/// Reads the inputs of these joins whole. False if one of them does not fit in memory.
+fn complete(
+    mut steps: Vec<usize>,
+    plan: &mut Plan,
+    pipeline: &mut Pipeline,
+    interrupt: Interrupt,
+) -> Result<bool> {
+    // The sieves of the smaller tables thin out the larger.
+    steps.sort_by_key(|&step| rows_of(plan, step));
+    steps
+        .into_iter()
+        .try_fold(true, |all_fit, step| Ok(all_fit & pipeline.complete(plan, step, interrupt)?))
 }
 
 fn rows_of(plan: &Plan, step: usize) -> u64 {
