@@ -12,10 +12,11 @@ use dbo_storage::Store;
 use sqlparser::tokenizer::TokenWithSpan;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::exact::{self, ExactRun};
 use crate::handle::Handle;
-use crate::online::{Budget, OnlineRun};
+use crate::online::{OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
 use crate::plan::{Plan, Unplanned};
 use crate::query::{Query, Run};
@@ -72,7 +73,7 @@ impl Database {
         let (store, workers) =
             (Store::new(directory), Arc::new(Workers::new(resources.threads.get())?));
         store.catalog()?;
-        Ok(Self { store, resources, state: sql::base_state(resources.memory_bytes)?, workers })
+        Ok(Self { store, resources, state: sql::base_state()?, workers })
     }
 
     /// The tables, for loading and inspecting them.
@@ -136,9 +137,14 @@ impl Database {
         state.mark_start_execution();
         let (bound, explain) = sql::bind(tokens, &*self.store.catalog()?, &mut state)?;
         let bound = sql::narrow_wide_decimals(bound)?;
+        // A twin has half of the memory, as it has of the threads.
+        let budget = Budget {
+            memory_bytes: self.resources.memory_bytes / if query.options.twin { 2 } else { 1 },
+            spill_directory: std::env::temp_dir(),
+        };
         if explain == Explain::Analyze {
             let analyze = LogicalPlanBuilder::from(bound).explain(false, true)?.build()?;
-            return Ok(Run::Exact(ExactRun::start(analyze, state, self.workers.clone())?));
+            return Ok(Run::Exact(ExactRun::start(analyze, state, budget, self.workers.clone())?));
         }
         let plan = match (!query.options.exact)
             .then(|| Plan::new(&bound, &state, !query.options.no_index))
@@ -154,7 +160,9 @@ impl Database {
             None => None,
         };
         match plan {
-            Some(plan) if explain == Explain::Plan => plan_lines(plan.explain()),
+            Some(plan) if explain == Explain::Plan => {
+                plan_lines(plan.explain(&expected_partitioned_joins(&plan, &budget)))
+            }
             None if explain == Explain::Plan => {
                 let operators = exact::describe(bound, state, &self.workers)?;
                 plan_lines(
@@ -166,16 +174,13 @@ impl Database {
                         .collect(),
                 )
             }
-            None => Ok(Run::Exact(ExactRun::start(bound, state, self.workers.clone())?)),
+            None => Ok(Run::Exact(ExactRun::start(bound, state, budget, self.workers.clone())?)),
             Some(plan) => {
-                let budget = Budget {
-                    memory_bytes: self.resources.memory_bytes,
-                    spill_directory: std::env::temp_dir(),
-                };
                 let mut workers = self.workers.clone();
                 if query.options.twin {
                     workers = Arc::new(Workers::new((self.workers.threads() / 2).max(1))?);
-                    query.twin = Some(ExactRun::start(bound, state, workers.clone())?);
+                    query.twin =
+                        Some(ExactRun::start(bound, state, budget.clone(), workers.clone())?);
                 }
                 Ok(Run::Online(
                     Box::new(OnlineRun::new(

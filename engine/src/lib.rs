@@ -26,7 +26,7 @@
 //!    and reaches the others by their indexes. `Compiler` turns the expressions into operations on
 //!    64-bit words.
 //! 3. `OnlineRun::advance` would begin with a `Ripple` join if a large input had no index. Here its
-//!    `Stream` at once takes morsels from the seed's `Schedule`. On each, `Pipeline::run`
+//!    `Stream` at once takes morsels from the seed's `Schedule`. On each, `Pipeline::push`
 //!    filters, joins, and adds up exact totals for each nation.
 //! 4. `Groups::merge` folds those into moments, each morsel being one sampling unit.
 //! 5. At a checkpoint, `report` scales the totals up, has [`dbo_estimator`] bound them, and makes a
@@ -34,6 +34,7 @@
 //!    most of them by a bitmap.
 //! 6. After the last morsel the totals are the exact answer.
 
+mod budget;
 mod database;
 mod error;
 mod exact;
@@ -51,12 +52,12 @@ mod twin;
 mod workers;
 
 pub use database::{Database, MAX_THREADS, Resources};
-pub use dbo_estimator::Interval;
+pub use dbo_estimator::{Cell, Interval};
 pub use dbo_storage as storage;
 pub use error::{Error, Location, Result};
 pub use handle::Handle;
 pub use options::Options;
 pub use query::Query;
-pub use snapshot::{Bounds, Snapshot, State};
+pub use snapshot::{Bounds, Snapshot, State, StepEstimate};
 pub use sql::Statement;
 pub use twin::{ComparedCell, Comparison};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use dbo_estimator::Interval;
+use dbo_estimator::{Cell, Interval};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -20,6 +20,17 @@ pub enum State {
 
 /// For each column, the bounds of each row; `None` for a key, or where there are none yet.
 pub type Bounds = Vec<Vec<Option<Interval>>>;
+
+/// What one level of a join alone makes of a snapshot's rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepEstimate {
+    pub level: usize,
+    /// Its share in the snapshot's estimate.
+    pub weight: f64,
+    pub lucky: u64,
+    /// For each column and row, unless the column has no method for bounds.
+    pub cells: Vec<Vec<Option<Cell>>>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -36,6 +47,8 @@ pub struct Snapshot {
     pub levels: usize,
     /// The output tuples behind the estimate.
     pub lucky: u64,
+    /// The steps that the estimate combines. Empty if all inputs but one are whole, or if it is exact.
+    pub steps: Vec<StepEstimate>,
     /// Estimates have the same types as the exact answer.
     pub rows: RecordBatch,
     /// For each column, whether it is an estimate until the state is exact.
@@ -59,6 +72,7 @@ impl Snapshot {
             level: 1,
             levels: 1,
             lucky: 0,
+            steps: Vec::new(),
             is_estimated: vec![false; rows.num_columns()],
             rows,
             bounds: None,

@@ -107,7 +107,7 @@ fn a_result_larger_than_the_memory_limit_is_an_error() {
 }
 
 #[test]
-fn more_groups_than_fit_in_memory_are_an_error() {
+fn a_result_of_more_groups_than_fit_in_memory_is_an_error() {
     let resources = Resources { memory_bytes: 16 << 20, ..Resources::default() };
     let database = Database::open_with(small_tpch(1).store().directory(), resources).unwrap();
     let sql = "SELECT l_orderkey, l_linenumber, count(*) FROM lineitem GROUP BY 1, 2";

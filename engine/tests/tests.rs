@@ -2,9 +2,9 @@
 
 mod coverage;
 mod export;
+mod levelwise;
 mod limits;
 mod random_queries;
-mod ripple;
 mod stopping;
 mod support;
 mod tpch;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::formula::Linear;
-use crate::{Formula, Layout, Sampling};
+use crate::{Formula, Layout, Sampling, Step};
 
 /// A cell has no bounds until each of its totals has met this many units that changed it.
 pub const MIN_CONTRIBUTING_UNITS: u32 = 30;
@@ -58,117 +58,160 @@ pub struct Cell {
     pub bounds: Option<Interval>,
 }
 
+/// The moments of one group.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    /// For each step, the states of the groups end to end. A step lacks those that came after it.
+    pub states: &'a [Vec<f64>],
+    pub number: usize,
+}
+
 /// Estimates the cells of one snapshot.
 pub struct Estimator<'a> {
     layout: &'a Layout,
-    sampling: Sampling<'a>,
-    row_ranges: &'a [Interval],
+    steps: &'a [Step],
+    /// The number and the weight of each step that has any.
+    weights: Vec<(usize, f64)>,
+    tuple_ranges: &'a [Interval],
+    /// The variance of the one imagined unit, were each of its tuples to add 1.
+    pad_variance: f64,
     /// Standard errors from the estimate to a bound.
     critical_value: f64,
 }
 
 impl<'a> Estimator<'a> {
-    /// `row_ranges` holds, for each total, what one row that reaches a group can add to it.
-    /// `confidence` lies strictly between 0 and 1.
+    /// Combines `steps` with `weights`, which add up to 1. `tuple_ranges` holds, for each total,
+    /// what one tuple can add to it. `confidence` lies strictly between 0 and 1.
     pub fn new(
         layout: &'a Layout,
-        sampling: Sampling<'a>,
-        row_ranges: &'a [Interval],
+        steps: &'a [Step],
+        weights: &[f64],
+        tuple_ranges: &'a [Interval],
         confidence: f64,
     ) -> Self {
-        let units = match sampling {
-            Sampling::Units(sample) => sample.effective_units(),
-            Sampling::Lucky(_) => MIN_CONTRIBUTING_UNITS.into(),
-        };
-        let critical_value = student_quantile(confidence, units - 1.0);
-        Self { layout, sampling, row_ranges, critical_value }
+        let weights: Vec<_> =
+            weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).collect();
+        let (mut pad_variance, mut vagueness) = (0.0, 0.0);
+        for &(step, weight) in &weights {
+            pad_variance = f64::max(pad_variance, weight * weight * steps[step].pad_variance());
+            // Satterthwaite's degrees of freedom, as each step has its weight's share of the variance.
+            vagueness += weight * weight / (steps[step].sampling.units() - 1.0);
+        }
+        let critical_value = student_quantile(confidence, vagueness.recip());
+        Self { layout, steps, weights, tuple_ranges, pad_variance, critical_value }
     }
 
-    /// The Horvitz-Thompson estimate of one total of the group with these moments.
-    pub fn total(&self, state: &[f64], total: usize) -> f64 {
-        self.layout.estimate(state, total, self.sampling.probability())
+    /// The Horvitz-Thompson estimate of one total of a group.
+    pub fn total(&self, group: Group, total: usize) -> f64 {
+        self.states(group)
+            .map(|(weight, sampling, state)| {
+                weight * self.layout.estimate(state, total, sampling.probability())
+            })
+            .sum()
     }
 
-    /// Estimates `formula` for the group with these moments and exactly `known` values.
-    pub fn cell(&self, formula: &Formula, state: &[f64], known: &[f64]) -> Cell {
-        let linearise = |part: &Formula| part.linearise(&|total| self.total(state, total), known);
+    /// Estimates `formula` for a group with these exactly `known` values.
+    pub fn cell(&self, formula: &Formula, group: Group, known: &[f64]) -> Cell {
+        let linearise = |part: &Formula| part.linearise(&|total| self.total(group, total), known);
         // A quotient is not nearly linear, nor even bounded, while its divisor could be zero.
         let mut divisors_are_clear = true;
         formula.visit(&mut |part| {
             if let Formula::Divide(_, divisor) | Formula::Provided(_, divisor) = part {
-                let bounds = self.interval(&linearise(divisor), state);
+                let bounds = self.interval(&linearise(divisor), group);
                 divisors_are_clear &= bounds.is_some_and(|bounds| !bounds.contains(0.0));
             }
         });
         let linear = linearise(formula);
         let mut bounds = self
-            .interval(&linear, state)
-            .filter(|_| divisors_are_clear && !self.is_thin(formula, state));
+            .interval(&linear, group)
+            .filter(|_| divisors_are_clear && !self.is_thin(formula, group));
         if let (Formula::Total(total), Some(bounds)) = (formula, &mut bounds) {
-            let (range, seen) = (self.row_ranges[*total], self.layout.seen(state, *total));
+            let range = self.tuple_ranges[*total];
+            let seen = self.states(group).map(|(_, _, state)| self.layout.seen(state, *total));
             if range.low >= 0.0 {
-                bounds.low = bounds.low.max(seen);
+                bounds.low = seen.fold(bounds.low, f64::max);
             } else if range.high <= 0.0 {
-                bounds.high = bounds.high.min(seen);
+                bounds.high = seen.fold(bounds.high, f64::min);
             }
         }
         Cell { estimate: linear.value, bounds }
     }
 
     /// Whether some total of `formula` has met too few units for the cell to have bounds.
-    pub fn is_thin(&self, formula: &Formula, state: &[f64]) -> bool {
+    pub fn is_thin(&self, formula: &Formula, group: Group) -> bool {
         let mut is_thin = false;
         formula.visit(&mut |part| {
             if let Formula::Total(total) = part {
-                is_thin |= self.layout.contributing_units(state, *total)
-                    < f64::from(MIN_CONTRIBUTING_UNITS);
+                is_thin |=
+                    self.contributing_units(group, *total) < f64::from(MIN_CONTRIBUTING_UNITS);
             }
         });
         is_thin
     }
 
-    fn interval(&self, linear: &Linear, state: &[f64]) -> Option<Interval> {
-        let units =
-            linear.gradient.iter().map(|&(total, _)| self.layout.contributing_units(state, total));
+    /// The group's state in each step that has a weight, unless it came after that step.
+    fn states<'b>(
+        &'b self,
+        group: Group<'b>,
+    ) -> impl Iterator<Item = (f64, &'b Sampling, &'b [f64])> {
+        self.weights.iter().filter_map(move |&(step, weight)| {
+            let sampling = &self.steps[step].sampling;
+            let len = sampling.state_len(self.layout);
+            Some((
+                weight,
+                sampling,
+                group.states[step].get(group.number * len..(group.number + 1) * len)?,
+            ))
+        })
+    }
+
+    fn contributing_units(&self, group: Group, total: usize) -> f64 {
+        self.states(group).map(|(_, _, state)| self.layout.contributing_units(state, total)).sum()
+    }
+
+    fn interval(&self, linear: &Linear, group: Group) -> Option<Interval> {
+        let units = linear.gradient.iter().map(|&(total, _)| self.contributing_units(group, total));
         let spare_units = units.fold(f64::INFINITY, f64::min) - f64::from(MIN_CONTRIBUTING_UNITS);
         let widening =
             1.0 + NEWCOMER_WIDENING * (1.0 - spare_units / NEWCOMER_UNITS).clamp(0.0, 1.0);
-        let reach =
-            widening * self.critical_value * self.variance(linear, state).sqrt() + linear.slack;
+        let variances = self.states(group).map(|(weight, sampling, state)| {
+            weight * weight * self.variance(linear, sampling, state)
+        });
+        let variance = variances.sum::<f64>() + self.pad_variance * self.pad(linear).powi(2);
+        let reach = widening * self.critical_value * variance.sqrt() + linear.slack;
         let (low, high) = (linear.value - reach, linear.value + reach);
         (low.is_finite() && high.is_finite()).then_some(Interval { low, high })
     }
 
-    fn variance(&self, linear: &Linear, state: &[f64]) -> f64 {
+    fn variance(&self, linear: &Linear, sampling: &Sampling, state: &[f64]) -> f64 {
         let (mut squares, mut magnitude) = (0.0, 0.0);
         for &(a, by_a) in &linear.gradient {
             magnitude += by_a * by_a * self.layout.product(state, a, a).abs();
             for &(b, by_b) in &linear.gradient {
                 squares += by_a
                     * by_b
-                    * match self.sampling {
+                    * match sampling {
                         Sampling::Units(sample) => self.layout.centred_product(state, a, b, sample),
-                        Sampling::Lucky(_) => self.layout.product(state, a, b),
+                        Sampling::Lucky { .. } => self.layout.product(state, a, b),
                     };
             }
         }
-        let probability = self.sampling.probability();
-        let weight = match self.sampling {
+        let probability = sampling.probability();
+        let weight = match sampling {
             Sampling::Units(sample) => {
                 (1.0 - probability) / (1.0 - sample.effective_units().recip())
             }
             // The products were weighted as they were added.
-            Sampling::Lucky(_) => 1.0,
+            Sampling::Lucky { .. } => 1.0,
         };
-        let squares = weight * (squares.abs() + ROUNDING_ERROR * magnitude);
-        (squares + (1.0 - probability) * self.pad(linear).powi(2)) / (probability * probability)
+        weight * (squares.abs() + ROUNDING_ERROR * magnitude) / (probability * probability)
     }
 
-    /// The most that one row not yet seen could move the linearised cell.
+    /// The most that one tuple not yet seen could move the linearised cell.
     fn pad(&self, linear: &Linear) -> f64 {
         let (mut low, mut high) = (0.0, 0.0);
         for &(total, slope) in &linear.gradient {
-            let range = self.row_ranges[total];
+            let range = self.tuple_ranges[total];
             if range == Interval::EVERYTHING {
                 return f64::INFINITY;
             }

@@ -8,7 +8,9 @@
 //! 3. [`Estimator::cell`] turns a group's moments into the Horvitz-Thompson estimate of a
 //!    [`Formula`] over the totals, with bounds.
 //!
-//! If several inputs of a join are sampled, [`Layout::add_lucky_tuples`] stands for the first two.
+//! If several inputs of a join are sampled, [`Layout::add_round`] stands for the first two. A join
+//! that does not fit in memory takes several [`Step`]s, each with moments of its own, and the
+//! estimator combines them.
 //!
 //! `docs/statistics.md` derives the variance and says what a bound promises.
 
@@ -17,9 +19,11 @@ mod formula;
 mod lucky;
 mod moments;
 mod sample;
+mod step;
 
-pub use bounds::{Cell, Estimator, Interval, MIN_CONTRIBUTING_UNITS};
+pub use bounds::{Cell, Estimator, Group, Interval, MIN_CONTRIBUTING_UNITS};
 pub use formula::Formula;
-pub use lucky::SampledInput;
+pub use lucky::{HEAD_UNIT, SampledInput};
 pub use moments::Layout;
-pub use sample::{Sample, Sampling};
+pub use sample::Sample;
+pub use step::{Sampling, Step};

@@ -6,13 +6,13 @@
 use crate::{Formula, Sample};
 
 /// Σ y over rows that are read for certain.
-const CERTAIN: usize = 0;
+pub(crate) const CERTAIN: usize = 0;
 /// Σ y over sampled units.
-const SAMPLED: usize = 1;
+pub(crate) const SAMPLED: usize = 1;
 /// Σ y · (rows in the unit), which centres units of unequal size. Only a bounded total has it.
 const WEIGHTED: usize = 2;
 /// The number of units with y ≠ 0. Only a bounded total has it.
-const CONTRIBUTING: usize = 3;
+pub(crate) const CONTRIBUTING: usize = 3;
 
 /// Says where each moment stands in a group's state.
 #[derive(Clone, Debug)]
@@ -48,13 +48,15 @@ impl Layout {
         self.products_start() + self.pairs.len()
     }
 
+    /// The same for lucky tuples. After the products, their states hold how much each falls with
+    /// every further round.
+    pub fn lucky_state_len(&self) -> usize {
+        self.state_len() + self.pairs.len()
+    }
+
     /// Adds the totals of rows that every run reads, laid out as for [`Self::add_units`].
     pub fn add_certain(&self, states: &mut [f64], groups: &[u32], totals: &[Vec<f64>]) {
-        for (start, values) in self.starts.iter().zip(totals) {
-            for (&group, value) in groups.iter().zip(values) {
-                states[group as usize * self.state_len() + start + CERTAIN] += value;
-            }
-        }
+        self.add_entries(states, self.state_len(), CERTAIN, groups, totals);
     }
 
     /// Adds what sampled units of `unit_rows` rows each gave to some groups. `states` holds the
@@ -83,45 +85,45 @@ impl Layout {
                 entries[CONTRIBUTING] += f64::from(value != 0.0);
             }
         }
-        self.add_products(states, groups, totals, 1.0);
+        self.add_products(states, len, self.products_start(), groups, totals, 1.0);
     }
 
+    /// Adds to the entry `which` of each total that has it, in states of length `len`.
+    pub(crate) fn add_entries(
+        &self,
+        states: &mut [f64],
+        len: usize,
+        which: usize,
+        groups: &[u32],
+        totals: &[Vec<f64>],
+    ) {
+        for (ends, values) in
+            self.starts.windows(2).zip(totals).filter(|(ends, _)| ends[0] + which < ends[1])
+        {
+            for (&group, value) in groups.iter().zip(values) {
+                states[group as usize * len + ends[0] + which] += value;
+            }
+        }
+    }
+
+    /// Adds the products of each pair of totals to the entries from `start` on.
     pub(crate) fn add_products(
         &self,
         states: &mut [f64],
+        len: usize,
+        start: usize,
         groups: &[u32],
         totals: &[Vec<f64>],
         weight: f64,
     ) {
-        let len = self.state_len();
-        for (place, &(first, second)) in (self.products_start()..).zip(&self.pairs) {
+        for (place, &(first, second)) in (start..).zip(&self.pairs) {
             for (&group, (a, b)) in groups.iter().zip(totals[first].iter().zip(&totals[second])) {
                 states[group as usize * len + place] += weight * a * b;
             }
         }
     }
 
-    /// `units[t][g]` is the number of units that changed total `t` of group `g`.
-    pub(crate) fn set_lucky_totals(
-        &self,
-        states: &mut [f64],
-        groups: &[u32],
-        totals: &[Vec<f64>],
-        units: &[Vec<f64>],
-    ) {
-        for ((ends, values), units) in self.starts.windows(2).zip(totals).zip(units) {
-            for (&group, value) in groups.iter().zip(values) {
-                let entries = &mut states[group as usize * self.state_len()..][ends[0]..ends[1]];
-                entries[SAMPLED] += value;
-                entries
-                    .get_mut(CONTRIBUTING)
-                    .into_iter()
-                    .for_each(|entry| *entry = units[group as usize]);
-            }
-        }
-    }
-
-    fn products_start(&self) -> usize {
+    pub(crate) fn products_start(&self) -> usize {
         self.starts[self.starts.len() - 1]
     }
 

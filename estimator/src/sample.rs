@@ -52,22 +52,3 @@ impl Sample {
         (self.rows as f64).powi(2) / self.squared_unit_rows
     }
 }
-
-/// How the moments of a snapshot were gathered.
-#[derive(Clone, Copy, Debug)]
-pub enum Sampling<'a> {
-    /// From units of one input.
-    Units(&'a Sample),
-    /// From the lucky tuples of several inputs, each found with this probability.
-    Lucky(f64),
-}
-
-impl Sampling<'_> {
-    /// The probability that a given tuple has been found.
-    pub fn probability(self) -> f64 {
-        match self {
-            Self::Units(sample) => sample.share(),
-            Self::Lucky(probability) => probability,
-        }
-    }
-}

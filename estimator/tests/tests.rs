@@ -1,6 +1,6 @@
 //! The estimator against enumeration, the textbook formula and seeded simulation.
 
-use dbo_estimator::{Cell, Estimator, Formula, Interval, Layout, Sample, Sampling};
+use dbo_estimator::{Cell, Estimator, Formula, Group, Interval, Layout, Sample, Sampling, Step};
 use rand::prelude::*;
 use rand_distr::{Exp, LogNormal};
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -23,7 +23,12 @@ fn estimate(formula: &Formula, units: &[&[Option<f64>]], rows: usize, range: Int
         layout.add_units(&mut state, &[0], &totals.map(|total| vec![total]), unit.len() as u64);
     }
     let ranges = [range, Interval { low: 1.0, high: 1.0 }];
-    Estimator::new(&layout, Sampling::Units(&sample), &ranges, 0.95).cell(formula, &state, &[])
+    let steps = [Step::new(1, Sampling::Units(sample), 1.0)];
+    Estimator::new(&layout, &steps, &[1.0], &ranges, 0.95).cell(
+        formula,
+        Group { states: &[state], number: 0 },
+        &[],
+    )
 }
 
 fn range_of(values: &[Option<f64>]) -> Interval {
@@ -125,4 +130,20 @@ fn a_divisor_that_could_be_zero_gives_no_bounds() {
     let units: Vec<_> = values.chunks(1).collect();
     let inverse_mean = Formula::Divide(Box::new(COUNT), Box::new(SUM));
     assert_eq!(estimate(&inverse_mean, &units, 10_000, range_of(&values)).bounds, None);
+}
+
+#[test]
+fn steps_weigh_by_their_odds_and_only_the_best_of_a_level_counts() {
+    let lucky = |level, rounds, tuples_per_unit| {
+        Step::new(level, Sampling::Lucky { rounds, share: 0.1 }, tuples_per_unit)
+    };
+    // Their odds are 1/9, 1/4, and 1 for units of four tuples.
+    let mut steps = vec![lucky(1, 1, 1.0), lucky(1, 2, 1.0), lucky(2, 5, 4.0)];
+    assert_eq!(Step::weights(&steps), [0.0, 0.5, 0.5]);
+
+    let mut few_units = Sample::of(100);
+    few_units.add_unit(90);
+    steps.push(Step::new(3, Sampling::Units(few_units), 1.0));
+    assert_eq!(Step::weights(&steps), [0.0, 0.5, 0.5, 0.0]);
+    assert_eq!(Step::weights(&steps[3..]), [1.0]);
 }

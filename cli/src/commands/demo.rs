@@ -3,12 +3,13 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use console::style;
-use dbo_engine::{Comparison, Database, Options, Snapshot};
+use dbo_engine::{Comparison, Database, Interval, Options, Resources, Snapshot};
 
 use crate::arguments::{Demo, Tpch};
 use crate::interrupt;
-use crate::view::numbers::{duration, percent, signed_percent};
+use crate::view::numbers::{duration, estimate, grouped, percent, signed_percent};
 use crate::view::status;
 use crate::view::table::{self, Column};
 use crate::watch::watch;
@@ -16,6 +17,15 @@ use crate::watch::watch;
 const DEFAULT_SCALE: f64 = 1.0;
 /// The history shows the first snapshot, and then the first to pass each of these shares.
 const MILESTONES: [f64; 7] = [0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7];
+
+/// Its joins have this much memory for each unit of scale, so that neither fits.
+const CRAMPED_BYTES_PER_SCALE: f64 = 16e6;
+const CRAMPED_QUERY: &str = "\
+SELECT sum(l_extendedprice * (1 - l_discount) - ps_supplycost * l_quantity) AS profit
+FROM lineitem, orders, partsupp
+WHERE o_orderkey = l_orderkey AND ps_partkey = l_partkey AND ps_suppkey = l_suppkey
+  AND o_orderpriority <> '5-LOW'
+";
 
 pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
     let loaded = dbo_tpch::loaded_scale(database.store())?;
@@ -44,11 +54,78 @@ pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
             return Ok(());
         }
     }
+    run_levelwise(database, (CRAMPED_BYTES_PER_SCALE * scale) as usize, arguments.seed)?;
     writeln!(
         out,
         "\nNow stop one as soon as it is good enough: dbo query --demo 2 --error 5% --twin"
     )?;
     Ok(())
+}
+
+/// Shows the estimates of the levels taking over from one another.
+fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) -> Result<()> {
+    let (mut out, is_live) = (io::stdout(), io::stdout().is_terminal());
+    let title = format!(
+        "Last, a join with no indexes and only {} of memory",
+        ByteSize(memory_bytes as u64).display().si()
+    );
+    writeln!(out, "\n{}\n\n{}", style(title).bold(), style(CRAMPED_QUERY).dim())?;
+    let database = Database::open_with(
+        database.store().directory(),
+        Resources { memory_bytes, ..database.resources() },
+    )?;
+    let query =
+        database.query(CRAMPED_QUERY, &Options { no_index: true, seed, ..Options::default() })?;
+    let mut history = Vec::new();
+    let outcome = watch(
+        query,
+        is_live,
+        Some(&mut |snapshot| {
+            history.push(snapshot.clone());
+            Ok(())
+        }),
+    )?;
+
+    let levels = outcome.last.levels;
+    let names = ["time", "level", "lucky tuples", "estimate"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain((1..=levels).map(|level| format!("N{level} (weight)")));
+    let mut columns: Vec<_> =
+        names.map(|name| Column { name, is_numeric: true, cells: Vec::new() }).collect();
+    let of_levels = history.chunk_by(|a, b| a.level == b.level);
+    let shown = of_levels
+        .flat_map(|of_level| of_level.iter().rev().step_by(of_level.len().div_ceil(3)).rev());
+    for snapshot in shown.chain([&outcome.last]) {
+        let of_step = |level| {
+            let step = snapshot.steps.iter().find(|step| step.level == level)?;
+            let cell = step.cells[0][0]?;
+            Some(format!(
+                "{} ({})",
+                estimate(cell.estimate / 1e6, cell.bounds.map(in_millions), false),
+                percent(step.weight)
+            ))
+        };
+        let own = [
+            duration(snapshot.elapsed),
+            snapshot.level.to_string(),
+            grouped(snapshot.lucky as f64, 0),
+            table::cell_text(snapshot, 0, 0)?,
+        ];
+        let texts =
+            own.into_iter().chain((1..=levels).map(|level| of_step(level).unwrap_or_default()));
+        columns.iter_mut().zip(texts).for_each(|(column, text)| column.cells.push(text));
+    }
+    writeln!(
+        out,
+        "Each level has an estimate of its own, here in millions, and you see their weighted mean:"
+    )?;
+    writeln!(out, "{}\n", table::lines(&columns).collect::<Vec<_>>().join("\n"))?;
+    Ok(writeln!(out, "{}", status::summary(&outcome))?)
+}
+
+fn in_millions(bounds: Interval) -> Interval {
+    Interval { low: bounds.low / 1e6, high: bounds.high / 1e6 }
 }
 
 /// Follows the first cell of the answer through some of the snapshots.

@@ -81,7 +81,11 @@ impl LiveView {
 /// As much of the table as fits the screen, since what scrolls away cannot be redrawn.
 fn fitted_table(snapshot: &Snapshot) -> Option<String> {
     let (height, width) = Term::stderr().size();
-    let shown = snapshot.rows.num_rows().min(usize::from(height).saturating_sub(RESERVED_LINES));
+    let steps = status::steps(snapshot);
+    let shown = snapshot
+        .rows
+        .num_rows()
+        .min(usize::from(height).saturating_sub(RESERVED_LINES + steps.len()));
     let mut columns = table::columns(snapshot, None, 0..shown).ok()?;
     // Half a number would mislead, so columns go whole.
     let is_too_wide =
@@ -89,6 +93,6 @@ fn fitted_table(snapshot: &Snapshot) -> Option<String> {
     while columns.len() > 1 && is_too_wide(&columns) {
         columns.pop();
     }
-    let lines = table::lines(&columns).chain(table::rest(snapshot, shown));
+    let lines = table::lines(&columns).chain(table::rest(snapshot, shown)).chain(steps);
     Some(lines.map(|line| format!("{}\n", truncate_str(&line, width.into(), "…"))).collect())
 }

@@ -1,8 +1,8 @@
 //! The lines under a table.
 
-use dbo_engine::{Snapshot, State};
+use dbo_engine::{Snapshot, State, StepEstimate};
 
-use super::numbers::{duration, grouped, percent};
+use super::numbers::{duration, estimate, grouped, percent};
 use super::printable;
 use crate::watch::Outcome;
 
@@ -23,6 +23,35 @@ pub fn quality(snapshot: &Snapshot) -> String {
     }
 }
 
+/// For a join of several sampled tables, what each level makes of the first estimated cell.
+pub fn steps(snapshot: &Snapshot) -> Vec<String> {
+    if snapshot.steps.is_empty() {
+        return Vec::new();
+    }
+    let (level, levels, lucky) =
+        (snapshot.level, snapshot.levels, grouped(snapshot.lucky as f64, 0));
+    let heading = format!("Level {level} of {levels}, with {lucky} lucky tuples.");
+    let step_line = |step: &StepEstimate| {
+        let (column, cell) = step
+            .cells
+            .iter()
+            .enumerate()
+            .find_map(|(column, cells)| Some((column, (*cells.first()?)?)))?;
+        Some(format!(
+            "  N{} = {} for the first {}, from {} tuples, with weight {}",
+            step.level,
+            estimate(cell.estimate, cell.bounds, false),
+            printable(snapshot.rows.schema_ref().field(column).name()),
+            grouped(step.lucky as f64, 0),
+            percent(step.weight)
+        ))
+    };
+    [heading]
+        .into_iter()
+        .chain(snapshot.steps.iter().filter(|_| levels > 1).filter_map(step_line))
+        .collect()
+}
+
 pub fn summary(Outcome { last, twin }: &Outcome) -> String {
     let (rows, time) = (last.rows.num_rows(), duration(last.elapsed));
     let mut lines = vec![match last.state {
@@ -38,6 +67,7 @@ pub fn summary(Outcome { last, twin }: &Outcome) -> String {
             last.seed
         ),
     }];
+    lines.extend(steps(last));
     if !last.undecided.is_empty() {
         lines.push(format!(
             "The place of {} of these rows under HAVING or LIMIT is undecided.",

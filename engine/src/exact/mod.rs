@@ -3,6 +3,7 @@
 
 mod run;
 mod scan;
+mod spill;
 
 pub(crate) use run::{ExactRun, describe};
 pub(crate) use scan::{register_tables, stored_table};

@@ -6,19 +6,32 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use datafusion::execution::SessionState;
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::common::config::ConfigNonZeroUsize;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::{
+    FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool,
+};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use tokio::task::AbortHandle;
 
+use super::spill::SpillingPool;
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::workers::Workers;
 
 const CANCEL_POLL: Duration = Duration::from_millis(5);
+const RESULT: &str = "the result";
+/// Under a tight limit each thread needs about this much for each join, to sort and merge its sides.
+const BYTES_PER_SPILLING_JOIN: usize = 16 << 20;
+const SPILLING_BATCH_ROWS: usize = 2048;
+const SPILLING_SORT_RESERVE_BYTES: usize = 1 << 20;
 
 pub(crate) struct ExactRun {
     /// The rows, and when they were complete.
@@ -28,11 +41,16 @@ pub(crate) struct ExactRun {
 }
 
 impl ExactRun {
-    pub fn start(plan: LogicalPlan, state: SessionState, workers: Arc<Workers>) -> Result<Self> {
+    pub fn start(
+        plan: LogicalPlan,
+        state: SessionState,
+        budget: Budget,
+        workers: Arc<Workers>,
+    ) -> Result<Self> {
         let (sender, outcome) = crossbeam_channel::bounded(1);
         let state = workers.configure(state);
         let task = workers.runtime()?.spawn(async move {
-            let rows = async { collect(physical_plan(plan, &state).await?, &state).await }.await;
+            let rows = run(plan, state, budget).await;
             // Nobody listens once the query has been dropped.
             let _ = sender.send(rows.map(|rows| (rows, Instant::now())));
         });
@@ -74,10 +92,46 @@ async fn physical_plan(plan: LogicalPlan, state: &SessionState) -> Result<Arc<dy
     Ok(state.query_planner().create_physical_plan(&optimized, state).await?)
 }
 
-async fn collect(plan: Arc<dyn ExecutionPlan>, state: &SessionState) -> Result<RecordBatch> {
-    let reservation = MemoryConsumer::new("the result").register(&state.runtime_env().memory_pool);
+/// DataFusion's hash joins cannot go to disk. If they do not fit, it starts again with sorts and merges.
+async fn run(plan: LogicalPlan, mut state: SessionState, budget: Budget) -> Result<RecordBatch> {
+    let pool = Arc::new(GreedyMemoryPool::new(budget.table_bytes()));
+    match collect(plan.clone(), &state, pool, &budget).await {
+        Err(Error::OutOfMemory(what)) if !what.contains(RESULT) => {}
+        outcome => return outcome,
+    }
+    let mut joins = 1;
+    plan.apply_with_subqueries(|node| {
+        joins += usize::from(matches!(node, LogicalPlan::Join(_)));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let options = state.config_mut().options_mut();
+    options.optimizer.prefer_hash_join = false;
+    options.execution.batch_size = ConfigNonZeroUsize::try_new(SPILLING_BATCH_ROWS)?;
+    options.execution.sort_spill_reservation_bytes = SPILLING_SORT_RESERVE_BYTES;
+    // With one partition it would plan hash joins regardless.
+    let affordable = budget.table_bytes() / joins / BYTES_PER_SPILLING_JOIN;
+    options.execution.target_partitions =
+        options.execution.target_partitions.min(affordable).max(2);
+    collect(plan, &state, Arc::new(SpillingPool(FairSpillPool::new(budget.table_bytes()))), &budget)
+        .await
+}
+
+async fn collect(
+    plan: LogicalPlan,
+    state: &SessionState,
+    pool: Arc<dyn MemoryPool>,
+    budget: &Budget,
+) -> Result<RecordBatch> {
+    let plan = physical_plan(plan, state).await?;
+    let reservation = MemoryConsumer::new(RESULT).register(&pool);
+    let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(budget.clone()));
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(pool)
+        .with_disk_manager_builder(disk)
+        .build_arc()?;
     let (schema, mut batches) = (plan.schema(), Vec::new());
-    let mut stream = execute_stream(plan, state.task_ctx())?;
+    let mut stream =
+        execute_stream(plan, Arc::new(TaskContext::from(state).with_runtime(runtime)))?;
     while let Some(batch) = stream.try_next().await? {
         for column in batch.columns() {
             // Joining the batches copies them.

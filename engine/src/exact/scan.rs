@@ -28,8 +28,8 @@ use dbo_storage::{Catalog, Rows, Table, words_to_array};
 use crate::error::Error;
 use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid, split};
 
-/// The rows behind one batch, before the filter. A smaller table is scanned in load order.
-const BATCH_ROWS: u32 = 1 << 14;
+/// A batch has this many times DataFusion's usual rows before the filter.
+const BATCH_FACTOR: u32 = 2;
 
 /// Makes the tables of `catalog` the only ones that `state` knows.
 pub(crate) fn register_tables(
@@ -111,6 +111,7 @@ impl TableProvider for Stored {
         for expr in filters {
             filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
         }
+        let batch_rows = BATCH_FACTOR * state.config().batch_size() as u32;
         let positions =
             projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
         Ok(DataSourceExec::from_data_source(Scan(Arc::new(Reader {
@@ -118,10 +119,11 @@ impl TableProvider for Stored {
             partitions: state
                 .config()
                 .target_partitions()
-                .min(table.rows().div_ceil(BATCH_ROWS).max(1) as usize),
+                .min(table.rows().div_ceil(batch_rows).max(1) as usize),
             conditions: filters.iter().map(ToString::to_string).collect(),
             table,
             positions,
+            batch_rows,
             filter,
         }))))
     }
@@ -134,6 +136,7 @@ struct Reader {
     filter: Filter,
     conditions: Vec<String>,
     partitions: usize,
+    batch_rows: u32,
 }
 
 impl Reader {
@@ -161,7 +164,7 @@ impl Reader {
         let tuples = if self.conditions.is_empty() {
             Tuples::range(0, rows)
         } else {
-            self.filter.scan(0, &[rows], |survivors| {
+            self.filter.scan(0, &rows.into(), |survivors| {
                 passed.extend(survivors.selected().row_list(0));
                 Ok(())
             })?;
@@ -198,7 +201,8 @@ impl fmt::Debug for Scan {
 impl DataSource for Scan {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (reader, rows) = (self.0.clone(), self.0.table.rows());
-        let stretches = split(0..rows, BATCH_ROWS).skip(partition).step_by(reader.partitions);
+        let stretches =
+            split(0..rows, reader.batch_rows).skip(partition).step_by(reader.partitions);
         let batches = stretches.map(move |stretch| Ok(reader.read(stretch)?));
         let stream =
             RecordBatchStreamAdapter::new(self.0.schema.clone(), futures::stream::iter(batches));

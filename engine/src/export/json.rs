@@ -6,12 +6,13 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::ArrayFormatter;
+use dbo_estimator::Interval;
 use serde::ser::{Error as _, SerializeMap};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::TEXT_FORMAT;
-use crate::snapshot::{Snapshot, State};
+use crate::snapshot::{Snapshot, State, StepEstimate};
 use crate::twin::Comparison;
 
 #[derive(Serialize)]
@@ -25,6 +26,8 @@ struct Line<'a> {
     level: usize,
     levels: usize,
     lucky: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    steps: Vec<Step>,
     columns: Vec<&'a str>,
     rows: Rows<'a>,
     bounds: Option<Vec<Vec<Option<[f64; 2]>>>>,
@@ -32,6 +35,34 @@ struct Line<'a> {
     notes: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     twin: Option<Twin<'a>>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    level: usize,
+    weight: f64,
+    lucky: u64,
+    /// These two are shaped like the snapshot's own rows.
+    estimates: Vec<Vec<Option<f64>>>,
+    bounds: Vec<Vec<Option<[f64; 2]>>>,
+}
+
+impl Step {
+    fn new(&StepEstimate { level, weight, lucky, ref cells }: &StepEstimate, rows: usize) -> Self {
+        let row = |row: usize| cells.iter().map(move |column| column[row]);
+        let ends = |bounds: Interval| [bounds.low, bounds.high];
+        Self {
+            level,
+            weight,
+            lucky,
+            estimates: (0..rows)
+                .map(|at| row(at).map(|cell| Some(cell?.estimate)).collect())
+                .collect(),
+            bounds: (0..rows)
+                .map(|at| row(at).map(|cell| cell?.bounds.map(ends)).collect())
+                .collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -85,6 +116,7 @@ pub fn write_json(
         level: snapshot.level,
         levels: snapshot.levels,
         lucky: snapshot.lucky,
+        steps: snapshot.steps.iter().map(|step| Step::new(step, rows)).collect(),
         columns: snapshot
             .rows
             .schema_ref()

@@ -1,17 +1,18 @@
 //! A conjunction of predicates, in the order that rejects tuples most cheaply.
 
-use std::ops::Range;
-
 use dbo_storage::Rows;
+use rayon::prelude::*;
 
-use super::{Frame, Predicate, Tuples, split};
+use super::{Frame, Predicate, Selection, Tuples, split};
 use crate::error::Result;
+use crate::handle::Interrupt;
 use crate::kernels::{VECTOR_LEN, mask};
 
 /// Rows of a shuffled table on which a predicate's selectivity is measured.
 const SAMPLE_ROWS: u32 = 1024;
 /// Consecutive rows tested at once. A mask takes an eighth of the room of words.
 const SCAN_ROWS: u32 = 4 * VECTOR_LEN as u32;
+const TASK_ROWS: u32 = 1 << 16;
 /// What it costs, in nanoseconds, to select a row and gather a value for it.
 const GATHER_COST: f64 = 2.0;
 /// With this share of rows passing, it is cheaper to work on all than to select them.
@@ -116,13 +117,14 @@ impl Filter {
     pub fn scan(
         &self,
         input: usize,
-        rows: &[Range<u32>],
+        rows: &Selection,
         mut emit: impl FnMut(Survivors) -> Result<()>,
     ) -> Result<()> {
         let (dense, sparse) = self.conjuncts.split_at(self.dense_len());
         let keeps_masks = sparse.is_empty() && self.selectivity() >= DENSE_SHARE;
         let step = if keeps_masks { VECTOR_LEN as u32 } else { SCAN_ROWS };
-        let mut stretches = rows.iter().flat_map(|rows| split(rows.clone(), step)).peekable();
+        let mut stretches =
+            rows.stretches.iter().flat_map(|rows| split(rows.clone(), step)).peekable();
         // Rows wait before each sparse conjunct, and after the last, until they fill a vector.
         let mut waiting = vec![Vec::new(); sparse.len() + 1];
         while let Some(stretch) = stretches.next() {
@@ -151,7 +153,28 @@ impl Filter {
                 }
             }
         }
-        Ok(())
+        rows.rows
+            .chunks(VECTOR_LEN)
+            .try_for_each(|rows| emit(self.apply(Tuples::list(input, rows.to_vec()))?.into()))
+    }
+
+    /// Scans in tasks, each of which has `add` take the rows that pass into a state of its own. The
+    /// states come back in the order of the rows.
+    pub(crate) fn scan_in_parallel<T: Send>(
+        &self,
+        input: usize,
+        rows: &Selection,
+        interrupt: Interrupt,
+        empty: impl Fn() -> T + Sync,
+        add: impl Fn(&mut T, Tuples) -> Result<()> + Sync,
+    ) -> Result<Vec<T>> {
+        let scan = |rows: Selection| {
+            let mut state = empty();
+            interrupt.check()?;
+            self.scan(input, &rows, |survivors| add(&mut state, survivors.selected()))?;
+            Ok(state)
+        };
+        rows.split(TASK_ROWS).into_par_iter().map(scan).collect()
     }
 
     /// How many conjuncts are better tested on every row than on those that are left.

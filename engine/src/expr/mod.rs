@@ -12,6 +12,7 @@ mod inputs;
 mod lookup;
 mod predicate;
 mod scalar;
+mod selection;
 mod tuples;
 
 pub use compile::{Compiler, decimal_scale};
@@ -20,4 +21,5 @@ pub use filter::{Filter, Survivors};
 pub use inputs::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
 pub use predicate::Predicate;
 pub use scalar::{Frame, Scalar, Words};
-pub use tuples::{NO_ROW, Tuples, split};
+pub use selection::{Selection, split};
+pub use tuples::{NO_ROW, Tuples};

@@ -9,13 +9,6 @@ use crate::kernels::mask;
 /// Stands for the row that an outer join did not find.
 pub const NO_ROW: u32 = u32::MAX;
 
-/// Cuts `rows` into stretches of `len`, of which the last may be shorter.
-pub fn split(rows: Range<u32>, len: u32) -> impl Iterator<Item = Range<u32>> {
-    rows.clone()
-        .step_by(len as usize)
-        .map(move |start| start..rows.end.min(start.saturating_add(len)))
-}
-
 #[derive(Clone)]
 pub struct Tuples {
     /// The inputs joined so far, each with a row for every tuple.

@@ -13,13 +13,12 @@ use crate::error::Result;
 use crate::kernels::sums::Sums;
 use crate::plan::{Aggregate, Plan};
 
-/// For each total, the most that one streamed row can add to it.
-pub(super) fn row_ranges(plan: &Plan, groups: &Groups, max_fan_out: f64) -> Vec<Interval> {
+/// For each total, what one tuple can add to it.
+pub(super) fn tuple_ranges(plan: &Plan, groups: &Groups) -> Vec<Interval> {
     let ranges = plan.totals.list.iter().zip(&groups.seen).map(|(total, seen)| {
         // Rows not yet seen may be of either sign.
         let largest = seen.including(0.0).reach_from(0.0) / total.divisor;
-        let range = total.range.unwrap_or(Interval { low: -largest, high: largest });
-        Interval { low: range.low * max_fan_out, high: range.high * max_fan_out }
+        total.range.unwrap_or(Interval { low: -largest, high: largest })
     });
     ranges.collect()
 }
@@ -27,7 +26,6 @@ pub(super) fn row_ranges(plan: &Plan, groups: &Groups, max_fan_out: f64) -> Vec<
 /// Estimates have the types of the exact values, so the same expressions run on both.
 pub(super) fn group_batch(
     plan: &Plan,
-    groups: &Groups,
     partition: &Partition,
     estimator: Option<&Estimator>,
 ) -> Result<RecordBatch> {
@@ -36,7 +34,7 @@ pub(super) fn group_batch(
     let slots = 0..partition.directory.len();
     let divisor = |total: usize| plan.totals.list[total].divisor;
     let value = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
-        (Some(estimator), _) => estimator.total(partition.moments(slot, &groups.layout), total),
+        (Some(estimator), _) => estimator.total(partition.group(slot), total),
         (None, sums) => sums.approximate(slot) / divisor(total),
     };
     let digits = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {

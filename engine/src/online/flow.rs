@@ -1,11 +1,9 @@
 //! Pushing vectors of tuples through the joins, to the aggregate or to the next level.
 
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
-
 use dbo_storage::{Index, Matches};
 
 use super::join_table::JoinTable;
-use super::levels::Partitioner;
+use super::levelwise::{Partitioner, Tracer};
 use super::partial::Aggregator;
 use crate::error::Result;
 use crate::expr::{Inputs, NO_ROW, Survivors, Tuples};
@@ -16,26 +14,29 @@ use crate::plan::Plan;
 #[derive(Clone, Copy)]
 pub(super) enum Lookup<'a> {
     Index(&'a Index),
+    /// The rows that have passed the input's filter.
     Table(&'a JoinTable),
-    /// Some rows of the input, which have passed its filter.
+    /// Some of those.
     Sample(&'a JoinTable),
 }
 
 impl Lookup<'_> {
-    pub fn max_fan_out(self) -> u64 {
+    fn is_unique(self) -> bool {
         match self {
-            Self::Index(index) => index.max_fan_out(),
-            Self::Table(table) | Self::Sample(table) => table.max_fan_out(),
+            Self::Index(index) => index.max_fan_out() == 1,
+            Self::Table(table) | Self::Sample(table) => table.max_fan_out(&[]) == 1,
         }
     }
 }
 
 /// Where tuples end up.
-pub(super) enum Sink<'a, 'b> {
-    Totals(&'a mut Aggregator<'b>),
-    Lucky(&'a mut Aggregator<'b>, &'a mut Tracer<'b>),
-    /// They go no further than the join with this number.
-    Partitions(usize, &'a mut Partitioner<'b>),
+pub(super) struct Sink<'a, 'b> {
+    /// Takes them on their way to one join.
+    pub partitioner: Option<&'a mut Partitioner<'b>>,
+    /// Takes those that pass all the joins.
+    pub aggregator: Option<&'a mut Aggregator<'b>>,
+    /// Notes where those came from, if they are lucky tuples.
+    pub tracer: Option<&'a mut Tracer<'b>>,
 }
 
 /// The tuples for which an outer join has found no row so far.
@@ -43,43 +44,6 @@ pub(super) struct Unmatched<'a> {
     pub mask: &'a mut [u8],
     /// Whether no more rows will be offered to them.
     pub is_final: bool,
-}
-
-/// Where the lucky tuples of a morsel came from.
-pub(super) struct Lineage {
-    /// For the streamed input and then each sampled one, the row of each tuple.
-    pub rows: Vec<Vec<u32>>,
-    /// For each join, the keys that were sought in a sample, whether or not they were found.
-    pub sought: Vec<Vec<i64>>,
-}
-
-pub(super) struct Tracer<'a> {
-    inputs: Vec<usize>,
-    pub lineage: Lineage,
-    /// The entries that the lineages of all morsels may still take.
-    budget: &'a AtomicIsize,
-}
-
-impl<'a> Tracer<'a> {
-    pub fn new(inputs: Vec<usize>, joins: usize, budget: &'a AtomicIsize) -> Self {
-        let lineage =
-            Lineage { rows: vec![Vec::new(); inputs.len()], sought: vec![Vec::new(); joins] };
-        Self { inputs, lineage, budget }
-    }
-
-    fn note_found(&mut self, tuples: &Tuples) {
-        self.lineage
-            .rows
-            .iter_mut()
-            .zip(&self.inputs)
-            .for_each(|(rows, &input)| rows.extend(tuples.row_list(input)));
-        self.budget.fetch_sub((tuples.len() * self.inputs.len()) as isize, Relaxed);
-    }
-
-    fn note_sought(&mut self, join: usize, keys: &[i64]) {
-        self.lineage.sought[join].extend_from_slice(keys);
-        self.budget.fetch_sub(keys.len() as isize, Relaxed);
-    }
 }
 
 pub(super) struct Flow<'a, 'b, 'c> {
@@ -91,14 +55,25 @@ pub(super) struct Flow<'a, 'b, 'c> {
 
 impl Flow<'_, '_, '_> {
     /// Takes tuples that have passed so many joins.
-    pub fn push(&mut self, joins_done: usize, survivors: Survivors) -> Result<()> {
+    pub fn push(&mut self, joins_done: usize, mut survivors: Survivors) -> Result<()> {
         self.interrupt.check()?;
-        match (self.plan.joins.steps.get(joins_done), &mut *self.sink) {
-            _ if survivors.tuples.is_empty() => Ok(()),
-            (_, Sink::Lucky(_, tracer)) if tracer.budget.load(Relaxed) < 0 => Ok(()),
-            (_, Sink::Partitions(join, partitioner)) if *join == joins_done => {
-                partitioner.add(&survivors.selected())
-            }
+        let Sink { partitioner, aggregator, tracer } = &mut *self.sink;
+        if survivors.tuples.is_empty() {
+            return Ok(());
+        }
+        if let Some(partitioner) =
+            partitioner.as_mut().filter(|partitioner| partitioner.join == joins_done)
+        {
+            survivors = survivors.selected().into();
+            partitioner.add(&survivors.tuples)?;
+        }
+        let is_awaited =
+            partitioner.as_ref().is_some_and(|partitioner| partitioner.join > joins_done);
+        let aggregator = aggregator
+            .as_mut()
+            .filter(|_| !tracer.as_ref().is_some_and(|tracer| tracer.has_overflowed()));
+        match (self.plan.joins.steps.get(joins_done), aggregator) {
+            (_, None) if !is_awaited => Ok(()),
             (Some(step), _) => {
                 let tuples = survivors.selected();
                 // Only an outer join keeps track.
@@ -106,12 +81,13 @@ impl Flow<'_, '_, '_> {
                 let mask = &mut vec![1; if is_outer { tuples.len() } else { 0 }];
                 self.join_any(joins_done, tuples, Unmatched { mask, is_final: true })
             }
-            (None, Sink::Totals(aggregator)) => aggregator.add(survivors),
-            (None, Sink::Lucky(aggregator, tracer)) => {
-                tracer.note_found(&survivors.tuples);
-                aggregator.add(survivors)
+            (None, aggregator) => {
+                if let Some(tracer) = tracer {
+                    survivors = survivors.selected().into();
+                    tracer.note_found(&survivors.tuples)?;
+                }
+                aggregator.map_or(Ok(()), |aggregator| aggregator.add(survivors))
             }
-            (None, Sink::Partitions(..)) => unreachable!("a partitioned join is one of the joins"),
         }
     }
 
@@ -129,17 +105,17 @@ impl Flow<'_, '_, '_> {
         let (joins, lookup) = (&self.plan.joins, self.lookups[number]);
         let step = &joins.steps[number];
         let (keys, positions) = step.probe.words(tuples)?.present();
-        if let (Lookup::Sample(_), Sink::Lucky(_, tracer)) = (lookup, &mut *self.sink) {
+        if let (Lookup::Sample(_), Some(tracer)) = (lookup, &mut self.sink.tracer) {
             tracer.note_sought(number, &keys);
         }
         let on_matches = |Matches { probes, rows }| {
             let extended = match &positions {
                 Some(positions) => tuples.take(&mask::gather(positions, &probes)),
-                None if probes.len() == tuples.len() && lookup.max_fan_out() == 1 => tuples.clone(),
+                None if probes.len() == tuples.len() && lookup.is_unique() => tuples.clone(),
                 None => tuples.take(&probes),
             };
             let mut candidates = extended.joined(step.input, rows);
-            if !matches!(lookup, Lookup::Sample(_)) {
+            if matches!(lookup, Lookup::Index(_)) {
                 candidates = joins.filters[step.input].apply(candidates)?;
             }
             emit(self, step.residual.apply(candidates)?)

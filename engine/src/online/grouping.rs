@@ -4,10 +4,14 @@ use arrow::array::{ArrayRef, Int64Array};
 use datafusion::logical_expr::Expr;
 use dbo_storage::Rows;
 
+use super::directory::hash_of;
 use crate::error::Result;
 use crate::expr::{Compiler, Fallback, Frame, KeyBytes, Scalar, Tuples};
 use crate::kernels::arithmetic;
 use crate::kernels::vector::Vector;
+
+/// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
+pub(super) const MAX_QUICK_GROUPS: usize = 10_000;
 
 pub(crate) enum Grouping {
     Numbered(Numbering),
@@ -41,6 +45,20 @@ impl Grouping {
         Ok(match Numbering::new(keys, compiler)? {
             Some(numbering) => Self::Numbered(numbering),
             None => Self::Bytes(KeyBytes::new(keys, compiler)?),
+        })
+    }
+
+    pub(super) fn could_be_many(&self) -> bool {
+        !matches!(self, Self::Numbered(numbering) if numbering.domain <= MAX_QUICK_GROUPS as i64)
+    }
+
+    /// For each tuple, a word that all the tuples of its group share.
+    pub(super) fn words(&self, tuples: &Tuples) -> Result<Vec<i64>> {
+        Ok(match self {
+            Self::Numbered(numbering) => numbering.numbers(&mut Frame::new(tuples))?.to_vec(),
+            Self::Bytes(encoding) => {
+                encoding.encode(tuples)?.0.iter().map(|row| hash_of(row.data())).collect()
+            }
         })
     }
 

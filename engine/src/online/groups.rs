@@ -2,14 +2,15 @@
 //!
 //! Morsels are merged in their scheduled order, so that floats add up the same on any threads.
 
-use dbo_estimator::{Interval, Layout, Sample, SampledInput};
+use dbo_estimator::{Group, Interval, Layout, Sample, SampledInput, Sampling, Step};
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
-use super::flow::Lineage;
+use super::grouping::MAX_QUICK_GROUPS;
+use super::levelwise::Lineage;
 use super::partial::{Entry, KeyList, Partial, empty_sums};
 use super::schedule::{Morsel, Unit};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::handle::Interrupt;
 use crate::kernels::sums::Sums;
 use crate::plan::{Plan, Totals};
@@ -17,55 +18,95 @@ use crate::plan::{Plan, Totals};
 /// With fewer entries than this in a wave, waking other threads costs more than merging.
 const MIN_PARALLEL_ENTRIES: usize = 4096;
 
-/// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
-const MAX_QUICK_GROUPS: usize = 10_000;
-
 pub(super) struct Groups {
     pub layout: Layout,
-    pub sample: Sample,
+    /// The last is under way.
+    steps: Vec<Step>,
+    /// The head rows that the last stage has read.
     pub head_rows: u64,
     /// For each total, the range of the addends met, where none was known beforehand.
     pub seen: Vec<Interval>,
     pub partitions: Vec<Partition>,
-    /// For each total, what one of its integer steps is worth.
-    steps: Vec<f64>,
+    /// For each total, what 1 in its sums is worth.
+    scales: Vec<f64>,
 }
 
 /// Some of the groups, each in a slot.
 pub(super) struct Partition {
     pub directory: Directory,
-    /// For each total, its sum in each slot.
+    /// For each total, its sum in each slot. Only the last stage adds to these.
     pub sums: Vec<Sums>,
-    moments: Vec<f64>,
-    lucky: u64,
+    /// For each step, the moments of the slots that it has met, and the number of its tuples.
+    moments: Vec<Vec<f64>>,
+    lucky: Vec<u64>,
+}
+
+/// How a round samples one input.
+#[derive(Clone, Copy)]
+pub(super) struct Design {
+    pub share: f64,
+    pub slice_units: Option<u64>,
 }
 
 impl Groups {
-    pub fn new(plan: &Plan, population: u64) -> Self {
+    pub fn new(plan: &Plan) -> Self {
         let sums: Vec<_> = empty_sums(plan, 0.0).iter().map(Sums::widened).collect();
         let partition = |_| Partition {
             directory: Directory::new(&plan.grouping),
             sums: sums.clone(),
             moments: Vec::new(),
-            lucky: 0,
+            lucky: Vec::new(),
         };
         let mut groups = Self {
             layout: plan.outputs.layout(sums.len()),
-            sample: Sample::of(population),
+            steps: Vec::new(),
             head_rows: 0,
             seen: vec![Interval::EMPTY; sums.len()],
             partitions: (0..PARTITIONS).map(partition).collect(),
-            steps: plan.totals.list.iter().map(|total| total.divisor.recip()).collect(),
+            scales: plan.totals.list.iter().map(|total| total.divisor.recip()).collect(),
         };
         if !plan.grouping.has_keys() {
             // Its one row is there even if no tuple is.
             groups.partitions[partition_of(0)].slots(
                 &[Entry { key: 0, slot: 0 }],
                 &KeyList::default(),
-                &groups.layout,
+                0,
             );
         }
         groups
+    }
+
+    pub fn begin(&mut self, step: Step) {
+        self.steps.push(step);
+        for partition in &mut self.partitions {
+            partition.moments.push(Vec::new());
+            partition.lucky.push(0);
+        }
+    }
+
+    pub fn drop_all_but_last_step(&mut self) {
+        let earlier = ..self.steps.len() - 1;
+        self.steps.drain(earlier);
+        for partition in &mut self.partitions {
+            partition.moments.drain(earlier);
+            partition.lucky.drain(earlier);
+        }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn rests_on_last_step(&self) -> bool {
+        Step::weights(&self.steps).last() == Some(&1.0)
+    }
+
+    /// What the last stage has read.
+    pub fn sample(&self) -> &Sample {
+        match self.steps.last() {
+            Some(Step { sampling: Sampling::Units(sample), .. }) => sample,
+            _ => unreachable!("a stream begins a step of units"),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -74,13 +115,14 @@ impl Groups {
 
     /// About the most that they take, with the room that growing and reporting them needs.
     pub fn bytes(&self) -> usize {
-        let per_group =
-            self.layout.state_len() * size_of::<f64>() + self.steps.len() * size_of::<i128>();
-        2 * self
-            .partitions
-            .iter()
-            .map(|partition| partition.directory.len() * per_group + partition.directory.bytes())
-            .sum::<usize>()
+        let of_partition = |partition: &Partition| {
+            let moments: usize =
+                partition.moments.iter().map(|moments| size_of_val(&moments[..])).sum();
+            moments
+                + partition.directory.len() * self.scales.len() * size_of::<i128>()
+                + partition.directory.bytes()
+        };
+        2 * self.partitions.iter().map(of_partition).sum::<usize>()
     }
 
     pub fn are_few(&self) -> bool {
@@ -92,9 +134,9 @@ impl Groups {
         if self.are_few() { Interrupt::NEVER } else { interrupt }
     }
 
-    /// The tuples behind the estimate.
-    pub fn lucky(&self) -> u64 {
-        self.partitions.iter().map(|partition| partition.lucky).sum()
+    /// The tuples that a step has found.
+    pub fn lucky(&self, step: usize) -> u64 {
+        self.partitions.iter().map(|partition| partition.lucky[step]).sum()
     }
 
     /// After an interruption the groups are unfit for any estimate.
@@ -104,64 +146,98 @@ impl Groups {
         partials: &[Partial],
         interrupt: Interrupt,
     ) -> Result<()> {
-        for (morsel, partial) in morsels.iter().zip(partials) {
+        let Some(Step { sampling: Sampling::Units(sample), .. }) = self.steps.last_mut() else {
+            unreachable!("a stream begins a step of units")
+        };
+        for morsel in morsels {
             match morsel.unit {
                 Unit::Head => self.head_rows += morsel.rows,
-                Unit::Morsel => self.sample.add_unit(morsel.rows),
-                Unit::Row => self.sample.add_single_rows(morsel.rows),
+                Unit::Morsel => sample.add_unit(morsel.rows),
+                Unit::Row => sample.add_single_rows(morsel.rows),
             }
-            self.note_seen(partial);
         }
+        partials.iter().for_each(|partial| self.note_seen(partial));
         let entries: usize =
             partials.iter().flat_map(|partial| &partial.entries).map(Vec::len).sum();
         let partitions_per_task = if entries < MIN_PARALLEL_ENTRIES { PARTITIONS } else { 1 };
         let partitions =
             self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
+        let layout = &self.layout;
         partitions.try_for_each(|(number, partition)| {
             interrupt.check()?;
-            let mut touching = morsels
+            let touching = morsels
                 .iter()
                 .zip(partials)
                 .filter(|(_, partial)| !partial.entries[number].is_empty());
-            touching.try_for_each(|(morsel, partial)| {
-                partition.merge(morsel, partial, number, &self.layout, &self.steps)
-            })
+            for (morsel, partial) in touching {
+                let (slots, totals) =
+                    partition.absorb(partial, number, layout.state_len(), &self.scales)?;
+                let moments = partition.count(&totals);
+                match morsel.unit {
+                    Unit::Head => layout.add_certain(moments, &slots, &totals),
+                    Unit::Morsel => layout.add_units(moments, &slots, &totals, morsel.rows),
+                    Unit::Row => layout.add_units(moments, &slots, &totals, 1),
+                }
+            }
+            Ok(())
         })
     }
 
-    /// The groups of the lucky tuples of samples with these `shares`, in the order of the lineages'
-    /// rows. Each tuple has a slot of its own in its morsel.
-    pub fn of_lucky_tuples(
-        plan: &Plan,
+    /// Adds to the exact sums of groups that have no steps.
+    pub fn merge_exactly(&mut self, partial: &Partial) -> Result<()> {
+        let mut partitions = self.partitions.iter_mut().enumerate();
+        partitions.try_for_each(|(number, partition)| {
+            partition.absorb(partial, number, 0, &self.scales).map(drop)
+        })
+    }
+
+    /// Adds the lucky tuples of a round, each of which has a slot of its own in its partial. The
+    /// `designs` are in the order of the lineages' units.
+    pub fn add_round(
+        &mut self,
         found: &[(Partial, Lineage)],
-        sample_rows: u64,
-        shares: &[f64],
-    ) -> Result<Self> {
-        let mut groups = Self::new(plan, 0);
-        found.iter().for_each(|(partial, _)| groups.note_seen(partial));
-        groups.partitions.par_iter_mut().enumerate().try_for_each(|(number, partition)| {
-            let (mut slots, mut totals, mut rows) =
-                (Vec::new(), vec![Vec::new(); groups.steps.len()], vec![Vec::new(); shares.len()]);
+        designs: &[Design],
+        max_fan_out: f64,
+    ) {
+        let Some(Step { sampling: Sampling::Lucky { rounds, .. }, max_fan_out: largest, .. }) =
+            self.steps.last_mut()
+        else {
+            unreachable!("a search begins a step of lucky tuples")
+        };
+        (*rounds, *largest) = (*rounds + 1, largest.max(max_fan_out));
+        let round = *rounds;
+        found.iter().for_each(|(partial, _)| self.note_seen(partial));
+        self.partitions.par_iter_mut().enumerate().for_each(|(number, partition)| {
+            let (mut slots, mut totals, mut units) =
+                (Vec::new(), vec![Vec::new(); self.scales.len()], vec![Vec::new(); designs.len()]);
             for (partial, lineage) in found {
-                let (more_slots, more_totals) =
-                    partition.absorb(partial, number, &groups.layout, &groups.steps)?;
-                slots.extend(more_slots);
-                totals.iter_mut().zip(more_totals).for_each(|(totals, more)| totals.extend(more));
-                for (rows, of_slots) in rows.iter_mut().zip(&lineage.rows) {
-                    rows.extend(
-                        partial.entries[number].iter().map(|entry| of_slots[entry.slot as usize]),
-                    );
+                let entries = &partial.entries[number];
+                let sources = || entries.iter().map(|entry| entry.slot as usize);
+                slots.extend(partition.slots(
+                    entries,
+                    &partial.bytes,
+                    self.layout.lucky_state_len(),
+                ));
+                for ((totals, sums), scale) in
+                    totals.iter_mut().zip(&partial.sums).zip(&self.scales)
+                {
+                    totals.extend(sources().map(|source| sums.approximate(source) * scale));
+                }
+                for (units, of_slots) in units.iter_mut().zip(&lineage.units) {
+                    units.extend(sources().map(|source| of_slots[source]));
                 }
             }
-            let inputs: Vec<_> = shares
+            let inputs: Vec<_> = designs
                 .iter()
-                .zip(&rows)
-                .map(|(&share, rows)| SampledInput { share, sample_rows, rows })
+                .zip(&units)
+                .map(|(&Design { share, slice_units }, units)| SampledInput {
+                    share,
+                    slice_units,
+                    units,
+                })
                 .collect();
-            groups.layout.add_lucky_tuples(&mut partition.moments, &slots, &totals, &inputs);
-            Ok::<_, Error>(())
-        })?;
-        Ok(groups)
+            self.layout.add_round(partition.count(&totals), round, &slots, totals, &inputs);
+        });
     }
 
     fn note_seen(&mut self, partial: &Partial) {
@@ -170,25 +246,15 @@ impl Groups {
 }
 
 impl Partition {
-    pub fn moments(&self, slot: usize, layout: &Layout) -> &[f64] {
-        &self.moments[slot * layout.state_len()..][..layout.state_len()]
+    pub fn group(&self, slot: usize) -> Group<'_> {
+        Group { states: &self.moments, number: slot }
     }
 
-    fn merge(
-        &mut self,
-        morsel: &Morsel,
-        partial: &Partial,
-        number: usize,
-        layout: &Layout,
-        steps: &[f64],
-    ) -> Result<()> {
-        let (slots, totals) = self.absorb(partial, number, layout, steps)?;
-        match morsel.unit {
-            Unit::Head => layout.add_certain(&mut self.moments, &slots, &totals),
-            Unit::Morsel => layout.add_units(&mut self.moments, &slots, &totals, morsel.rows),
-            Unit::Row => layout.add_units(&mut self.moments, &slots, &totals, 1),
-        }
-        Ok(())
+    /// Counts the tuples behind `totals` for the step under way, and gives its moments.
+    fn count(&mut self, totals: &[Vec<f64>]) -> &mut [f64] {
+        let step = self.lucky.len() - 1;
+        self.lucky[step] += totals[Totals::TUPLES].iter().map(|&tuples| tuples as u64).sum::<u64>();
+        &mut self.moments[step]
     }
 
     /// Adds to the exact sums, and gives each entry's slot and, for each total, its value.
@@ -196,24 +262,26 @@ impl Partition {
         &mut self,
         partial: &Partial,
         number: usize,
-        layout: &Layout,
-        steps: &[f64],
+        state_len: usize,
+        scales: &[f64],
     ) -> Result<(Vec<u32>, Vec<Vec<f64>>)> {
         let entries = &partial.entries[number];
-        let slots = self.slots(entries, &partial.bytes, layout);
+        let slots = self.slots(entries, &partial.bytes, state_len);
         let sources: Vec<u32> = entries.iter().map(|entry| entry.slot).collect();
-        let mut totals = Vec::with_capacity(steps.len());
-        for ((ours, theirs), &step) in self.sums.iter_mut().zip(&partial.sums).zip(steps) {
-            totals.push(ours.absorb(&slots, theirs, &sources, step)?);
+        let mut totals = Vec::with_capacity(scales.len());
+        for ((ours, theirs), &scale) in self.sums.iter_mut().zip(&partial.sums).zip(scales) {
+            totals.push(ours.absorb(&slots, theirs, &sources, scale)?);
         }
-        self.lucky += totals[Totals::TUPLES].iter().map(|&tuples| tuples as u64).sum::<u64>();
         Ok((slots, totals))
     }
 
-    fn slots(&mut self, entries: &[Entry], bytes: &KeyList, layout: &Layout) -> Vec<u32> {
+    fn slots(&mut self, entries: &[Entry], bytes: &KeyList, state_len: usize) -> Vec<u32> {
         let slots = self.directory.slots(entries, bytes);
         self.sums.iter_mut().for_each(|sums| sums.resize(self.directory.len()));
-        self.moments.resize(self.directory.len() * layout.state_len(), 0.0);
+        self.moments
+            .last_mut()
+            .into_iter()
+            .for_each(|moments| moments.resize(self.directory.len() * state_len, 0.0));
         slots
     }
 }

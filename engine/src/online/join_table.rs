@@ -1,20 +1,20 @@
 //! A hash table from keys to the rows of an input that has no index.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dbo_storage::Matches;
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::expr::{Filter, Tuples, split};
+use crate::expr::{Selection, Tuples};
 use crate::handle::Interrupt;
 use crate::kernels::mask;
-use crate::plan::JoinKey;
+use crate::plan::{JoinKey, JoinStep, Plan};
 
-/// An entry, its copy while it is sorted into place, and its share of the buckets.
-pub(super) const BUILDING_BYTES_PER_ROW: usize = 2 * size_of::<Entry>() + size_of::<u32>();
-const TASK_ROWS: u32 = 1 << 16;
+/// An entry and its share of the buckets.
+pub(super) const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>();
+/// An entry is copied while it is sorted into place.
+pub(super) const BUILDING_BYTES_PER_ROW: usize = BYTES_PER_ROW + size_of::<Entry>();
 /// A partition is sorted on its own: within the cache, and between two checks for a cancellation.
 const ROWS_PER_PARTITION: usize = 1 << 15;
 
@@ -25,14 +25,14 @@ pub(super) struct JoinTable {
 }
 
 struct Partition {
-    /// By code, then by row.
+    /// By code.
     entries: Vec<Entry>,
     /// Where each bucket starts in `entries`, and the end.
     starts: Vec<u32>,
     max_fan_out: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Entry {
     code: u64,
     row: u32,
@@ -56,41 +56,39 @@ fn bucket_of(code: u64, buckets: usize) -> usize {
 }
 
 impl JoinTable {
-    /// A table of the `rows` that pass `filter`, unless they are more than `max_rows`.
+    /// A table of the `rows` of a join's input that pass its filter, unless they are more than `max_rows`.
     pub fn build(
-        input: usize,
-        rows: &[Range<u32>],
-        filter: &Filter,
-        key: &JoinKey,
+        plan: &Plan,
+        join: usize,
+        rows: &Selection,
         max_rows: usize,
         interrupt: Interrupt,
     ) -> Result<Option<Self>> {
-        let passed = AtomicUsize::new(0);
-        let row_count: usize = rows.iter().map(ExactSizeIterator::len).sum();
-        let partitions = (row_count / ROWS_PER_PARTITION).clamp(1, 1024);
-        let stretches: Vec<_> =
-            rows.iter().flat_map(|rows| split(rows.clone(), TASK_ROWS)).collect();
-        let tasks = row_count.div_ceil(TASK_ROWS as usize).max(1);
-        let scattered = stretches.par_chunks(stretches.len().div_ceil(tasks).max(1)).map(|rows| {
-            let mut scattered = vec![Vec::new(); partitions];
-            filter.scan(input, rows, |survivors| {
-                let tuples = survivors.selected();
-                if passed.fetch_add(tuples.len(), Relaxed) <= max_rows {
-                    for entry in entries(input, &tuples, key)? {
-                        scattered[partition_of(entry.code, partitions)].push(entry);
-                    }
-                }
-                interrupt.check()
-            })?;
-            scattered.iter_mut().for_each(Vec::shrink_to_fit);
-            Ok(scattered)
-        });
-        let mut pieces = vec![Vec::new(); partitions];
-        for scattered in scattered.collect::<Result<Vec<_>>>()? {
-            pieces.iter_mut().zip(scattered).for_each(|(pieces, piece)| pieces.push(piece));
-        }
+        let JoinStep { input, build: ref key, .. } = plan.joins.steps[join];
+        let (filter, passed) = (&plan.joins.filters[input], AtomicUsize::new(0));
+        let partitions = ((rows.len() as f64 * filter.selectivity()) as usize / ROWS_PER_PARTITION)
+            .clamp(1, 1024);
+        let gather = |found: &mut Vec<Entry>, tuples: Tuples| {
+            if passed.fetch_add(tuples.len(), Relaxed) <= max_rows {
+                found.extend(entries(input, &tuples, key)?);
+            }
+            Ok(())
+        };
+        let found = filter.scan_in_parallel(input, rows, interrupt, Vec::new, gather)?;
         if passed.into_inner() > max_rows {
             return Ok(None);
+        }
+        let scattered = found.into_par_iter().map(|entries| {
+            let mut scattered = vec![Vec::new(); partitions];
+            entries
+                .into_iter()
+                .for_each(|entry| scattered[partition_of(entry.code, partitions)].push(entry));
+            scattered.iter_mut().for_each(Vec::shrink_to_fit);
+            scattered
+        });
+        let mut pieces = vec![Vec::new(); partitions];
+        for scattered in scattered.collect::<Vec<_>>() {
+            pieces.iter_mut().zip(scattered).for_each(|(pieces, piece)| pieces.push(piece));
         }
         let partitions = pieces
             .into_par_iter()
@@ -112,8 +110,15 @@ impl JoinTable {
             .sum()
     }
 
-    pub fn max_fan_out(&self) -> u64 {
-        self.partitions.iter().map(|partition| partition.max_fan_out as u64).max().unwrap_or(0)
+    /// The most rows that any key has but those of `except`.
+    pub fn max_fan_out(&self, except: &[i64]) -> u64 {
+        let mut codes: Vec<u64> = except.iter().copied().map(code_of).collect();
+        codes.sort_unstable();
+        let of_partition = |partition: &Partition| match except {
+            [] => partition.max_fan_out,
+            _ => max_fan_out(&partition.entries, &codes),
+        };
+        self.partitions.iter().map(of_partition).max().unwrap_or(0) as u64
     }
 
     /// Hands `emit` every row with one of `keys`, in the order of the keys.
@@ -147,10 +152,7 @@ fn entries(
     tuples: &Tuples,
     key: &JoinKey,
 ) -> Result<impl Iterator<Item = Entry> + use<>> {
-    let ((keys, positions), mut rows) = (key.words(tuples)?.present(), tuples.row_list(input));
-    if let Some(positions) = positions {
-        rows = mask::gather(&rows, &positions);
-    }
+    let (keys, rows) = key.present_rows(input, tuples)?;
     Ok(rows
         .into_iter()
         .enumerate()
@@ -158,16 +160,43 @@ fn entries(
 }
 
 impl Partition {
-    fn new(mut entries: Vec<Entry>) -> Self {
-        entries.sort_unstable();
-        let buckets = entries.len().max(1);
-        let mut starts = Vec::with_capacity(buckets + 1);
-        for (entry, position) in entries.iter().zip(0..) {
-            starts.resize(bucket_of(entry.code, buckets) + 1, position);
+    /// A counting sort by bucket leaves only a few neighbours out of order.
+    fn new(scattered: Vec<Entry>) -> Self {
+        let buckets = scattered.len().max(1);
+        let mut starts = vec![0; buckets + 1];
+        scattered.iter().for_each(|entry| starts[bucket_of(entry.code, buckets)] += 1);
+        let mut end = 0;
+        for start in &mut starts {
+            end += *start;
+            *start = end;
         }
-        starts.resize(buckets + 1, entries.len() as u32);
-        let max_fan_out =
-            entries.chunk_by(|a, b| a.code == b.code).map(<[Entry]>::len).max().unwrap_or(0);
-        Self { entries, starts, max_fan_out }
+        let mut entries = scattered.clone();
+        for entry in scattered.into_iter().rev() {
+            let start = &mut starts[bucket_of(entry.code, buckets)];
+            *start -= 1;
+            entries[*start as usize] = entry;
+        }
+        let misplaced: Vec<u8> =
+            entries.windows(2).map(|pair| (pair[0].code > pair[1].code).into()).collect();
+        let (mut places, mut sorted_end) = (Vec::new(), 0);
+        mask::select(&misplaced, 0, &mut places);
+        for place in places {
+            if place >= sorted_end {
+                let bucket = bucket_of(entries[place as usize].code, buckets);
+                sorted_end = starts[bucket + 1];
+                entries[starts[bucket] as usize..sorted_end as usize]
+                    .sort_unstable_by_key(|entry| entry.code);
+            }
+        }
+        Self { max_fan_out: max_fan_out(&entries, &[]), entries, starts }
     }
+}
+
+/// Both slices are in order.
+fn max_fan_out(entries: &[Entry], except: &[u64]) -> usize {
+    let runs = entries.chunk_by(|a, b| a.code == b.code);
+    runs.filter(|run| except.binary_search(&run[0].code).is_err())
+        .map(<[Entry]>::len)
+        .max()
+        .unwrap_or(0)
 }

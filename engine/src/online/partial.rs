@@ -11,7 +11,7 @@ use hashbrown::{HashMap, HashTable};
 
 use super::directory::{PARTITIONS, hash_of, partition_of};
 use super::grouping::Grouping;
-use super::schedule::{Morsel, Unit};
+use super::schedule::Unit;
 use crate::error::Result;
 use crate::expr::{Frame, Survivors};
 use crate::kernels::sums::Sums;
@@ -99,10 +99,11 @@ pub(super) fn empty_sums(plan: &Plan, max_tuples: f64) -> Vec<Sums> {
 }
 
 impl<'a> Aggregator<'a> {
-    pub fn new(plan: &'a Plan, morsel: &Morsel, max_tuples: f64) -> Self {
-        let max_direct_slots = (morsel.rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
+    /// For a morsel of so many `rows`, which adds at most `max_tuples` to any one slot.
+    pub fn new(plan: &'a Plan, rows: u64, unit: Unit, max_tuples: f64) -> Self {
+        let max_direct_slots = (rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
         let (slots, takes_masks) = match &plan.grouping {
-            _ if morsel.unit == Unit::Row => (Slots::PerTuple, false),
+            _ if unit == Unit::Row => (Slots::PerTuple, false),
             grouping if !grouping.has_keys() => (Slots::Single, true),
             Grouping::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
                 (Slots::Direct(numbering.domain), numbering.is_infallible())

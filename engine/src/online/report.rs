@@ -6,7 +6,7 @@ use arrow::compute::{
 };
 use arrow::datatypes::DataType;
 use datafusion::common::float_semantics::normalize_floats;
-use dbo_estimator::{Estimator, Interval};
+use dbo_estimator::{Cell, Estimator, Interval};
 use rayon::prelude::*;
 
 use super::estimate::group_batch;
@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::expr::evaluate;
 use crate::handle::Interrupt;
 use crate::kernels::mask::gather;
-use crate::plan::{Outputs, Plan};
+use crate::plan::{Outputs, Plan, Totals};
 use crate::snapshot::{Bounds, doubles};
 
 /// Without ORDER BY, up to this many groups are put in the order of their keys, so that they keep
@@ -29,6 +29,8 @@ pub(super) struct Report {
     pub undecided: Vec<usize>,
     /// The groups that HAVING rejects now, but may yet accept.
     pub undecided_hidden: usize,
+    /// For each of the other estimators, column and row, its own cell.
+    pub other_cells: Vec<Vec<Vec<Option<Cell>>>>,
 }
 
 /// The groups of one partition.
@@ -50,6 +52,7 @@ pub(super) fn report(
     plan: &Plan,
     groups: &Groups,
     estimator: Option<&Estimator>,
+    others: &[Estimator],
     interrupt: Interrupt,
 ) -> Result<Report> {
     let outputs = &plan.outputs;
@@ -61,19 +64,21 @@ pub(super) fn report(
     let partitions =
         partitions.into_par_iter().with_min_len(if is_few { usize::MAX / 2 } else { 1 });
     let parts = partitions.map(|partition| {
-        interrupt.check().and_then(|()| Part::new(plan, groups, partition, estimator, tidying_keys))
+        interrupt.check().and_then(|()| Part::new(plan, partition, estimator, tidying_keys))
     });
     let parts = parts.collect::<Result<Vec<_>>>()?;
 
     let leader_rows =
         concat_batches(&outputs.group_schema, parts.iter().map(|part| &part.leader_rows))?;
-    let chosen = first_rows(outputs, &leader_rows, tidying_keys)?;
-    let chosen = &chosen[outputs.skip.min(chosen.len())..];
-    let shown_rows = take(&leader_rows, chosen)?;
-    let columns = outputs.columns.iter().map(|column| evaluate(&column.expr, &shown_rows));
-    let rows = RecordBatch::try_new(outputs.schema.clone(), columns.collect::<Result<_>>()?)?;
+    let (rows, chosen) = result_rows(outputs, &leader_rows, tidying_keys)?;
     if estimator.is_none() {
-        return Ok(Report { rows, bounds: None, undecided: Vec::new(), undecided_hidden: 0 });
+        return Ok(Report {
+            rows,
+            bounds: None,
+            undecided: Vec::new(),
+            undecided_hidden: 0,
+            other_cells: Vec::new(),
+        });
     }
 
     let leaders = parts
@@ -92,19 +97,85 @@ pub(super) fn report(
         shown.iter().enumerate().map(cell).collect()
     });
     let Doubts { undecided, undecided_hidden } = Doubts::find(outputs, &parts, &shown);
-    Ok(Report { bounds: Some(bounds.collect()), rows, undecided, undecided_hidden })
+    let cells_of = |other: &Estimator| {
+        let cell = |certainty, &(part, slot): &Place| {
+            parts[part].cells.as_ref()?.cell(other, certainty, slot)
+        };
+        let columns = outputs.columns.iter();
+        columns
+            .map(|column| shown.iter().map(|place| cell(&column.certainty, place)).collect())
+            .collect()
+    };
+    let other_cells = others.iter().map(cells_of).collect();
+    Ok(Report { bounds: Some(bounds.collect()), rows, undecided, undecided_hidden, other_cells })
+}
+
+/// The result, and the place of each of its rows among `leader_rows`.
+fn result_rows(
+    outputs: &Outputs,
+    leader_rows: &RecordBatch,
+    tidying_keys: usize,
+) -> Result<(RecordBatch, Vec<u32>)> {
+    let mut chosen = first_rows(outputs, leader_rows, tidying_keys)?;
+    chosen.drain(..outputs.skip.min(chosen.len()));
+    let shown_rows = take(leader_rows, &chosen)?;
+    let columns = outputs.columns.iter().map(|column| evaluate(&column.expr, &shown_rows));
+    Ok((RecordBatch::try_new(outputs.schema.clone(), columns.collect::<Result<_>>()?)?, chosen))
+}
+
+/// Those exact groups that could be in the result, gathered from groups that come in parts.
+#[derive(Default)]
+pub(super) struct Leaders(Vec<RecordBatch>);
+
+impl Leaders {
+    pub fn of(plan: &Plan, groups: &Groups) -> Result<Self> {
+        let parts = groups
+            .partitions
+            .iter()
+            .map(|partition| Ok(Part::new(plan, partition, None, 0)?.leader_rows));
+        Ok(Self(parts.collect::<Result<_>>()?))
+    }
+
+    pub fn append(&mut self, more: Self, plan: &Plan) -> Result<()> {
+        self.0.extend(more.0.into_iter().filter(|rows| rows.num_rows() > 0));
+        let outputs = &plan.outputs;
+        if outputs.fetch.is_some_and(|fetch| self.len() / 2 > outputs.skip.saturating_add(fetch)) {
+            let all = concat_batches(&outputs.group_schema, &std::mem::take(&mut self.0))?;
+            self.0.push(take(&all, &first_rows(outputs, &all, 0)?)?);
+        }
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(RecordBatch::get_array_memory_size).sum()
+    }
+
+    pub fn into_result(self, plan: &Plan) -> Result<RecordBatch> {
+        let all = concat_batches(&plan.outputs.group_schema, &self.0)?;
+        drop(self);
+        Ok(result_rows(&plan.outputs, &all, 0)?.0)
+    }
 }
 
 impl<'a> Part<'a> {
     fn new(
         plan: &Plan,
-        groups: &'a Groups,
         partition: &'a Partition,
         estimator: Option<&'a Estimator>,
         tidying_keys: usize,
     ) -> Result<Self> {
-        let (outputs, all) = (&plan.outputs, group_batch(plan, groups, partition, estimator)?);
+        let (outputs, all) = (&plan.outputs, group_batch(plan, partition, estimator)?);
         let mut accepted: Vec<u32> = (0..all.num_rows() as u32).collect();
+        if let Some(estimator) = estimator.filter(|_| plan.grouping.has_keys()) {
+            // Only a step that no longer counts may have met a group.
+            accepted.retain(|&slot| {
+                estimator.total(partition.group(slot as usize), Totals::TUPLES) > 0.0
+            });
+        }
         if let Some(having) = &outputs.having {
             let passes = cast(&evaluate(having, &all)?, &DataType::Boolean)?;
             accepted.retain(|&slot| {
@@ -116,8 +187,7 @@ impl<'a> Part<'a> {
             let first = first_rows(outputs, &leader_rows, tidying_keys)?;
             (leaders, leader_rows) = (gather(&accepted, &first), take(&leader_rows, &first)?);
         }
-        let cells = estimator
-            .map(|estimator| Cells::new(outputs, &all, partition, &groups.layout, estimator));
+        let cells = estimator.map(|estimator| Cells::new(outputs, &all, partition, estimator));
         Ok(Self { accepted, leaders, leader_rows, cells: cells.transpose()? })
     }
 }

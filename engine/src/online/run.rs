@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
-use super::levels::{Budget, Level};
-use super::pipeline::Pipeline;
-use super::ripple::Ripple;
-use super::stream::Stream;
-use super::summary::Evidence;
+use super::levelwise::{Level, Ripple, ScanPhase};
+use super::pipeline::expected_partitioned_joins;
+use super::stream::{Reading, Stream};
+use super::work::Work;
+use super::{overflow, summary};
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Interrupt};
 use crate::options::Options;
@@ -17,20 +18,18 @@ use crate::snapshot::{Snapshot, State};
 const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 128;
 
 pub(crate) struct OnlineRun {
-    plan: Plan,
+    work: Work,
     options: Options,
     seed: u64,
     started: Instant,
-    pipeline: Pipeline,
-    budget: Budget,
-    ripple: Ripple,
-    /// `None` until the earlier stages are over.
-    stream: Option<Stream>,
-    /// The probability of a lucky tuple in the ripple join's last step.
-    ripple_probability: f64,
+    /// `None` while one is running, and after an error.
+    stage: Option<Stage>,
+    /// The level under way, from 1, and the number of levels: only expected during the ripple join.
+    level: usize,
     levels: usize,
-    /// The streamed rows from which an estimate is better than the ripple join's last.
-    takeover_rows: u64,
+    /// The progress that the ripple join made. The levels share the rest equally.
+    ripple_progress: f64,
+    progress: f64,
     /// The streamed rows at which the next snapshot is affordable.
     next_snapshot_rows: u64,
     /// The streamed rows at which the error rule should be met.
@@ -38,21 +37,34 @@ pub(crate) struct OnlineRun {
     last: Option<Snapshot>,
 }
 
+enum Stage {
+    Ripple(Ripple),
+    Scan(Box<ScanPhase>),
+    Stream(Box<Stream>),
+}
+
+/// What one call of [`OnlineRun::advance`] may ask for and be stopped by.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    handle: &'a Handle,
+    interrupt: Interrupt<'a>,
+    to_the_end: bool,
+}
+
 impl OnlineRun {
     pub fn new(plan: Plan, options: Options, budget: Budget, seed: u64, started: Instant) -> Self {
+        let levels = expected_partitioned_joins(&plan, &budget).len() + 1;
+        let mut work = Work::new(plan, budget, seed);
         Self {
-            // Whole tables may take half the memory. The rest is for partitions and groups.
-            pipeline: Pipeline::new(&plan, budget.memory_bytes / 2),
-            ripple: Ripple::new(&plan, seed),
-            budget,
-            stream: None,
-            ripple_probability: 0.0,
-            levels: 1,
-            takeover_rows: 0,
+            stage: Some(Stage::Ripple(Ripple::new(&mut work))),
+            level: 1,
+            ripple_progress: 0.0,
+            progress: 0.0,
             next_snapshot_rows: 0,
             aim: None,
             last: None,
-            plan,
+            work,
+            levels,
             options,
             seed,
             started,
@@ -65,20 +77,22 @@ impl OnlineRun {
             // A time limit waits for the first estimate.
             let time = self.options.time.filter(|_| self.last.is_some());
             let interrupt = handle.interrupt(time.and_then(|time| self.started.checked_add(time)));
-            let outcome = match self.stream.take() {
-                None => self.ripple_step(handle, interrupt),
-                Some(mut stream) => {
-                    let outcome = self.stream_step(&mut stream, handle, interrupt, to_the_end);
-                    self.stream = Some(stream);
+            let call = Call { handle, interrupt, to_the_end };
+            let outcome = match self.stage.take().expect("a query ends at its first error") {
+                Stage::Ripple(ripple) => self.ripple(ripple, call),
+                Stage::Scan(phase) => self.scan(phase, call),
+                Stage::Stream(mut stream) => {
+                    let outcome = self.stream(&mut stream, call);
+                    self.stage = Some(Stage::Stream(stream));
                     outcome
                 }
             };
+            handle.set_progress(self.progress);
             match outcome {
                 Err(Error::Cancelled) => return self.interrupted(),
                 Err(error) => return Err(error),
                 Ok(Some(snapshot)) if snapshot.state != State::Running => return Ok(snapshot),
                 Ok(Some(snapshot)) => {
-                    handle.set_progress(snapshot.progress);
                     let snapshot = self.last.insert(snapshot);
                     if !to_the_end {
                         return Ok(snapshot.clone());
@@ -89,135 +103,133 @@ impl OnlineRun {
         }
     }
 
-    fn ripple_step(&mut self, handle: &Handle, interrupt: Interrupt) -> Result<Option<Snapshot>> {
-        let Some(lucky) = self.ripple.step(&mut self.plan, &mut self.pipeline, interrupt)? else {
-            return self.start_stream(handle, interrupt).map(|()| None);
-        };
-        self.ripple_probability = lucky.probability;
-        let evidence = lucky.evidence();
-        let must_stop = self.options.fraction.is_some_and(|fraction| evidence.progress >= fraction);
-        Ok(self.estimate(&evidence, must_stop, interrupt))
+    fn ripple(&mut self, mut ripple: Ripple, call: Call) -> Result<Option<Snapshot>> {
+        let goes_on = ripple.turn(&mut self.work, call.interrupt)?;
+        (self.ripple_progress, self.progress) = (ripple.progress, ripple.progress);
+        if !goes_on {
+            self.levels = self.work.pipeline.sampled_joins().count() + 1;
+            return self.begin_level(None, call).map(|()| None);
+        }
+        self.stage = Some(Stage::Ripple(ripple));
+        Ok(self.estimate(call.interrupt))
     }
 
-    /// Runs the levels before the last, one for each join that did not fit in memory.
-    fn start_stream(&mut self, handle: &Handle, interrupt: Interrupt) -> Result<()> {
-        let partitioned: Vec<usize> = self.pipeline.sampled_steps().collect();
-        self.levels = partitioned.len() + 1;
-        let streamed_rows = f64::from(self.plan.inputs.list[self.plan.joins.streamed].table.rows());
-        let joined_rows = self.ripple.joined_rows as f64;
-        let mut progress = joined_rows / (joined_rows + streamed_rows).max(1.0);
-        let (mut level, per_level) = (None, (1.0 - progress) / self.levels as f64);
-        for step in partitioned {
-            handle.set_progress(progress);
-            level = Some(Level::new(
-                step,
-                level.as_ref(),
-                &mut self.plan,
-                &self.pipeline,
-                &self.budget,
-                self.seed,
-                interrupt,
-            )?);
-            progress += per_level;
-        }
-        let stream = self.stream.insert(Stream::new(
-            &self.plan,
-            &self.pipeline,
-            level,
-            &self.budget,
-            self.seed,
-            progress,
-        ));
-        if self.last.is_some() {
-            self.takeover_rows = stream.rows_to_beat(self.ripple_probability);
-        }
+    /// Each level but the last partitions one join that did not fit in memory.
+    fn begin_level(&mut self, before: Option<Level>, call: Call) -> Result<()> {
+        self.level += usize::from(before.is_some());
+        let join = self.work.pipeline.sampled_joins().nth(self.level - 1);
+        self.stage = Some(match join {
+            Some(join) => Stage::Scan(
+                ScanPhase::new(self.level, join, before, &mut self.work, call.interrupt)?.into(),
+            ),
+            None => Stage::Stream(Stream::new(self.level, before, &mut self.work).into()),
+        });
         Ok(())
     }
 
-    fn stream_step(
-        &mut self,
-        stream: &mut Stream,
-        handle: &Handle,
-        interrupt: Interrupt,
-        to_the_end: bool,
-    ) -> Result<Option<Snapshot>> {
-        let end = stream.rows_for(self.options.fraction.unwrap_or(1.0)).max(self.takeover_rows);
-        let rows = stream.groups.sample.rows();
-        if stream.is_of_table() {
-            self.plan.joins.build_due_sieves(rows, end.saturating_sub(rows), interrupt)?;
+    fn scan(&mut self, mut phase: Box<ScanPhase>, call: Call) -> Result<Option<Snapshot>> {
+        phase.round(&mut self.work, call.interrupt)?;
+        self.progress = self.progress_at(phase.share_done());
+        let snapshot = self.estimate(call.interrupt);
+        if phase.is_complete() {
+            let level = phase.into_level(&self.work);
+            self.begin_level(Some(level), call)?;
+        } else {
+            self.stage = Some(Stage::Scan(phase));
+        }
+        Ok(snapshot)
+    }
+
+    /// The progress when this share of the level under way is done.
+    fn progress_at(&self, share: f64) -> f64 {
+        let levels_done = (self.level - 1) as f64 + share;
+        self.ripple_progress + (1.0 - self.ripple_progress) * levels_done / self.levels as f64
+    }
+
+    fn stream(&mut self, stream: &mut Stream, call: Call) -> Result<Option<Snapshot>> {
+        let (before, fraction) = (self.progress_at(0.0), self.options.fraction.unwrap_or(1.0));
+        let end = stream.rows_for((fraction - before) / (1.0 - before));
+        let rows = self.work.groups.sample().rows();
+        if stream.level.is_none() {
+            self.work.plan.joins.build_due_sieves(
+                rows,
+                end.saturating_sub(rows),
+                call.interrupt,
+            )?;
         }
         let checkpoint =
-            stream.next_checkpoint(self.aim).min(if rows < end { end } else { u64::MAX });
-        stream.read_to(checkpoint, &self.plan, &self.pipeline, handle, interrupt)?;
-
-        let (evidence, groups) = (stream.evidence(), &stream.groups);
-        if groups.sample.is_complete() {
-            return self.snapshot(&evidence, State::Exact, interrupt).map(Some);
+            stream.next_checkpoint(rows, self.aim).min(if rows < end { end } else { u64::MAX });
+        let show_progress = |share| call.handle.set_progress(before + (1.0 - before) * share);
+        let reading = stream.read_to(checkpoint, &mut self.work, call.interrupt, show_progress);
+        let share_done = stream.share_done(&self.work.groups);
+        self.progress = self.progress_at(share_done);
+        let (groups, sample) = (&self.work.groups, self.work.groups.sample());
+        if reading? == Reading::OutOfMemory {
+            // No estimate can be made from here on.
+            let group_bytes = groups.bytes() as f64 / share_done;
+            let show_progress = |share| show_progress(share_done + (1.0 - share_done) * share);
+            let rows = overflow::finish(
+                &mut self.work,
+                stream.level.as_ref(),
+                group_bytes,
+                call.interrupt,
+                show_progress,
+            )?;
+            return Ok(Some(self.stamped(summary::exact(&self.work.plan, rows, 0, &self.options))));
+        } else if sample.is_complete() {
+            return summary::complete(&self.work, &self.options, call.interrupt)
+                .map(|snapshot| Some(self.stamped(snapshot)));
         }
         // A slow snapshot is made ahead, as an interruption will not wait for one.
-        let is_wanted =
-            !to_the_end || self.options.error.is_some() || !groups.are_few() || self.last.is_none();
-        let (rows, share) = (groups.sample.rows(), groups.sample.share());
-        let is_due = is_wanted && rows >= self.next_snapshot_rows.max(self.takeover_rows);
-        let Some(snapshot) = (is_due || rows >= end)
-            .then(|| self.estimate(&evidence, rows >= end, interrupt))
-            .flatten()
-        else {
+        let is_wanted = !call.to_the_end
+            || self.options.error.is_some()
+            || !groups.are_few()
+            || self.last.is_none();
+        let (rows, share) = (sample.rows(), sample.share());
+        if rows >= end {
+            self.progress = self.progress.max(fraction);
+        } else if !is_wanted || rows < self.next_snapshot_rows {
             return Ok(None);
-        };
+        }
+        let Some(snapshot) = self.estimate(call.interrupt) else { return Ok(None) };
         if !groups.are_few() {
             self.next_snapshot_rows = rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * groups.len() as u64;
         }
         // The square of an error falls as (1 - share) / share.
-        self.aim = self.options.error.and_then(|wanted| {
+        self.aim = self.options.error.filter(|_| groups.rests_on_last_step()).and_then(|wanted| {
             let odds = share / (1.0 - share) * (snapshot.relative_error()? / wanted).powi(2);
             Some((odds / (1.0 + odds) * stream.population() as f64) as u64)
         });
         Ok(Some(snapshot))
     }
 
-    /// `None` if an expression fails on estimates, as it may not on the exact values. An
-    /// interruption is met again by the next step.
-    fn estimate(
-        &self,
-        evidence: &Evidence,
-        must_stop: bool,
-        interrupt: Interrupt,
-    ) -> Option<Snapshot> {
-        self.snapshot(evidence, if must_stop { State::Stopped } else { State::Running }, interrupt)
-            .ok()
+    /// `None` before any step has read anything, and if an expression fails on estimates, as it may
+    /// not on the exact values. An interruption is met again by the next stage.
+    fn estimate(&self, interrupt: Interrupt) -> Option<Snapshot> {
+        let mut snapshot = summary::estimate(&self.work, &self.options, interrupt).ok()??;
+        if self.options.fraction.is_some_and(|fraction| self.progress >= fraction) {
+            snapshot.state = State::Stopped;
+        }
+        Some(self.stamped(Snapshot { progress: self.progress, ..snapshot }))
     }
 
-    fn snapshot(
-        &self,
-        evidence: &Evidence,
-        state: State,
-        interrupt: Interrupt,
-    ) -> Result<Snapshot> {
-        let snapshot = evidence.snapshot(&self.plan, &self.options, state, interrupt)?;
-        Ok(Snapshot {
-            level: self.levels,
+    fn stamped(&self, snapshot: Snapshot) -> Snapshot {
+        Snapshot {
+            level: self.level,
             levels: self.levels,
             seed: self.seed,
             elapsed: self.started.elapsed(),
             ..snapshot
-        })
+        }
     }
 
     fn interrupted(&mut self) -> Result<Snapshot> {
         let last = self.last.take().ok_or(Error::Cancelled)?;
-        let is_better = |stream: &&Stream| {
-            stream.groups.are_few() && stream.groups.sample.rows() > self.takeover_rows
-        };
-        let fresh = self
-            .stream
-            .as_ref()
-            .filter(is_better)
-            .and_then(|stream| self.estimate(&stream.evidence(), true, Interrupt::NEVER));
-        Ok(fresh.unwrap_or(Snapshot {
+        let fresh = self.work.groups.are_few().then(|| self.estimate(Interrupt::NEVER)).flatten();
+        Ok(Snapshot {
             state: State::Stopped,
             elapsed: self.started.elapsed(),
-            ..last
-        }))
+            ..fresh.unwrap_or(last)
+        })
     }
 }

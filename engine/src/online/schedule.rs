@@ -9,10 +9,11 @@ use std::ops::Range;
 use dbo_storage::Table;
 use rand::prelude::*;
 
-use crate::expr::split;
+use super::levelwise::PartitionShare;
+use crate::expr::{Selection, split};
 
 const MIN_MORSEL_ROWS: u64 = 64;
-pub(super) const MAX_MORSEL_ROWS: u64 = 1 << 17;
+const MAX_MORSEL_ROWS: u64 = 1 << 17;
 /// A morsel has this many times fewer rows than were read before it.
 const SAMPLE_PER_MORSEL: u64 = 128;
 /// The table is cut into about this many blocks, which are read in random order.
@@ -25,10 +26,10 @@ pub(super) struct Morsel {
 }
 
 pub(super) enum Part {
-    /// Stretches of the streamed table.
-    Rows(Vec<Range<u32>>),
+    /// Rows of the streamed table.
+    Rows(Selection),
     /// A partition of a join that did not fit in memory.
-    Partition(usize),
+    Partition(PartitionShare),
 }
 
 /// What the estimator takes as one draw.
@@ -49,6 +50,7 @@ pub(super) struct Schedule {
     sampled_rows: u64,
     /// The rows outside the head.
     pub population: u64,
+    pub head_rows: u64,
 }
 
 impl Schedule {
@@ -70,18 +72,25 @@ impl Schedule {
         head.reverse();
         blocks.shuffle(&mut random);
         let population = blocks.iter().map(|block| block.len() as u64).sum();
-        Self { head, blocks, partitions: Vec::new(), sampled_rows: 0, population }
+        let head_rows = u64::from(table.rows()) - population;
+        Self { head, blocks, partitions: Vec::new(), sampled_rows: 0, population, head_rows }
     }
 
     /// Partitions in the place of a table's rows, those of the head first.
     pub fn of_partitions(mut partitions: Vec<Morsel>) -> Self {
         partitions.sort_by_key(|morsel| morsel.unit == Unit::Head);
-        let population = partitions
-            .iter()
-            .filter(|morsel| morsel.unit != Unit::Head)
-            .map(|morsel| morsel.rows)
-            .sum();
-        Self { head: Vec::new(), blocks: Vec::new(), partitions, sampled_rows: 0, population }
+        let rows = |unit| {
+            partitions.iter().filter(|morsel| morsel.unit == unit).map(|morsel| morsel.rows).sum()
+        };
+        let (population, head_rows) = (rows(Unit::Morsel), rows(Unit::Head));
+        Self {
+            head: Vec::new(),
+            blocks: Vec::new(),
+            partitions,
+            sampled_rows: 0,
+            population,
+            head_rows,
+        }
     }
 
     /// The next morsel, until the head and `sampled_rows` rows outside it have been handed out.
@@ -89,7 +98,7 @@ impl Schedule {
         if let Some(rows) = self.head.pop() {
             return Some(Morsel {
                 rows: rows.len() as u64,
-                part: Part::Rows(vec![rows]),
+                part: Part::Rows(rows.into()),
                 unit: Unit::Head,
             });
         }
@@ -107,7 +116,7 @@ impl Schedule {
             (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
         let before = self.sampled_rows;
         let stretches = self.take_rows(wanted);
-        Some(Morsel { part: Part::Rows(stretches), rows: self.sampled_rows - before, unit })
+        Some(Morsel { part: Part::Rows(stretches.into()), rows: self.sampled_rows - before, unit })
     }
 
     /// The next rows outside the head, fewer only at the end.

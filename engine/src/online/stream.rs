@@ -1,17 +1,18 @@
 //! The last stage of a query: a table, or the partitions of a join, are streamed from checkpoint to
 //! checkpoint, and all else that they join is whole.
 
-use dbo_estimator::{MIN_CONTRIBUTING_UNITS, Sampling};
+use dbo_estimator::{Sample, Sampling, Step};
+use rand::prelude::*;
 use rayon::prelude::*;
 
+use super::flow::Sink;
 use super::groups::Groups;
-use super::levels::{Budget, Level, PARTITIONS_AT_ONCE, Units};
-use super::pipeline::Pipeline;
-use super::schedule::{Schedule, Unit};
-use super::summary::Evidence;
-use crate::error::{Error, Result};
-use crate::handle::{Handle, Interrupt};
-use crate::plan::Plan;
+use super::levelwise::{Level, PARTITIONS_AT_ONCE};
+use super::partial::Aggregator;
+use super::schedule::{Morsel, Schedule, Unit};
+use super::work::Work;
+use crate::error::Result;
+use crate::handle::Interrupt;
 
 const FIRST_CHECKPOINT_ROWS: u64 = 4096;
 /// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
@@ -27,78 +28,44 @@ const MAX_GROUPS_PER_MORSEL: usize = 30_000;
 const WAVE_MORSELS_PER_THREAD: usize = 32;
 const WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS: usize = 2;
 
-/// Groups may take this much under any memory limit.
-const MIN_GROUP_BYTES: usize = 32 << 20;
-
 pub(super) struct Stream {
     schedule: Schedule,
-    pub groups: Groups,
     /// The join whose partitions are streamed, if not the table's rows.
-    level: Option<Level>,
-    /// The most tuples that one streamed row can become, and that one unseen key is likely to hold.
+    pub level: Option<Level>,
+    /// The most tuples that one streamed row can become.
     max_fan_out: f64,
-    pad_fan_out: f64,
-    /// The progress that the earlier stages made.
-    progress_before: f64,
-    max_group_bytes: usize,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Reading {
+    Done,
+    /// The groups have outgrown their memory.
+    OutOfMemory,
 }
 
 impl Stream {
-    pub fn new(
-        plan: &Plan,
-        pipeline: &Pipeline,
-        level: Option<Level>,
-        budget: &Budget,
-        seed: u64,
-        progress_before: f64,
-    ) -> Self {
-        let fan_out =
-            pipeline.max_fan_out_from(level.as_ref().map_or(0, |level| level.step() + 1), plan);
-        let (schedule, max_fan_out, pad_fan_out) = match level.as_ref().map(Level::units) {
-            None => (
-                Schedule::new(&plan.inputs.list[plan.joins.streamed].table, seed),
-                fan_out,
-                fan_out,
-            ),
-            Some(Units { morsels, excess, max_build_rows }) => (
-                Schedule::of_partitions(morsels),
-                fan_out * max_build_rows.max(1) as f64,
-                fan_out * excess as f64,
-            ),
+    /// Begins the step of the level with this number.
+    pub fn new(number: usize, level: Option<Level>, work: &mut Work) -> Self {
+        let (plan, seed) = (&work.plan, work.random.random());
+        let later_joins =
+            level.as_ref().map_or(0, |level| level.join() + 1)..plan.joins.steps.len();
+        let fan_out: f64 =
+            later_joins.clone().map(|join| work.pipeline.max_fan_out(plan, join, &[])).product();
+        let typical_fan_out: f64 =
+            later_joins.map(|join| plan.joins.steps[join].fan_out.max(1.0)).product();
+        let (schedule, own_fan_out, (typical, largest)) = match &level {
+            None => (Schedule::new(plan.streamed_table(), seed), 1.0, (1.0, 1.0)),
+            Some(level) => {
+                (Schedule::of_partitions(level.morsels()), level.max_fan_out(), level.key_sizes())
+            }
         };
-        Self {
-            groups: Groups::new(plan, schedule.population),
-            schedule,
-            level,
-            max_fan_out,
-            pad_fan_out,
-            progress_before,
-            max_group_bytes: budget.memory_bytes.max(MIN_GROUP_BYTES),
-        }
-    }
-
-    pub fn evidence(&self) -> Evidence<'_> {
-        let groups = &self.groups;
-        let sampling = Sampling::Units(&groups.sample);
-        Evidence {
-            groups,
-            sampling,
-            is_by_row: self.is_of_table(),
-            max_fan_out: self.pad_fan_out,
-            progress: self.progress(),
-        }
-    }
-
-    pub fn is_of_table(&self) -> bool {
-        self.level.is_none()
-    }
-
-    /// The sampled rows from which its estimates are better than one from lucky tuples of this
-    /// probability. Partitions are few, so that they give bounds late.
-    pub fn rows_to_beat(&self, probability: f64) -> u64 {
-        let units = self.level.as_ref().map_or(f64::INFINITY, |level| level.partitions() as f64);
-        (probability.max(f64::from(MIN_CONTRIBUTING_UNITS + 1) / units) * self.population() as f64)
-            as u64
+        let step = Step::new(
+            number,
+            Sampling::Units(Sample::of(schedule.population)),
+            typical * typical_fan_out,
+        );
+        work.groups.begin(Step { max_fan_out: largest * fan_out, ..step });
+        Self { schedule, level, max_fan_out: own_fan_out * fan_out }
     }
 
     /// The rows outside the head.
@@ -106,26 +73,22 @@ impl Stream {
         self.schedule.population
     }
 
-    /// The sampled rows at which progress reaches `share`.
+    /// The sampled rows at which this `share` of the stream is done.
     pub fn rows_for(&self, share: f64) -> u64 {
-        let (own_share, head) =
-            ((share - self.progress_before) / (1.0 - self.progress_before), self.groups.head_rows);
-        ((own_share * (head + self.population()) as f64).ceil() as u64).saturating_sub(head).max(1)
+        let head = self.schedule.head_rows;
+        ((share * (head + self.population()) as f64).ceil() as u64).saturating_sub(head).max(1)
     }
 
-    fn progress(&self) -> f64 {
-        let (head, sample) = (self.groups.head_rows, &self.groups.sample);
-        let own_share = (head + sample.rows()) as f64 / (head + self.population()) as f64;
-        if sample.is_complete() {
-            1.0
-        } else {
-            self.progress_before + (1.0 - self.progress_before) * own_share
-        }
+    pub fn share_done(&self, groups: &Groups) -> f64 {
+        let (all, read) = (
+            self.schedule.head_rows + self.population(),
+            groups.head_rows + groups.sample().rows(),
+        );
+        if read == all { 1.0 } else { read as f64 / all as f64 }
     }
 
     /// The sampled rows at the next checkpoint. `aim` is where the error rule should be met.
-    pub fn next_checkpoint(&self, aim: Option<u64>) -> u64 {
-        let rows = self.groups.sample.rows();
+    pub fn next_checkpoint(&self, rows: u64, aim: Option<u64>) -> u64 {
         let regular = (rows / GROWTH_DIVISOR)
             .max(rows.min(MAX_DOUBLED_ROWS))
             .min(self.population() / MAX_STEP_DIVISOR);
@@ -137,43 +100,44 @@ impl Stream {
     pub fn read_to(
         &mut self,
         checkpoint: u64,
-        plan: &Plan,
-        pipeline: &Pipeline,
-        handle: &Handle,
+        work: &mut Work,
         interrupt: Interrupt,
-    ) -> Result<()> {
-        let is_by_row = self.is_of_table()
+        on_progress: impl Fn(f64),
+    ) -> Result<Reading> {
+        let is_by_row = self.level.is_none()
             && self.max_fan_out == 1.0
-            && self.groups.len() > MAX_GROUPS_PER_MORSEL;
+            && work.groups.len() > MAX_GROUPS_PER_MORSEL;
         let unit = if is_by_row { Unit::Row } else { Unit::Morsel };
         loop {
-            let per_thread = if self.groups.are_few() {
-                WAVE_MORSELS_PER_THREAD
-            } else {
-                WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS
+            let wave = match (&self.level, work.groups.are_few()) {
+                (Some(_), _) => PARTITIONS_AT_ONCE,
+                (None, true) => WAVE_MORSELS_PER_THREAD * rayon::current_num_threads(),
+                (None, false) => {
+                    WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS * rayon::current_num_threads()
+                }
             };
-            let morsels = std::iter::from_fn(|| self.schedule.next_before(checkpoint, unit));
-            let wave = if self.level.is_some() {
-                PARTITIONS_AT_ONCE
-            } else {
-                per_thread * rayon::current_num_threads()
-            };
-            let morsels: Vec<_> = morsels.take(wave).collect();
+            let morsels: Vec<_> =
+                std::iter::from_fn(|| self.schedule.next_before(checkpoint, unit))
+                    .take(wave)
+                    .collect();
             if morsels.is_empty() {
-                return Ok(());
+                return Ok(Reading::Done);
             }
-            let partials = morsels.par_iter().with_max_len(1).map(|morsel| {
-                pipeline.aggregate(plan, morsel, self.level.as_ref(), self.max_fan_out, interrupt)
-            });
-            let partials = partials.collect::<Result<Vec<_>>>()?;
-            self.groups.merge(&morsels, &partials, self.groups.if_slow(interrupt))?;
-            if self.groups.bytes() > self.max_group_bytes {
-                return Err(Error::OutOfMemory(format!(
-                    "it has {} groups so far",
-                    self.groups.len()
-                )));
+            let aggregate = |&Morsel { ref part, rows, unit }| {
+                let mut aggregator =
+                    Aggregator::new(&work.plan, rows, unit, rows as f64 * self.max_fan_out);
+                let sink =
+                    Sink { partitioner: None, aggregator: Some(&mut aggregator), tracer: None };
+                work.pipeline.push(&work.plan, part, self.level.as_ref(), sink, interrupt)?;
+                Ok(aggregator.finish())
+            };
+            let partials =
+                morsels.par_iter().with_max_len(1).map(aggregate).collect::<Result<Vec<_>>>()?;
+            work.groups.merge(&morsels, &partials, work.groups.if_slow(interrupt))?;
+            if work.groups.bytes() > work.max_group_bytes() {
+                return Ok(Reading::OutOfMemory);
             }
-            handle.set_progress(self.progress());
+            on_progress(self.share_done(&work.groups));
         }
     }
 }

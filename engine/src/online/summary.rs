@@ -1,114 +1,119 @@
-//! Making a snapshot of what a stage has found.
+//! Making a snapshot of what the steps have found. It still lacks its level, progress, seed and time.
 
-use dbo_estimator::{Estimator, Interval, Sampling};
+use arrow::array::RecordBatch;
+use dbo_estimator::{Estimator, Interval, Sampling, Step};
 
-use super::estimate::row_ranges;
-use super::groups::Groups;
+use super::estimate::tuple_ranges;
 use super::report::{Report, report};
+use super::work::Work;
 use crate::error::Result;
 use crate::handle::Interrupt;
 use crate::options::Options;
 use crate::plan::{Certainty, Plan};
-use crate::snapshot::{Snapshot, State};
+use crate::snapshot::{Snapshot, State, StepEstimate};
 
-pub(super) struct Evidence<'a> {
-    pub groups: &'a Groups,
-    pub sampling: Sampling<'a>,
-    /// Whether rows of the streamed table were sampled, and nothing else.
-    pub is_by_row: bool,
-    /// The most tuples that one more sampled row could bring.
-    pub max_fan_out: f64,
-    pub progress: f64,
+pub(super) fn exact(plan: &Plan, rows: RecordBatch, lucky: u64, options: &Options) -> Snapshot {
+    let is_estimated =
+        plan.outputs.columns.iter().map(|column| column.certainty != Certainty::Exact).collect();
+    Snapshot {
+        lucky,
+        is_estimated,
+        ..Snapshot::exact(rows, 0, options.confidence, Default::default())
+    }
 }
 
-impl Evidence<'_> {
-    /// A snapshot that still lacks its seed and time. If it is running and meets the error rule, it
-    /// comes back stopped.
-    pub fn snapshot(
-        &self,
-        plan: &Plan,
-        options: &Options,
-        state: State,
-        interrupt: Interrupt,
-    ) -> Result<Snapshot> {
-        let (groups, ranges) = (self.groups, row_ranges(plan, self.groups, self.max_fan_out));
-        let estimator = (state != State::Exact)
-            .then(|| Estimator::new(&groups.layout, self.sampling, &ranges, options.confidence));
-        let Report { rows, bounds, undecided, undecided_hidden } =
-            report(plan, groups, estimator.as_ref(), groups.if_slow(interrupt))?;
-        let mut snapshot = Snapshot {
-            state,
-            progress: self.progress,
-            lucky: groups.lucky(),
-            is_estimated: plan
-                .outputs
-                .columns
-                .iter()
-                .map(|column| column.certainty != Certainty::Exact)
-                .collect(),
-            notes: if state == State::Exact {
-                Vec::new()
-            } else {
-                self.notes(plan, options, undecided_hidden)
-            },
-            bounds,
-            undecided,
-            ..Snapshot::exact(rows, 0, options.confidence, Default::default())
-        };
-        let is_precise = options
-            .error
-            .is_some_and(|error| snapshot.relative_error().is_some_and(|worst| worst <= error));
-        if state == State::Running
-            && is_precise
-            && snapshot.undecided.is_empty()
-            && undecided_hidden == 0
-        {
-            snapshot.state = State::Stopped;
-        }
-        Ok(snapshot)
-    }
+/// The answer, once the last stage has read everything.
+pub(super) fn complete(
+    Work { plan, groups, .. }: &Work,
+    options: &Options,
+    interrupt: Interrupt,
+) -> Result<Snapshot> {
+    let rows = report(plan, groups, None, &[], groups.if_slow(interrupt))?.rows;
+    Ok(exact(plan, rows, groups.lucky(groups.steps().len() - 1), options))
+}
 
-    fn notes(&self, plan: &Plan, options: &Options, undecided_hidden: usize) -> Vec<String> {
-        let (outputs, mut notes) = (&plan.outputs, Vec::new());
-        match self.sampling {
-            _ if !plan.grouping.has_keys() => {}
-            Sampling::Units(sample) if self.is_by_row => {
-                // A group of n rows is missed with a probability of at most (1 - share)^n.
-                let rows = ((1.0 - options.confidence).ln() / (-sample.share()).ln_1p()).ceil();
-                let table = plan.inputs.list[plan.joins.streamed].table.name();
-                notes.push(format!(
-                    "A group of up to {rows} rows of {table} could still be unseen."
-                ));
-            }
-            _ => notes
-                .push("A group that rests on a few rows or keys could still be unseen.".to_owned()),
-        }
-        if undecided_hidden > 0 {
-            notes.push(format!(
-                "HAVING is still undecided for {undecided_hidden} groups that are not shown."
-            ));
-        }
-        let rule =
-            if options.error.is_some() { ", so the error rule cannot stop the query" } else { "" };
-        for (column, field) in outputs.columns.iter().zip(outputs.schema.fields()) {
-            if column.certainty == Certainty::Unbounded {
-                notes.push(format!("There is no valid method to bound {}{rule}.", field.name()));
-            }
-        }
-        let ranges = || plan.totals.list.iter().map(|total| total.range);
-        if ranges().any(|range| range == Some(Interval::EVERYTHING)) {
-            notes.push(format!(
-                "A sum has no bounds, because one row could add any amount to it{rule}."
-            ));
-        }
-        if ranges().any(|range| range.is_none()) {
-            notes.push(
-                "The bounds assume that no unseen value is far larger than those seen.".to_owned(),
-            );
-        }
-        if outputs.columns.iter().all(|column| column.certainty == Certainty::Exact) {
-            notes.push(format!("These are the rows found so far{rule}."));
-        }
-        notes
+/// It is stopped if it meets the error rule. `None` if no step has read anything yet.
+pub(super) fn estimate(
+    Work { plan, groups, pipeline, .. }: &Work,
+    options: &Options,
+    interrupt: Interrupt,
+) -> Result<Option<Snapshot>> {
+    let (steps, ranges) = (groups.steps(), tuple_ranges(plan, groups));
+    let weights = Step::weights(steps);
+    let counting: Vec<usize> = (0..steps.len()).filter(|&step| weights[step] > 0.0).collect();
+    let Some(&latest) = counting.last() else { return Ok(None) };
+    let estimator = |weights: &[f64]| {
+        Estimator::new(&groups.layout, steps, weights, &ranges, options.confidence)
+    };
+    let alone = |&step: &usize| {
+        estimator(&(0..steps.len()).map(|other| f64::from(other == step)).collect::<Vec<_>>())
+    };
+    let is_levelwise = pipeline.sampled_joins().next().is_some();
+    let others: Vec<_> = counting.iter().filter(|_| is_levelwise).map(alone).collect();
+    let Report { rows, bounds, undecided, undecided_hidden, other_cells } =
+        report(plan, groups, Some(&estimator(&weights)), &others, groups.if_slow(interrupt))?;
+    let step_estimate = |(&step, cells): (&usize, _)| StepEstimate {
+        level: steps[step].level,
+        weight: weights[step],
+        lucky: groups.lucky(step),
+        cells,
+    };
+    let mut snapshot = Snapshot {
+        state: State::Running,
+        steps: counting.iter().zip(other_cells).map(step_estimate).collect(),
+        notes: notes(plan, &steps[latest], options, undecided_hidden),
+        bounds,
+        undecided,
+        ..exact(plan, rows, counting.iter().map(|&step| groups.lucky(step)).sum(), options)
+    };
+    let is_precise = options
+        .error
+        .is_some_and(|error| snapshot.relative_error().is_some_and(|worst| worst <= error));
+    if is_precise && snapshot.undecided.is_empty() && undecided_hidden == 0 {
+        snapshot.state = State::Stopped;
     }
+    Ok(Some(snapshot))
+}
+
+fn notes(plan: &Plan, step: &Step, options: &Options, undecided_hidden: usize) -> Vec<String> {
+    let (outputs, mut notes) = (&plan.outputs, Vec::new());
+    match &step.sampling {
+        _ if !plan.grouping.has_keys() => {}
+        Sampling::Units(sample) if step.level == 1 => {
+            // A group of n rows is missed with a probability of at most (1 - share)^n.
+            let rows = ((1.0 - options.confidence).ln() / (-sample.share()).ln_1p()).ceil();
+            let table = plan.streamed_table().name();
+            notes.push(format!("A group of up to {rows} rows of {table} could still be unseen."));
+        }
+        _ => {
+            notes.push("A group that rests on a few rows or keys could still be unseen.".to_owned())
+        }
+    }
+    if undecided_hidden > 0 {
+        notes.push(format!(
+            "HAVING is still undecided for {undecided_hidden} groups that are not shown."
+        ));
+    }
+    let rule =
+        if options.error.is_some() { ", so the error rule cannot stop the query" } else { "" };
+    for (column, field) in outputs.columns.iter().zip(outputs.schema.fields()) {
+        if column.certainty == Certainty::Unbounded {
+            notes.push(format!("There is no valid method to bound {}{rule}.", field.name()));
+        }
+    }
+    let ranges = || plan.totals.list.iter().map(|total| total.range);
+    if ranges().any(|range| range == Some(Interval::EVERYTHING)) {
+        notes.push(format!(
+            "A sum has no bounds, because one row could add any amount to it{rule}."
+        ));
+    }
+    if ranges().any(|range| range.is_none()) {
+        notes.push(
+            "The bounds assume that no unseen value is far larger than those seen.".to_owned(),
+        );
+    }
+    if outputs.columns.iter().all(|column| column.certainty == Certainty::Exact) {
+        notes.push(format!("These are the rows found so far{rule}."));
+    }
+    notes
 }

@@ -1,7 +1,7 @@
 //! Which rows of an estimate could still lose or gain their place under HAVING or LIMIT.
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch};
-use dbo_estimator::{Estimator, Interval, Layout};
+use dbo_estimator::{Cell, Estimator, Interval};
 use hashbrown::HashSet;
 
 use super::groups::Partition;
@@ -13,7 +13,6 @@ use crate::plan::{Certainty, Outputs};
 /// Bounds on any formula, for the groups of one partition.
 pub(super) struct Cells<'a> {
     estimator: &'a Estimator<'a>,
-    layout: &'a Layout,
     partition: &'a Partition,
     known: Vec<Float64Array>,
 }
@@ -23,26 +22,33 @@ impl<'a> Cells<'a> {
         outputs: &Outputs,
         groups: &RecordBatch,
         partition: &'a Partition,
-        layout: &'a Layout,
         estimator: &'a Estimator,
     ) -> Result<Self> {
         let known =
             outputs.known.iter().map(|expr| Ok(evaluate(expr, groups)?.as_primitive().clone()));
-        Ok(Self { estimator, layout, partition, known: known.collect::<Result<_>>()? })
+        Ok(Self { estimator, partition, known: known.collect::<Result<_>>()? })
     }
 
     pub fn bounds(&self, certainty: &Certainty, slot: u32) -> Option<Interval> {
-        let (formula, slot) = (certainty.formula()?, slot as usize);
-        let moments = self.partition.moments(slot, self.layout);
         // Among many groups, most are too thin to be worth any arithmetic.
-        if self.estimator.is_thin(formula, moments) {
+        if self.estimator.is_thin(certainty.formula()?, self.partition.group(slot as usize)) {
             return None;
         }
+        self.cell(self.estimator, certainty, slot)?.bounds
+    }
+
+    /// The cell as any `estimator` of the same groups has it.
+    pub fn cell(&self, estimator: &Estimator, certainty: &Certainty, slot: u32) -> Option<Cell> {
+        let slot = slot as usize;
         let known = self
             .known
             .iter()
             .map(|values| if values.is_valid(slot) { values.value(slot) } else { f64::NAN });
-        self.estimator.cell(formula, moments, &known.collect::<Vec<_>>()).bounds
+        Some(estimator.cell(
+            certainty.formula()?,
+            self.partition.group(slot),
+            &known.collect::<Vec<_>>(),
+        ))
     }
 }
 

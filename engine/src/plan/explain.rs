@@ -6,16 +6,48 @@ use super::{Certainty, JoinKey, Plan};
 use crate::expr::Input;
 
 impl Plan {
-    pub fn explain(&self) -> Vec<String> {
-        let streamed = &self.inputs.list[self.joins.streamed];
-        let mut lines = vec!["Online aggregation, in 1 level and one more for each hash table that does not fit in memory".to_owned()];
-        let is_sampled = streamed.table.segments().iter().any(|segment| !segment.is_head());
+    /// `partitioned` lists the joins that are not expected to fit in memory.
+    pub fn explain(&self, partitioned: &[usize]) -> Vec<String> {
+        let mut lines = vec![match partitioned.len() + 1 {
+            1 => "Online aggregation in 1 level".to_owned(),
+            levels => format!(
+                "Online aggregation in {levels} levels, as not all its hash tables should fit in memory"
+            ),
+        }];
+        let heading = |level: usize| {
+            let joins = &partitioned[level - 1..];
+            let names: Vec<_> = joins
+                .iter()
+                .map(|&join| self.inputs.list[self.joins.steps[join].input].name.as_str())
+                .collect();
+            match joins {
+                [] => format!("Level {level}: estimate N{level} from the partitions joined so far"),
+                _ if !self.can_search(joins) => format!("Level {level}: no estimate of its own"),
+                _ => format!(
+                    "Level {level}: estimate N{level} from lucky tuples, with slices of {}",
+                    names.join(", ")
+                ),
+            }
+        };
+        if !partitioned.is_empty() {
+            lines.push(heading(1));
+        }
+        let is_sampled = self.streamed_table().segments().iter().any(|segment| !segment.is_head());
         let arrival = if is_sampled { "streamed in random order" } else { "whole, as it is small" };
         self.describe_input(self.joins.streamed, "read", arrival, &[], &mut lines);
         for (number, step) in self.joins.steps.iter().enumerate() {
             let Input { table, is_optional, .. } = &self.inputs.list[step.input];
             let indexed = step.index.as_ref().and(step.build.column_position());
+            let level = partitioned.iter().position(|&join| join == number);
+            if let Some(level) = level {
+                lines.push(format!(
+                    "  write these tuples and {} to disk, partitioned by their key",
+                    self.inputs.list[step.input].name
+                ));
+                lines.push(heading(level + 2));
+            }
             let arrival = match (indexed, &step.build) {
+                _ if level.is_some() => "partition by partition, in random order".to_owned(),
                 (Some(position), _) => {
                     format!("whole, by its index on {}", table.schema().field(position).name())
                 }

@@ -16,6 +16,7 @@ use super::sieves::Sieve;
 use super::{Planned, no_estimate};
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Input, InputSet, Inputs, KeyBytes, Scalar, Tuples, Words};
+use crate::kernels::mask;
 use crate::kernels::vector::Vector;
 
 /// With more rows than this for a part of a composite key, a table on the whole key is better.
@@ -24,7 +25,7 @@ const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
 /// A smaller table is built into a hash table in about the time of a first snapshot.
 const MIN_SAMPLED_ROWS: u32 = 1 << 15;
 /// The variance has a term for each set of sampled inputs.
-const MAX_SAMPLED_INPUTS: usize = 6;
+pub(super) const MAX_SAMPLED_INPUTS: usize = 6;
 
 pub(crate) struct Joins {
     pub streamed: usize,
@@ -44,6 +45,8 @@ pub(crate) struct JoinStep {
     /// The key on the tuples so far, and on the new input.
     pub probe: JoinKey,
     pub build: JoinKey,
+    /// The input on which the probe key rests, if that is just one.
+    pub probe_input: Option<usize>,
     /// Without one, the input is read whole into a hash table.
     pub index: Option<Arc<Index>>,
     /// What a pair of rows with equal keys must pass as well.
@@ -72,6 +75,12 @@ impl JoinKey {
             Self::Words(scalar) => scalar.column_position(),
             _ => None,
         }
+    }
+
+    /// The keys and the rows of those tuples of one input whose key is not NULL.
+    pub fn present_rows(&self, input: usize, tuples: &Tuples) -> Result<(Vector, Vec<u32>)> {
+        let ((keys, positions), rows) = (self.words(tuples)?.present(), tuples.row_list(input));
+        Ok((keys, positions.map(|positions| mask::gather(&rows, &positions)).unwrap_or(rows)))
     }
 
     pub fn words(&self, tuples: &Tuples) -> Result<Words> {
@@ -157,22 +166,22 @@ impl Joins {
 
     /// Whether the input of `step` is sampled until its hash table is worth building.
     ///
-    /// An outer join must know every row to know that none matches. A table that is used twice is
-    /// sampled only once, as a row would always meet itself.
+    /// An outer join must know every row to know that none matches.
     pub fn is_sampled_at_first(&self, step: usize, inputs: &Inputs) -> bool {
-        let is_candidate = |step: &JoinStep| {
+        let is_candidate = |step: &&JoinStep| {
             let Input { table, is_optional, .. } = &inputs.list[step.input];
             step.index.is_none() && !is_optional && table.rows() >= MIN_SAMPLED_ROWS
         };
-        let table = |input: usize| &inputs.list[input].table;
-        let earlier =
-            self.steps[..step].iter().filter(|step| is_candidate(step)).map(|step| step.input);
-        let sampled: Vec<usize> = earlier.chain([self.streamed]).collect();
-        is_candidate(&self.steps[step])
-            && sampled.len() < MAX_SAMPLED_INPUTS
-            && !sampled
-                .iter()
-                .any(|&other| Arc::ptr_eq(table(other), table(self.steps[step].input)))
+        is_candidate(&&self.steps[step])
+            && self.steps[..=step].iter().filter(is_candidate).count() < MAX_SAMPLED_INPUTS
+    }
+
+    /// The inputs of the tuples that reach a join.
+    pub fn inputs_before(&self, step: usize) -> Vec<usize> {
+        [self.streamed]
+            .into_iter()
+            .chain(self.steps[..step].iter().map(|step| step.input))
+            .collect()
     }
 
     /// The share of the rows found in `input` that pass its filter. A sieve has seen to that before.
@@ -239,6 +248,7 @@ struct Candidate {
     input: usize,
     probe: JoinKey,
     build: JoinKey,
+    probe_inputs: InputSet,
     index: Option<Arc<Index>>,
     fan_out: f64,
     is_unique: bool,
@@ -257,12 +267,19 @@ impl Candidate {
         let inputs = compiler.inputs;
         let table = &inputs.list[input].table;
         let Some(ready) = conjuncts.ready_for(input, joined, inputs) else { return Ok(None) };
-        let keys: Vec<_> = ready
-            .filter_map(|conjunct| Some((conjunct, conjunct.key_for(input, inputs)?)))
-            .collect();
+        let mut keys: Vec<(&Conjunct, (&Expr, &Expr))> = Vec::new();
+        for (conjunct, sides) in
+            ready.filter_map(|conjunct| Some((conjunct, conjunct.key_for(input, inputs)?)))
+        {
+            // A second equality with the same column finds no fewer rows.
+            if keys.iter().all(|(_, (_, build))| *build != sides.1) {
+                keys.push((conjunct, sides));
+            }
+        }
 
         let mut on_words = Vec::new();
         for &(conjunct, (probe, build)) in &keys {
+            let probe_inputs = inputs.used_by(probe);
             let Some((probe, build)) = comparable(compiler.scalar(probe)?, compiler.scalar(build)?)
             else {
                 continue;
@@ -283,6 +300,7 @@ impl Candidate {
                 input,
                 probe,
                 build,
+                probe_inputs,
                 index,
                 fan_out,
                 is_unique: false,
@@ -317,6 +335,7 @@ impl Candidate {
             input,
             probe,
             build,
+            probe_inputs: keys.iter().fold(0, |set, (_, (probe, _))| set | inputs.used_by(probe)),
             index: None,
             fan_out,
             is_unique: false,
@@ -331,7 +350,9 @@ impl Candidate {
         conjuncts: &mut Conjuncts,
         compiler: &mut Compiler,
     ) -> Result<JoinStep> {
-        let Self { input, probe, build, index, fan_out, is_unique, settled } = self;
+        let Self { input, probe, build, probe_inputs, index, fan_out, is_unique, settled } = self;
+        let probe_input =
+            probe_inputs.is_power_of_two().then_some(probe_inputs.trailing_zeros() as usize);
         let ready =
             conjuncts.inner.extract_if(.., |conjunct| conjunct.inputs & !joined == 0).collect();
         let (mut residual, after) = match compiler.inputs.list[input].is_optional {
@@ -343,7 +364,18 @@ impl Candidate {
         residual.retain(|conjunct| Some(&conjunct.expr) != settled.as_ref());
         let (residual, after) =
             (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
-        Ok(JoinStep { input, probe, build, index, residual, after, fan_out, is_unique, conditions })
+        Ok(JoinStep {
+            input,
+            probe,
+            build,
+            probe_input,
+            index,
+            residual,
+            after,
+            fan_out,
+            is_unique,
+            conditions,
+        })
     }
 }
 

@@ -20,6 +20,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use dbo_storage::Table;
 
 pub(crate) use flatten::obstacle;
 pub(crate) use joins::{JoinKey, JoinStep, Joins};
@@ -81,6 +82,27 @@ impl Plan {
         let joins = Joins::new(conjuncts, uses_indexes, &mut compiler)?;
         let outputs = Outputs::new(top, bound.schema(), &totals.aggregates, state)?;
         Ok(Self { joins, grouping, totals, outputs, keys, inputs })
+    }
+
+    pub fn streamed_table(&self) -> &Arc<Table> {
+        &self.inputs.list[self.joins.streamed].table
+    }
+
+    pub fn table_of(&self, join: usize) -> &Arc<Table> {
+        &self.inputs.list[self.joins.steps[join].input].table
+    }
+
+    /// Whether lucky tuples can be sought while the inputs of these joins are not whole. An outer
+    /// join must know every row to know that none matches.
+    pub fn can_search(&self, joins: &[usize]) -> bool {
+        joins.len() < joins::MAX_SAMPLED_INPUTS
+            && joins.iter().all(|&join| !self.inputs.list[self.joins.steps[join].input].is_optional)
+    }
+
+    /// About how many rows of a join's input pass its filter.
+    pub fn expected_rows(&self, join: usize) -> f64 {
+        f64::from(self.table_of(join).rows())
+            * self.joins.filters[self.joins.steps[join].input].selectivity()
     }
 }
 

@@ -9,7 +9,6 @@
 use std::sync::Arc;
 
 use dbo_storage::MAX_HEAD_ROWS;
-use rayon::prelude::*;
 
 use super::conjuncts::Conjunct;
 use super::joins::{JoinKey, JoinStep, Joins, comparable, lookup_cost};
@@ -20,8 +19,8 @@ use crate::kernels::key_set::KeySet;
 
 /// The most bits that a sieve may take for each row of its table.
 const MAX_BITS_PER_ROW: u128 = 256;
-const TASK_ROWS: u32 = 1 << 16;
-const TASKS_PER_WAVE: usize = 64;
+/// The keys of so many rows are held before they are inserted.
+const WAVE_ROWS: u32 = 1 << 22;
 /// Rough costs in nanoseconds, as shares of a lookup in the same table.
 const INSERT_SHARE: f64 = 0.3;
 const TEST_SHARE: f64 = 0.12;
@@ -132,14 +131,34 @@ impl Joins {
 
     /// Builds the sieves of a join's input if it is selective. Beside its hash table they cost little.
     pub fn sieve_before_hashing(&mut self, step: usize, interrupt: Interrupt) -> Result<()> {
-        let JoinStep { input, build: JoinKey::Words(key), .. } = &self.steps[step] else {
-            return Ok(());
-        };
-        let is_wanted = |sieve: &mut Sieve| {
-            sieve.key.is_same(key) && self.filters[*input].selectivity() <= SHARPENING_SELECTIVITY
-        };
-        let wanted: Vec<_> = self.sieves.extract_if(.., is_wanted).collect();
+        let is_wanted: Vec<_> = self
+            .sieves
+            .iter()
+            .map(|sieve| self.precedes_hashing(sieve, &self.steps[step]))
+            .collect();
+        let mut is_wanted = is_wanted.into_iter();
+        let wanted: Vec<_> =
+            self.sieves.extract_if(.., |_| is_wanted.next() == Some(true)).collect();
         wanted.iter().try_for_each(|sieve| self.build_sieve(sieve, interrupt))
+    }
+
+    fn precedes_hashing(&self, sieve: &Sieve, step: &JoinStep) -> bool {
+        matches!(&step.build, JoinKey::Words(key) if sieve.key.is_same(key))
+            && step.index.is_none()
+            && self.filters[step.input].selectivity() <= SHARPENING_SELECTIVITY
+    }
+
+    /// The share of an input that will pass the sieves which are built before hash tables.
+    pub fn selectivity_of_due_sieves(&self, input: usize) -> f64 {
+        let is_due = |sieve: &&Sieve| {
+            sieve.targets.iter().any(|(target, ..)| *target == input)
+                && self.steps.iter().any(|step| self.precedes_hashing(sieve, step))
+        };
+        self.sieves
+            .iter()
+            .filter(is_due)
+            .map(|sieve| self.filters[sieve.source].selectivity())
+            .product()
     }
 
     /// The nanoseconds of lookups that `sieve` would save for each streamed row.
@@ -161,19 +180,19 @@ impl Joins {
 
     fn build_sieve(&mut self, sieve: &Sieve, interrupt: Interrupt) -> Result<()> {
         let (mut keys, filter) = (KeySet::new(sieve.key.range), &self.filters[sieve.source]);
-        let tasks: Vec<_> = split(0..sieve.source_rows, TASK_ROWS).collect();
-        for wave in tasks.chunks(TASKS_PER_WAVE) {
-            let passed = wave.par_chunks(1).map(|rows| {
-                let mut passed = Vec::new();
-                filter.scan(sieve.source, rows, |survivors| {
-                    passed
-                        .extend_from_slice(&sieve.key.evaluate(&survivors.selected())?.present().0);
-                    interrupt.check()
-                })?;
-                Ok(passed)
-            });
+        for wave in split(0..sieve.source_rows, WAVE_ROWS) {
+            let passed = filter.scan_in_parallel(
+                sieve.source,
+                &wave.into(),
+                interrupt,
+                Vec::new,
+                |passed, tuples| {
+                    passed.extend_from_slice(&sieve.key.evaluate(&tuples)?.present().0);
+                    Ok(())
+                },
+            )?;
             // One thread's plain stores overlap their cache misses; atomic ones would wait for each.
-            passed.collect::<Result<Vec<_>>>()?.iter().for_each(|passed| keys.insert(passed));
+            passed.iter().for_each(|passed| keys.insert(passed));
         }
         let keys = Arc::new(keys);
         self.sieved |= 1 << sieve.source;

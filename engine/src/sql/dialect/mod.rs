@@ -14,8 +14,6 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::common::config::{ConfigNonZeroUsize, ConfigOptions};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::execution::memory_pool::GreedyMemoryPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -27,7 +25,7 @@ pub(crate) use arithmetic::arithmetic_parts;
 pub(crate) use functions::ROUND_TO_EVEN;
 
 /// The state from which each statement's is cloned.
-pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
+pub(crate) fn base_state() -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_default_catalog_and_schema("dbo", "main")
         .with_information_schema(true);
@@ -59,11 +57,8 @@ pub(crate) fn base_state(memory_bytes: usize) -> Result<SessionState> {
         expr: aggregates::unwrap,
     }));
 
-    let runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)));
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(runtime.build_arc()?)
         .with_default_features()
         .with_analyzer_rules(rules);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::Planner));

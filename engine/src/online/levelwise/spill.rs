@@ -1,23 +1,29 @@
 //! Tuples on disk, in partitions. A tuple is only its row numbers, so it takes a few bytes.
-//!
-//! The file has no name, so the system removes it however the process ends.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::error::{Error, Result};
+use rayon::prelude::*;
+
+use crate::budget::Budget;
+use crate::error::Result;
 use crate::expr::Tuples;
 
+pub(in crate::online) const MAX_PARTITIONS: usize = 4096;
 /// A writer holds about this many row numbers before it writes them as one chunk.
 const CHUNK_WORDS: usize = 1 << 18;
 
-pub(super) struct Spill {
+/// Spreads hashes evenly over so many buckets.
+pub(in crate::online) fn bucket_of(hash: u64, buckets: usize) -> usize {
+    ((u128::from(hash) * buckets as u128) >> u64::BITS) as usize
+}
+
+pub(in crate::online) struct Spill {
     /// The inputs of which each tuple has a row.
     inputs: Vec<usize>,
     partitions: usize,
-    directory: PathBuf,
+    budget: Budget,
     stored: Mutex<Stored>,
 }
 
@@ -35,23 +41,37 @@ struct Chunk {
 }
 
 impl Spill {
-    pub fn new(inputs: Vec<usize>, partitions: usize, directory: &Path) -> Result<Self> {
-        let file = tempfile::tempfile_in(directory).map_err(|error| failure(directory, error))?;
+    pub fn new(inputs: Vec<usize>, partitions: usize, budget: &Budget) -> Result<Self> {
+        let file = budget.spill_file()?;
         Ok(Self {
             inputs,
             partitions,
-            directory: directory.to_owned(),
+            budget: budget.clone(),
             stored: Mutex::new(Stored { file, chunks: Vec::new() }),
         })
-    }
-
-    pub fn partitions(&self) -> usize {
-        self.partitions
     }
 
     /// Tuples are read back in the order of their `task`s, however the threads interleaved them.
     pub fn writer(&self, task: usize) -> Writer<'_> {
         Writer { spill: self, task, pending: vec![Vec::new(); self.partitions], words: 0 }
+    }
+
+    /// Has `write` run on each of `tasks`, which are numbered from `first_task`.
+    pub fn write_in_parallel<T: Sync>(
+        &self,
+        tasks: &[T],
+        first_task: usize,
+        write: impl Fn(&T, &mut Writer) -> Result<()> + Sync,
+    ) -> Result<()> {
+        tasks.par_iter().enumerate().try_for_each(|(number, task)| {
+            let mut writer = self.writer(first_task + number);
+            write(task, &mut writer)?;
+            writer.flush()
+        })
+    }
+
+    pub fn sizes(&self) -> Vec<u64> {
+        (0..self.partitions).map(|partition| self.size(partition)).collect()
     }
 
     /// The number of tuples in a partition.
@@ -79,7 +99,7 @@ impl Spill {
                 stored.file.read_exact(bytemuck::cast_slice_mut(&mut words[filled..]))
             });
             drop(stored);
-            read.map_err(|error| failure(&self.directory, error))?;
+            read.map_err(|error| self.budget.spill_failure(error))?;
             let whole = words.len() / batch_words * batch_words;
             words[..whole].chunks(batch_words).try_for_each(|batch| visit(self.tuples(batch)))?;
             words.drain(..whole);
@@ -110,7 +130,7 @@ impl Chunk {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(in crate::online) struct Writer<'a> {
     spill: &'a Spill,
     task: usize,
     pending: Vec<Vec<u32>>,
@@ -119,17 +139,16 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Adds each tuple to its partition.
-    pub fn push(&mut self, tuples: &Tuples, partitions: impl Iterator<Item = usize>) -> Result<()> {
+    pub fn push(&mut self, tuples: &Tuples, partitions: &[usize]) -> Result<()> {
         let rows: Vec<_> = self.spill.inputs.iter().map(|&input| tuples.row_list(input)).collect();
-        for (tuple, partition) in partitions.enumerate() {
+        for (tuple, &partition) in partitions.iter().enumerate() {
             rows.iter().for_each(|rows| self.pending[partition].push(rows[tuple]));
         }
         self.words += tuples.len() * rows.len();
         if self.words >= CHUNK_WORDS { self.flush() } else { Ok(()) }
     }
 
-    /// Must be called after the last tuple.
-    pub fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         if std::mem::take(&mut self.words) == 0 {
             return Ok(());
         }
@@ -143,15 +162,36 @@ impl Writer<'_> {
             let offset = stored.file.seek(SeekFrom::End(0))?;
             stored.file.write_all(bytemuck::cast_slice(&words)).map(|()| offset)
         };
-        let offset = write().map_err(|error| failure(&self.spill.directory, error))?;
+        let offset = write().map_err(|error| self.spill.budget.spill_failure(error))?;
         stored.chunks.push(Chunk { task: self.task, offset, starts });
         Ok(())
     }
 }
 
-fn failure(directory: &Path, error: io::Error) -> Error {
-    let directory = directory.display();
-    Error::Execution(format!(
-        "cannot keep the query's temporary data in {directory}: {error}. Free some space, set TMPDIR, or raise the memory limit"
-    ))
+type PartitionsOf<'a> = dyn Fn(&Tuples) -> Result<Vec<usize>> + 'a;
+
+/// Writes the tuples that reach one place in the pipeline.
+pub(in crate::online) struct Partitioner<'a> {
+    /// The join that they are about to enter, or the number of joins for the aggregate.
+    pub join: usize,
+    writer: Writer<'a>,
+    partitions_of: Box<PartitionsOf<'a>>,
+}
+
+impl<'a> Partitioner<'a> {
+    pub fn new(
+        join: usize,
+        writer: Writer<'a>,
+        partitions_of: impl Fn(&Tuples) -> Result<Vec<usize>> + 'a,
+    ) -> Self {
+        Self { join, writer, partitions_of: Box::new(partitions_of) }
+    }
+
+    pub fn add(&mut self, tuples: &Tuples) -> Result<()> {
+        self.writer.push(tuples, &(self.partitions_of)(tuples)?)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.writer.flush()
+    }
 }

@@ -1,0 +1,323 @@
+//! The two sides of a join on disk, partitioned by a fresh hash of its key as in a Grace hash join.
+//!
+//! The hash is random, so the partitions in their order are a growing sample of the keys. Heavy keys
+//! have partitions of their own, which are no part of that sample.
+
+use std::hash::BuildHasher;
+
+use dbo_estimator::HEAD_UNIT;
+use foldhash::quality::FixedState;
+use hashbrown::HashMap;
+use rand::prelude::*;
+
+use super::spill::{MAX_PARTITIONS, Partitioner, Spill, bucket_of};
+use crate::error::Result;
+use crate::expr::{Selection, Tuples};
+use crate::handle::Interrupt;
+use crate::kernels::VECTOR_LEN;
+use crate::online::flow::Unmatched;
+use crate::online::join_table::{BUILDING_BYTES_PER_ROW, JoinTable};
+use crate::online::schedule::{Morsel, Part, Unit};
+use crate::online::work::Work;
+use crate::plan::{JoinKey, Plan};
+
+/// Every number of rounds divides this, and it divides the number of hashed partitions.
+pub(super) const MAX_ROUNDS: u32 = 64;
+/// Enough partitions that the last level has bounds of its own when a quarter of it is done.
+const MIN_PARTITIONS: usize = 128;
+/// So many partitions are joined side by side.
+pub(in crate::online) const PARTITIONS_AT_ONCE: usize = 8;
+/// For each kind of heavy key, so that they too are joined side by side.
+const HEAVY_PARTITIONS: usize = 4;
+/// A partition of more than this many times the median size holds a heavy key that was not foreseen.
+const HEAVY_FACTOR: u64 = 2;
+const MAX_HEAD_TUPLES: u64 = 1 << 12;
+/// Sizes of partitions differ by chance by up to so many standard deviations.
+const CHANCE_DEVIATIONS: f64 = 4.0;
+/// What a tuple with a group of its own takes while its partition is joined.
+const GROUP_BYTES_PER_TUPLE: f64 = 96.0;
+/// The rows that one task partitions, enough to fill its chunks.
+const TASK_ROWS: u32 = 1 << 20;
+
+pub(in crate::online) struct Level {
+    join: usize,
+    hasher: FixedState,
+    /// The partitions that keys are hashed to. Those of heavy keys follow them.
+    hashed: usize,
+    heavy_keys: HashMap<i64, usize, FixedState>,
+    build: Spill,
+    probe: Spill,
+    /// A partition with more rows to build is joined a block of so many at a time.
+    block_rows: usize,
+    kinds: Vec<Kind>,
+    /// The joined tuples of a typical key, and of the largest, in the other partitions.
+    key_sizes: (f64, f64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// It holds ordinary keys, which are sampling units.
+    Keys,
+    /// It holds a heavy key, which many rows of this input have.
+    Crowded(usize),
+    /// It holds a few tuples that later joins multiply. Every round joins them.
+    Head,
+}
+
+/// A partition, or with `.0` of `.1` that part of a heavy one, by a hash of its crowded input's rows.
+pub(in crate::online) struct PartitionShare {
+    pub partition: usize,
+    part: Option<(u32, u32)>,
+}
+
+impl From<usize> for PartitionShare {
+    fn from(partition: usize) -> Self {
+        Self { partition, part: None }
+    }
+}
+
+/// What decides the round in which a tuple is found.
+#[derive(Clone, Copy)]
+pub(super) enum UnitOf<'a> {
+    Row(usize),
+    Key(&'a JoinKey, usize),
+}
+
+impl UnitOf<'_> {
+    pub fn numbers(&self, tuples: &Tuples) -> Result<Vec<u32>> {
+        Ok(match *self {
+            Self::Row(input) => tuples.row_list(input),
+            // The few keys that share a number widen the bounds a little.
+            Self::Key(key, streamed) => probe_keys(key, streamed, tuples)?
+                .into_iter()
+                .map(|key| FixedState::default().hash_one(key) as u32 % HEAD_UNIT)
+                .collect(),
+        })
+    }
+}
+
+/// A NULL matches nothing, so its streamed row stands in, lest all of them crowd one partition.
+fn probe_keys(key: &JoinKey, streamed: usize, tuples: &Tuples) -> Result<Vec<i64>> {
+    let words = key.words(tuples)?;
+    let Some(valid) = &words.valid else { return Ok(words.values.to_vec()) };
+    let choices = words.values.iter().zip(tuples.row_list(streamed)).zip(valid.iter());
+    Ok(choices
+        .map(|((&key, row), &is_valid)| if is_valid == 0 { !i64::from(row) } else { key })
+        .collect())
+}
+
+impl Level {
+    /// Empty partitions for `join`, which about so many `tuples` will reach at most.
+    pub(super) fn new(join: usize, tuples: f64, work: &mut Work) -> Result<Self> {
+        let (plan, joins) = (&work.plan, &work.plan.joins);
+        // Neither size may depend on the threads, or a seed would not repeat a run.
+        let partition_bytes = (work.budget.partition_bytes() / PARTITIONS_AT_ONCE)
+            .max(VECTOR_LEN * BUILDING_BYTES_PER_ROW);
+        let for_groups =
+            if plan.grouping.could_be_many() { tuples * GROUP_BYTES_PER_TUPLE } else { 0.0 };
+        let bytes = for_groups.max(2.0 * plan.expected_rows(join) * BUILDING_BYTES_PER_ROW as f64);
+        let hashed = (bytes as usize / partition_bytes)
+            .clamp(MIN_PARTITIONS, MAX_PARTITIONS)
+            .next_multiple_of(MAX_ROUNDS as usize);
+
+        // A key of several kinds goes with the last.
+        let kinds =
+            work.skew.of(join).into_iter().flat_map(|skew| {
+                [&skew.onward_keys, &skew.build.heavy_keys, &skew.probe.heavy_keys]
+            });
+        let heavy_keys =
+            kinds.zip((hashed..).step_by(HEAVY_PARTITIONS)).flat_map(|(keys, first)| {
+                keys.iter()
+                    .enumerate()
+                    .map(move |(place, &key)| (key, first + place % HEAVY_PARTITIONS))
+            });
+        let partitions = hashed + 3 * HEAVY_PARTITIONS;
+        Ok(Self {
+            join,
+            hasher: FixedState::with_seed(work.random.random()),
+            hashed,
+            heavy_keys: heavy_keys.collect(),
+            build: Spill::new(vec![joins.steps[join].input], partitions, &work.budget)?,
+            probe: Spill::new(joins.inputs_before(join), partitions, &work.budget)?,
+            block_rows: partition_bytes / BUILDING_BYTES_PER_ROW,
+            kinds: Vec::new(),
+            key_sizes: (1.0, 1.0),
+        })
+    }
+
+    fn partitions_of(&self, keys: &[i64]) -> Vec<usize> {
+        let hashed = |key: &i64| bucket_of(self.hasher.hash_one(key), self.hashed);
+        match self.heavy_keys.is_empty() {
+            true => keys.iter().map(hashed).collect(),
+            false => keys
+                .iter()
+                .map(|key| self.heavy_keys.get(key).copied().unwrap_or_else(|| hashed(key)))
+                .collect(),
+        }
+    }
+
+    /// Takes the tuples that reach the join.
+    pub(super) fn probe_partitioner<'a>(&'a self, plan: &'a Plan, task: usize) -> Partitioner<'a> {
+        let (key, streamed) = (&plan.joins.steps[self.join].probe, plan.joins.streamed);
+        Partitioner::new(self.join, self.probe.writer(task), move |tuples| {
+            Ok(self.partitions_of(&probe_keys(key, streamed, tuples)?))
+        })
+    }
+
+    /// Partitions one of so many `parts` of the join's own input.
+    pub(super) fn partition_input(
+        &self,
+        part: u32,
+        parts: u32,
+        first_task: usize,
+        plan: &Plan,
+        interrupt: Interrupt,
+    ) -> Result<()> {
+        let step = &plan.joins.steps[self.join];
+        let end_of = |part| {
+            (u64::from(plan.table_of(self.join).rows()) * u64::from(part) / u64::from(parts)) as u32
+        };
+        let rows = Selection::from(end_of(part)..end_of(part + 1));
+        let task_rows =
+            (rows.len() as u32).div_ceil(PARTITIONS_AT_ONCE as u32 / 2).clamp(1, TASK_ROWS);
+        self.build.write_in_parallel(&rows.split(task_rows), first_task, |rows, writer| {
+            plan.joins.filters[step.input].scan(step.input, rows, |survivors| {
+                interrupt.check()?;
+                let (keys, rows) = step.build.present_rows(step.input, &survivors.selected())?;
+                writer.push(&Tuples::list(step.input, rows), &self.partitions_of(&keys))
+            })
+        })
+    }
+
+    /// Looks at the sizes of the partitions, now that both sides are written.
+    pub(super) fn completed(mut self, work: &Work) -> Self {
+        let (step, streamed) = (&work.plan.joins.steps[self.join], work.plan.joins.streamed);
+        let sizes = [&self.probe, &self.build].map(Spill::sizes);
+        let medians = sizes
+            .each_ref()
+            .map(|sizes| *sizes[..self.hashed].to_vec().select_nth_unstable(self.hashed / 2).1);
+        let kind = |partition: usize| {
+            let [probe, build] = [0, 1].map(|side| sizes[side][partition]);
+            // An outer join must offer each tuple all the rows.
+            let is_by_build = build > probe && !work.plan.inputs.list[step.input].is_optional;
+            match partition.checked_sub(self.hashed) {
+                None if probe <= HEAVY_FACTOR * medians[0].max(1)
+                    && build <= HEAVY_FACTOR * medians[1].max(1) =>
+                {
+                    Kind::Keys
+                }
+                Some(..HEAVY_PARTITIONS) if probe.max(build) <= MAX_HEAD_TUPLES => Kind::Head,
+                _ => Kind::Crowded(if is_by_build { step.input } else { streamed }),
+            }
+        };
+        self.kinds = (0..sizes[0].len()).map(kind).collect();
+
+        let shares = work.skew.of(self.join).map(|skew| {
+            [&skew.probe, &skew.build].map(|side| (side.typical_share, side.largest_share))
+        });
+        for side in 0..2 {
+            let (tuples, median) = (sizes[side].iter().sum::<u64>() as f64, medians[side] as f64);
+            let (typical, largest) = shares.unwrap_or_default()[side];
+            let typical = (typical * tuples).max(1.0);
+            let sampled =
+                sizes[side].iter().zip(&self.kinds).filter(|(_, kind)| **kind == Kind::Keys);
+            let excess = sampled.map(|(&size, _)| size).max().unwrap_or(0) as f64 - median;
+            let unforeseen = excess - CHANCE_DEVIATIONS * (typical * median).sqrt();
+            self.key_sizes.0 *= typical;
+            self.key_sizes.1 *= (largest * tuples).max(unforeseen).max(typical);
+        }
+        self
+    }
+
+    pub fn join(&self) -> usize {
+        self.join
+    }
+
+    pub fn key_sizes(&self) -> (f64, f64) {
+        self.key_sizes
+    }
+
+    pub fn probe_tuples(&self) -> u64 {
+        self.probe.sizes().iter().sum()
+    }
+
+    /// No tuple matches more rows than this.
+    pub fn max_fan_out(&self) -> f64 {
+        self.build.sizes().into_iter().fold(1, u64::max) as f64
+    }
+
+    /// The partitions that have tuples, as units of the last level. Heavy ones are head.
+    pub fn morsels(&self) -> Vec<Morsel> {
+        let sizes = self.probe.sizes().into_iter().enumerate().filter(|&(_, tuples)| tuples > 0);
+        let morsel = |(partition, rows): (usize, u64)| Morsel {
+            part: Part::Partition(partition.into()),
+            rows,
+            unit: if self.kinds[partition] == Kind::Keys { Unit::Morsel } else { Unit::Head },
+        };
+        sizes.map(morsel).collect()
+    }
+
+    /// What one of so many `rounds` joins. A heavy key would be too large a unit, so each round has
+    /// a part of its rows.
+    pub(super) fn slice(&self, round: u32, rounds: u32) -> impl Iterator<Item = PartitionShare> {
+        let sizes = self.probe.sizes().into_iter().enumerate().filter(|&(_, tuples)| tuples > 0);
+        sizes.filter_map(move |(partition, _)| match self.kinds[partition] {
+            Kind::Keys => (partition as u32 % rounds == round).then(|| partition.into()),
+            Kind::Crowded(_) => Some(PartitionShare { partition, part: Some((round, rounds)) }),
+            Kind::Head => Some(partition.into()),
+        })
+    }
+
+    /// `None` if every round has the partition's tuples.
+    pub(super) fn unit_of<'a>(&self, partition: usize, plan: &'a Plan) -> Option<UnitOf<'a>> {
+        match self.kinds[partition] {
+            Kind::Keys => {
+                Some(UnitOf::Key(&plan.joins.steps[self.join].probe, plan.joins.streamed))
+            }
+            Kind::Crowded(input) => Some(UnitOf::Row(input)),
+            Kind::Head => None,
+        }
+    }
+
+    /// Hands `join` each block of the partition's rows with each vector of its tuples.
+    pub fn merge(
+        &self,
+        share: &PartitionShare,
+        plan: &Plan,
+        interrupt: Interrupt,
+        mut join: impl FnMut(&JoinTable, Tuples, Unmatched) -> Result<()>,
+    ) -> Result<()> {
+        let (step, partition) = (&plan.joins.steps[self.join], share.partition);
+        let narrowed = |tuples: Tuples, input: usize| match share.part {
+            Some((round, rounds)) if self.kinds[partition] == Kind::Crowded(input) => {
+                let is_in_round = |row| {
+                    bucket_of(self.hasher.hash_one((row, input)), rounds as usize) == round as usize
+                };
+                let mask: Vec<u8> =
+                    tuples.row_list(input).into_iter().map(|row| is_in_round(row).into()).collect();
+                tuples.keep(&mask)
+            }
+            _ => tuples,
+        };
+        let mut rows_left = self.build.size(partition);
+        let is_empty = rows_left == 0;
+        let mut is_unmatched = vec![1; self.probe.size(partition) as usize];
+        let mut join_block = |rows: Tuples| {
+            rows_left -= rows.len() as u64;
+            let (table, mut done) =
+                (JoinTable::of_rows(step.input, &narrowed(rows, step.input), &step.build)?, 0);
+            self.probe.read(partition, VECTOR_LEN, |tuples| {
+                interrupt.check()?;
+                let tuples = narrowed(tuples, plan.joins.streamed);
+                let mask = &mut is_unmatched[done..][..tuples.len()];
+                done += tuples.len();
+                join(&table, tuples, Unmatched { mask, is_final: rows_left == 0 })
+            })
+        };
+        if is_empty {
+            // An outer join keeps its tuples even so.
+            return join_block(Tuples::list(step.input, Vec::new()));
+        }
+        self.build.read(partition, self.block_rows, join_block)
+    }
+}
