@@ -7,9 +7,12 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use dbo_engine::storage::files::{self, FileOptions};
 use dbo_engine::{MAX_THREADS, Options, Resources};
+use encoding_rs::Encoding;
 
 const MIN_MEMORY: ByteSize = ByteSize::mb(16);
+const DETECTED: &str = "Detected unless given";
 
 /// An analytic database that shows an estimate with confidence bounds within milliseconds, and
 /// tightens them until the answer is exact.
@@ -42,6 +45,8 @@ pub enum Command {
     Demo(Demo),
     /// Generate and load the eight TPC-H tables
     Tpch(Tpch),
+    /// Load CSV, Parquet, JSON Lines or Arrow files into a table
+    Load(Box<Load>),
     /// Run SQL
     Query(Box<Query>),
     /// Verify every stored byte
@@ -69,6 +74,65 @@ pub struct Tpch {
     /// Repeat a shuffle
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Load {
+    /// Files, folders, zip archives or glob patterns, plain or with gzip or zstd; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub paths: Vec<PathBuf>,
+    /// The table [default: named after the first file]
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+    /// Add the rows to the table if it exists
+    #[arg(long, conflicts_with = "replace")]
+    pub append: bool,
+    /// Replace the table if it exists
+    #[arg(long)]
+    pub replace: bool,
+    /// Index this column, for joins [default: integer columns that look unique]
+    #[arg(long = "key", value_name = "COLUMN")]
+    pub keys: Vec<String>,
+    /// Repeat a shuffle
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+
+    /// csv, parquet, json or arrow
+    #[arg(long, help_heading = DETECTED, value_parser = |text: &str| files::Format::named(text).ok_or("expected csv, parquet, json or arrow"))]
+    format: Option<files::Format>,
+    /// The type of a column, as in zip=VARCHAR
+    #[arg(long = "type", value_name = "COLUMN=TYPE", help_heading = DETECTED, value_parser = |text: &str| text.rsplit_once('=').map(|(name, data_type)| (name.to_owned(), data_type.to_owned())).ok_or("expected COLUMN=TYPE"))]
+    pub types: Vec<(String, String)>,
+    /// What stands between fields; \t or tab for a tab
+    #[arg(long, value_name = "CHARACTER", help_heading = DETECTED, value_parser = character)]
+    delimiter: Option<u8>,
+    /// The first line has the names of the columns
+    #[arg(long, help_heading = DETECTED, conflicts_with = "no_header")]
+    header: bool,
+    /// The first line is data
+    #[arg(long, help_heading = DETECTED)]
+    no_header: bool,
+    /// Lines to skip at the start of each file
+    #[arg(long, value_name = "N", help_heading = DETECTED)]
+    skip: Option<usize>,
+    /// The text that means NULL, in every column
+    #[arg(long, value_name = "TEXT", help_heading = DETECTED, allow_hyphen_values = true)]
+    null: Option<String>,
+    /// How dates are written, as in %d/%m/%Y
+    #[arg(long, value_name = "FORMAT", help_heading = DETECTED)]
+    date_format: Option<String>,
+    /// The mark before decimals
+    #[arg(long, value_name = "MARK", help_heading = DETECTED, value_parser = [".", ","])]
+    decimal: Option<String>,
+    /// Such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, help_heading = "Text", value_parser = |text: &str| Encoding::for_label(text.as_bytes()).ok_or("expected a name such as utf-8, windows-1252 or utf-16le"))]
+    encoding: Option<&'static Encoding>,
+    /// What encloses a field; '' if nothing does
+    #[arg(long, value_name = "CHARACTER", default_value = "\"", help_heading = "Text", value_parser = |text: &str| (!text.is_empty()).then(|| character(text)).transpose())]
+    quote: std::option::Option<u8>,
+    /// What stands before a quote within quotes [default: another quote]
+    #[arg(long, value_name = "CHARACTER", help_heading = "Text", value_parser = character)]
+    escape: Option<u8>,
 }
 
 #[derive(Args)]
@@ -143,6 +207,27 @@ impl Arguments {
     }
 }
 
+impl Load {
+    /// All but the types.
+    pub fn file_options(&self) -> FileOptions {
+        let Self { format, delimiter, header, no_header, skip, encoding, quote, escape, .. } =
+            *self;
+        FileOptions {
+            header: (header || no_header).then_some(header),
+            null: self.null.clone(),
+            date_format: self.date_format.clone(),
+            decimal_mark: self.decimal.as_ref().and_then(|mark| mark.bytes().next()),
+            quote: Some(quote),
+            escape: escape.filter(|&escape| Some(escape) != quote),
+            format,
+            delimiter,
+            skip,
+            encoding,
+            ..FileOptions::default()
+        }
+    }
+}
+
 impl Query {
     pub fn options(&self) -> Options {
         let Self { error, time, fraction, confidence, seed, exact, twin, no_index, .. } = *self;
@@ -155,6 +240,14 @@ fn setting<T>(name: &str, text: &str, get: impl Fn(Options) -> Option<T>) -> Res
     let mut options = Options::default();
     options.set(name, text).map_err(|error| error.to_string())?;
     get(options).ok_or_else(|| "leave the option out instead".to_owned())
+}
+
+fn character(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        &[byte] if byte != b'\n' && byte != b'\r' => Ok(byte),
+        _ => Err("expected one ASCII character"),
+    }
 }
 
 fn from_one_to(most: usize) -> RangedU64ValueParser<usize> {

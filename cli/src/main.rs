@@ -39,6 +39,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
     let outcome = match &arguments.command {
         Command::Demo(demo) => commands::demo::run(&database, demo),
         Command::Tpch(tpch) => commands::tpch::run(&database, tpch),
+        Command::Load(load) => commands::load::run(&database, load),
         Command::Query(query) => commands::query::run(&database, query),
         Command::Check => commands::check::run(&database),
     };

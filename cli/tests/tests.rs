@@ -189,3 +189,66 @@ fn ctrl_c_prints_the_last_estimate_and_skips_the_rest() {
     assert_eq!((&last["statement"], &last["state"]), (&json!(1), &json!("stopped")));
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn standard_input_is_loaded_and_changed_by_a_script() {
+    let directory = TempDir::new().unwrap();
+    let mut load =
+        dbo(directory.path(), &["load", "-", "--table", "Sales", "--type", "zip=varchar"])
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+    load.stdin.take().unwrap().write_all(b"zip;price\n1;3,50\n2;12,25\n").unwrap();
+    let (status, _, report) = texts(load.wait_with_output().unwrap());
+    assert!(
+        status == 0
+            && report.contains("Loaded 2 rows from 1 file into sales")
+            && report.contains("price  DECIMAL(18,2)"),
+        "{report}"
+    );
+    let script = "DELETE FROM sales WHERE zip = '1'; SELECT sum(price) FROM sales";
+    let (status, out, said) = run(&directory, &["query", "--format", "json", script]);
+    assert_eq!(
+        (status, said.as_str(), &json_lines(&out)[0]["rows"]),
+        (0, "Deleted 1 row.\n", &json!([[12.25]]))
+    );
+}
+
+#[test]
+fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_table_and_readers_never_fail() {
+    const ROWS: u64 = 30_000;
+    let (directory, input) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let path = input.path().join("t.csv");
+    std::fs::write(
+        &path,
+        (0..ROWS).fold("x,text\n".to_owned(), |text, row| text + &format!("{row},row {row}\n")),
+    )
+    .unwrap();
+    let append = ["load", path.to_str().unwrap(), "--append"];
+    let copies = || {
+        let (_, out, error) =
+            run(&directory, &["query", "--format", "json", "SELECT count(*), sum(x) FROM t"]);
+        let row = json_lines(&out).first().expect(&error)["rows"][0].clone();
+        let copies = row[0].as_u64().unwrap() / ROWS;
+        assert_eq!(row, json!([copies * ROWS, copies * ROWS * (ROWS - 1) / 2]));
+        copies
+    };
+    let started = std::time::Instant::now();
+    assert_eq!(run(&directory, &append).0, 0);
+    let (usual_time, mut before) = (started.elapsed(), 1);
+    for turn in 0..60 {
+        let mut writer = dbo(directory.path(), &append).spawn().unwrap();
+        if turn % 4 == 0 {
+            copies();
+        }
+        std::thread::sleep(usual_time * (turn * 7 % 30) / 15);
+        writer.kill().unwrap();
+        writer.wait().unwrap();
+        let after = copies();
+        assert!(after == before || after == before + 1);
+        before = after;
+    }
+    assert_eq!(run(&directory, &["check"]).0, 0);
+    assert_eq!(run(&directory, &["query", "DROP TABLE t"]).0, 0);
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), ["lock", "manifest"].len());
+}

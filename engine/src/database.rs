@@ -5,26 +5,32 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlanBuilder;
-use dbo_storage::Store;
+use dbo_storage::{Catalog, Store};
+use sqlparser::ast::{self, DescribeAlias};
 use sqlparser::tokenizer::TokenWithSpan;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::budget::Budget;
+use crate::change::{Change, query_of};
+use crate::describe;
 use crate::error::{Error, Result};
-use crate::exact::{self, ExactRun};
+use crate::exact::{self, Delivery, ExactRun};
 use crate::handle::Handle;
 use crate::online::{OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
 use crate::plan::{Plan, Unplanned};
 use crate::query::{Query, Run};
-use crate::sql::{self, Command, Explain, Statement};
+use crate::sql::{self, Binder, Bound, Command, Explain, Statement};
 use crate::workers::Workers;
 
 /// The most threads that a database may be given.
 pub const MAX_THREADS: usize = 1024;
+/// A thread takes about this much for itself. Under a small limit there are fewer, down to so many.
+const BYTES_PER_THREAD: usize = 8 << 20;
+const MIN_LIMITED_THREADS: usize = 4;
 /// Where the system does not say how much memory it has.
 const ASSUMED_MEMORY_BYTES: u64 = 2 << 30;
 
@@ -53,10 +59,11 @@ impl Default for Resources {
 }
 
 /// A directory of tables. Any number of threads may query it at once.
+#[derive(Clone)]
 pub struct Database {
-    store: Store,
+    store: Arc<Store>,
     resources: Resources,
-    state: SessionState,
+    state: Arc<SessionState>,
     workers: Arc<Workers>,
 }
 
@@ -70,10 +77,13 @@ impl Database {
         if resources.threads.get() > MAX_THREADS {
             return Err(Error::Setting(format!("the limit is {MAX_THREADS} threads")));
         }
-        let (store, workers) =
-            (Store::new(directory), Arc::new(Workers::new(resources.threads.get())?));
+        let threads = resources
+            .threads
+            .get()
+            .min((resources.memory_bytes / BYTES_PER_THREAD).max(MIN_LIMITED_THREADS));
+        let (store, workers) = (Arc::new(Store::new(directory)), Arc::new(Workers::new(threads)?));
         store.catalog()?;
-        Ok(Self { store, resources, state: sql::base_state()?, workers })
+        Ok(Self { store, resources, state: sql::base_state()?.into(), workers })
     }
 
     /// The tables, for loading and inspecting them.
@@ -90,7 +100,7 @@ impl Database {
         self.workers.pool.install(work)
     }
 
-    /// Starts one query.
+    /// Starts one statement.
     pub fn query(&self, sql: &str, options: &Options) -> Result<Query> {
         let started = Instant::now();
         if let [statement] = &Statement::split(sql)?[..]
@@ -98,7 +108,7 @@ impl Database {
         {
             return self.start(tokens, options, started);
         }
-        Err(Error::Sql { message: "expected exactly one query".into(), location: None })
+        Err(Error::Sql { message: "expected exactly one statement".into(), location: None })
     }
 
     /// Starts one statement of a script. SET and RESET change `options`, and give no query.
@@ -116,27 +126,101 @@ impl Database {
         options: Options,
         started: Instant,
     ) -> Result<Query> {
-        // JSON readers keep 53 bits of a number, and people copy seeds by hand.
-        let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let mut query = Query {
-            run: None,
-            twin: None,
-            options,
-            seed,
-            started,
-            handle: Handle::default(),
-            note: None,
-        };
+        let mut query = Query::new(options, started, Handle::default());
         // The pool's threads have stacks deep enough for any statement within the limits.
         query.run = Some(self.with_threads(|| self.plan(tokens, &mut query))?);
         Ok(query)
     }
 
+    pub(crate) fn binder<'a>(&self, catalog: &'a Catalog) -> Binder<'a> {
+        Binder::new(catalog, &self.state)
+    }
+
     fn plan(&self, tokens: Vec<TokenWithSpan>, query: &mut Query) -> Result<Run> {
-        let mut state = self.state.clone();
-        state.mark_start_execution();
-        let (bound, explain) = sql::bind(tokens, &*self.store.catalog()?, &mut state)?;
-        let bound = sql::narrow_wide_decimals(bound)?;
+        use ast::Statement::{ExplainTable, ShowFunctions, ShowTables};
+        let (catalog, (statement, explain)) = (self.store.catalog()?, sql::parse(tokens)?);
+        let columns_of = |select, table| {
+            describe::columns(self.binder(&catalog).bind(select)?.plan.schema().as_arrow(), table)
+                .map(Run::Ready)
+        };
+        let bound = match statement {
+            ast::Statement::Query(select) => self.binder(&catalog).bind(select)?,
+            _ if explain != Explain::No => {
+                return Err(Error::refused("EXPLAIN is only supported for queries"));
+            }
+            ShowFunctions { .. } => self.binder(&catalog).bind_show(statement)?,
+            ShowTables { .. } if statement == sql::parse_text("SHOW TABLES")? => {
+                return describe::tables(&catalog).map(Run::Ready);
+            }
+            ExplainTable { table_name: name, .. } => {
+                let table = sql::table_name(&name)
+                    .ok()
+                    .filter(|_| !name.to_string().starts_with('\''))
+                    .and_then(|name| catalog.table(&name));
+                return columns_of(
+                    query_of(&format!("SELECT * FROM {name}"))?,
+                    table.map(AsRef::as_ref),
+                );
+            }
+            ast::Statement::Explain {
+                describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,
+                statement,
+                ..
+            } => match *statement {
+                ast::Statement::Query(select) => return columns_of(select, None),
+                _ => return Err(Error::refused("DESCRIBE takes a table, a file or a query")),
+            },
+            other => {
+                return Ok(Run::Change(Change::new(self, other, query.options.clone())?.into()));
+            }
+        };
+        self.run_of(bound, explain, Delivery::Whole, query)
+    }
+
+    /// Starts a bound query, which `handle` cancels.
+    pub(crate) fn query_of(
+        &self,
+        bound: Bound,
+        options: &Options,
+        handle: &Handle,
+    ) -> Result<Query> {
+        let mut query =
+            Query::new(Options { twin: false, ..options.clone() }, Instant::now(), handle.clone());
+        query.run = Some(self.run_of(bound, Explain::No, Delivery::Whole, &mut query)?);
+        Ok(query)
+    }
+
+    /// Hands `consume` the exact rows of a bound query, in batches that are not empty.
+    pub(crate) fn for_each_batch(
+        &self,
+        bound: Bound,
+        handle: &Handle,
+        mut consume: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let mut query = Query::new(Options::default(), Instant::now(), handle.clone());
+        let mut consume =
+            |batch: RecordBatch| if batch.num_rows() > 0 { consume(batch) } else { Ok(()) };
+        match self.run_of(bound, Explain::No, Delivery::Batches, &mut query)? {
+            Run::Exact(mut run) => std::iter::from_fn(|| run.next(handle).transpose())
+                .try_for_each(|delivery| consume(delivery?.0)),
+            online => {
+                query.run = Some(online);
+                let last = query.finish()?;
+                // Only a cancellation stops it early.
+                handle.interrupt(None).check()?;
+                consume(last.rows)
+            }
+        }
+    }
+
+    fn run_of(
+        &self,
+        Bound { plan: bound, state, notes }: Bound,
+        explain: Explain,
+        delivery: Delivery,
+        query: &mut Query,
+    ) -> Result<Run> {
+        query.notes = notes;
         // A twin has half of the memory, as it has of the threads.
         let budget = Budget {
             memory_bytes: self.resources.memory_bytes / if query.options.twin { 2 } else { 1 },
@@ -144,7 +228,13 @@ impl Database {
         };
         if explain == Explain::Analyze {
             let analyze = LogicalPlanBuilder::from(bound).explain(false, true)?.build()?;
-            return Ok(Run::Exact(ExactRun::start(analyze, state, budget, self.workers.clone())?));
+            return Ok(Run::Exact(ExactRun::start(
+                analyze,
+                state,
+                budget,
+                self.workers.clone(),
+                delivery,
+            )?));
         }
         let plan = match (!query.options.exact)
             .then(|| Plan::new(&bound, &state, !query.options.no_index))
@@ -161,11 +251,13 @@ impl Database {
         };
         match plan {
             Some(plan) if explain == Explain::Plan => {
-                plan_lines(plan.explain(&expected_partitioned_joins(&plan, &budget)))
+                describe::lines("plan", plan.explain(&expected_partitioned_joins(&plan, &budget)))
+                    .map(Run::Ready)
             }
             None if explain == Explain::Plan => {
                 let operators = exact::describe(bound, state, &self.workers)?;
-                plan_lines(
+                describe::lines(
+                    "plan",
                     query
                         .note
                         .take()
@@ -173,31 +265,33 @@ impl Database {
                         .chain(operators.lines().map(str::to_owned))
                         .collect(),
                 )
+                .map(Run::Ready)
             }
-            None => Ok(Run::Exact(ExactRun::start(bound, state, budget, self.workers.clone())?)),
+            None => Ok(Run::Exact(ExactRun::start(
+                bound,
+                state,
+                budget,
+                self.workers.clone(),
+                delivery,
+            )?)),
             Some(plan) => {
                 let mut workers = self.workers.clone();
                 if query.options.twin {
                     workers = Arc::new(Workers::new((self.workers.threads() / 2).max(1))?);
-                    query.twin =
-                        Some(ExactRun::start(bound, state, budget.clone(), workers.clone())?);
+                    query.twin = Some(ExactRun::start(
+                        bound,
+                        state,
+                        budget.clone(),
+                        workers.clone(),
+                        Delivery::Whole,
+                    )?);
                 }
                 Ok(Run::Online(
-                    Box::new(OnlineRun::new(
-                        plan,
-                        query.options.clone(),
-                        budget,
-                        query.seed,
-                        query.started,
-                    )),
+                    OnlineRun::new(plan, query.options.clone(), budget, query.seed, query.started)
+                        .into(),
                     workers,
                 ))
             }
         }
     }
-}
-
-fn plan_lines(lines: Vec<String>) -> Result<Run> {
-    let lines: ArrayRef = Arc::new(StringArray::from(lines));
-    Ok(Run::Ready(RecordBatch::try_from_iter([("plan", lines)])?))
 }

@@ -40,6 +40,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// An error in the statement as a whole.
+    pub(crate) fn refused(message: impl ToString) -> Self {
+        Self::Sql { message: message.to_string(), location: None }
+    }
+
     pub(crate) fn sql(message: impl ToString, at: sqlparser::tokenizer::Location) -> Self {
         let location = (at.line > 0).then_some(Location { line: at.line, column: at.column });
         Self::Sql { message: message.to_string(), location }
@@ -82,7 +87,14 @@ impl From<DataFusionError> for Error {
             root @ (DataFusionError::Plan(_) | DataFusionError::SchemaError(..)) => {
                 Self::Sql { message: without_settings(&root.message()), location }
             }
-            DataFusionError::ResourcesExhausted(what) => Self::OutOfMemory(what.clone()),
+            DataFusionError::ResourcesExhausted(_) => {
+                Self::OutOfMemory("the exact engine ran out".into())
+            }
+            DataFusionError::External(cause)
+                if cause.is::<dbo_storage::Error>() || cause.is::<Error>() =>
+            {
+                Self::Execution(cause.to_string())
+            }
             root => Self::Execution(root.message().into_owned()),
         }
     }

@@ -35,7 +35,9 @@
 //! 6. After the last morsel the totals are the exact answer.
 
 mod budget;
+mod change;
 mod database;
+mod describe;
 mod error;
 mod exact;
 pub mod export;
@@ -51,6 +53,7 @@ mod sql;
 mod twin;
 mod workers;
 
+pub use change::{Load, LoadMode, Loaded};
 pub use database::{Database, MAX_THREADS, Resources};
 pub use dbo_estimator::{Cell, Interval};
 pub use dbo_storage as storage;

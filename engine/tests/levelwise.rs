@@ -95,12 +95,11 @@ fn the_ripple_join_has_bounds_that_hold_and_are_not_much_too_wide() {
 }
 
 /// Checks each level's own estimate, and the combined one while that level runs.
-fn assert_each_level_covers(sql: &str, memory_bytes: usize, levels: usize) {
+fn assert_each_level_covers(sql: &str, levels: usize, seeds: u64) {
     let tables = tables();
-    let (database, truth) =
-        (limited(&tables, memory_bytes), first_number(&run(&tables, sql, &exact())));
+    let (database, truth) = (limited(&tables, 850_000), first_number(&run(&tables, sql, &exact())));
     let mut tallies: Vec<[Tally; 2]> = (0..levels).map(|_| Default::default()).collect();
-    for seed in 0..SEEDS {
+    for seed in 0..seeds {
         // The first snapshot comes before heavy keys are known, and has wide bounds.
         for snapshot in database.query(sql, &unindexed(seed)).unwrap().map(Result::unwrap).skip(1) {
             assert_eq!(snapshot.levels, levels, "{sql}");
@@ -122,23 +121,23 @@ fn assert_each_level_covers(sql: &str, memory_bytes: usize, levels: usize) {
 
 #[test]
 fn each_level_covers_joins_of_two_to_four_tables() {
-    assert_chains_are_covered(2..=4);
+    assert_chains_are_covered(2..=4, SEEDS);
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes five minutes"]
 fn each_level_covers_joins_of_five_and_six_tables() {
-    assert_chains_are_covered(5..=6);
+    assert_chains_are_covered(5..=6, 5 * SEEDS);
 }
 
-fn assert_chains_are_covered(lengths: std::ops::RangeInclusive<usize>) {
+fn assert_chains_are_covered(lengths: std::ops::RangeInclusive<usize>, seeds: u64) {
     for tables in lengths {
         let joins: String =
             (2..=tables).map(|n| format!(" JOIN t{n} ON t{}.id // 2 = t{n}.pair", n - 1)).collect();
         assert_each_level_covers(
             &format!("SELECT sum(t1.amount + t{tables}.amount) FROM t1{joins}"),
-            850_000,
             tables,
+            seeds,
         );
     }
 }
@@ -157,8 +156,8 @@ fn each_level_covers_self_joins_and_zipf_keys() {
     ] {
         assert_each_level_covers(
             &format!("SELECT sum(x.amount + y.amount) FROM {joins}"),
-            850_000,
             levels,
+            SEEDS,
         );
     }
 }
@@ -276,6 +275,7 @@ fn groups_that_do_not_fit_go_to_disk() {
     let database = small_tpch(2);
     for sql in [
         "SELECT l_orderkey, l_linenumber, sum(l_extendedprice) AS price FROM lineitem GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 7 OFFSET 2",
+        "SELECT l_comment, count(*) FROM lineitem GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
         "SELECT l_comment, count(*) FROM lineitem JOIN orders ON l_orderkey = o_orderkey GROUP BY 1 HAVING count(*) > 40",
     ] {
         let last = run_online(&limited(&database, 4 << 20), sql, &unindexed(1));
@@ -291,4 +291,16 @@ fn the_twin_joins_more_than_fits_in_memory() {
         run(&limited(&database, 16 << 20), sql, &exact()).rows,
         run(&database, sql, &exact()).rows
     );
+}
+
+#[test]
+fn a_join_of_nearly_all_with_all_has_an_early_estimate() {
+    let database = small_tpch(2);
+    for sql in [
+        "SELECT count(*) FROM lineitem JOIN orders ON o_orderstatus = l_linestatus",
+        "SELECT count(*) FROM lineitem LEFT JOIN orders ON o_totalprice < l_extendedprice",
+    ] {
+        let first = database.query(sql, &seeded(1)).unwrap().next().unwrap().unwrap();
+        assert!(first.lucky < 10_000_000 && first.cell_bounds(0, 0).is_some(), "{first:?}");
+    }
 }

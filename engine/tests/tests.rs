@@ -1,7 +1,9 @@
 //! The engine through its public interface.
 
+mod appends;
 mod coverage;
 mod export;
+mod files;
 mod levelwise;
 mod limits;
 mod random_queries;

@@ -15,14 +15,10 @@ impl DB for Session {
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
-        // Transcripts make their tables with `LOAD name AS query`.
-        if let Some((name, query)) =
-            sql.strip_prefix("LOAD ").and_then(|rest| rest.split_once(" AS"))
-        {
-            self.database.load_query(name, query);
+        let rows = self.database.query(sql, &self.options)?.finish()?.rows;
+        if rows.num_columns() == 0 {
             return Ok(DBOutput::StatementComplete(0));
         }
-        let rows = self.database.query(sql, &self.options)?.finish()?.rows;
         Ok(DBOutput::Rows {
             types: vec![DefaultColumnType::Any; rows.num_columns()],
             rows: texts(&rows),
@@ -56,4 +52,9 @@ fn aggregates() {
 #[test]
 fn refusals() {
     check("refusals");
+}
+
+#[test]
+fn changes() {
+    check("changes");
 }

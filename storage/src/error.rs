@@ -25,6 +25,10 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
 
+    /// A value in a user's file is not of its column's type.
+    #[error("{0}")]
+    Mistyped(String),
+
     #[error(transparent)]
     Arrow(#[from] ArrowError),
 }
@@ -42,6 +46,9 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::Io { path: path.to_owned(), cause })
+        let name = |cause| Error::Io { path: path.to_owned(), cause };
+        #[cfg(test)]
+        crate::faults::inject(path).map_err(name)?;
+        self.map_err(name)
     }
 }

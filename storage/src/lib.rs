@@ -1,7 +1,8 @@
 //! Shuffled, memory-mapped columns with key indexes, under one atomically replaced manifest.
 //!
 //! **Writing.** [`Store::begin`] takes the write lock. A [`Loader`] accepts record batches,
-//! shuffles them uniformly in bounded memory, encodes each column and builds key indexes.
+//! shuffles them uniformly in bounded memory, encodes each column and builds key indexes. It
+//! also appends, deletes and updates.
 //! [`Transaction::commit`] then publishes the new tables all at once.
 //!
 //! **Reading.** [`Store::catalog`] maps the files of the current version. A [`Table`] is a list of
@@ -15,15 +16,23 @@
 compile_error!("stored integers are little-endian and are read in place");
 
 mod error;
+#[cfg(test)]
+mod faults;
 mod file;
+pub mod files;
 mod manifest;
 mod physical;
 mod read;
 mod store;
+mod transaction;
+mod types;
 mod write;
 
 pub use error::{Error, Result};
-pub use physical::{array_to_words, float_from_word, is_word_type, words_to_array};
+pub use manifest::Constraints;
+pub use physical::{array_to_words, float_from_word, is_word_type, stored_type, words_to_array};
 pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table};
-pub use store::{Catalog, Store, Transaction};
-pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS, TableDefinition};
+pub use store::{Catalog, Store};
+pub use transaction::{MAX_COLUMNS, TableDefinition, Transaction};
+pub use types::{convert, supertype, type_name};
+pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS};

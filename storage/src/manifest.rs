@@ -6,39 +6,69 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
+use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
+use crate::physical::map_type;
 
 const FORMAT_VERSION: u32 = 1;
 const FILE_NAME: &str = "manifest";
-const DRAFT_FILE_NAME: &str = "manifest.draft";
+pub(crate) const DRAFT_FILE_NAME: &str = "manifest.draft";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub tables: BTreeMap<String, TableEntry>,
+    /// The text of each one's query.
+    pub views: BTreeMap<String, String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableEntry {
     pub origin: Option<String>,
     pub columns: Vec<ColumnEntry>,
+    /// The columns of primary and foreign keys, and those of each CREATE INDEX.
+    pub declared_keys: Vec<usize>,
+    pub named_indexes: BTreeMap<String, Vec<usize>>,
+    pub constraints: Constraints,
+    pub next_rowid: u32,
+    /// The largest first.
     pub segments: Vec<SegmentEntry>,
+}
+
+/// What every row of a table obeys. Columns are given by position.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Constraints {
+    pub not_null: Vec<usize>,
+    /// No two rows agree in all the columns of one of these, unless one is NULL.
+    pub unique: Vec<Vec<usize>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ColumnEntry {
     pub name: String,
+    pub data_type: TypeEntry,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TypeEntry {
     /// An Arrow type, as Arrow prints it.
-    pub data_type: String,
+    Flat(String),
+    List(Box<TypeEntry>),
+    Struct(Vec<ColumnEntry>),
+    Map(Box<TypeEntry>, Box<TypeEntry>),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SegmentEntry {
     pub file: FileEntry,
     pub rows: u32,
-    pub is_head: bool,
+    /// So many of its first rows are no random sample.
+    pub head_rows: u32,
     /// One for each column, then one for `rowid`.
     pub chunks: Vec<ChunkEntry>,
     pub indexes: Vec<IndexEntry>,
@@ -100,6 +130,7 @@ pub(crate) struct IndexEntry {
     pub min_key: i64,
     pub max_key: i64,
     pub distinct_keys: u32,
+    /// The most rows of one of its keys, here and in the segments that the table had before this one.
     pub max_fan_out: u32,
     /// The other key columns in which no two rows with the same key are equal.
     pub unique_with: Vec<usize>,
@@ -124,6 +155,66 @@ pub(crate) enum DirectoryEntry<Words> {
 
 /// The keys that one word of a bitmap directory covers.
 pub(crate) const KEYS_PER_BITMAP_WORD: u64 = 32;
+
+impl TableEntry {
+    /// A column is nullable if it holds a NULL.
+    pub fn schema(&self, directory: &Path) -> Result<SchemaRef> {
+        let fields = self.columns.iter().enumerate().map(|(position, column)| {
+            let has_nulls =
+                self.segments.iter().any(|segment| segment.chunks[position].nulls.is_some());
+            Ok(Field::new(&column.name, column.data_type.parse()?, has_nulls))
+        });
+        let fields = fields.collect::<Result<Vec<_>, ArrowError>>();
+        Ok(Arc::new(Schema::new(
+            fields.map_err(|error| Error::damaged(&directory.join(FILE_NAME), error))?,
+        )))
+    }
+
+    pub fn key_columns(&self) -> Vec<usize> {
+        let mut keys: Vec<_> = self
+            .declared_keys
+            .iter()
+            .chain(self.named_indexes.values().flatten())
+            .copied()
+            .collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+}
+
+impl TypeEntry {
+    pub fn of(stored: &DataType) -> Self {
+        let of = |field: &Field| Self::of(field.data_type());
+        match stored {
+            DataType::List(item) => Self::List(of(item).into()),
+            DataType::Struct(fields) => Self::Struct(
+                fields
+                    .iter()
+                    .map(|field| ColumnEntry { name: field.name().clone(), data_type: of(field) })
+                    .collect(),
+            ),
+            DataType::Map(entry, _) if let DataType::Struct(sides) = entry.data_type() => {
+                Self::Map(of(&sides[0]).into(), of(&sides[1]).into())
+            }
+            flat => Self::Flat(flat.to_string()),
+        }
+    }
+
+    fn parse(&self) -> Result<DataType, ArrowError> {
+        Ok(match self {
+            Self::Flat(text) => text.parse()?,
+            Self::List(item) => DataType::new_list(item.parse()?, true),
+            Self::Struct(members) => {
+                let fields = members
+                    .iter()
+                    .map(|member| Ok(Field::new(&member.name, member.data_type.parse()?, true)));
+                DataType::Struct(fields.collect::<Result<_, ArrowError>>()?)
+            }
+            Self::Map(key, value) => map_type(key.parse()?, value.parse()?),
+        })
+    }
+}
 
 impl Manifest {
     /// The stored bytes of the current manifest; `None` before the first commit.
@@ -151,18 +242,15 @@ impl Manifest {
     /// Replaces the stored manifest, atomically and durably.
     pub fn write(&self, directory: &Path) -> Result<()> {
         let draft = directory.join(DRAFT_FILE_NAME);
-        let sync_directory = || File::open(directory)?.sync_all();
-        let write = || {
-            let body = serde_json::to_string(self)?;
-            let mut file = File::create(&draft)?;
-            file.write_all(format!("{}\n{body}", header_for(&body)).as_bytes())?;
-            file.sync_all()?;
-            // The names of new data files must be durable before a manifest that refers to them.
-            sync_directory()?;
-            fs::rename(&draft, directory.join(FILE_NAME))?;
-            sync_directory()
-        };
-        write().at(&draft)
+        let sync_directory = || File::open(directory).at(directory)?.sync_all().at(directory);
+        let body = serde_json::to_string(self).map_err(Into::into).at(&draft)?;
+        let mut file = File::create(&draft).at(&draft)?;
+        file.write_all(format!("{}\n{body}", header_for(&body)).as_bytes()).at(&draft)?;
+        file.sync_all().at(&draft)?;
+        // The names of new data files must be durable before a manifest that refers to them.
+        sync_directory()?;
+        fs::rename(&draft, directory.join(FILE_NAME)).at(&draft)?;
+        sync_directory()
     }
 
     pub fn file_names(&self) -> impl Iterator<Item = &str> {

@@ -33,7 +33,7 @@ fn an_abandoned_transaction_leaves_no_trace_and_spares_other_files() {
     let before = files(directory.path());
     let transaction = stage(&store, &integers(0..9000), &[], TIGHT);
     assert_eq!(store.catalog().unwrap().table("t").unwrap().rows(), 2);
-    assert!(matches!(store.begin().err(), Some(Error::Locked(_))));
+    assert!(matches!(store.begin_within(Default::default()).err(), Some(Error::Locked(_))));
     drop(transaction);
     assert_eq!(files(directory.path()), before);
 }

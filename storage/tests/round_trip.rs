@@ -4,8 +4,11 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::*;
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{
+    DataType, Field, IntervalDayTime, IntervalMonthDayNano, TimeUnit, UnionMode, i256,
+};
 use dbo_storage::{Error, LoadOptions, Rows, TableDefinition};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -39,7 +42,47 @@ where
         .boxed()
 }
 
+/// The values of a flat column, also in lists of up to three, in structs, and in maps.
 fn any_column() -> impl Strategy<Value = ArrayRef> {
+    let nulls = |len| Some((0..len).map(|row| row % 5 != 3).collect());
+    let offsets = |len: usize| OffsetBuffer::from_lengths((0..len / 2).map(|row| row % 4));
+    let field =
+        |name, values: &ArrayRef| Arc::new(Field::new(name, values.data_type().clone(), true));
+    flat_column().prop_recursive(2, 4, 1, move |inner| {
+        (inner, 0..3).prop_map(move |(values, kind)| -> ArrayRef {
+            let (len, keys): (_, ArrayRef) =
+                (values.len(), Arc::new(Int32Array::from_iter_values(0..values.len() as i32)));
+            let members = vec![
+                Arc::new(Field::new("key", DataType::Int32, false)),
+                field(if kind == 2 { "value" } else { "a \"b\"" }, &values),
+            ];
+            let pairs = |nulls| StructArray::new(members.into(), vec![keys, values.clone()], nulls);
+            match kind {
+                0 => Arc::new(ListArray::new(
+                    field("item", &values),
+                    offsets(len),
+                    values,
+                    nulls(len / 2),
+                )),
+                1 => Arc::new(pairs(nulls(len))),
+                _ => {
+                    let entries = pairs(None);
+                    let entry = Arc::new(Field::new("entries", entries.data_type().clone(), false));
+                    Arc::new(MapArray::new(entry, offsets(len), entries, nulls(len / 2), false))
+                }
+            }
+        })
+    })
+}
+
+fn flat_column() -> impl Strategy<Value = ArrayRef> {
+    let retyped = |values: BoxedStrategy<ArrayRef>, types: Vec<DataType>| {
+        (values, prop::sample::select(types)).prop_map(|(values, to)| cast(&values, &to).unwrap())
+    };
+    let extremes =
+        || column::<_, Int64Array>(prop_oneof![Just(i64::MIN), Just(i64::MAX), any::<i64>()]);
+    let codes = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+    let wide = i256::from_string(&"9".repeat(76)).unwrap();
     let decimals = |digits: u8| {
         let limit = 10i128.pow(digits.into()) - 1;
         column::<_, Decimal128Array>(prop_oneof![Just(limit), Just(-limit), -limit..=limit])
@@ -57,7 +100,48 @@ fn any_column() -> impl Strategy<Value = ArrayRef> {
     prop_oneof![
         column::<_, BooleanArray>(any::<bool>()),
         column::<_, Int8Array>(any::<i8>()),
-        column::<_, Int64Array>(prop_oneof![Just(i64::MIN), Just(i64::MAX), any::<i64>()]),
+        extremes(),
+        retyped(
+            extremes(),
+            vec![
+                DataType::Date64,
+                DataType::Duration(TimeUnit::Second),
+                DataType::Time64(TimeUnit::Nanosecond),
+                DataType::Timestamp(TimeUnit::Nanosecond, None)
+            ]
+        ),
+        retyped(
+            column::<_, Float32Array>(-7e4f32..7e4),
+            vec![
+                DataType::Float16,
+                DataType::Decimal32(9, 3),
+                DataType::Decimal64(12, -2),
+                DataType::Int16,
+                DataType::UInt8
+            ]
+        ),
+        retyped(
+            column::<_, StringArray>("[a-z]{4}"),
+            vec![DataType::LargeUtf8, DataType::Utf8View, codes]
+        ),
+        retyped(
+            column::<_, BinaryArray>(any::<[u8; 5]>()),
+            vec![DataType::FixedSizeBinary(5), DataType::LargeBinary]
+        ),
+        column::<_, UInt32Array>(prop_oneof![Just(u32::MAX), any::<u32>()]),
+        column::<_, Decimal256Array>(prop_oneof![
+            Just(wide),
+            Just(-wide),
+            any::<i128>().prop_map(i256::from_i128)
+        ]),
+        column::<_, IntervalYearMonthArray>(any::<i32>()),
+        column::<_, IntervalDayTimeArray>(
+            any::<(i32, i32)>().prop_map(|(days, time)| IntervalDayTime::new(days, time))
+        ),
+        column::<_, IntervalMonthDayNanoArray>(
+            any::<(i32, i32, i64)>()
+                .prop_map(|(months, days, time)| IntervalMonthDayNano::new(months, days, time))
+        ),
         column::<_, Int64Array>(-40_000i64..40_000),
         column::<_, UInt64Array>(prop_oneof![Just(u64::MAX), Just(0), any::<u64>()]),
         column::<_, Float32Array>(prop::num::f32::ANY),
@@ -74,7 +158,7 @@ fn any_column() -> impl Strategy<Value = ArrayRef> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 150,
+        cases: 400,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -110,7 +194,8 @@ fn a_column_of_nulls_survives() {
 #[test]
 fn a_type_that_cannot_be_stored_is_refused() {
     let (_directory, store) = new_store();
-    let lists = new_null_array(&DataType::new_list(DataType::Int32, true), 1);
+    let members = [(0, Arc::new(Field::new("x", DataType::Int32, true)))].into_iter().collect();
+    let lists = new_null_array(&DataType::Union(members, UnionMode::Sparse), 1);
     let schema = RecordBatch::try_from_iter([("tags", lists)]).unwrap().schema();
     let definition =
         TableDefinition { name: "t".into(), schema, key_columns: vec![], origin: None };

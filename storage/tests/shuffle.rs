@@ -36,6 +36,6 @@ fn a_small_table_is_a_head_in_load_order() {
     let values = 0..i64::from(MAX_HEAD_ROWS);
     let table =
         load(&store, &integers(values.clone()), &[], LoadOptions { seed: 1, memory_bytes: 1 });
-    assert!(table.segments()[0].is_head());
+    assert_eq!(table.segments()[0].head(), 0..MAX_HEAD_ROWS);
     assert_eq!(stored(&table, 0), values.collect::<Vec<_>>());
 }

@@ -2,5 +2,6 @@
 
 pub mod check;
 pub mod demo;
+pub mod load;
 pub mod query;
 pub mod tpch;

@@ -77,6 +77,13 @@ fn print(query: Query, number: usize, arguments: &arguments::Query) -> Result<()
         Ok(out.flush()?)
     };
     let outcome = watch(query, is_live, arguments.snapshots.then_some(&mut print_running))?;
+    if outcome.last.rows.num_columns() == 0 {
+        return Ok(outcome
+            .last
+            .notes
+            .iter()
+            .try_for_each(|note| writeln!(io::stderr(), "{}", view::printable(note)))?);
+    }
     match arguments.format {
         Format::Table => view::table::write_result(&mut out, &outcome, is_live)?,
         Format::Csv => write_csv(&mut out, &outcome.last, has_stop_rule)?,
@@ -98,10 +105,14 @@ fn hint(database: &Database, error: &anyhow::Error) -> String {
     let Some(catalog) = store.catalog().ok().filter(|_| message.starts_with("table '")) else {
         return String::new();
     };
-    let names: Vec<&str> = catalog.tables().map(|table| table.name()).collect();
+    let names: Vec<&str> = catalog
+        .tables()
+        .map(|table| table.name())
+        .chain(catalog.views().keys().map(String::as_str))
+        .collect();
     match names[..] {
         [] => format!(
-            "\n{} has no tables. Choose another --db, or make some with `dbo tpch`.",
+            "\n{} has no tables. Choose another --db, or make some with `dbo load` or `dbo tpch`.",
             store.directory().display()
         ),
         _ => format!("\nThe tables are {}.", names.join(", ")),

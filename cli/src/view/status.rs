@@ -38,7 +38,7 @@ pub fn steps(snapshot: &Snapshot) -> Vec<String> {
             .enumerate()
             .find_map(|(column, cells)| Some((column, (*cells.first()?)?)))?;
         Some(format!(
-            "  N{} = {} for the first {}, from {} tuples, with weight {}",
+            "  N{} = {} for {} in the first row, from {} tuples, with weight {}",
             step.level,
             estimate(cell.estimate, cell.bounds, false),
             printable(snapshot.rows.schema_ref().field(column).name()),

@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
-use datafusion::execution::memory_pool::{
-    FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool,
-};
+use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
-use tokio::task::AbortHandle;
+use tokio::task::JoinHandle;
 
 use super::spill::SpillingPool;
 use crate::budget::Budget;
@@ -27,17 +26,25 @@ use crate::handle::Handle;
 use crate::workers::Workers;
 
 const CANCEL_POLL: Duration = Duration::from_millis(5);
-const RESULT: &str = "the result";
+/// Merging sorted runs takes about this much under any limit.
+const MIN_SPILLING_BYTES: usize = 24 << 20;
 /// Under a tight limit each thread needs about this much for each join, to sort and merge its sides.
 const BYTES_PER_SPILLING_JOIN: usize = 16 << 20;
 const SPILLING_BATCH_ROWS: usize = 2048;
 const SPILLING_SORT_RESERVE_BYTES: usize = 1 << 20;
 
 pub(crate) struct ExactRun {
-    /// The rows, and when they were complete.
-    outcome: Receiver<Result<(RecordBatch, Instant)>>,
-    task: AbortHandle,
+    /// Rows, and when they were ready. It closes after the last.
+    deliveries: Receiver<Result<(RecordBatch, Instant)>>,
+    task: JoinHandle<()>,
     _workers: Arc<Workers>,
+}
+
+/// How the rows come.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Delivery {
+    Whole,
+    Batches,
 }
 
 impl ExactRun {
@@ -46,28 +53,67 @@ impl ExactRun {
         state: SessionState,
         budget: Budget,
         workers: Arc<Workers>,
+        delivery: Delivery,
     ) -> Result<Self> {
-        let (sender, outcome) = crossbeam_channel::bounded(1);
-        let state = workers.configure(state);
+        let (sender, deliveries) = crossbeam_channel::bounded(2);
+        let mut state = workers.configure(state);
+        // Rows that are stored or written keep the order of their file or list.
+        state.config_mut().options_mut().optimizer.enable_round_robin_repartition =
+            delivery == Delivery::Whole;
         let task = workers.runtime()?.spawn(async move {
-            let rows = run(plan, state, budget).await;
             // Nobody listens once the query has been dropped.
-            let _ = sender.send(rows.map(|rows| (rows, Instant::now())));
+            let send = |rows: Result<RecordBatch>| {
+                sender.send(rows.map(|rows| (rows, Instant::now()))).map_err(|_| Error::Cancelled)
+            };
+            let (mut batches, mut bytes) = (Vec::new(), 0);
+            let keep = |batch: RecordBatch| {
+                if delivery == Delivery::Batches {
+                    return send(Ok(batch));
+                }
+                bytes += batch
+                    .columns()
+                    .iter()
+                    .map(|column| column.to_data().get_slice_memory_size())
+                    .sum::<Result<usize, _>>()?;
+                batches.push(batch);
+                // Joining the batches copies them.
+                if 2 * bytes > budget.memory_bytes {
+                    Err(Error::OutOfMemory(
+                        "its result is too large; COPY can write it to a file".into(),
+                    ))
+                } else {
+                    Ok(())
+                }
+            };
+            let schema = run(plan, state, &budget, keep).await;
+            let _ = send(schema.and_then(|schema| Ok(concat_batches(&schema, &batches)?)));
         });
-        Ok(Self { outcome, task: task.abort_handle(), _workers: workers })
+        Ok(Self { deliveries, task, _workers: workers })
     }
 
-    pub fn wait(self, handle: &Handle) -> Result<(RecordBatch, Instant)> {
+    /// `None` after the last batch, of which there is at least one.
+    pub fn next(&mut self, handle: &Handle) -> Result<Option<(RecordBatch, Instant)>> {
         loop {
-            match self.outcome.recv_timeout(CANCEL_POLL) {
-                Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) => handle.interrupt(None).check()?,
+            handle.interrupt(None).check()?;
+            match self.deliveries.recv_timeout(CANCEL_POLL) {
+                Ok(outcome) => return outcome.map(Some),
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Error::Execution("the exact engine failed".into()));
+                    return futures::executor::block_on(&mut self.task)
+                        .map(|()| None)
+                        .map_err(|_| failure());
                 }
             }
         }
     }
+
+    pub fn wait(mut self, handle: &Handle) -> Result<(RecordBatch, Instant)> {
+        self.next(handle)?.ok_or_else(failure)
+    }
+}
+
+fn failure() -> Error {
+    Error::Execution("the exact engine failed".into())
 }
 
 impl Drop for ExactRun {
@@ -93,10 +139,19 @@ async fn physical_plan(plan: LogicalPlan, state: &SessionState) -> Result<Arc<dy
 }
 
 /// DataFusion's hash joins cannot go to disk. If they do not fit, it starts again with sorts and merges.
-async fn run(plan: LogicalPlan, mut state: SessionState, budget: Budget) -> Result<RecordBatch> {
-    let pool = Arc::new(GreedyMemoryPool::new(budget.table_bytes()));
-    match collect(plan.clone(), &state, pool, &budget).await {
-        Err(Error::OutOfMemory(what)) if !what.contains(RESULT) => {}
+async fn run(
+    plan: LogicalPlan,
+    mut state: SessionState,
+    budget: &Budget,
+    mut consume: impl FnMut(RecordBatch) -> Result<()>,
+) -> Result<SchemaRef> {
+    let (pool, mut has_rows) = (Arc::new(GreedyMemoryPool::new(budget.table_bytes())), false);
+    let first_try = execute(plan.clone(), &state, pool, budget, |batch| {
+        has_rows = true;
+        consume(batch)
+    });
+    match first_try.await {
+        Err(Error::OutOfMemory(_)) if !has_rows => {}
         outcome => return outcome,
     }
     let mut joins = 1;
@@ -112,32 +167,30 @@ async fn run(plan: LogicalPlan, mut state: SessionState, budget: Budget) -> Resu
     let affordable = budget.table_bytes() / joins / BYTES_PER_SPILLING_JOIN;
     options.execution.target_partitions =
         options.execution.target_partitions.min(affordable).max(2);
-    collect(plan, &state, Arc::new(SpillingPool(FairSpillPool::new(budget.table_bytes()))), &budget)
-        .await
+    let pool = SpillingPool(FairSpillPool::new(budget.table_bytes().max(MIN_SPILLING_BYTES)));
+    execute(plan, &state, Arc::new(pool), budget, consume).await
 }
 
-async fn collect(
+async fn execute(
     plan: LogicalPlan,
     state: &SessionState,
     pool: Arc<dyn MemoryPool>,
     budget: &Budget,
-) -> Result<RecordBatch> {
+    mut consume: impl FnMut(RecordBatch) -> Result<()>,
+) -> Result<SchemaRef> {
     let plan = physical_plan(plan, state).await?;
-    let reservation = MemoryConsumer::new(RESULT).register(&pool);
     let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(budget.clone()));
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_pool(pool)
         .with_disk_manager_builder(disk)
         .build_arc()?;
-    let (schema, mut batches) = (plan.schema(), Vec::new());
+    let schema = plan.schema();
     let mut stream =
         execute_stream(plan, Arc::new(TaskContext::from(state).with_runtime(runtime)))?;
     while let Some(batch) = stream.try_next().await? {
-        for column in batch.columns() {
-            // Joining the batches copies them.
-            reservation.try_grow(2 * column.to_data().get_slice_memory_size()?)?;
+        if batch.num_rows() > 0 {
+            consume(batch)?;
         }
-        batches.push(batch);
     }
-    Ok(concat_batches(&schema, &batches)?)
+    Ok(schema)
 }

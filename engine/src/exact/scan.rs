@@ -7,53 +7,30 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
-    MemorySchemaProvider, SchemaProvider, Session, TableProvider,
-};
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::datasource::source_as_provider;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
-use dbo_storage::{Catalog, Rows, Table, words_to_array};
+use dbo_storage::{Rows, Table, words_to_array};
 
 use crate::error::Error;
-use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, schema_with_rowid, split};
+use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, folded, schema_with_rowid, split};
 
 /// A batch has this many times DataFusion's usual rows before the filter.
 const BATCH_FACTOR: u32 = 2;
 
-/// Makes the tables of `catalog` the only ones that `state` knows.
-pub(crate) fn register_tables(
-    state: &mut SessionState,
-    catalog: &Catalog,
-    with_rowid: bool,
-) -> Result<()> {
-    let tables = MemorySchemaProvider::new();
-    for table in catalog.tables() {
-        let schema = if with_rowid { schema_with_rowid(table) } else { table.schema().clone() };
-        tables.register_table(
-            table.name().to_owned(),
-            Arc::new(Stored { table: table.clone(), schema }),
-        )?;
-    }
-    let (names, schemas, catalogs) = (
-        &state.config_options().catalog,
-        MemoryCatalogProvider::new(),
-        MemoryCatalogProviderList::new(),
-    );
-    schemas.register_schema(&names.default_schema, Arc::new(tables))?;
-    catalogs.register_catalog(names.default_catalog.clone(), Arc::new(schemas));
-    state.register_catalog_list(Arc::new(catalogs));
-    Ok(())
+pub(crate) fn provider(table: &Arc<Table>, with_rowid: bool) -> Arc<dyn TableProvider> {
+    let schema = if with_rowid { schema_with_rowid(table) } else { folded(table.schema()) };
+    Arc::new(Stored { table: table.clone(), schema })
 }
 
 /// The stored table that `scan` reads, if it reads one.

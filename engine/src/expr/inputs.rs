@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::nullif;
-use arrow::datatypes::{DataType, Field, Metadata, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
 use datafusion::common::{Column as ColumnName, DFSchema, DFSchemaRef, TableReference};
 use datafusion::logical_expr::Expr;
 use dbo_storage::{Column, PackedSlice, Rows, Table};
@@ -15,15 +15,32 @@ use crate::kernels::mask::WordRange;
 use crate::kernels::vector::Vector;
 
 pub const ROWID: &str = "rowid";
+/// Stands for it in a table with a column of that name. No name from a file ends in a blank.
+pub const OTHER_ROWID: &str = "rowid ";
 
-/// The columns of `table` and then `rowid`, unless it has a column of that name.
-pub fn schema_with_rowid(table: &Table) -> SchemaRef {
-    let schema = table.schema();
-    if schema.column_with_name(ROWID).is_some() {
-        return schema.clone();
+/// Names are the same in any case, so a plan has them in lower case.
+pub fn folded(schema: &SchemaRef) -> SchemaRef {
+    let fold = |field: &FieldRef| match field.name().to_lowercase() {
+        name if name == *field.name() => field.clone(),
+        name => Arc::new(field.as_ref().clone().with_name(name)),
+    };
+    Arc::new(Schema::new(schema.fields().iter().map(fold).collect::<Vec<_>>()))
+}
+
+pub fn rowid_name(table: &Table) -> &'static str {
+    if table.schema().fields().iter().any(|field| field.name().eq_ignore_ascii_case(ROWID)) {
+        OTHER_ROWID
+    } else {
+        ROWID
     }
-    let rowid = Arc::new(Field::new(ROWID, DataType::Int64, false));
-    Arc::new(Schema::new(schema.fields().iter().cloned().chain([rowid]).collect::<Vec<_>>()))
+}
+
+/// The [`folded`] columns of `table`, and then its hidden one.
+pub fn schema_with_rowid(table: &Table) -> SchemaRef {
+    let rowid = Arc::new(Field::new(rowid_name(table), DataType::Int64, false));
+    Arc::new(Schema::new(
+        folded(table.schema()).fields().iter().cloned().chain([rowid]).collect::<Vec<_>>(),
+    ))
 }
 
 /// One use of a table.

@@ -1,6 +1,8 @@
 //! From groups to result rows: HAVING, ORDER BY and LIMIT, and the bounds of each cell.
 
-use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{
     SortColumn, SortOptions, cast, concat_batches, lexsort_to_indices, take_record_batch,
 };
@@ -132,7 +134,7 @@ impl Leaders {
         let parts = groups
             .partitions
             .iter()
-            .map(|partition| Ok(Part::new(plan, partition, None, 0)?.leader_rows));
+            .map(|partition| compact(Part::new(plan, partition, None, 0)?.leader_rows));
         Ok(Self(parts.collect::<Result<_>>()?))
     }
 
@@ -141,7 +143,7 @@ impl Leaders {
         let outputs = &plan.outputs;
         if outputs.fetch.is_some_and(|fetch| self.len() / 2 > outputs.skip.saturating_add(fetch)) {
             let all = concat_batches(&outputs.group_schema, &std::mem::take(&mut self.0))?;
-            self.0.push(take(&all, &first_rows(outputs, &all, 0)?)?);
+            self.0.push(compact(take(&all, &first_rows(outputs, &all, 0)?)?)?);
         }
         Ok(())
     }
@@ -190,6 +192,16 @@ impl<'a> Part<'a> {
         let cells = estimator.map(|estimator| Cells::new(outputs, &all, partition, estimator));
         Ok(Self { accepted, leaders, leader_rows, cells: cells.transpose()? })
     }
+}
+
+/// A few strings would otherwise keep alive the buffers of all those that they were taken from.
+fn compact(rows: RecordBatch) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().map(|values| match values.data_type() {
+        DataType::Utf8View => Arc::new(values.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
+        _ => values.clone(),
+    });
+    Ok(RecordBatch::try_new(rows.schema(), columns.collect())?)
 }
 
 fn take(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {

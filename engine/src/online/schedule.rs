@@ -3,10 +3,14 @@
 //! A morsel is both a task for one thread and the sampling unit, so second moments cost nothing for
 //! each row. Morsels grow with the sample: there are always enough of them to tell the variance,
 //! and never so many that counting them matters. None of this depends on threads or clocks.
+//!
+//! Each segment is a stratum, and every morsel takes the same share of each, rounded at random to
+//! whole rows. Morsels are then alike however much the segments differ, and the estimator need not
+//! know of them.
 
 use std::ops::Range;
 
-use dbo_storage::Table;
+use dbo_storage::{Segment, Table};
 use rand::prelude::*;
 
 use super::levelwise::PartitionShare;
@@ -14,6 +18,7 @@ use crate::expr::{Selection, split};
 
 const MIN_MORSEL_ROWS: u64 = 64;
 const MAX_MORSEL_ROWS: u64 = 1 << 17;
+const HEAD_MORSEL_ROWS: u32 = 1 << 12;
 /// A morsel has this many times fewer rows than were read before it.
 const SAMPLE_PER_MORSEL: u64 = 128;
 /// The table is cut into about this many blocks, which are read in random order.
@@ -45,35 +50,75 @@ pub(super) enum Unit {
 pub(super) struct Schedule {
     /// What is still to be read, last first.
     head: Vec<Range<u32>>,
-    blocks: Vec<Range<u32>>,
+    strata: Vec<Stratum>,
     partitions: Vec<Morsel>,
     sampled_rows: u64,
     /// The rows outside the head.
     pub population: u64,
     pub head_rows: u64,
+    pub min_morsel_rows: u64,
+}
+
+struct Stratum {
+    /// What is still to be read, last first.
+    blocks: Vec<Range<u32>>,
+    rows: u64,
+    taken: u64,
+    /// Below the rows of this stratum and the later ones. It rounds their shares up or down.
+    rounding: u64,
+}
+
+impl Stratum {
+    fn new(rows: Range<u32>, random: &mut StdRng) -> Self {
+        // A random cut lets a small sample start at any row, and not just at a few.
+        let block_rows = (rows.len() as u32 / BLOCKS).max(MIN_MORSEL_ROWS as u32);
+        let cut = random.random_range(rows.clone());
+        let mut blocks: Vec<_> =
+            split(rows.start..cut, block_rows).chain(split(cut..rows.end, block_rows)).collect();
+        blocks.shuffle(random);
+        Self { blocks, rows: rows.len() as u64, taken: 0, rounding: 0 }
+    }
+
+    fn take_up_to(&mut self, end: u64, stretches: &mut Vec<Range<u32>>) {
+        while self.taken < end
+            && let Some(block) = self.blocks.last_mut()
+        {
+            let taken = (block.len() as u64).min(end - self.taken);
+            stretches.push(block.start..block.start + taken as u32);
+            self.taken += taken;
+            block.start += taken as u32;
+            self.blocks.pop_if(|block| block.start == block.end);
+        }
+    }
 }
 
 impl Schedule {
     pub fn new(table: &Table, seed: u64) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let (mut head, mut blocks) = (Vec::new(), Vec::new());
-        for segment in table.segments() {
-            let rows = segment.rows();
-            if segment.is_head() {
-                head.extend(split(rows, MIN_MORSEL_ROWS as u32));
-                continue;
-            }
-            // A random cut lets a small sample start at any row, and not just at a few.
-            let block_rows = (rows.len() as u32 / BLOCKS).max(MIN_MORSEL_ROWS as u32);
-            let cut = random.random_range(rows.clone());
-            blocks
-                .extend(split(rows.start..cut, block_rows).chain(split(cut..rows.end, block_rows)));
-        }
+        let mut head: Vec<_> = table
+            .segments()
+            .iter()
+            .flat_map(|segment| split(segment.head(), HEAD_MORSEL_ROWS))
+            .collect();
         head.reverse();
-        blocks.shuffle(&mut random);
-        let population = blocks.iter().map(|block| block.len() as u64).sum();
+        let shuffled =
+            table.segments().iter().map(Segment::shuffled).filter(|rows| !rows.is_empty());
+        let mut strata: Vec<_> = shuffled.map(|rows| Stratum::new(rows, &mut random)).collect();
+        let mut population = 0;
+        for stratum in strata.iter_mut().rev() {
+            population += stratum.rows;
+            stratum.rounding = random.random_range(0..population);
+        }
         let head_rows = u64::from(table.rows()) - population;
-        Self { head, blocks, partitions: Vec::new(), sampled_rows: 0, population, head_rows }
+        Self {
+            head,
+            strata,
+            partitions: Vec::new(),
+            sampled_rows: 0,
+            population,
+            head_rows,
+            min_morsel_rows: MIN_MORSEL_ROWS,
+        }
     }
 
     /// Partitions in the place of a table's rows, those of the head first.
@@ -85,11 +130,12 @@ impl Schedule {
         let (population, head_rows) = (rows(Unit::Morsel), rows(Unit::Head));
         Self {
             head: Vec::new(),
-            blocks: Vec::new(),
+            strata: Vec::new(),
             partitions,
             sampled_rows: 0,
             population,
             head_rows,
+            min_morsel_rows: MIN_MORSEL_ROWS,
         }
     }
 
@@ -113,7 +159,7 @@ impl Schedule {
             return None;
         }
         let wanted =
-            (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
+            (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(self.min_morsel_rows, MAX_MORSEL_ROWS);
         let before = self.sampled_rows;
         let stretches = self.take_rows(wanted);
         Some(Morsel { part: Part::Rows(stretches.into()), rows: self.sampled_rows - before, unit })
@@ -121,15 +167,13 @@ impl Schedule {
 
     /// The next rows outside the head, fewer only at the end.
     pub fn take_rows(&mut self, rows: u64) -> Vec<Range<u32>> {
-        let (mut stretches, end) = (Vec::new(), self.sampled_rows + rows);
-        while self.sampled_rows < end
-            && let Some(block) = self.blocks.last_mut()
-        {
-            let taken = (block.len() as u64).min(end - self.sampled_rows);
-            stretches.push(block.start..block.start + taken as u32);
-            self.sampled_rows += taken;
-            block.start += taken as u32;
-            self.blocks.pop_if(|block| block.start == block.end);
+        self.sampled_rows = (self.sampled_rows + rows).min(self.population);
+        let (mut stretches, mut wanted, mut population) =
+            (Vec::new(), self.sampled_rows, self.population);
+        for stratum in &mut self.strata {
+            let end = (wanted * stratum.rows + stratum.rounding) / population;
+            stratum.take_up_to(end, &mut stretches);
+            (wanted, population) = (wanted - end, population - stratum.rows);
         }
         stretches
     }

@@ -14,7 +14,9 @@ use super::work::Work;
 use crate::error::Result;
 use crate::handle::Interrupt;
 
-const FIRST_CHECKPOINT_ROWS: u64 = 4096;
+/// The first checkpoint comes after so many morsels, which are smaller if each row makes many tuples.
+const FIRST_CHECKPOINT_MORSELS: u64 = 64;
+const FIRST_MORSEL_TUPLES: f64 = 4096.0;
 /// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
 const MAX_DOUBLED_ROWS: u64 = 1 << 17;
 /// Then each checkpoint adds a fifth to it, and always at most a twentieth of the table.
@@ -53,16 +55,20 @@ impl Stream {
             later_joins.clone().map(|join| work.pipeline.max_fan_out(plan, join, &[])).product();
         let typical_fan_out: f64 =
             later_joins.map(|join| plan.joins.steps[join].fan_out.max(1.0)).product();
-        let (schedule, own_fan_out, (typical, largest)) = match &level {
+        let (mut schedule, own_fan_out, (typical, largest)) = match &level {
             None => (Schedule::new(plan.streamed_table(), seed), 1.0, (1.0, 1.0)),
             Some(level) => {
                 (Schedule::of_partitions(level.morsels()), level.max_fan_out(), level.key_sizes())
             }
         };
+        schedule.min_morsel_rows =
+            ((FIRST_MORSEL_TUPLES / typical_fan_out) as u64).clamp(1, schedule.min_morsel_rows);
+        // The sizes of partitions are known and add no variance, so a key's tuples tell more than one
+        // would alone, though less than as many apart.
         let step = Step::new(
             number,
             Sampling::Units(Sample::of(schedule.population)),
-            typical * typical_fan_out,
+            f64::sqrt(typical) * typical_fan_out,
         );
         work.groups.begin(Step { max_fan_out: largest * fan_out, ..step });
         Self { schedule, level, max_fan_out: own_fan_out * fan_out }
@@ -93,7 +99,8 @@ impl Stream {
             .max(rows.min(MAX_DOUBLED_ROWS))
             .min(self.population() / MAX_STEP_DIVISOR);
         let aimed = aim.filter(|&aim| aim > rows).map_or(regular, |aim| aim - rows);
-        (rows + aimed.max(rows / AIMED_STEP_DIVISOR).min(regular).max(1)).max(FIRST_CHECKPOINT_ROWS)
+        (rows + aimed.max(rows / AIMED_STEP_DIVISOR).min(regular).max(1))
+            .max(FIRST_CHECKPOINT_MORSELS * self.schedule.min_morsel_rows)
     }
 
     /// An interrupted wave is dropped whole, so that the sample is always a prefix of the schedule.

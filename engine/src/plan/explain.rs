@@ -32,7 +32,8 @@ impl Plan {
         if !partitioned.is_empty() {
             lines.push(heading(1));
         }
-        let is_sampled = self.streamed_table().segments().iter().any(|segment| !segment.is_head());
+        let is_sampled =
+            self.streamed_table().segments().iter().any(|segment| !segment.shuffled().is_empty());
         let arrival = if is_sampled { "streamed in random order" } else { "whole, as it is small" };
         self.describe_input(self.joins.streamed, "read", arrival, &[], &mut lines);
         for (number, step) in self.joins.steps.iter().enumerate() {
@@ -41,7 +42,7 @@ impl Plan {
             let level = partitioned.iter().position(|&join| join == number);
             if let Some(level) = level {
                 lines.push(format!(
-                    "  write these tuples and {} to disk, partitioned by their key",
+                    "  write these tuples and {} to disk, in partitions",
                     self.inputs.list[step.input].name
                 ));
                 lines.push(heading(level + 2));

@@ -1,110 +1,257 @@
-//! Parsing one statement, and binding it to the tables.
+//! Binding a query to the tables, views and files that it names.
 
-use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, SchemaProvider, TableProvider,
+};
+use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::parser::{DFParserBuilder, Statement as Parsed};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::sql::parser::Statement as Parsed;
 use dbo_storage::Catalog;
-use sqlparser::ast::{self, Ident, SelectItem};
-use sqlparser::dialect::GenericDialect;
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use dbo_storage::files::{FileOptions, Files, Format};
+use sqlparser::ast::{
+    self, ExactNumberInfo, Ident, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
+};
 
-use super::limits::PARSER_RECURSION;
+use super::dialect::narrow_wide_decimals;
 use super::mender::mend;
+use super::names::{Spellings, name_outputs};
+use super::parse::{parse_text, table_name};
 use super::rowid::Rowid;
 use crate::error::{Error, Result};
-use crate::exact::register_tables;
+use crate::exact::{file_table, provider};
+use crate::expr::{ROWID, rowid_name};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Explain {
-    No,
-    Plan,
-    Analyze,
+/// Each use counts, as each is planned.
+const MAX_VIEW_USES: usize = 200;
+
+/// A plan with names resolved and types coerced.
+pub(crate) struct Bound {
+    pub plan: LogicalPlan,
+    pub state: SessionState,
+    /// On the files that it reads.
+    pub notes: Vec<String>,
 }
 
-/// Parses one statement, and gives its plan with names resolved and types coerced.
-pub(crate) fn bind(
-    tokens: Vec<TokenWithSpan>,
-    catalog: &Catalog,
-    state: &mut SessionState,
-) -> Result<(LogicalPlan, Explain)> {
-    let rowid = Rowid::new(&tokens, catalog);
-    register_tables(state, catalog, rowid.is_some())?;
-    let (mut statement, explain) = parse(tokens)?;
-    if let ast::Statement::Query(query) = &mut statement {
+pub(crate) struct Binder<'a> {
+    catalog: &'a Catalog,
+    state: SessionState,
+    spellings: Spellings,
+    notes: Vec<String>,
+    /// The views that are being bound, and how many have been.
+    open_views: Vec<String>,
+    view_uses: usize,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(catalog: &'a Catalog, base: &SessionState) -> Self {
+        let mut state = base.clone();
+        state.mark_start_execution();
+        Self {
+            catalog,
+            state,
+            spellings: Spellings::default(),
+            notes: Vec::new(),
+            open_views: Vec::new(),
+            view_uses: 0,
+        }
+    }
+
+    pub fn bind(self, query: Box<ast::Query>) -> Result<Bound> {
+        self.bind_as(query, None)
+    }
+
+    /// Casts the result's columns to `types`, if there are any.
+    pub fn bind_as(mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
+        let mut plan = self.plan(query)?;
+        if let Some(types) = types {
+            let schema = plan.schema().clone();
+            if schema.fields().len() != types.len() {
+                return Err(Error::refused(format!(
+                    "expected {} value(s) in each row, but there are {}",
+                    types.len(),
+                    schema.fields().len()
+                )));
+            }
+            let columns = schema.iter().zip(types).zip(0..).map(|((column, to), number)| {
+                cast(Expr::from(column), to.clone()).alias(format!("column {number}"))
+            });
+            plan = LogicalPlanBuilder::from(plan).project(columns)?.build()?;
+        }
+        let plan = self.state.analyzer().execute_and_check(
+            plan,
+            self.state.config_options(),
+            |_, _| {},
+        )?;
+        Ok(Bound {
+            plan: self.spellings.restore(narrow_wide_decimals(plan)?)?,
+            state: self.state,
+            notes: self.notes,
+        })
+    }
+
+    /// For `SHOW FUNCTIONS`, which needs no table.
+    pub fn bind_show(self, statement: ast::Statement) -> Result<Bound> {
+        let plan = futures::executor::block_on(
+            self.state.statement_to_plan(Parsed::Statement(statement.into())),
+        )?;
+        let plan = self.state.analyzer().execute_and_check(
+            plan,
+            self.state.config_options(),
+            |_, _| {},
+        )?;
+        Ok(Bound { plan, state: self.state, notes: Vec::new() })
+    }
+
+    /// The type that a column so declared has. Where SQL leaves it open, it is DuckDB's.
+    pub fn column_type(&self, declared: &ast::DataType) -> Result<DataType> {
+        use ast::DataType::{Datetime, Dec, Decimal, Numeric, Timestamp};
+        Ok(match declared {
+            Timestamp(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
+            | Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Timestamp(None, _) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+            Decimal(ExactNumberInfo::None)
+            | Dec(ExactNumberInfo::None)
+            | Numeric(ExactNumberInfo::None) => DataType::Decimal128(18, 3),
+            ast::DataType::Blob(None) => DataType::BinaryView,
+            _ => {
+                let statement = Parsed::Statement(
+                    parse_text(&format!("SELECT CAST(NULL AS {declared})"))?.into(),
+                );
+                let plan = futures::executor::block_on(self.state.statement_to_plan(statement));
+                let failure = |_| Error::refused(format!("the type {declared} is not supported"));
+                plan.map_err(failure)?.schema().field(0).data_type().clone()
+            }
+        })
+    }
+
+    fn plan(&mut self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
+        let mut relations = Relations::default();
         name_outputs(&mut query.body);
+        let _ = query.visit(&mut relations);
+        self.spellings.fold(&mut query);
+
+        let tables = MemorySchemaProvider::new();
+        for (name, path, format) in relations.files {
+            let mut files = Files::open(&[path], FileOptions { format, ..FileOptions::default() })?;
+            files.settle()?;
+            self.spellings.learn(files.schema());
+            self.notes.extend(files.notes().cloned());
+            tables.register_table(name, file_table(files))?;
+        }
+        for name in &relations.names {
+            if let Some(table) = self.catalog.table(name) {
+                self.spellings.learn(table.schema());
+            } else if let Some(view) = self.view(name)?.filter(|_| !tables.table_exist(name)) {
+                tables.register_table(name.clone(), view)?;
+            }
+        }
+        for table in self.catalog.tables() {
+            tables.register_table(
+                table.name().to_owned(),
+                provider(table, self.spellings.is_used(rowid_name(table))),
+            )?;
+        }
+        let (names, schemas, catalogs) = (
+            &self.state.config_options().catalog,
+            MemoryCatalogProvider::new(),
+            MemoryCatalogProviderList::new(),
+        );
+        schemas.register_schema(&names.default_schema, Arc::new(tables))?;
+        catalogs.register_catalog(names.default_catalog.clone(), Arc::new(schemas));
+        self.state.register_catalog_list(Arc::new(catalogs));
+
+        self.spellings.restore_members(&mut query);
+        let mut statement = ast::Statement::Query(query);
+        mend(&mut statement, self.spellings.is_used(ROWID).then(|| Rowid::new(self.catalog)))?;
+        Ok(futures::executor::block_on(
+            self.state.statement_to_plan(Parsed::Statement(statement.into())),
+        )?)
     }
-    mend(&mut statement, rowid)?;
-    let plan = futures::executor::block_on(
-        state.statement_to_plan(Parsed::Statement(Box::new(statement))),
-    )?;
-    Ok((state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?, explain))
+
+    /// Within its own definition a view does not exist.
+    fn view(&mut self, name: &String) -> Result<Option<Arc<dyn TableProvider>>> {
+        let Some(sql) = self.catalog.views().get(name).filter(|_| !self.open_views.contains(name))
+        else {
+            return Ok(None);
+        };
+        self.view_uses += 1;
+        if self.view_uses > MAX_VIEW_USES {
+            return Err(Error::refused(format!(
+                "the statement passes the limit of {MAX_VIEW_USES} uses of views"
+            )));
+        }
+        self.open_views.push(name.clone());
+        let plan = parse_text(sql).and_then(|statement| match statement {
+            ast::Statement::Query(query) => self.plan(query),
+            _ => Err(Error::refused("it is no query")),
+        });
+        self.open_views.pop();
+        match plan {
+            // The place is in another text.
+            Err(Error::Sql { message, .. }) if self.open_views.is_empty() => {
+                Err(Error::refused(format!("in the view {name}: {message}")))
+            }
+            plan => Ok(Some(Arc::new(ViewTable::new(plan?, None)))),
+        }
+    }
 }
 
-fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
-    let start = tokens[0].span.start;
-    let mut parser = DFParserBuilder::new(tokens)
-        .with_dialect(&GenericDialect)
-        .with_recursion_limit(PARSER_RECURSION)
-        .build()?;
-    let (parsed, explain) = match parser.parse_statement()? {
-        Parsed::Explain(explain) if explain.options.analyze => {
-            (*explain.statement, Explain::Analyze)
-        }
-        Parsed::Explain(explain) => (*explain.statement, Explain::Plan),
-        other => (other, Explain::No),
-    };
-    let rest = parser.parser.peek_token();
-    if rest.token != Token::EOF {
-        return Err(Error::sql(
-            format!("syntax error: expected the end of the statement, found {rest}"),
-            rest.span.start,
-        ));
-    }
-    use ast::Statement::{ExplainTable, Query, ShowColumns, ShowFunctions, ShowTables};
-    match parsed {
-        Parsed::Statement(statement)
-            if matches!(
-                *statement,
-                Query(_)
-                    | ExplainTable { .. }
-                    | ShowTables { .. }
-                    | ShowColumns { .. }
-                    | ShowFunctions { .. }
-            ) =>
-        {
-            Ok((*statement, explain))
-        }
-        _ => Err(Error::sql(
-            "this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES and SET",
-            start,
-        )),
+/// Finds what a query reads, and gives each file a name as a table.
+#[derive(Default)]
+struct Relations {
+    names: Vec<String>,
+    files: Vec<(String, PathBuf, Option<Format>)>,
+}
+
+impl VisitorMut for Relations {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        let TableFactor::Table { name, alias, args, .. } = factor else {
+            return ControlFlow::Continue(());
+        };
+        let Some((path, format)) = file_of(name, args.as_ref()) else {
+            self.names.extend(table_name(name).ok().filter(|_| args.is_none()));
+            return ControlFlow::Continue(());
+        };
+        let own_name = format!("file {}", self.files.len() + 1);
+        let stem = Ident::with_quote(
+            '"',
+            Path::new(&path).file_prefix().unwrap_or_default().to_string_lossy(),
+        );
+        alias.get_or_insert(ast::TableAlias {
+            explicit: true,
+            name: stem,
+            columns: Vec::new(),
+            at: None,
+        });
+        (*name, *args) = (Ident::with_quote('"', &own_name).into(), None);
+        self.files.push((own_name, path.into(), format));
+        ControlFlow::Continue(())
     }
 }
 
-/// Names each unnamed result column by its own text, and numbers those that repeat.
-fn name_outputs(body: &mut ast::SetExpr) {
-    let select = match body {
-        ast::SetExpr::Select(select) => select,
-        ast::SetExpr::SetOperation { left, .. } => return name_outputs(left),
-        ast::SetExpr::Query(query) => return name_outputs(&mut query.body),
-        _ => return,
-    };
-    let mut taken = HashSet::new();
-    for item in &mut select.projection {
-        let SelectItem::UnnamedExpr(expr) = item else { continue };
-        let text = expr.to_string();
-        let mut names =
-            std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
-        let name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
-        if name != text
-            || !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
-        {
-            *item = SelectItem::ExprWithAlias {
-                expr: expr.clone(),
-                alias: Ident::with_quote('"', name),
-            };
+/// For `'path'`, and for `read_csv('path')` and its like.
+fn file_of(
+    name: &ast::ObjectName,
+    arguments: Option<&ast::TableFunctionArgs>,
+) -> Option<(String, Option<Format>)> {
+    let [ast::ObjectNamePart::Identifier(name)] = &name.0[..] else { return None };
+    match arguments.map(|arguments| &arguments.args[..]) {
+        None => (name.quote_style == Some('\'')).then(|| (name.value.clone(), None)),
+        Some([ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ast::Expr::Value(path)))]) => {
+            let format = Format::named(
+                name.value.to_lowercase().strip_prefix("read_")?.trim_end_matches("_auto"),
+            )?;
+            Some((path.value.clone().into_string()?, Some(format)))
         }
+        Some(_) => None,
     }
 }

@@ -4,12 +4,15 @@ mod bind;
 mod dialect;
 mod limits;
 mod mender;
+mod names;
+mod parse;
 mod rowid;
 mod script;
 mod using;
 
-pub(crate) use bind::{Explain, bind};
-pub(crate) use dialect::{ROUND_TO_EVEN, arithmetic_parts, base_state, narrow_wide_decimals};
+pub(crate) use bind::{Binder, Bound};
+pub(crate) use dialect::{ROUND_TO_EVEN, arithmetic_parts, base_state};
 pub(crate) use limits::{STACK_BYTES, too_deep};
+pub(crate) use parse::{Explain, data_type, parse, parse_text, table_name};
 pub(crate) use script::Command;
 pub use script::Statement;

@@ -6,11 +6,10 @@ use sqlparser::ast::{
     ExcludeSelectItem, Ident, JoinConstraint, ObjectName, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, WildcardAdditionalOptions,
 };
-use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::mender::{last_part, normalized};
 use super::using::{by_name, name_of};
-use crate::expr::ROWID;
+use crate::expr::{ROWID, rowid_name};
 
 pub(super) struct Rowid<'a> {
     catalog: &'a Catalog,
@@ -32,10 +31,8 @@ struct Table {
 }
 
 impl<'a> Rowid<'a> {
-    /// `None` if the statement does not name `rowid`.
-    pub fn new(tokens: &[TokenWithSpan], catalog: &'a Catalog) -> Option<Self> {
-        let names_it = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(ROWID));
-        tokens.iter().any(names_it).then(|| Self { catalog, scopes: Vec::new() })
+    pub fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, scopes: Vec::new() }
     }
 
     pub fn enter(&mut self, query: &Query) {
@@ -124,10 +121,7 @@ impl<'a> Rowid<'a> {
 
     fn has_hidden_rowid(&self, name: &str) -> bool {
         !self.scopes.iter().flatten().any(|defined| defined == name)
-            && self
-                .catalog
-                .table(name)
-                .is_some_and(|table| table.schema().column_with_name(ROWID).is_none())
+            && self.catalog.table(name).is_some_and(|table| rowid_name(table) == ROWID)
     }
 }
 

@@ -65,6 +65,10 @@ impl Statement {
         Ok(Command::Set)
     }
 
+    pub(super) fn into_tokens(self) -> Vec<TokenWithSpan> {
+        self.tokens
+    }
+
     fn query(&self, mut options: Options) -> Result<Command> {
         let mut tokens = &self.tokens[..];
         while let Some((start, name, value)) = last_clause(tokens) {

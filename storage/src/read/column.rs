@@ -3,7 +3,9 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeBinaryArray, new_empty_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, LargeBinaryArray, UInt32Array, new_empty_array,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType;
@@ -68,7 +70,7 @@ impl Column {
     /// The words of `rows` as they lie in the file, if they can be used without decoding.
     pub fn packed(&self, rows: Range<u32>) -> Result<Option<PackedSlice<'_>>> {
         let position = self.chunk_of(rows.start);
-        let chunk = &self.chunks[position];
+        let Some(chunk) = self.chunks.get(position) else { return Ok(None) };
         let is_direct = rows.end <= chunk.rows.end && self.recoding(position).is_none();
         let start = (rows.start - chunk.rows.start) as usize;
         let packed = chunk.packed().filter(|_| is_direct);
@@ -77,8 +79,8 @@ impl Column {
 
     /// Fills `words`, which is as long as `rows`. The column must have a [`Self::word_range`].
     pub fn read_words(&self, rows: &Rows, words: &mut [i64]) -> Result<()> {
-        self.for_each_run(rows, |position, run, place| {
-            let (chunk, words) = (&self.chunks[position], &mut words[place]);
+        self.fill(rows, words, |position, run, words| {
+            let chunk = &self.chunks[position];
             chunk.packed().expect("the column has words").read(run, chunk.rows.start, words)?;
             if let Some(recoding) = self.recoding(position) {
                 words.iter_mut().for_each(|code| *code = recoding[*code as usize]);
@@ -89,11 +91,11 @@ impl Column {
 
     /// Fills `is_null`, which is as long as `rows`, with 1 for NULL and 0 otherwise.
     pub fn read_nulls(&self, rows: &Rows, is_null: &mut [i64]) -> Result<()> {
-        self.for_each_run(rows, |position, run, place| {
+        self.fill(rows, is_null, |position, run, is_null| {
             let chunk = &self.chunks[position];
             match &chunk.nulls {
-                Some(nulls) => nulls.read(run, chunk.rows.start, &mut is_null[place])?,
-                None => is_null[place].fill(0),
+                Some(nulls) => nulls.read(run, chunk.rows.start, is_null)?,
+                None => is_null.fill(0),
             }
             Ok(())
         })
@@ -121,15 +123,21 @@ impl Column {
             self.read_words(rows, &mut words)?;
             return Ok(Arc::new(Int64Array::new(words.into(), nulls)));
         }
-        let mut runs = Vec::new();
-        self.for_each_run(rows, |position, run, _| {
-            runs.push(self.chunks[position].read(run)?);
-            Ok(())
-        })?;
+        let (mut runs, grouped) = (Vec::new(), self.grouped_by_chunk(rows));
+        self.for_each_run(
+            &grouped.as_ref().map_or(rows.clone(), |(rows, _)| Rows::List(rows)),
+            |position, run, _| {
+                runs.push(self.chunks[position].read(run)?);
+                Ok(())
+            },
+        )?;
         if runs.is_empty() {
             return Ok(new_empty_array(&DataType::LargeBinary));
         }
-        let strings = concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let mut strings = concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        if let Some((_, places)) = grouped {
+            strings = take(&strings, &UInt32Array::from(places), None)?;
+        }
         let (offsets, bytes, _) = strings.as_binary::<i64>().clone().into_parts();
         Ok(Arc::new(LargeBinaryArray::try_new(offsets, bytes, nulls)?))
     }
@@ -140,6 +148,46 @@ impl Column {
 
     fn recoding(&self, chunk: usize) -> Option<&[i64]> {
         self.dictionary.as_ref()?.recodings[chunk].as_deref()
+    }
+
+    /// Has `read` fill `words` from one chunk at a time.
+    fn fill(
+        &self,
+        rows: &Rows,
+        words: &mut [i64],
+        read: impl Fn(usize, &Rows, &mut [i64]) -> Result<()>,
+    ) -> Result<()> {
+        let Some((grouped, places)) = self.grouped_by_chunk(rows) else {
+            return self
+                .for_each_run(rows, |chunk, run, place| read(chunk, run, &mut words[place]));
+        };
+        let mut found = vec![0; words.len()];
+        self.for_each_run(&Rows::List(&grouped), |chunk, run, place| {
+            read(chunk, run, &mut found[place])
+        })?;
+        words.iter_mut().zip(places).for_each(|(word, place)| *word = found[place as usize]);
+        Ok(())
+    }
+
+    /// If `rows` hop between chunks: the same rows chunk by chunk, and the place of each among those.
+    fn grouped_by_chunk(&self, rows: &Rows) -> Option<(Vec<u32>, Vec<u32>)> {
+        let (Rows::List(list), [_, _, ..]) = (rows, &self.chunks[..]) else { return None };
+        let (least, most) = (list.iter().copied().min()?, list.iter().copied().max()?);
+        if self.chunk_of(least) == self.chunk_of(most) || list.is_sorted() {
+            return None;
+        }
+        let chunks: Vec<_> = list.iter().map(|&row| self.chunk_of(row)).collect();
+        let mut next = vec![0u32; self.chunks.len() + 1];
+        chunks.iter().for_each(|&chunk| next[chunk + 1] += 1);
+        (1..next.len()).for_each(|chunk| next[chunk] += next[chunk - 1]);
+        let mut grouped = vec![0; list.len()];
+        let places = list.iter().zip(chunks).map(|(&row, chunk)| {
+            grouped[next[chunk] as usize] = row;
+            next[chunk] += 1;
+            next[chunk] - 1
+        });
+        let places = places.collect();
+        Some((grouped, places))
     }
 
     /// Visits each run of `rows` that lies in one chunk: the chunk, the run, its place in `rows`.

@@ -58,12 +58,34 @@ impl Index {
 
     /// No key has more rows than this.
     pub fn max_fan_out(&self) -> u64 {
-        self.parts.iter().map(|part| u64::from(part.entry.max_fan_out)).sum()
+        self.parts.iter().map(|part| u64::from(part.entry.max_fan_out)).max().unwrap_or(0)
     }
 
     /// Whether it is known that no two rows agree both in the key and in this other column.
     pub fn is_unique_with(&self, column: usize) -> bool {
-        matches!(&self.parts[..], [only] if only.entry.unique_with.contains(&column))
+        let mut ranges: Vec<_> =
+            self.parts.iter().map(|part| (part.entry.min_key, part.entry.max_key)).collect();
+        ranges.sort_unstable();
+        ranges.windows(2).all(|pair| pair[0].1 < pair[1].0)
+            && self.parts.iter().all(|part| part.entry.unique_with.contains(&column))
+    }
+
+    /// The number of rows with each of `keys`.
+    pub(crate) fn counts(&self, keys: &[i64]) -> Result<Vec<u32>> {
+        let mut counts = vec![0; keys.len()];
+        for part in &self.parts {
+            let ranks = part.ranks(keys)?;
+            let spans = part
+                .starts
+                .as_ref()
+                .map(|starts| starts.read_spans(&Rows::List(&ranks.rows), 0))
+                .transpose()?;
+            for (place, &probe) in ranks.probes.iter().enumerate() {
+                counts[probe as usize] +=
+                    spans.as_ref().map_or(1, |(starts, ends)| (ends[place] - starts[place]) as u32);
+            }
+        }
+        Ok(counts)
     }
 
     /// The number of distinct keys, counting a key once for each segment that holds it.

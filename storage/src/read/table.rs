@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef};
 
 use super::{Chunk, Column, Index};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::file::MappedFile;
-use crate::manifest::{SegmentEntry, TableEntry};
+use crate::manifest::{Constraints, SegmentEntry, TableEntry};
 
 /// One version of a table. It stays readable whatever is committed later.
 pub struct Table {
     name: String,
-    origin: Option<String>,
+    /// Without its segments.
+    definition: TableEntry,
     schema: SchemaRef,
     segments: Vec<Segment>,
     /// Opened on first use, so that a query pays only for what it reads.
@@ -36,9 +37,14 @@ impl Segment {
         self.rows.clone()
     }
 
-    /// Whether it is no random sample, and must be read whole before any estimate.
-    pub fn is_head(&self) -> bool {
-        self.entry.is_head
+    /// Those that are no random sample, and must be read whole before any estimate.
+    pub fn head(&self) -> Range<u32> {
+        self.rows.start..self.rows.start + self.entry.head_rows
+    }
+
+    /// The others, which are in uniformly random order.
+    pub fn shuffled(&self) -> Range<u32> {
+        self.head().end..self.rows.end
     }
 
     fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
@@ -48,15 +54,8 @@ impl Segment {
 
 impl Table {
     pub(crate) fn open(directory: &Path, name: &str, entry: &TableEntry) -> Result<Self> {
-        let mut fields = Vec::new();
-        for (position, column) in entry.columns.iter().enumerate() {
-            let data_type =
-                column.data_type.parse().map_err(|error| Error::damaged(directory, error))?;
-            let has_nulls = |segment: &SegmentEntry| segment.chunks[position].nulls.is_some();
-            fields.push(Field::new(&column.name, data_type, entry.segments.iter().any(has_nulls)));
-        }
-        let mut table = Self::empty(name, Arc::new(Schema::new(fields)));
-        table.origin = entry.origin.clone();
+        let mut table = Self::empty(name, entry.schema(directory)?);
+        table.definition = TableEntry { segments: Vec::new(), ..entry.clone() };
         for segment in &entry.segments {
             let open = |file| MappedFile::open(directory, file);
             let index_files = segment.indexes.iter().map(|index| open(&index.file));
@@ -69,7 +68,7 @@ impl Table {
         let with_rowid = 0..=schema.fields().len();
         Self {
             name: name.to_owned(),
-            origin: None,
+            definition: TableEntry::default(),
             segments: Vec::new(),
             columns: with_rowid.clone().map(|_| OnceLock::new()).collect(),
             indexes: with_rowid.map(|_| OnceLock::new()).collect(),
@@ -94,7 +93,15 @@ impl Table {
 
     /// What made the table, if its maker said.
     pub fn origin(&self) -> Option<&str> {
-        self.origin.as_deref()
+        self.definition.origin.as_deref()
+    }
+
+    pub fn constraints(&self) -> &Constraints {
+        &self.definition.constraints
+    }
+
+    pub fn has_index_named(&self, name: &str) -> bool {
+        self.definition.named_indexes.contains_key(name)
     }
 
     /// The columns, without `rowid`. A column is nullable if it holds a NULL.

@@ -29,8 +29,8 @@ pub(super) struct Encoding {
 
 impl Encoding {
     /// The encoding for physical `values`, and the values as its pieces must give them.
-    pub fn choose(mut values: ArrayRef) -> (Self, ArrayRef) {
-        let strings = values.as_binary_opt::<i64>();
+    pub fn choose(mut values: ArrayRef, allows_dictionary: bool) -> (Self, ArrayRef) {
+        let strings = values.as_binary_opt::<i64>().filter(|_| allows_dictionary);
         let dictionary =
             strings.and_then(|strings| dictionary::sorted_dictionary(strings.iter().flatten()));
         if let Some((strings, entries)) = strings.zip(dictionary.as_ref()) {

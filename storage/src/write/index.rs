@@ -11,10 +11,12 @@ use super::shuffle::PIECE_ROWS;
 use crate::error::Result;
 use crate::file::FileWriter;
 use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD, PackedEntry};
-use crate::read::{Rows, Table};
+use crate::physical::is_word_type;
+use crate::read::{Index, Rows, Table};
 
 /// A bitmap directory is used while it takes no more room than a word for each key.
 const MAX_BITMAP_SPAN_PER_KEY: u64 = KEYS_PER_BITMAP_WORD;
+const MAX_PASS_BYTES: usize = 512 << 20;
 const KEYS_PER_BUCKET: u64 = 4;
 const TYPICAL_FAN_OUT: usize = 32;
 
@@ -33,16 +35,21 @@ pub(super) fn looks_unique(segment: &Table, column: usize) -> Result<bool> {
 }
 
 /// Indexes a column of a table of one segment, and finds those of the `key_columns` that make a
-/// unique pair with it.
-pub(super) fn build(
+/// unique pair with it. `others` is the index of the table's other segments.
+pub(crate) fn build(
     directory: &Path,
     segment: &Table,
     column: usize,
     key_columns: &[usize],
+    others: Option<&Index>,
     memory_bytes: usize,
 ) -> Result<IndexEntry> {
-    let others = key_columns.iter().filter(|&&other| other != column);
-    let mut partners: Vec<_> = others
+    let is_partner = |&&other: &&usize| {
+        other != column && is_word_type(segment.schema().field(other).data_type())
+    };
+    let mut partners: Vec<_> = key_columns
+        .iter()
+        .filter(is_partner)
         .map(|&column| Partner { column, key: 0, values: HashSet::new(), is_unique: true })
         .collect();
     let mut writer = FileWriter::named(directory)?;
@@ -50,12 +57,17 @@ pub(super) fn build(
     let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
     let last_row = i64::from(segment.rows()) - 1;
     let extent = writer.buffer(|writer| {
-        for_each_sorted_batch(segment, column, memory_bytes, |batch| {
-            for posting in batch {
+        for_each_sorted_batch(segment, column, memory_bytes.min(MAX_PASS_BYTES), |batch| {
+            let elsewhere = others
+                .map(|others| {
+                    others.counts(&batch.iter().map(|posting| posting.key).collect::<Vec<_>>())
+                })
+                .transpose()?;
+            for (place, posting) in batch.iter().enumerate() {
                 if last_key.replace(posting.key) != Some(posting.key) {
                     keys.push(posting.key)?;
                     starts.push(listed)?;
-                    fan_out = 0;
+                    fan_out = elsewhere.as_ref().map_or(0, |counts| counts[place]);
                 }
                 (listed, fan_out) = (listed + 1, fan_out + 1);
                 max_fan_out = max_fan_out.max(fan_out);
@@ -82,7 +94,7 @@ pub(super) fn build(
             .map(|partner| partner.column)
             .collect(),
         rows: PackedEntry { min: 0, max: last_row, extent },
-        starts: (max_fan_out > 1).then(|| starts.write(&mut writer)).transpose()?,
+        starts: (listed > distinct_keys.into()).then(|| starts.write(&mut writer)).transpose()?,
         directory: write_directory(&mut writer, keys)?,
         file: writer.finish()?.0,
     })

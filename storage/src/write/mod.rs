@@ -1,11 +1,13 @@
-//! Writing, from the smallest part up: packed words, chunks, the shuffle, indexes, whole tables.
+//! Writing, from the smallest part up: packed words, chunks, the shuffle, segments, indexes, tables.
 
 mod chunk;
 mod dictionary;
-mod index;
+pub(crate) mod index;
 mod loader;
 mod packed;
+mod segment;
 mod shuffle;
 
 pub(crate) use dictionary::sorted_dictionary;
-pub use loader::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS, TableDefinition};
+pub use loader::{LoadOptions, Loader, MAX_TABLE_ROWS};
+pub use segment::MAX_HEAD_ROWS;

@@ -18,6 +18,8 @@ use crate::online::work::Work;
 use crate::plan::Plan;
 
 const FIRST_SAMPLE_ROWS: u64 = 4096;
+/// Where nearly all rows join one another, samples start as small as this.
+const MIN_SAMPLE_ROWS: u64 = 64;
 /// A table is read whole once its sample would be this part of it.
 const WHOLE_DIVISOR: u64 = 8;
 
@@ -77,6 +79,10 @@ impl Ripple {
             Slices::new(&streamed, seed, rows as f64 / streamed_rows as f64, false, head);
         let unread: u64 = sampled.iter().map(|&join| rows_of(plan, join) - rows).sum();
         if search.round(Main::Table(&mut main), None, work, interrupt)? == Round::Overflowed {
+            if work.groups.steps().is_empty() && rows > MIN_SAMPLE_ROWS {
+                self.sample_rows = rows / 4;
+                return self.turn(work, interrupt);
+            }
             // The estimate rests on enough tuples to wait for the whole tables.
             return self.end(sampled, work, interrupt);
         }

@@ -65,11 +65,8 @@ impl Slices {
         is_second_use: bool,
         mut heavy_rows: Vec<u32>,
     ) -> Self {
-        let stored = table
-            .segments()
-            .iter()
-            .filter(|segment| segment.is_head())
-            .map(|segment| segment.rows());
+        let stored =
+            table.segments().iter().map(|segment| segment.head()).filter(|rows| !rows.is_empty());
         let mut head = Head { stored: stored.collect(), of_heavy_keys: Vec::new() };
         heavy_rows.retain(|&row| !head.contains(row));
         heavy_rows.sort_unstable();

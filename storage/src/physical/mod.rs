@@ -1,34 +1,67 @@
 //! Every stored type is one of two physical kinds: *words* or *byte strings*.
 //!
 //! A word is an `i64` that orders as its value does. For integers, decimals of up to 18 digits,
-//! dates and times it is the value's own integer. Text, binary data and wider decimals are byte
-//! strings. In memory the two kinds are Arrow's `Int64Array` and `LargeBinaryArray`.
+//! dates and times it is the value's own integer. Text, binary data, wider decimals and all else are
+//! byte strings. In memory the two kinds are Arrow's `Int64Array` and `LargeBinaryArray`.
+
+mod opaque;
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Decimal128Array, Int64Array, LargeBinaryArray, LargeStringArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, LargeBinaryArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Field, Float32Type, Float64Type, Int64Type, UInt64Type,
+};
 
 use crate::error::{Error, Result};
 
 /// The most decimal digits that always fit a word.
-const WORD_DIGITS: u8 = 18;
+pub(crate) const WORD_DIGITS: u8 = 18;
 
 /// The type under which values of `data_type` are stored, if they can be.
-pub(crate) fn stored_type(data_type: &DataType) -> Option<DataType> {
+pub fn stored_type(data_type: &DataType) -> Option<DataType> {
     use DataType::*;
-    match data_type {
-        Utf8 | LargeUtf8 | Utf8View => Some(Utf8View),
-        Binary | LargeBinary | BinaryView => Some(BinaryView),
-        Dictionary(_, values) => stored_type(values),
-        Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) => {
-            Some(Decimal128(*digits, *scale))
+    Some(match data_type {
+        Utf8 | LargeUtf8 | Utf8View => Utf8View,
+        Binary | LargeBinary | BinaryView => BinaryView,
+        Null => Int32,
+        Float16 => Float32,
+        Dictionary(_, values) => stored_type(values)?,
+        RunEndEncoded(_, values) => stored_type(values.data_type())?,
+        Decimal32(digits, scale) | Decimal64(digits, scale) => Decimal128(*digits, *scale),
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
+        | FixedSizeList(item, _) => DataType::new_list(stored_type(item.data_type())?, true),
+        Struct(members) => {
+            let members = members.iter().map(|member| {
+                Some(Field::new(member.name(), stored_type(member.data_type())?, true))
+            });
+            Struct(members.collect::<Option<_>>()?)
         }
-        other => is_word_type(other).then(|| other.clone()),
-    }
+        Map(entry, _) => {
+            let Struct(sides) = stored_type(entry.data_type())? else { return None };
+            map_type(sides.first()?.data_type().clone(), sides.get(1)?.data_type().clone())
+        }
+        Union(..) => return None,
+        other => other.clone(),
+    })
+}
+
+pub(crate) fn map_type(key: DataType, value: DataType) -> DataType {
+    let sides = [Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(
+        Field::new("entries", DataType::Struct(sides.into_iter().collect()), false).into(),
+        false,
+    )
+}
+
+/// Whether the byte strings of this stored type do not order as its values do.
+pub(crate) fn is_opaque(stored: &DataType) -> bool {
+    !is_word_type(stored)
+        && !matches!(stored, DataType::Utf8View | DataType::BinaryView | DataType::Decimal128(..))
 }
 
 /// Whether each value of this type has a word.
@@ -108,10 +141,7 @@ pub(crate) fn to_physical(array: &dyn Array) -> Result<ArrayRef> {
             let bytes = decimals.map(|value| value.map(|value| (value ^ i128::MIN).to_be_bytes()));
             Arc::new(LargeBinaryArray::from_iter(bytes))
         }
-        DataType::Utf8View => {
-            Arc::new(LargeBinaryArray::from(cast(array, &DataType::LargeUtf8)?.as_string().clone()))
-        }
-        _ => cast(array, &DataType::LargeBinary)?,
+        _ => Arc::new(opaque::to_bytes(array)?),
     })
 }
 
@@ -127,9 +157,6 @@ pub(crate) fn from_physical(array: &dyn Array, data_type: &DataType) -> Result<A
             let decimals = Decimal128Array::from_iter(strings.iter().map(|bytes| decode(bytes?)));
             Arc::new(decimals.with_data_type(data_type.clone()))
         }
-        DataType::Utf8View => {
-            cast(&LargeStringArray::try_from_binary(strings.clone())?, data_type)?
-        }
-        _ => cast(strings, data_type)?,
+        _ => opaque::from_bytes(strings, data_type)?,
     })
 }

@@ -1,0 +1,239 @@
+//! Loading users' files into a table.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use dbo_storage::files::{FileOptions, Files, Outcome};
+use dbo_storage::{Table, TableDefinition, convert, supertype, type_name};
+
+use super::writer::Writer;
+use crate::database::Database;
+use crate::error::{Error, Result};
+use crate::handle::Handle;
+use crate::options::Options;
+use crate::sql;
+
+/// Marks a table whose types were inferred, and may widen when more is appended.
+pub(super) const FILES_ORIGIN: &str = "files";
+/// The share of a load that is done when its last row has been read.
+const READING_SHARE: f64 = 0.7;
+
+/// What to do if the table exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LoadMode {
+    /// Refuse.
+    #[default]
+    Create,
+    Append,
+    Replace,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Load {
+    /// Files, folders, zip archives or glob patterns; `-` is standard input.
+    pub paths: Vec<PathBuf>,
+    /// By default it is named after the first path.
+    pub table: Option<String>,
+    pub mode: LoadMode,
+    pub files: FileOptions,
+    /// Columns to index in a new table, besides the integers that look unique.
+    pub keys: Vec<String>,
+    /// Repeats a shuffle.
+    pub seed: Option<u64>,
+}
+
+pub struct Loaded {
+    pub table: Arc<Table>,
+    pub added_rows: u64,
+    pub files: usize,
+    /// Sentences on what a user might not expect.
+    pub notes: Vec<String>,
+}
+
+impl Load {
+    /// The start of the last name in the first path that is no pattern, made fit for SQL.
+    fn table_name(&self) -> Result<String> {
+        if let Some(name) = &self.table {
+            return Ok(name.to_lowercase());
+        }
+        let parts = self.paths.first().into_iter().flat_map(|path| path.components().rev());
+        let stems =
+            parts.filter_map(|part| part.as_os_str().to_str()?.split(['.', '*', '?', '[']).next());
+        let usable = |stem: &str| {
+            stem.to_lowercase()
+                .replace(|character: char| !character.is_alphanumeric(), "_")
+                .trim_matches('_')
+                .to_owned()
+        };
+        match stems.filter(|stem| !stem.contains('=')).map(usable).find(|name| !name.is_empty()) {
+            Some(name) if name.starts_with(char::is_numeric) => Ok(format!("t_{name}")),
+            Some(name) => Ok(name),
+            None => Err(Error::Setting("name the table with --table".into())),
+        }
+    }
+}
+
+impl Database {
+    /// The type that SQL such as `DECIMAL(9, 2)` names.
+    pub fn data_type(&self, sql: &str) -> Result<DataType> {
+        self.with_threads(|| self.binder(&Default::default()).column_type(&sql::data_type(sql)?))
+    }
+
+    /// Loads all or nothing. `handle` shows the progress, and can cancel.
+    pub fn load(&self, load: &Load, handle: &Handle) -> Result<Loaded> {
+        let name = load.table_name()?;
+        let mut writer =
+            Writer::begin(self, &Options { seed: load.seed, ..Options::default() }, handle)?;
+        let existing =
+            writer.catalog.table(&name).filter(|_| load.mode != LoadMode::Replace).cloned();
+        if existing.is_some() && load.mode == LoadMode::Create {
+            return Err(Error::Setting(format!(
+                "the table {name} exists already; give --append, --replace or another --table"
+            )));
+        } else if existing.is_some() && !load.keys.is_empty() {
+            return Err(Error::Setting(format!(
+                "the table {name} exists already; index it with CREATE INDEX, not --key"
+            )));
+        }
+        let mut options = load.files.clone();
+        if let Some(table) = &existing {
+            options.table_types = table
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| (field.name().clone(), field.data_type().clone()))
+                .collect();
+            options.keeps_table_types = table.origin() != Some(FILES_ORIGIN);
+        }
+        let (files, added_rows) = self.with_threads(|| {
+            let mut files = Files::open(&load.paths, options)?;
+            loop {
+                match writer.load_files(&files, &name, existing.as_deref(), &load.keys)? {
+                    Some(rows) => return Ok::<_, Error>((files, rows)),
+                    None => files.settle()?,
+                }
+            }
+        })?;
+        existing.iter().try_for_each(|table| writer.changed(table))?;
+        let table =
+            writer.transaction.catalog()?.table(&name).cloned().expect("it was just loaded");
+        let notes = files.notes().cloned().chain(writer.commit()?).collect();
+        Ok(Loaded { table, added_rows, files: files.file_count(), notes })
+    }
+}
+
+impl Writer<'_> {
+    /// The number of rows, unless the guessed types failed.
+    fn load_files(
+        &mut self,
+        files: &Files,
+        name: &str,
+        existing: Option<&Table>,
+        keys: &[String],
+    ) -> Result<Option<u64>> {
+        self.notes.clear();
+        let found = files.schema();
+        let position_in_files = |name: &str| {
+            found
+                .fields()
+                .iter()
+                .position(|field| field.name().to_lowercase() == name.to_lowercase())
+        };
+        let (schema, mut loader) = match existing {
+            Some(table) => {
+                let schema = widened(table, files, &mut self.notes)?;
+                (schema.clone(), self.transaction.widen(name, &schema, self.load_options)?)
+            }
+            None => {
+                let key_columns = keys
+                    .iter()
+                    .map(|key| {
+                        position_in_files(key)
+                            .map_or(key, |position| found.field(position).name())
+                            .clone()
+                    })
+                    .collect();
+                let definition = TableDefinition {
+                    name: name.to_owned(),
+                    schema: found.clone(),
+                    key_columns,
+                    origin: Some(FILES_ORIGIN.into()),
+                };
+                (found.clone(), self.transaction.load(definition, self.load_options)?)
+            }
+        };
+        let sources: Vec<_> = match existing {
+            Some(_) => {
+                schema.fields().iter().map(|field| position_in_files(field.name())).collect()
+            }
+            None => (0..found.fields().len()).map(Some).collect(),
+        };
+        let (handle, mut rows) = (self.handle, 0);
+        let outcome =
+            files.read(&(0..found.fields().len()).collect::<Vec<_>>(), |batch, share| {
+                handle.interrupt(None).check()?;
+                handle.set_progress(share * READING_SHARE);
+                rows += batch.num_rows() as u64;
+                let columns =
+                    schema.fields().iter().zip(&sources).map(|(field, source)| match *source {
+                        Some(source) => convert(batch.column(source), field),
+                        None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+                    });
+                Ok::<_, Error>(loader.push(&RecordBatch::try_new(
+                    schema.clone(),
+                    columns.collect::<Result<_, _>>()?,
+                )?)?)
+            })?;
+        if outcome == Outcome::GuessFailed {
+            return Ok(None);
+        }
+        loader
+            .finish(|share| handle.set_progress(READING_SHARE + share * (1.0 - READING_SHARE)))?;
+        Ok(Some(rows))
+    }
+}
+
+/// The columns of `table`, with types that hold the values of `files` too.
+fn widened(table: &Table, files: &Files, notes: &mut Vec<String>) -> Result<SchemaRef> {
+    let find = |schema: &'_ Schema, name: &str| {
+        schema
+            .fields()
+            .iter()
+            .find(|field| field.name().to_lowercase() == name.to_lowercase())
+            .cloned()
+    };
+    if let Some(extra) =
+        files.schema().fields().iter().find(|field| find(table.schema(), field.name()).is_none())
+    {
+        return Err(Error::Execution(format!(
+            "the input has a column {}, which the table {} lacks",
+            extra.name(),
+            table.name()
+        )));
+    }
+    let field = |own: &Arc<Field>| {
+        let (name, old) = (own.name(), type_name(own.data_type()));
+        let Some(found) = find(files.schema(), name) else {
+            notes.push(format!("The input has no column {name}, so the new rows have NULL there."));
+            return Ok(Field::new(name, own.data_type().clone(), true));
+        };
+        let Some(both) = supertype(own.data_type(), found.data_type()) else {
+            let reasons: String = files.notes().map(|note| format!(" {note}")).collect();
+            return Err(Error::Execution(format!(
+                "the column {name} is {old} in the table, but {} in the input.{reasons}",
+                type_name(found.data_type())
+            )));
+        };
+        notes.extend(
+            (type_name(&both) != old).then(|| {
+                format!("The column {name} was widened from {old} to {}.", type_name(&both))
+            }),
+        );
+        Ok(Field::new(name, both, true))
+    };
+    Ok(Arc::new(Schema::new(
+        table.schema().fields().iter().map(field).collect::<Result<Vec<_>>>()?,
+    )))
+}

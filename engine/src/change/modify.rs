@@ -1,0 +1,161 @@
+//! INSERT, UPDATE and DELETE. The last two run a query for the `rowid`s that they touch.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, new_null_array};
+use arrow::datatypes::DataType;
+use dbo_storage::Table;
+use sqlparser::ast::{
+    self, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, TableFactor, TableWithJoins,
+};
+
+use super::writer::{Writer, column_names, position_of};
+use super::{query_of, rows_text, take_supported};
+use crate::error::{Error, Result};
+use crate::expr::rowid_name;
+
+/// The positions of these columns, none of which may be named twice.
+fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for name in names {
+        let [ast::ObjectNamePart::Identifier(name)] = &name.0[..] else {
+            return Err(Error::refused(format!("{name} is no plain column")));
+        };
+        let position = position_of(name, column_names(table))?;
+        if positions.contains(&position) {
+            return Err(Error::sql(format!("{name} is given twice"), name.span.start));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+fn column(name: &str) -> ast::Expr {
+    ast::Expr::Identifier(Ident::with_quote('"', name))
+}
+
+/// The `values` of the rows that pass `condition`, and then their `rowid`.
+fn select(
+    values: Vec<ast::Expr>,
+    table: &Table,
+    from: TableWithJoins,
+    condition: Option<ast::Expr>,
+) -> Result<Box<ast::Query>> {
+    let mut query = query_of("SELECT 1")?;
+    let ast::SetExpr::Select(select) = &mut *query.body else {
+        unreachable!("it is a plain SELECT")
+    };
+    let values = values.into_iter().chain([column(rowid_name(table))]).enumerate();
+    select.projection = values
+        .map(|(number, expr)| SelectItem::ExprWithAlias {
+            expr,
+            alias: Ident::with_quote('"', format!("new {number}")),
+        })
+        .collect();
+    (select.from, select.selection) = (vec![from], condition);
+    Ok(query)
+}
+
+impl Writer<'_> {
+    fn target(&self, from: &[TableWithJoins]) -> Result<Arc<Table>> {
+        match from {
+            [TableWithJoins { relation: TableFactor::Table { name, args: None, .. }, joins }]
+                if joins.is_empty() && !name.to_string().starts_with('\'') =>
+            {
+                self.table(name)
+            }
+            _ => Err(Error::refused(
+                "only the rows of one table can be changed; use a subquery to consult others",
+            )),
+        }
+    }
+
+    pub fn insert(&mut self, insert: ast::Insert) -> Result<String> {
+        take_supported!(insert as Insert like "INSERT INTO a_table (a_column) VALUES (1)": table, columns, source);
+        let (ast::TableObject::TableName(name), Some(source)) = (table, source) else {
+            return Err(Error::refused("INSERT needs a table, and VALUES or a query"));
+        };
+        let table = self.table(&name)?;
+        let fields = table.schema().fields();
+        let given = if columns.is_empty() {
+            (0..fields.len()).collect()
+        } else {
+            positions(columns.iter(), &table)?
+        };
+        let types: Vec<_> =
+            given.iter().map(|&position| fields[position].data_type().clone()).collect();
+        let mut sources = vec![None; fields.len()];
+        given.iter().zip(0..).for_each(|(&position, source)| sources[position] = Some(source));
+        let whole = |batch: &RecordBatch| {
+            RecordBatch::try_from_iter(fields.iter().zip(&sources).map(|(field, source)| {
+                (
+                    field.name(),
+                    source.map_or_else(
+                        || new_null_array(field.data_type(), batch.num_rows()),
+                        |source| batch.column(source).clone(),
+                    ),
+                )
+            }))
+        };
+        let bound = self.bind(source, Some(&types))?;
+        let rows = self.apply_rows(
+            bound,
+            |transaction, options| transaction.change(table.name(), options),
+            |loader, batch| Ok(loader.push(&whole(batch)?)?),
+        )?;
+        self.changed(&table)?;
+        Ok(format!("Inserted {}.", rows_text(rows)))
+    }
+
+    pub fn update(&mut self, update: ast::Update) -> Result<String> {
+        take_supported!(update as Update like "UPDATE a_table SET a_column = 1 WHERE true": table, assignments, selection);
+        let (from, table) = (table.clone(), self.target(&[table])?);
+        let targets = assignments.iter().map(|assignment| match &assignment.target {
+            AssignmentTarget::ColumnName(name) => Ok(name),
+            AssignmentTarget::Tuple(_) => {
+                Err(Error::refused("setting several columns with one = is not supported"))
+            }
+        });
+        let mut values: Vec<_> = column_names(&table).map(|name| column(name)).collect();
+        for (position, assignment) in
+            positions(targets.collect::<Result<Vec<_>>>()?.into_iter(), &table)?
+                .into_iter()
+                .zip(assignments)
+        {
+            values[position] = assignment.value;
+        }
+        let types: Vec<_> = table
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.data_type().clone())
+            .chain([DataType::Int64])
+            .collect();
+        let bound = self.bind(select(values, &table, from, selection)?, Some(&types))?;
+        let rows = self.apply_rows(
+            bound,
+            |transaction, options| transaction.change(table.name(), options),
+            |loader, batch| {
+                let mut batch = batch.clone();
+                let rowids = batch.remove_column(table.rowid_position());
+                Ok(loader.update(&batch, rowids.as_primitive())?)
+            },
+        )?;
+        self.changed(&table)?;
+        Ok(format!("Updated {}.", rows_text(rows)))
+    }
+
+    pub fn delete(&mut self, delete: ast::Delete) -> Result<String> {
+        take_supported!(delete as Delete like "DELETE FROM a_table WHERE true": from, selection);
+        let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) = from;
+        let table = self.target(&from)?;
+        let bound = self.bind(select(Vec::new(), &table, from.remove(0), selection)?, None)?;
+        let rows = self.apply_rows(
+            bound,
+            |transaction, options| transaction.change(table.name(), options),
+            |loader, batch| Ok(loader.delete(batch.column(0).as_primitive())?),
+        )?;
+        self.changed(&table)?;
+        Ok(format!("Deleted {}.", rows_text(rows)))
+    }
+}

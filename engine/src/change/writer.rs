@@ -1,0 +1,147 @@
+//! What the statements that change tables share.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
+use dbo_storage::{Catalog, LoadOptions, Loader, Table, Transaction};
+use sqlparser::ast::{self, Ident, ObjectName};
+
+use super::load::FILES_ORIGIN;
+use super::{query_of, quoted};
+use crate::database::Database;
+use crate::error::{Error, Result};
+use crate::handle::Handle;
+use crate::options::Options;
+use crate::sql::{Bound, table_name};
+
+pub(super) struct Writer<'a> {
+    pub database: &'a Database,
+    pub handle: &'a Handle,
+    pub transaction: Transaction,
+    /// The version that the transaction began with.
+    pub catalog: Arc<Catalog>,
+    pub load_options: LoadOptions,
+    pub notes: Vec<String>,
+    has_stop_rule: bool,
+}
+
+impl<'a> Writer<'a> {
+    pub fn begin(database: &'a Database, options: &Options, handle: &'a Handle) -> Result<Self> {
+        let transaction = database.store().begin()?;
+        let seed = options.seed.unwrap_or_else(rand::random);
+        Ok(Self {
+            catalog: database.store().catalog()?,
+            load_options: LoadOptions { seed, memory_bytes: database.resources().memory_bytes },
+            notes: Vec::new(),
+            has_stop_rule: options.has_stop_rule(),
+            database,
+            handle,
+            transaction,
+        })
+    }
+
+    pub fn commit(self) -> Result<Vec<String>> {
+        self.handle.interrupt(None).check()?;
+        self.transaction.commit()?;
+        Ok(self.notes)
+    }
+
+    pub fn table(&self, name: &ObjectName) -> Result<Arc<Table>> {
+        let name = table_name(name)?;
+        self.catalog.table(&name).cloned().ok_or_else(|| {
+            match self.catalog.views().contains_key(&name) {
+                true => Error::refused(format!("{name} is a view, not a table")),
+                false => Error::refused(format!("table '{name}' not found")),
+            }
+        })
+    }
+
+    pub fn bind(&mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
+        let mut bound = self
+            .database
+            .with_threads(|| self.database.binder(&self.catalog).bind_as(query, types))?;
+        self.notes.append(&mut bound.notes);
+        if self.has_stop_rule {
+            self.notes
+                .push("The stop rule was not applied, as only exact values are stored.".into());
+        }
+        Ok(bound)
+    }
+
+    /// Has `apply` take each batch of a query's rows to a loader, which `start` makes. Gives their number.
+    pub fn apply_rows(
+        &mut self,
+        bound: Bound,
+        start: impl FnOnce(&mut Transaction, LoadOptions) -> dbo_storage::Result<Loader<'_>>,
+        apply: impl Fn(&mut Loader, &RecordBatch) -> Result<()> + Sync,
+    ) -> Result<u64> {
+        // The query has the other half.
+        let options =
+            LoadOptions { memory_bytes: self.load_options.memory_bytes / 2, ..self.load_options };
+        let (database, mut loader, mut rows) =
+            (self.database, start(&mut self.transaction, options)?, 0);
+        database.for_each_batch(bound, self.handle, |batch| {
+            rows += batch.num_rows() as u64;
+            database.with_threads(|| apply(&mut loader, &batch))
+        })?;
+        database.with_threads(|| loader.finish(|share| self.handle.set_progress(share)))?;
+        Ok(rows)
+    }
+
+    /// To be called once the rows of `table` have changed.
+    pub fn changed(&mut self, table: &Table) -> Result<()> {
+        if table.origin().is_some_and(|origin| origin != FILES_ORIGIN) {
+            self.transaction.set_origin(table.name(), None)?;
+        }
+        if table.constraints().unique.is_empty() { Ok(()) } else { self.check_unique(table.name()) }
+    }
+
+    pub fn check_unique(&self, name: &str) -> Result<()> {
+        let catalog = self.transaction.catalog()?;
+        let Some(table) = catalog.table(name) else { return Ok(()) };
+        for key in &table.constraints().unique {
+            let mut is_proven = false;
+            for &column in key {
+                is_proven |= table.index(column)?.is_some_and(|index| {
+                    index.max_fan_out() <= 1 || key.iter().any(|&other| index.is_unique_with(other))
+                });
+            }
+            // Two zeros have two words.
+            if is_proven
+                && key.iter().all(|&column| !table.schema().field(column).data_type().is_floating())
+            {
+                continue;
+            }
+            let names: Vec<_> =
+                key.iter().map(|&column| table.schema().field(column).name().as_str()).collect();
+            let columns: Vec<_> = names.iter().map(|name| quoted(name)).collect();
+            let (list, present) = (columns.join(", "), columns.join(" IS NOT NULL AND "));
+            let sql = format!(
+                "SELECT {list} FROM {} WHERE {present} IS NOT NULL GROUP BY {list} HAVING count(*) > 1 LIMIT 1",
+                quoted(name)
+            );
+            self.database.for_each_batch(self.database.binder(&catalog).bind(query_of(&sql)?)?, self.handle, |repeated| {
+                let values = repeated.columns().iter().map(|values| array_value_to_string(values, 0));
+                let (names, values) = (names.join(", "), values.collect::<Result<Vec<_>, _>>()?.join(", "));
+                Err(Error::Execution(format!("the key ({names}) of {name} must be unique, but ({values}) would be there twice")))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The position of a column, whose name may be in any case.
+pub(super) fn position_of<'a>(
+    name: &Ident,
+    columns: impl IntoIterator<Item = &'a String>,
+) -> Result<usize> {
+    let position =
+        columns.into_iter().position(|column| column.to_lowercase() == name.value.to_lowercase());
+    position.ok_or_else(|| Error::sql(format!("the table has no column {name}"), name.span.start))
+}
+
+pub(super) fn column_names(table: &Table) -> impl Iterator<Item = &String> {
+    table.schema().fields().iter().map(|field| field.name())
+}

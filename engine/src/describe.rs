@@ -1,0 +1,49 @@
+//! SHOW TABLES and DESCRIBE.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::Schema;
+use dbo_storage::{Catalog, Table, type_name};
+
+use crate::error::Result;
+
+fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(values.map(Some).collect::<StringArray>())
+}
+
+pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
+    let tables =
+        catalog.tables().map(|table| (table.name(), "table", Some(i64::from(table.rows()))));
+    let mut all: Vec<_> =
+        tables.chain(catalog.views().keys().map(|name| (name.as_str(), "view", None))).collect();
+    all.sort_unstable();
+    Ok(RecordBatch::try_from_iter([
+        ("name", texts(all.iter().map(|(name, ..)| name))),
+        ("kind", texts(all.iter().map(|(_, kind, _)| kind))),
+        ("rows", Arc::new(all.iter().map(|(.., rows)| *rows).collect::<Int64Array>())),
+    ])?)
+}
+
+/// A stored `table` has more to tell than a query.
+pub(crate) fn columns(schema: &Schema, table: Option<&Table>) -> Result<RecordBatch> {
+    let fields = schema.fields();
+    let mut columns = vec![
+        ("column_name", texts(fields.iter().map(|field| field.name()))),
+        ("column_type", texts(fields.iter().map(|field| type_name(field.data_type())))),
+    ];
+    if let Some(table) = table {
+        let flags = |flags: Vec<bool>| Arc::new(BooleanArray::from(flags)) as ArrayRef;
+        let is_indexed = (0..fields.len()).map(|position| Ok(table.index(position)?.is_some()));
+        columns.push((
+            "has_nulls",
+            flags(table.schema().fields().iter().map(|field| field.is_nullable()).collect()),
+        ));
+        columns.push(("is_indexed", flags(is_indexed.collect::<Result<_>>()?)));
+    }
+    Ok(RecordBatch::try_from_iter(columns)?)
+}
+
+pub(crate) fn lines(name: &str, lines: Vec<String>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([(name, texts(lines.iter()))])?)
+}

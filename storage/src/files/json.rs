@@ -1,0 +1,250 @@
+//! The rows of a JSON Lines file.
+//!
+//! `serde_json` splits each value into the raw text of its members, which then gets types as CSV
+//! does. Arrow's inference would round large integers and decimals to doubles.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray, StructArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Field};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::lines::{Chunk, Chunks};
+use super::source::Source;
+use super::text::{Evidence, Form, Kinds, Profile, Shape};
+use super::{FileOptions, Job, Jobs};
+use crate::error::Result;
+
+/// Values that lie deeper are kept as their JSON text.
+const MAX_DEPTH: usize = 32;
+
+/// The text of a value other than `null`, and the line that it is on.
+type Value<'a> = Option<(&'a str, u64)>;
+
+#[derive(serde::Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The members of an object, in order.
+struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Members<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+struct Parser<'a> {
+    source: &'a Source,
+    options: &'a FileOptions,
+}
+
+impl Parser<'_> {
+    fn parse<'t, T: Deserialize<'t>>(&self, (text, line): (&'t str, u64)) -> Result<T> {
+        serde_json::from_str(text).map_err(|error| {
+            let error = error.to_string();
+            let problem = error.rsplit_once(" at line ").map_or(&*error, |(problem, _)| problem);
+            self.source
+                .error_at(line, format!("{problem}. JSON Lines has one whole object on each line"))
+        })
+    }
+
+    fn lines<'t>(&self, chunk: &'t Chunk) -> Result<Vec<Value<'t>>> {
+        let failure = |error: std::str::Utf8Error| {
+            self.source.error_at(chunk.line_at(error.valid_up_to()), "it is not UTF-8 text")
+        };
+        let lines = str::from_utf8(&chunk.bytes)
+            .map_err(failure)?
+            .split('\n')
+            .map(str::trim)
+            .zip(chunk.line_at(0)..);
+        Ok(lines.filter(|(line, _)| !line.is_empty()).map(Some).collect())
+    }
+
+    /// The strings without their quotes, and all else as it is written.
+    fn scalar<'t>(&self, value: (&'t str, u64)) -> Result<Cow<'t, str>> {
+        Ok(if value.0.starts_with('"') { self.parse::<Text>(value)?.0 } else { value.0.into() })
+    }
+
+    fn observe_members(
+        &self,
+        profile: &mut Profile,
+        object: (&str, u64),
+        depth: usize,
+    ) -> Result<()> {
+        let mut seen = Vec::new();
+        for (Text(name), value) in self.parse::<Members>(object)?.0 {
+            let position =
+                profile.position(&name).map_err(|error| self.source.error_at(object.1, error))?;
+            seen.push(position);
+            self.observe(profile.shape(position), (value.get(), object.1), depth + 1)?;
+        }
+        seen.sort_unstable();
+        if seen.windows(2).any(|pair| pair[0] == pair[1]) {
+            return Err(self.source.error_at(
+                object.1,
+                "an object has two members of one name, or of names that differ only in case",
+            ));
+        }
+        Ok(())
+    }
+
+    fn observe(&self, shape: &mut Shape, value: (&str, u64), depth: usize) -> Result<()> {
+        let first = value.0.as_bytes()[0];
+        if let Shape::Null = shape {
+            *shape = match first {
+                b'n' => Shape::Null,
+                b'{' | b'[' if depth > MAX_DEPTH => Shape::Mixed,
+                b'{' => Shape::Struct(Profile::default()),
+                b'[' => Shape::List(Shape::Null.into()),
+                _ => Shape::Scalar(Evidence::default().into()),
+            };
+        }
+        match (&mut *shape, first) {
+            (_, b'n') => {}
+            (Shape::Struct(members), b'{') if !members.is_like_a_map() => {
+                self.observe_members(members, value, depth)?
+            }
+            (Shape::List(items), b'[') => {
+                self.parse::<Vec<&RawValue>>(value)?
+                    .iter()
+                    .try_for_each(|item| self.observe(items, (item.get(), value.1), depth + 1))?;
+            }
+            (Shape::Scalar(evidence), _) if !b"{[".contains(&first) => {
+                evidence.add(
+                    &self.scalar(value)?,
+                    Kinds::in_json(first == b'"', self.options),
+                    self.options,
+                    || (self.source.name(), value.1),
+                );
+            }
+            _ => *shape = Shape::Mixed,
+        }
+        Ok(())
+    }
+
+    fn members(&self, objects: &[Value], wanted: &[(&str, &Form)]) -> Result<Vec<ArrayRef>> {
+        let mut positions: HashMap<Cow<str>, Option<usize>> = wanted
+            .iter()
+            .zip(0..)
+            .map(|((name, _), position)| (name.to_lowercase().into(), Some(position)))
+            .collect();
+        let mut members = vec![vec![None; objects.len()]; wanted.len()];
+        for (row, object) in
+            objects.iter().enumerate().filter_map(|(row, object)| Some((row, (*object)?)))
+        {
+            for (Text(name), value) in self.parse::<Members>(object)?.0 {
+                let position = positions.get(&name).copied().unwrap_or_else(|| {
+                    let position = positions.get(name.to_lowercase().as_str()).copied().flatten();
+                    *positions.entry(name).or_insert(position)
+                });
+                position
+                    .into_iter()
+                    .for_each(|position| members[position][row] = present(value, object.1));
+            }
+        }
+        members
+            .iter()
+            .zip(wanted)
+            .map(|(values, (name, form))| self.array(values, name, form))
+            .collect()
+    }
+
+    fn array(&self, values: &[Value], name: &str, form: &Form) -> Result<ArrayRef> {
+        let nulls = || Some(values.iter().map(Option::is_some).collect::<NullBuffer>());
+        Ok(match (form, form.data_type()) {
+            (Form::Struct(members), DataType::Struct(fields)) => {
+                let wanted: Vec<_> =
+                    members.iter().map(|(name, form)| (name.as_str(), form)).collect();
+                Arc::new(StructArray::try_new(fields, self.members(values, &wanted)?, nulls())?)
+            }
+            (Form::List(item), _) => {
+                let (mut items, mut lengths) = (Vec::new(), Vec::new());
+                for &list in values {
+                    let own: Vec<&RawValue> =
+                        list.map(|list| self.parse(list)).transpose()?.unwrap_or_default();
+                    lengths.push(own.len());
+                    items.extend(own.into_iter().map(|item| present(item, list?.1)));
+                }
+                let field = Field::new_list_field(item.data_type(), true);
+                Arc::new(ListArray::try_new(
+                    field.into(),
+                    OffsetBuffer::from_lengths(lengths),
+                    self.array(&items, name, item)?,
+                    nulls(),
+                )?)
+            }
+            (Form::Scalar(reading), _) => {
+                let texts =
+                    values.iter().map(|value| value.map(|value| self.scalar(value)).transpose());
+                let texts = texts.collect::<Result<Vec<_>>>()?;
+                reading.convert(texts.iter().map(Option::as_deref), self.options).map_err(
+                    |row| {
+                        let (value, line) = values[row].unwrap_or_default();
+                        reading.mismatch(name, value, self.source, line)
+                    },
+                )?
+            }
+            (Form::Struct(_), _) => unreachable!("a struct has its type"),
+        })
+    }
+}
+
+fn present(value: &RawValue, line: u64) -> Value<'_> {
+    (value.get() != "null").then_some((value.get(), line))
+}
+
+fn jobs<'a, T>(
+    source: &'a Source,
+    options: &'a FileOptions,
+    work: impl Fn(&Parser, &[Value]) -> Result<T> + Send + Sync + 'a,
+) -> Result<Jobs<'a, T>> {
+    let work = Arc::new(work);
+    Ok(Box::new(Chunks::new(source, None, options)?.map(move |chunk| {
+        let (chunk, work, parser) = (chunk?, work.clone(), Parser { source, options });
+        Ok(Box::new(move || work(&parser, &parser.lines(&chunk)?)) as Job<T>)
+    })))
+}
+
+pub(super) fn profiles<'a>(
+    source: &'a Source,
+    options: &'a FileOptions,
+) -> Result<Jobs<'a, Profile>> {
+    jobs(source, options, |parser, lines| {
+        let mut profile = Profile::default();
+        lines
+            .iter()
+            .flatten()
+            .try_for_each(|&line| parser.observe_members(&mut profile, line, 0))?;
+        Ok(profile)
+    })
+}
+
+/// Each of `wanted` is a column's position, name and form.
+pub(super) fn columns<'a>(
+    source: &'a Source,
+    wanted: Vec<(usize, &'a str, &'a Form)>,
+    options: &'a FileOptions,
+) -> Result<Jobs<'a>> {
+    let wanted: Vec<_> = wanted.into_iter().map(|(_, name, form)| (name, form)).collect();
+    jobs(source, options, move |parser, lines| Ok((lines.len(), parser.members(lines, &wanted)?)))
+}

@@ -1,0 +1,339 @@
+//! Reading users' files as one table: CSV, JSON Lines, Parquet and Arrow.
+//!
+//! Text has no types, and those that it gets must hold for all of it. To spare most inputs a second
+//! pass, [`Files::open`] guesses from the first lines. If [`Files::read`] then meets a value that
+//! the guess does not allow, [`Files::settle`] looks at every value, and reading starts again.
+
+mod columnar;
+mod columns;
+mod csv;
+mod dialect;
+mod find;
+mod json;
+mod lines;
+mod options;
+mod source;
+mod text;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use rayon::prelude::*;
+
+use self::dialect::Dialect;
+use self::find::Found;
+pub use self::options::{FileOptions, Format};
+use self::source::Source;
+use self::text::{Form, Profile, Reading};
+use crate::MAX_COLUMNS;
+use crate::error::{Error, Result};
+use crate::types::{convert, type_name};
+
+const JOBS_PER_THREAD: usize = 4;
+const MAX_NOTED_FILES: usize = 10;
+
+/// Some rows of one file, which any thread may decode: their number, and the columns asked for.
+type Job<'a, T = (usize, Vec<ArrayRef>)> = Box<dyn FnOnce() -> Result<T> + Send + 'a>;
+type Jobs<'a, T = (usize, Vec<ArrayRef>)> =
+    Box<dyn Iterator<Item = Result<Job<'a, T>>> + Send + 'a>;
+
+pub struct Files {
+    files: Vec<InputFile>,
+    options: FileOptions,
+    /// What the values of the text columns could be, those in the names of folders included.
+    profile: Profile,
+    is_settled: bool,
+    schema: SchemaRef,
+    /// How to read each column of the profile, by its name in lower case.
+    forms: HashMap<String, Form>,
+    notes: Vec<String>,
+    typing_notes: Vec<String>,
+}
+
+struct InputFile {
+    source: Source,
+    layout: Layout,
+    /// The `name=value` folders in its path.
+    partitions: Vec<(String, Option<String>)>,
+}
+
+enum Layout {
+    Csv(Dialect),
+    Json,
+    Columnar(Format, Vec<Field>),
+}
+
+/// Whether all was read.
+#[must_use]
+#[derive(PartialEq)]
+pub enum Outcome {
+    Done,
+    /// A value contradicts the guessed types. It cannot happen after [`Files::settle`].
+    GuessFailed,
+}
+
+impl Files {
+    /// Each of `paths` is a file, a folder, a zip archive, a glob pattern, or `-` for standard input.
+    pub fn open(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
+        let mut notes = Vec::new();
+        let found = find::all(paths, &mut notes)?;
+        let files = found.into_par_iter().map(|Found { source, partitions }| {
+            let layout = match options.format.map_or_else(|| source.format(&options), Ok)? {
+                Format::Csv => Layout::Csv(Dialect::sniff(&source, &options)?),
+                Format::Json => Layout::Json,
+                format => Layout::Columnar(format, columnar::fields(&source, format)?),
+            };
+            Ok(InputFile { source, layout, partitions })
+        });
+        let files = files.collect::<Result<Vec<_>>>()?;
+        let dialect_notes = files.iter().flat_map(|file| match &file.layout {
+            Layout::Csv(dialect) => dialect.notes.clone(),
+            _ => Vec::new(),
+        });
+        notes.extend(dialect_notes.take(MAX_NOTED_FILES));
+        let mut files = Self {
+            profile: Profile::default(),
+            is_settled: false,
+            schema: Arc::new(Schema::empty()),
+            forms: HashMap::new(),
+            typing_notes: Vec::new(),
+            files,
+            options,
+            notes,
+        };
+        // Any line of JSON can bring a new column.
+        let is_guessable = !files.files.iter().any(|file| matches!(file.layout, Layout::Json));
+        if !is_guessable || !files.guess()? {
+            files.settle()?;
+        }
+        Ok(files)
+    }
+
+    /// False if the first lines leave too much open.
+    fn guess(&mut self) -> Result<bool> {
+        self.profile = self.profile(1)?;
+        Ok(!self.profile.has_blank_column(&self.options) && self.choose_types().is_ok())
+    }
+
+    /// Makes the types hold for all values.
+    pub fn settle(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            self.profile = self.profile(usize::MAX)?;
+            self.choose_types()?;
+        }
+        Ok(())
+    }
+
+    /// All columns are nullable.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Sentences on what a user might not expect, such as a skipped title.
+    pub fn notes(&self) -> impl Iterator<Item = &String> {
+        self.notes.iter().chain(&self.typing_notes)
+    }
+
+    /// Looks at so many chunks of each text file.
+    fn profile(&self, chunks: usize) -> Result<Profile> {
+        let mut profile = Profile::default();
+        let jobs = self.files.iter().flat_map(|file| {
+            let jobs = match &file.layout {
+                Layout::Csv(dialect) => csv::profiles(&file.source, dialect, &self.options),
+                Layout::Json => json::profiles(&file.source, &self.options),
+                Layout::Columnar(..) => Ok(Box::new(std::iter::empty()) as Jobs<Profile>),
+            };
+            or_failure(jobs).take(chunks)
+        });
+        run(jobs, |more| profile.merge(more))?;
+        for file in &self.files {
+            profile.merge(Profile::of_folders(
+                &file.partitions,
+                file.source.name(),
+                &self.options,
+            ))?;
+        }
+        Ok(profile)
+    }
+
+    fn choose_types(&mut self) -> Result<()> {
+        self.typing_notes.clear();
+        let text_columns =
+            self.profile.forms(&self.options, self.is_settled, &mut self.typing_notes)?;
+        let typed = self.files.iter().flat_map(|file| match &file.layout {
+            Layout::Columnar(_, fields) => {
+                fields.iter().map(|field| (field.clone(), file.source.name())).collect()
+            }
+            _ => Vec::new(),
+        });
+        let inferred = text_columns.iter().map(|(name, form)| {
+            (Field::new(name, form.data_type(), true), "the text files".into())
+        });
+        let fields = columns::unite(typed.chain(inferred), &self.options)?;
+        if !(1..=MAX_COLUMNS).contains(&fields.len()) {
+            let name = self.files[0].source.name();
+            return Err(Error::Invalid(format!(
+                "{name} has {} columns; a table needs one, and the limit is {MAX_COLUMNS}",
+                fields.len()
+            )));
+        }
+        self.schema = Arc::new(Schema::new(fields));
+        self.forms =
+            text_columns.into_iter().map(|(name, form)| (name.to_lowercase(), form)).collect();
+        Ok(())
+    }
+
+    /// Hands `consume` these `columns` of all rows in order, each batch with the share now read.
+    pub fn read<E: From<Error> + Send>(
+        &self,
+        columns: &[usize],
+        mut consume: impl FnMut(RecordBatch, f64) -> Result<(), E> + Send,
+    ) -> Result<Outcome, E> {
+        let schema = Arc::new(self.schema.project(columns).map_err(Error::from)?);
+        let total_bytes: u64 = self.files.iter().map(|file| file.source.len()).sum();
+        let mut bytes_before = 0;
+        let jobs = self.files.iter().flat_map(|file| {
+            let (schema, before) = (&schema, bytes_before);
+            bytes_before += file.source.len();
+            or_failure(self.batches(file, schema)).map(move |job| {
+                let (job, share) =
+                    (job?, (before + file.source.position()) as f64 / total_bytes.max(1) as f64);
+                Ok(Box::new(move || Ok((job(), share))) as Job<_>)
+            })
+        });
+        let outcome = run(jobs, |(batch, share): (Result<RecordBatch>, f64)| match batch {
+            Err(Error::Mistyped(_)) if !self.is_settled => Err(Stop::GuessFailed),
+            batch => consume(batch?, share).map_err(Stop::Failed),
+        });
+        match outcome {
+            Ok(()) => Ok(Outcome::Done),
+            Err(Stop::GuessFailed) => Ok(Outcome::GuessFailed),
+            Err(Stop::Failed(error)) => Err(error),
+        }
+    }
+
+    fn batches<'a>(
+        &'a self,
+        file: &'a InputFile,
+        schema: &'a SchemaRef,
+    ) -> Result<Jobs<'a, RecordBatch>> {
+        let wanted: Vec<_> =
+            schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
+        let own_names: Vec<&str> = match &file.layout {
+            Layout::Csv(dialect) => dialect.names.iter().map(String::as_str).collect(),
+            Layout::Json => self.profile.names_in_files().collect(),
+            Layout::Columnar(_, fields) => {
+                fields.iter().map(|field| field.name().as_str()).collect()
+            }
+        };
+        let positions: HashMap<_, _> =
+            own_names.iter().map(|name| name.to_lowercase()).zip(0..).collect();
+        let own: Vec<(usize, &String)> =
+            wanted.iter().filter_map(|name| Some((*positions.get(name)?, name))).collect();
+        let with_forms = || {
+            own.iter()
+                .map(|&(position, name)| (position, own_names[position], &self.forms[name]))
+                .collect()
+        };
+        let jobs = match &file.layout {
+            Layout::Csv(dialect) => {
+                csv::columns(&file.source, dialect, with_forms(), &self.options)?
+            }
+            Layout::Json => json::columns(&file.source, with_forms(), &self.options)?,
+            Layout::Columnar(format, _) => columnar::columns(
+                &file.source,
+                *format,
+                own.iter().map(|(position, _)| *position).collect(),
+            )?,
+        };
+        // A column that the file lacks has one value for all its rows: that of a folder, or NULL.
+        let constant = |(name, field): (&String, &Arc<Field>)| {
+            let folder = file.partitions.iter().rfind(|(folder, _)| folder.to_lowercase() == *name);
+            Ok(match (folder, self.forms.get(name)) {
+                _ if positions.contains_key(name) => None,
+                (Some((_, value)), Some(Form::Scalar(reading))) => {
+                    Some(constant_of(reading, value.as_deref(), &self.options)?)
+                }
+                _ => Some(new_null_array(field.data_type(), 1)),
+            })
+        };
+        let constants: Arc<[_]> =
+            wanted.iter().zip(schema.fields()).map(constant).collect::<Result<_>>()?;
+        Ok(Box::new(jobs.map(move |job| {
+            let (job, constants) = (job?, constants.clone());
+            Ok(Box::new(move || {
+                let (rows, own) = job()?;
+                let mut own = own.into_iter();
+                let columns = constants.iter().zip(schema.fields()).map(|(constant, field)| {
+                    let values = match constant {
+                        Some(value) => take(value, &UInt32Array::from(vec![0; rows]), None)?,
+                        None => own.next().expect("a job gives each column that it was asked for"),
+                    };
+                    convert(&values, field).map_err(|error| file.source.error(error))
+                });
+                let options = RecordBatchOptions::new().with_row_count(Some(rows));
+                Ok(RecordBatch::try_new_with_options(
+                    schema.clone(),
+                    columns.collect::<Result<_>>()?,
+                    &options,
+                )?)
+            }) as Job<_>)
+        })))
+    }
+}
+
+fn constant_of(reading: &Reading, value: Option<&str>, options: &FileOptions) -> Result<ArrayRef> {
+    let failure = |_| {
+        Error::Invalid(format!(
+            "the folder name {} is no {}",
+            value.unwrap_or_default(),
+            type_name(&reading.data_type)
+        ))
+    };
+    reading.convert([value].into_iter(), options).map_err(failure)
+}
+
+enum Stop<E> {
+    GuessFailed,
+    Failed(E),
+}
+
+impl<E: From<Error>> From<Error> for Stop<E> {
+    fn from(error: Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+fn or_failure<'a, T: 'a>(jobs: Result<Jobs<'a, T>>) -> Jobs<'a, T> {
+    jobs.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+}
+
+/// Runs a wave of jobs in parallel while the results of the wave before are consumed, in order.
+fn run<'a, T: Send, E: From<Error> + Send>(
+    mut jobs: impl Iterator<Item = Result<Job<'a, T>>> + Send,
+    mut consume: impl FnMut(T) -> Result<(), E> + Send,
+) -> Result<(), E> {
+    let mut next_wave = || -> Vec<Result<T>> {
+        let wave: Vec<_> =
+            jobs.by_ref().take(JOBS_PER_THREAD * rayon::current_num_threads()).collect();
+        wave.into_par_iter().with_max_len(1).map(|job| job?()).collect()
+    };
+    let mut wave = next_wave();
+    while !wave.is_empty() {
+        let consumed;
+        (consumed, wave) = rayon::join(
+            || wave.into_iter().try_for_each(|result| consume(result?)),
+            &mut next_wave,
+        );
+        consumed?;
+    }
+    Ok(())
+}

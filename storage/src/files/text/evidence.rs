@@ -1,0 +1,369 @@
+//! What all the values of a column could be.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+
+use super::moment::{self, Order};
+use super::number::{self, MAX_EXACT_DIGITS};
+use super::reading::{Reading, parse_boolean};
+use crate::error::{Error, Result};
+use crate::files::FileOptions;
+
+/// What programs write for a missing number or date. In a column of text these are text.
+const MISSING: [&str; 8] = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"];
+const WORD_DIGITS: u32 = crate::physical::WORD_DIGITS as u32;
+/// With more places, a number was most likely printed from a double, which takes at most 17 digits.
+const MAX_DECIMAL_PLACES: u32 = 9;
+pub(super) const DOUBLE_DIGITS: u32 = 17;
+const MAX_QUOTED_CHARACTERS: usize = 60;
+
+/// Whether `text` is NULL in a column that is not text.
+#[inline]
+pub(in crate::files) fn is_null(text: &str, options: &FileOptions) -> bool {
+    match (&options.null, text.as_bytes().first()) {
+        (None, Some(b'0'..=b'9' | b'-')) => false,
+        (None, _) => text.trim_ascii().is_empty() || MISSING.contains(&text.trim_ascii()),
+        (Some(null), _) => text.trim_ascii().is_empty() || text == null,
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Boolean,
+    /// With this decimal mark.
+    Number(u8),
+    Moment(Order),
+    Time,
+}
+
+/// The first is preferred where several fit.
+const KINDS: [Kind; 8] = [
+    Kind::Boolean,
+    Kind::Moment(Order::Given),
+    Kind::Number(b'.'),
+    Kind::Number(b','),
+    Kind::Moment(Order::Evident),
+    Kind::Moment(Order::MonthFirst),
+    Kind::Moment(Order::DayFirst),
+    Kind::Time,
+];
+const POINT: usize = 2;
+const COMMA: usize = 3;
+const MONTH_FIRST: usize = 5;
+const DAY_FIRST: usize = 6;
+
+/// The kinds that a value may have, by where it stands.
+#[derive(Clone, Copy)]
+pub(in crate::files) struct Kinds {
+    allowed: [bool; KINDS.len()],
+    /// Whether `1.234` could well mean more than a thousand.
+    groups_by_points: bool,
+}
+
+impl Kinds {
+    pub fn in_csv(delimiter: u8, options: &FileOptions) -> Self {
+        let allows = |kind| match kind {
+            Kind::Number(mark) => options
+                .decimal_mark
+                .map_or(mark == b'.' || delimiter != b',', |given| given == mark),
+            Kind::Moment(Order::Given) => options.date_format.is_some(),
+            Kind::Moment(_) => options.date_format.is_none(),
+            Kind::Boolean | Kind::Time => true,
+        };
+        Self { allowed: KINDS.map(allows), groups_by_points: delimiter == b';' }
+    }
+
+    pub fn in_json(is_string: bool, options: &FileOptions) -> Self {
+        let mut kinds = Self::in_csv(b',', options);
+        for (is_allowed, kind) in kinds.allowed.iter_mut().zip(KINDS) {
+            *is_allowed = match kind {
+                Kind::Boolean | Kind::Number(b'.') => !is_string,
+                Kind::Number(_) => false,
+                Kind::Moment(_) | Kind::Time => *is_allowed && is_string,
+            };
+        }
+        kinds
+    }
+}
+
+/// A value, and where it stands.
+#[derive(Clone)]
+struct Witness {
+    text: String,
+    file: Arc<str>,
+    line: u64,
+    /// The values before it.
+    rank: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Digits {
+    whole: u32,
+    scale: u32,
+    significant: u32,
+    outgrows_integers: bool,
+    is_floating: bool,
+    is_grouped: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Times {
+    has_time: bool,
+    has_nanoseconds: bool,
+    has_zone: bool,
+    lacks_zone: bool,
+}
+
+#[derive(Clone, Default)]
+pub(in crate::files) struct Evidence {
+    /// Once they are all refuted, no more are counted.
+    values: u64,
+    /// For each kind, the first value that is not of it.
+    refuters: [Option<Witness>; KINDS.len()],
+    /// As read with a decimal point, and with a decimal comma.
+    digits: [Digits; 2],
+    times: Times,
+    groups_by_points: bool,
+}
+
+impl Digits {
+    fn merge(&mut self, other: Self) {
+        self.whole = self.whole.max(other.whole);
+        self.scale = self.scale.max(other.scale);
+        self.significant = self.significant.max(other.significant);
+        self.outgrows_integers |= other.outgrows_integers;
+        self.is_floating |= other.is_floating;
+        self.is_grouped |= other.is_grouped;
+    }
+
+    fn data_type(self) -> DataType {
+        let Self { whole, scale, significant, .. } = self;
+        match whole + scale {
+            _ if self.is_floating => DataType::Float64,
+            _ if scale == 0 && !self.outgrows_integers => DataType::Int64,
+            ..=WORD_DIGITS if scale <= MAX_DECIMAL_PLACES => {
+                DataType::Decimal128(WORD_DIGITS as u8, scale as i8)
+            }
+            _ if scale > MAX_DECIMAL_PLACES && significant <= DOUBLE_DIGITS => DataType::Float64,
+            ..=MAX_EXACT_DIGITS => DataType::Decimal128(MAX_EXACT_DIGITS as u8, scale as i8),
+            _ if scale > 0 => DataType::Float64,
+            _ => DataType::Utf8View,
+        }
+    }
+}
+
+impl Times {
+    fn merge(&mut self, other: Self) {
+        self.has_time |= other.has_time;
+        self.has_nanoseconds |= other.has_nanoseconds;
+        self.has_zone |= other.has_zone;
+        self.lacks_zone |= other.lacks_zone;
+    }
+
+    fn unit(self) -> TimeUnit {
+        if self.has_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond }
+    }
+}
+
+impl Evidence {
+    pub fn of<'a>(
+        values: impl IntoIterator<Item = &'a str>,
+        kinds: Kinds,
+        options: &FileOptions,
+    ) -> Self {
+        let mut evidence = Self::default();
+        let present = values.into_iter().filter(|value| !is_null(value, options));
+        present.for_each(|value| evidence.add(value, kinds, options, || ("".into(), 0)));
+        evidence
+    }
+
+    /// Takes a value that is not NULL. `place` gives its file and line.
+    pub fn add(
+        &mut self,
+        text: &str,
+        kinds: Kinds,
+        options: &FileOptions,
+        place: impl Fn() -> (Arc<str>, u64),
+    ) {
+        let (mut witness, trimmed) = (None, text.trim_ascii());
+        for (position, kind) in KINDS.into_iter().enumerate() {
+            if self.refuters[position].is_none()
+                && !(kinds.allowed[position] && self.fits(trimmed, kind, options))
+            {
+                let witness = witness.get_or_insert_with(|| {
+                    let (file, line) = place();
+                    Witness {
+                        text: text.chars().take(MAX_QUOTED_CHARACTERS).collect(),
+                        file,
+                        line,
+                        rank: self.values,
+                    }
+                });
+                self.refuters[position] = Some(witness.clone());
+            }
+        }
+        self.groups_by_points |= kinds.groups_by_points;
+        self.values += 1;
+    }
+
+    fn fits(&mut self, text: &str, kind: Kind, options: &FileOptions) -> bool {
+        let has_nanoseconds = |nanoseconds: i64| nanoseconds % 1000 != 0;
+        match kind {
+            Kind::Boolean => parse_boolean(text).is_some(),
+            Kind::Number(mark) => {
+                number::parse(text, mark).filter(|number| !number.is_code).is_some_and(|number| {
+                    let number::Number {
+                        whole, scale, significant, is_floating, is_grouped, ..
+                    } = number;
+                    let outgrows_integers =
+                        whole > MAX_EXACT_DIGITS || i64::try_from(number.digits).is_err();
+                    self.digits[usize::from(mark == b',')].merge(Digits {
+                        whole,
+                        scale,
+                        significant,
+                        outgrows_integers,
+                        is_floating,
+                        is_grouped,
+                    });
+                    true
+                })
+            }
+            Kind::Moment(order) => moment::parse(text, order, options.date_format.as_deref())
+                .is_some_and(|moment| {
+                    self.times.merge(Times {
+                        has_time: moment.nanoseconds.is_some(),
+                        has_nanoseconds: moment.nanoseconds.is_some_and(has_nanoseconds),
+                        has_zone: moment.offset.is_some(),
+                        lacks_zone: moment.offset.is_none(),
+                    });
+                    true
+                }),
+            Kind::Time => moment::parse_time(text)
+                .inspect(|&time| self.times.has_nanoseconds |= has_nanoseconds(time))
+                .is_some(),
+        }
+    }
+
+    /// Takes in the evidence of the values that follow.
+    pub fn merge(&mut self, later: &Self) {
+        for (own, other) in
+            self.refuters.iter_mut().zip(&later.refuters).filter(|(own, _)| own.is_none())
+        {
+            *own = other
+                .clone()
+                .map(|witness| Witness { rank: self.values + witness.rank, ..witness });
+        }
+        self.digits.iter_mut().zip(later.digits).for_each(|(own, other)| own.merge(other));
+        self.times.merge(later.times);
+        self.groups_by_points |= later.groups_by_points;
+        self.values += later.values;
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.values == 0
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.refuters.iter().all(Option::is_some)
+    }
+
+    pub fn is_typed(&self) -> bool {
+        !self.is_blank() && !self.is_text()
+    }
+
+    fn could_be(&self, position: usize) -> bool {
+        self.refuters[position].is_none()
+    }
+
+    /// The decimal mark that this column proves its file to use.
+    pub(super) fn proven_mark(&self) -> Option<u8> {
+        match (self.could_be(POINT), self.could_be(COMMA)) {
+            (true, false) if self.digits[0].scale > 0 => Some(b'.'),
+            (false, true) => Some(b','),
+            _ => None,
+        }
+    }
+
+    /// Why a column that began with numbers or dates is text.
+    pub(super) fn surprise(&self, name: &str) -> Option<String> {
+        let last = self.refuters.iter().flatten().max_by_key(|witness| witness.rank);
+        let Witness { text, file, line, .. } =
+            last.filter(|witness| self.is_text() && witness.rank > 0)?;
+        Some(format!("The column {name} is text because of {text:?} in {file}, line {line}."))
+    }
+
+    /// `usual_mark` is the decimal mark of the other columns, if they agree.
+    pub(super) fn reading(
+        &self,
+        name: &str,
+        usual_mark: Option<u8>,
+        forced: Option<&DataType>,
+        is_settled: bool,
+    ) -> Result<Reading> {
+        let ambiguous = |problem: &str| {
+            Err(Error::Invalid(format!("the column {name} is ambiguous: {problem}")))
+        };
+        let wants = |kind: &Kind| match (kind, forced) {
+            (_, None) => !self.is_blank(),
+            (Kind::Number(_), Some(forced)) => forced.is_numeric(),
+            (Kind::Moment(_), Some(forced)) => {
+                matches!(forced, DataType::Date32 | DataType::Timestamp(..))
+            }
+            _ => false,
+        };
+        // A forced type goes with the kind that holds out longest, so that the error names the odd value.
+        let lasting = |position: usize| {
+            self.refuters[position].as_ref().map_or(u64::MAX, |witness| witness.rank)
+        };
+        let candidates = (0..KINDS.len()).filter(|&position| {
+            wants(&KINDS[position]) && (forced.is_some() || self.could_be(position))
+        });
+        let best = candidates.min_by_key(|&position| std::cmp::Reverse(lasting(position)));
+        let mut reading = Reading::of_text(forced.is_some(), is_settled);
+        reading.data_type = match best.map(|position| (position, KINDS[position])) {
+            None => DataType::Utf8View,
+            Some((_, Kind::Boolean)) => DataType::Boolean,
+            Some((_, Kind::Time)) => DataType::Time64(self.times.unit()),
+            Some((position, Kind::Number(mark))) => {
+                let [by_point, by_comma] = self.digits;
+                let is_open = position == POINT
+                    && self.could_be(COMMA)
+                    && (by_point.is_grouped || by_comma.is_grouped && self.groups_by_points);
+                reading.mark = match (is_open, usual_mark) {
+                    (false, _) => mark,
+                    (true, Some(usual)) => usual,
+                    (true, None) => {
+                        return ambiguous(
+                            "its marks could stand before decimals or between thousands. Give --decimal . or --decimal ,",
+                        );
+                    }
+                };
+                let digits = self.digits[usize::from(reading.mark == b',')];
+                reading.allows_groups = digits.is_grouped;
+                digits.data_type()
+            }
+            Some((MONTH_FIRST, _)) if self.could_be(DAY_FIRST) => {
+                return ambiguous(
+                    "its dates could start with the day or with the month. Give --date-format '%d/%m/%Y' or '%m/%d/%Y'",
+                );
+            }
+            Some(_) if self.times.has_zone && self.times.lacks_zone && forced.is_none() => {
+                return ambiguous(&format!(
+                    "some of its times have a zone and some do not. Give --type {name}=TIMESTAMPTZ to take those as UTC"
+                ));
+            }
+            Some((_, Kind::Moment(order))) => {
+                reading.order = order;
+                let zone = self.times.has_zone.then(|| "+00:00".into());
+                if self.times.has_time {
+                    DataType::Timestamp(self.times.unit(), zone)
+                } else {
+                    DataType::Date32
+                }
+            }
+        };
+        reading.data_type = forced.cloned().unwrap_or(reading.data_type);
+        Ok(reading)
+    }
+}

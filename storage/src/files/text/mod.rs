@@ -1,0 +1,13 @@
+//! From text to typed values, for CSV, JSON and the names of folders.
+//!
+//! [`Evidence`] collects what the values of a column could all be, and then chooses a [`Reading`].
+
+mod evidence;
+mod moment;
+mod number;
+mod profile;
+mod reading;
+
+pub(super) use evidence::{Evidence, Kinds, is_null};
+pub(super) use profile::{Form, Profile, Shape};
+pub(super) use reading::Reading;

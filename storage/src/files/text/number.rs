@@ -1,0 +1,104 @@
+//! Numbers as people write them.
+
+/// The most digits that are kept exactly.
+pub(super) const MAX_EXACT_DIGITS: u32 = 38;
+/// With a plus sign, so many digits are a telephone number.
+const TELEPHONE_DIGITS: u32 = 8;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Number {
+    /// All its digits as an integer, with the sign, unless they are too many.
+    pub digits: i128,
+    /// The digits before the decimal mark, without leading zeros, and those after it.
+    pub whole: u32,
+    pub scale: u32,
+    pub significant: u32,
+    /// It has an exponent, or is infinite or NaN.
+    pub is_floating: bool,
+    pub is_grouped: bool,
+    /// It would lose something as a number, as `02139` would.
+    pub is_code: bool,
+}
+
+/// The digits of a plain number of up to 18 with just `scale` of them after the `mark`, as most are.
+#[inline]
+pub(super) fn parse_plain(text: &str, mark: u8, scale: u32) -> Option<i64> {
+    let (is_negative, bytes) =
+        text.as_bytes().strip_prefix(b"-").map_or((false, text.as_bytes()), |rest| (true, rest));
+    let (whole, fraction) = match scale {
+        0 => (bytes, &[][..]),
+        _ => bytes
+            .split_at_checked(bytes.len().checked_sub(scale as usize + 1)?)
+            .and_then(|(whole, rest)| Some((whole, rest.strip_prefix(&[mark])?)))?,
+    };
+    if matches!(whole, [] | [b'0', _, ..]) || whole.len() + fraction.len() > 18 {
+        return None;
+    }
+    let (mut digits, mut largest) = (0i64, 0);
+    for part in [whole, fraction] {
+        for digit in part.iter().map(|byte| byte.wrapping_sub(b'0')) {
+            (digits, largest) =
+                (digits.wrapping_mul(10).wrapping_add(digit.into()), largest.max(digit));
+        }
+    }
+    (largest < 10).then_some(if is_negative { digits.wrapping_neg() } else { digits })
+}
+
+fn group_mark(mark: u8) -> char {
+    if mark == b'.' { ',' } else { '.' }
+}
+
+/// `mark` is the decimal mark, `.` or `,`. The other may group thousands.
+pub(super) fn parse(text: &str, mark: u8) -> Option<Number> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if ["inf", "infinity", "nan"].iter().any(|word| unsigned.eq_ignore_ascii_case(word)) {
+        return Some(Number { is_floating: true, ..Number::default() });
+    }
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let (mantissa, exponent) = unsigned
+        .split_once(['e', 'E'])
+        .map_or((unsigned, None), |(mantissa, exponent)| (mantissa, Some(exponent)));
+    // No double has an exponent past 308, but identifiers such as 12E4567 do.
+    if exponent.is_some_and(|exponent| {
+        !exponent.parse::<i32>().is_ok_and(|power| (-324..=308).contains(&power))
+    }) {
+        return None;
+    }
+    let (whole, fraction) = mantissa.split_once(char::from(mark)).unwrap_or((mantissa, ""));
+    let mut groups = whole.split(group_mark(mark));
+    let first = groups.next()?;
+    let is_grouped = first.len() < whole.len();
+    let is_valid = is_digits(first)
+        && is_digits(fraction)
+        && whole.len() + fraction.len() > 0
+        && (!is_grouped || (1..=3).contains(&first.len()) && !first.starts_with('0'))
+        && groups.all(|group| group.len() == 3 && is_digits(group));
+    if !is_valid {
+        return None;
+    }
+    let mut number = Number {
+        scale: fraction.len() as u32,
+        is_floating: exponent.is_some(),
+        is_grouped,
+        ..Number::default()
+    };
+    for digit in mantissa.bytes().filter(u8::is_ascii_digit) {
+        number.digits = number.digits.wrapping_mul(10).wrapping_add((digit - b'0').into());
+        number.significant += u32::from(number.significant > 0 || digit != b'0');
+    }
+    number.whole = number.significant.saturating_sub(number.scale);
+    number.is_code = first.len() > 1 && first.starts_with('0')
+        || text.starts_with('+') && whole == unsigned && number.whole >= TELEPHONE_DIGITS;
+    if text.starts_with('-') {
+        number.digits = number.digits.wrapping_neg();
+    }
+    Some(number)
+}
+
+/// The nearest double to a text that [`parse`] takes.
+pub(super) fn parse_double(text: &str, mark: u8) -> Option<f64> {
+    match text.contains(',') || mark == b',' {
+        true => text.replace(group_mark(mark), "").replace(',', ".").parse().ok(),
+        false => text.parse().ok(),
+    }
+}

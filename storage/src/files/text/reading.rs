@@ -1,0 +1,210 @@
+//! Turning the text of a column into values of one type.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, StringViewArray,
+    StringViewBuilder,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
+};
+
+use super::evidence::{DOUBLE_DIGITS, is_null};
+use super::moment::{self, NANOSECONDS_PER_SECOND, Order};
+use super::number::{self, MAX_EXACT_DIGITS, Number};
+use crate::error::Error;
+use crate::files::FileOptions;
+use crate::files::source::Source;
+use crate::physical::words_to_array;
+use crate::types::type_name;
+
+pub(in crate::files) struct Reading {
+    pub data_type: DataType,
+    pub(super) mark: u8,
+    pub(super) order: Order,
+    pub(super) allows_groups: bool,
+    /// If not, a value is refused that would have led to another type.
+    is_final: bool,
+    /// Whether the user chose the type. More forms of booleans and times are then taken.
+    is_forced: bool,
+}
+
+pub(super) fn parse_boolean(text: &str) -> Option<bool> {
+    [false, true]
+        .into_iter()
+        .find(|value| text.eq_ignore_ascii_case(if *value { "true" } else { "false" }))
+}
+
+fn nanoseconds_in(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => NANOSECONDS_PER_SECOND,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
+
+/// The error is the row of the first value that `parse` refuses.
+fn parse_all<'a, T: ArrowPrimitiveType>(
+    values: impl ExactSizeIterator<Item = Option<&'a str>>,
+    parse: impl Fn(&str) -> Option<T::Native>,
+) -> Result<PrimitiveArray<T>, usize> {
+    let (mut parsed, mut nulls) =
+        (Vec::with_capacity(values.len()), NullBufferBuilder::new(values.len()));
+    for value in values {
+        nulls.append(value.is_some());
+        parsed.push(value.map_or(Some(T::Native::default()), &parse).ok_or(parsed.len())?);
+    }
+    Ok(PrimitiveArray::new(parsed.into(), nulls.finish()))
+}
+
+impl Reading {
+    pub(super) fn of_text(is_forced: bool, is_settled: bool) -> Self {
+        Self {
+            data_type: DataType::Utf8View,
+            mark: b'.',
+            order: Order::Evident,
+            allows_groups: false,
+            is_final: is_forced || is_settled,
+            is_forced,
+        }
+    }
+
+    /// Whether a cell of a CSV file is NULL.
+    #[inline]
+    pub fn is_null(&self, text: &str, options: &FileOptions) -> bool {
+        match self.data_type {
+            DataType::Utf8View => {
+                options.null.as_ref().map_or(text.is_empty(), |null| text == null)
+            }
+            _ => is_null(text, options),
+        }
+    }
+
+    pub fn mismatch(&self, name: &str, value: &str, source: &Source, line: u64) -> Error {
+        Error::Mistyped(
+            source
+                .error_at(
+                    line,
+                    format!("{value:?} in the column {name} is no {}", type_name(&self.data_type)),
+                )
+                .to_string(),
+        )
+    }
+
+    /// The error is the row of the first value that does not fit.
+    pub fn convert<'a>(
+        &self,
+        values: impl ExactSizeIterator<Item = Option<&'a str>>,
+        options: &FileOptions,
+    ) -> Result<ArrayRef, usize> {
+        let moment = |text: &str| {
+            moment::parse(text.trim_ascii(), self.order, options.date_format.as_deref())
+        };
+        let in_unit = |nanoseconds: i128, unit| {
+            let step = i128::from(nanoseconds_in(unit));
+            i64::try_from(nanoseconds / step).ok().filter(|_| nanoseconds % step == 0)
+        };
+        let natural: ArrayRef = match self.data_type {
+            DataType::Int64 => Arc::new(parse_all::<Int64Type>(values, |text| {
+                number::parse_plain(text, self.mark, 0)
+                    .or_else(|| self.digits(text, 0, MAX_EXACT_DIGITS)?.try_into().ok())
+            })?),
+            DataType::Decimal128(precision, scale @ 0..) => {
+                let (precision, scale) = (u32::from(precision), scale as u32);
+                let parse = |text: &str| {
+                    let plain =
+                        number::parse_plain(text, self.mark, scale).filter(|_| precision >= 18);
+                    plain.map(i128::from).or_else(|| self.digits(text, scale, precision))
+                };
+                Arc::new(
+                    parse_all::<Decimal128Type>(values, parse)?
+                        .with_data_type(self.data_type.clone()),
+                )
+            }
+            ref other if other.is_integer() => {
+                let digits = parse_all::<Decimal128Type>(values, |text| {
+                    self.digits(text, 0, MAX_EXACT_DIGITS)
+                })?;
+                Arc::new(digits.with_data_type(DataType::Decimal128(MAX_EXACT_DIGITS as u8, 0)))
+            }
+            ref other if other.is_floating() => {
+                Arc::new(parse_all::<Float64Type>(values, |text| {
+                    self.number(text)
+                        .filter(|number| self.is_final || number.significant <= DOUBLE_DIGITS)?;
+                    number::parse_double(text.trim_ascii(), self.mark)
+                })?)
+            }
+            DataType::Date32 => Arc::new(parse_all::<Date32Type>(values, |text| {
+                let iso =
+                    (self.order != Order::Given).then(|| moment::parse_iso_date(text)).flatten();
+                iso.or_else(|| {
+                    moment(text)
+                        .filter(|moment| {
+                            moment.nanoseconds.is_none_or(|time| self.is_final && time == 0)
+                        })
+                        .map(|moment| moment.days)
+                })
+            })?),
+            DataType::Timestamp(unit, ref zone) => {
+                let fits = |moment: &moment::Moment| {
+                    self.is_final || moment.offset.is_some() == zone.is_some()
+                };
+                let words = parse_all::<Int64Type>(values, |text| {
+                    in_unit(moment(text).filter(fits)?.nanoseconds_in_all(), unit)
+                })?;
+                words_to_array(&words, &self.data_type).map_err(|_| 0usize)?
+            }
+            DataType::Time64(unit) if !self.is_forced => {
+                Arc::new(parse_all::<Int64Type>(values, |text| {
+                    in_unit(moment::parse_time(text.trim_ascii())?.into(), unit)
+                })?)
+            }
+            DataType::Boolean if !self.is_forced => {
+                let parse = |(row, value): (usize, Option<&str>)| {
+                    value.map(|text| parse_boolean(text.trim_ascii()).ok_or(row)).transpose()
+                };
+                Arc::new(values.enumerate().map(parse).collect::<Result<BooleanArray, _>>()?)
+            }
+            DataType::Utf8View => {
+                let mut texts = StringViewBuilder::with_capacity(values.len());
+                values.for_each(|value| texts.append_option(value));
+                Arc::new(texts.finish())
+            }
+            _ => Arc::new(
+                values.map(|value| value.map(str::trim_ascii)).collect::<StringViewArray>(),
+            ),
+        };
+        if *natural.data_type() == self.data_type {
+            return Ok(natural);
+        }
+        let converted = cast(&natural, &self.data_type).map_err(|_| 0usize)?;
+        (0..natural.len())
+            .find(|&row| natural.is_valid(row) && converted.is_null(row))
+            .map_or(Ok(converted), Err)
+    }
+
+    fn number(&self, text: &str) -> Option<Number> {
+        let number = number::parse(text.trim_ascii(), self.mark)?;
+        (self.is_final || !number.is_code && (self.allows_groups || !number.is_grouped))
+            .then_some(number)
+    }
+
+    /// The number times ten to the `scale`, if that is an integer of at most `precision` digits.
+    fn digits(&self, text: &str, scale: u32, precision: u32) -> Option<i128> {
+        let number = self.number(text).filter(|number| {
+            !number.is_floating
+                && number.whole + scale <= precision
+                && number.significant <= MAX_EXACT_DIGITS
+        })?;
+        match scale.checked_sub(number.scale) {
+            Some(missing) => Some(number.digits * 10i128.pow(missing)),
+            None => {
+                let divisor = 10i128.checked_pow(number.scale - scale).filter(|_| self.is_final)?;
+                (number.digits % divisor == 0).then_some(number.digits / divisor)
+            }
+        }
+    }
+}

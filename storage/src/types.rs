@@ -1,0 +1,111 @@
+//! The names of types, and changing a column's type without changing its values.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
+use arrow::util::display::array_value_to_string;
+
+use crate::error::{Error, Result};
+use crate::physical::{WORD_DIGITS, is_word_type, stored_type};
+
+/// The digits of a 64-bit integer.
+const INTEGER_DIGITS: u8 = 20;
+
+/// As SQL has it.
+pub fn type_name(data_type: &DataType) -> String {
+    use DataType::*;
+    let name = match &stored_type(data_type).unwrap_or(data_type.clone()) {
+        Decimal128(digits, scale) | Decimal256(digits, scale) => {
+            return format!("DECIMAL({digits},{scale})");
+        }
+        List(item) => return format!("{}[]", type_name(item.data_type())),
+        Struct(members) => {
+            let members: Vec<_> = members
+                .iter()
+                .map(|member| format!("{} {}", member.name(), type_name(member.data_type())))
+                .collect();
+            return format!("STRUCT({})", members.join(", "));
+        }
+        Map(entry, _) => return type_name(entry.data_type()).replacen("STRUCT", "MAP", 1),
+        Boolean => "BOOLEAN",
+        Int8 => "TINYINT",
+        Int16 => "SMALLINT",
+        Int32 => "INTEGER",
+        Int64 => "BIGINT",
+        UInt8 => "TINYINT UNSIGNED",
+        UInt16 => "SMALLINT UNSIGNED",
+        UInt32 => "INTEGER UNSIGNED",
+        UInt64 => "BIGINT UNSIGNED",
+        Float32 => "FLOAT",
+        Float64 => "DOUBLE",
+        Utf8View => "VARCHAR",
+        BinaryView | FixedSizeBinary(_) => "BYTEA",
+        Date32 | Date64 => "DATE",
+        Time32(_) | Time64(_) => "TIME",
+        Timestamp(_, None) => "TIMESTAMP",
+        Timestamp(_, Some(_)) => "TIMESTAMPTZ",
+        Duration(_) | Interval(_) => "INTERVAL",
+        other => return other.to_string(),
+    };
+    name.to_owned()
+}
+
+/// The narrowest type that holds the values of both. A double, or a decimal that is kept to a word, may yet miss some, which [`convert`] finds.
+pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    if let (Null, other) | (other, Null) = (a, b) {
+        return Some(other.clone());
+    }
+    let digits = |data_type: &DataType| match *data_type {
+        Decimal128(digits, scale) => Some((i16::from(digits) - i16::from(scale), scale)),
+        _ => data_type.is_integer().then_some((INTEGER_DIGITS.into(), 0)),
+    };
+    Some(match (stored_type(a)?, stored_type(b)?) {
+        (a, b) if a == b => a,
+        (a, b) if a.is_integer() && b.is_integer() && a != UInt64 && b != UInt64 => Int64,
+        (a, b)
+            if let Some(((a_whole, a_scale), (b_whole, b_scale))) = digits(&a).zip(digits(&b)) =>
+        {
+            let (is_word, scale) = (
+                [a, b].iter().all(|side| is_word_type(side) && *side != UInt64),
+                a_scale.max(b_scale),
+            );
+            let most = if is_word && scale > 0 { WORD_DIGITS } else { DECIMAL128_MAX_PRECISION };
+            Decimal128((a_whole.max(b_whole) + i16::from(scale)).clamp(1, most.into()) as u8, scale)
+        }
+        (a, b) if a.is_numeric() && b.is_numeric() => Float64,
+        (Date32 | Date64, Date32 | Date64) => Date64,
+        (Date32 | Date64, later @ Timestamp(_, None))
+        | (later @ Timestamp(_, None), Date32 | Date64) => later,
+        (Timestamp(a, a_zone), Timestamp(b, b_zone)) if a_zone.is_some() == b_zone.is_some() => {
+            Timestamp(a.max(b), a_zone)
+        }
+        (Time32(_) | Time64(_), Time32(_) | Time64(_)) => Time64(TimeUnit::Nanosecond),
+        (Duration(a), Duration(b)) => Duration(a.max(b)),
+        (List(a), List(b)) => DataType::new_list(supertype(a.data_type(), b.data_type())?, true),
+        _ => return None,
+    })
+}
+
+/// The values in the type of `field`, unless that would change one.
+pub fn convert(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    let (from, to, name) = (values.data_type(), field.data_type(), field.name());
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let failure = |problem: &dyn std::fmt::Display| {
+        Error::Invalid(format!("the column {name} cannot become {}: {problem}", type_name(to)))
+    };
+    let converted = cast_with_options(values, to, &strict).map_err(|error| failure(&error))?;
+    if from != to
+        && (from.is_numeric() && to.is_numeric() || from.is_temporal() && to.is_temporal())
+    {
+        let back = cast_with_options(&converted, from, &CastOptions::default())?;
+        if let Some(row) = distinct(values, &back)?.values().set_indices().next() {
+            return Err(failure(&format!(
+                "that would change {}",
+                array_value_to_string(values, row)?
+            )));
+        }
+    }
+    Ok(converted)
+}
