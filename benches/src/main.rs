@@ -2,6 +2,7 @@
 
 mod coverage;
 mod duckdb;
+mod load;
 mod speed;
 
 use std::num::NonZeroUsize;
@@ -49,6 +50,14 @@ enum Benchmark {
         #[arg(long, conflicts_with_all = ["file", "all"])]
         no_index: bool,
     },
+    /// Time loads of lineitem from Parquet and CSV beside the newest DuckDB
+    Load {
+        #[arg(long, default_value = "1")]
+        scale: f64,
+        /// Timed loads of each file, of which the median counts
+        #[arg(long, default_value = "5")]
+        runs: NonZeroUsize,
+    },
     /// Count how often 95% bounds hold the truth
     Coverage {
         #[arg(long, default_value = "1")]
@@ -79,7 +88,9 @@ fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Nam
 
 fn main() -> Result<()> {
     let Arguments { benchmark, data, threads, memory_mb } = Arguments::parse();
-    let (Benchmark::Speed { scale, .. } | Benchmark::Coverage { scale, .. }) = benchmark;
+    let (Benchmark::Speed { scale, .. }
+    | Benchmark::Load { scale, .. }
+    | Benchmark::Coverage { scale, .. }) = benchmark;
     let mut resources = Resources::default();
     resources.threads = threads.unwrap_or(resources.threads);
     resources.memory_bytes =
@@ -90,6 +101,7 @@ fn main() -> Result<()> {
         dbo_tpch::load(database.store(), scale, LoadOptions::default(), |_, _| {})?;
     }
     match benchmark {
+        Benchmark::Load { runs, .. } => load::run(&database, &data, scale, runs.get()),
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
         Benchmark::Speed { runs, file, all, no_index, .. } => {
             let mut peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;

@@ -175,7 +175,10 @@ fn cancelling_ends_a_query_that_would_run_for_days_on_either_engine() {
             std::thread::sleep(Duration::from_millis(100));
             handle.cancel();
         });
-        assert!(matches!(query.finish(), Err(Error::Cancelled) | Ok(dbo_engine::Snapshot { state: State::Stopped, .. })));
+        assert!(matches!(
+            query.finish(),
+            Err(Error::Cancelled) | Ok(dbo_engine::Snapshot { state: State::Stopped, .. })
+        ));
     }
 }
 

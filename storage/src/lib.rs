@@ -26,6 +26,7 @@ mod read;
 mod store;
 mod transaction;
 mod types;
+mod waves;
 mod write;
 
 pub use error::{Error, Result};

@@ -7,14 +7,15 @@ use csv_core::ReadRecordResult;
 
 use super::FileOptions;
 use super::columns::usable_names;
-use super::lines::{Quoting, is_line_end};
+use super::lines::{FIRST_CHUNK_BYTES, Quoting, is_line_end};
 use super::source::Source;
 use super::text::{Evidence, Kinds};
 use crate::MAX_COLUMNS;
 use crate::error::Result;
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
-const SAMPLE_BYTES: u64 = 1 << 19;
+/// The first chunk then has all of the header.
+const SAMPLE_BYTES: u64 = FIRST_CHUNK_BYTES as u64;
 const SAMPLE_RECORDS: usize = 100;
 const SNIFFED_BYTES: usize = 1 << 14;
 const MAX_TITLE_RECORDS: usize = 20;

@@ -9,7 +9,10 @@ use super::FileOptions;
 use super::source::Source;
 use crate::error::Result;
 
-const CHUNK_BYTES: usize = 1 << 20;
+/// A chunk is walked once for each column, and so must stay in the cache.
+const CHUNK_BYTES: usize = 1 << 18;
+/// Types are guessed from this one.
+pub(super) const FIRST_CHUNK_BYTES: usize = 1 << 20;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
 /// How line ends can hide within a record.
@@ -67,7 +70,11 @@ impl<'a> Chunks<'a> {
 
     fn cut(&mut self, mut reader: Box<dyn Read + Send>) -> Result<Chunk> {
         loop {
-            let wanted = self.next.bytes.len().max(CHUNK_BYTES);
+            let wanted = self.next.bytes.len().max(if self.next.is_first {
+                FIRST_CHUNK_BYTES
+            } else {
+                CHUNK_BYTES
+            });
             self.next.bytes.reserve(wanted + 1);
             let read = reader.by_ref().take(wanted as u64).read_to_end(&mut self.next.bytes);
             let is_last = read.map_err(|error| self.source.error(error))? < wanted;

@@ -32,8 +32,8 @@ use self::text::{Form, Profile, Reading};
 use crate::MAX_COLUMNS;
 use crate::error::{Error, Result};
 use crate::types::{convert, type_name};
+use crate::waves::in_order;
 
-const JOBS_PER_THREAD: usize = 4;
 const MAX_NOTED_FILES: usize = 10;
 
 /// Some rows of one file, which any thread may decode: their number, and the columns asked for.
@@ -316,24 +316,9 @@ fn or_failure<'a, T: 'a>(jobs: Result<Jobs<'a, T>>) -> Jobs<'a, T> {
     jobs.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
 }
 
-/// Runs a wave of jobs in parallel while the results of the wave before are consumed, in order.
 fn run<'a, T: Send, E: From<Error> + Send>(
-    mut jobs: impl Iterator<Item = Result<Job<'a, T>>> + Send,
+    jobs: impl Iterator<Item = Result<Job<'a, T>>> + Send,
     mut consume: impl FnMut(T) -> Result<(), E> + Send,
 ) -> Result<(), E> {
-    let mut next_wave = || -> Vec<Result<T>> {
-        let wave: Vec<_> =
-            jobs.by_ref().take(JOBS_PER_THREAD * rayon::current_num_threads()).collect();
-        wave.into_par_iter().with_max_len(1).map(|job| job?()).collect()
-    };
-    let mut wave = next_wave();
-    while !wave.is_empty() {
-        let consumed;
-        (consumed, wave) = rayon::join(
-            || wave.into_iter().try_for_each(|result| consume(result?)),
-            &mut next_wave,
-        );
-        consumed?;
-    }
-    Ok(())
+    in_order(jobs, |job| job?(), |done| consume(done?))
 }

@@ -2,7 +2,8 @@
 //!
 //! A word is an `i64` that orders as its value does. For integers, decimals of up to 18 digits,
 //! dates and times it is the value's own integer. Text, binary data, wider decimals and all else are
-//! byte strings. In memory the two kinds are Arrow's `Int64Array` and `LargeBinaryArray`.
+//! byte strings. In memory, words are Arrow's `Int64Array`. Byte strings are
+//! views when they are written, and a `LargeBinaryArray` when they are read.
 
 mod opaque;
 
@@ -134,15 +135,19 @@ fn flip_32(bits: i32) -> i32 {
 
 /// Converts an array of a stored type to its physical kind.
 pub(crate) fn to_physical(array: &dyn Array) -> Result<ArrayRef> {
-    Ok(match array.data_type() {
-        data_type if is_word_type(data_type) => Arc::new(array_to_words(array)?),
+    let strings: LargeBinaryArray = match array.data_type() {
+        data_type if is_word_type(data_type) => return Ok(Arc::new(array_to_words(array)?)),
+        DataType::Utf8View | DataType::BinaryView => {
+            return Ok(cast(array, &DataType::BinaryView)?);
+        }
         DataType::Decimal128(..) => {
             let decimals = array.as_primitive::<Decimal128Type>().iter();
             let bytes = decimals.map(|value| value.map(|value| (value ^ i128::MIN).to_be_bytes()));
-            Arc::new(LargeBinaryArray::from_iter(bytes))
+            bytes.collect()
         }
-        _ => Arc::new(opaque::to_bytes(array)?),
-    })
+        _ => opaque::to_bytes(array)?,
+    };
+    Ok(cast(&strings, &DataType::BinaryView)?)
 }
 
 /// The inverse of [`to_physical`].

@@ -54,6 +54,12 @@ impl Chunk {
         }
     }
 
+    /// See [`Heap::compressed`]. The chunk must be a heap.
+    pub fn compressed(&self, rows: &Rows) -> Result<(&[u8], impl Iterator<Item = usize>)> {
+        let Values::Heap(heap) = &self.values else { unreachable!("the chunk is a heap") };
+        heap.compressed(rows)
+    }
+
     /// The physical values of `rows`, with anything in the place of a NULL.
     pub fn read(&self, rows: &Rows) -> Result<ArrayRef> {
         let words = |packed: &Packed| packed.read_vec(rows, self.rows.start).map(Int64Array::from);

@@ -14,7 +14,7 @@ use super::chunk::Chunk;
 use super::packed::{PackedSlice, Rows};
 use crate::error::Result;
 use crate::physical::{from_physical, is_word_type};
-use crate::write::sorted_dictionary;
+use crate::write::MAX_DICTIONARY_ENTRIES;
 
 pub struct Column {
     data_type: DataType,
@@ -25,7 +25,6 @@ pub struct Column {
 
 /// The union of the chunks' dictionaries.
 struct Dictionary {
-    entries: LargeBinaryArray,
     values: ArrayRef,
     /// For each chunk, the table's code for each of its own, unless they are the same.
     recodings: Vec<Option<Vec<i64>>>,
@@ -39,7 +38,7 @@ impl Column {
             (None, Some(min..=packed().map(|packed| packed.max).max().unwrap_or(0)))
         } else {
             let dictionary = Dictionary::merge(&chunks, &data_type)?;
-            let codes = dictionary.as_ref().map(|merged| 0..=merged.entries.len() as i64 - 1);
+            let codes = dictionary.as_ref().map(|merged| 0..=merged.values.len() as i64 - 1);
             (dictionary, codes)
         };
         Ok(Self { data_type, chunks, word_range, dictionary })
@@ -61,10 +60,6 @@ impl Column {
     /// The sorted values to which the words refer, if they are codes.
     pub fn dictionary(&self) -> Option<&ArrayRef> {
         self.dictionary.as_ref().map(|dictionary| &dictionary.values)
-    }
-
-    pub(crate) fn dictionary_entries(&self) -> Option<&LargeBinaryArray> {
-        self.dictionary.as_ref().map(|dictionary| &dictionary.entries)
     }
 
     /// The words of `rows` as they lie in the file, if they can be used without decoding.
@@ -226,7 +221,15 @@ impl Dictionary {
         };
         let entries = match parts[..] {
             [only] => Some(only.clone()),
-            _ => sorted_dictionary(parts.iter().flat_map(|part| part.iter().flatten())),
+            _ => {
+                let mut entries: Vec<_> =
+                    parts.iter().flat_map(|part| part.iter().flatten()).collect();
+                entries.sort();
+                entries.dedup();
+                (1..=MAX_DICTIONARY_ENTRIES)
+                    .contains(&entries.len())
+                    .then(|| LargeBinaryArray::from_vec(entries))
+            }
         };
         let Some(entries) = entries else { return Ok(None) };
         let recode = |part: &&LargeBinaryArray| {
@@ -238,6 +241,6 @@ impl Dictionary {
             })
         };
         let recodings = parts.iter().map(recode).collect();
-        Ok(Some(Self { values: from_physical(&entries, data_type)?, entries, recodings }))
+        Ok(Some(Self { values: from_physical(&entries, data_type)?, recodings }))
     }
 }

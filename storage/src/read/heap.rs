@@ -43,6 +43,16 @@ impl Heap {
         self.read(&Rows::Range(0..self.offsets.len() as u32 - 1), 0)
     }
 
+    /// The bytes of consecutive rows as they are stored, and where each row ends among them.
+    pub fn compressed(&self, rows: &Rows) -> Result<(&[u8], impl Iterator<Item = usize>)> {
+        let (starts, ends) = self.offsets.read_spans(rows, 0)?;
+        let (start, end) = starts
+            .first()
+            .zip(ends.last())
+            .map_or((0, 0), |(&start, &end)| (start as usize, end as usize));
+        Ok((self.strings.read(start..end)?, ends.into_iter().map(move |end| end as usize - start)))
+    }
+
     pub fn read(&self, rows: &Rows, first_row: u32) -> Result<LargeBinaryArray> {
         let (starts, ends) = self.offsets.read_spans(rows, first_row)?;
         let decompressor = Decompressor::new(&self.symbols, &self.symbol_lengths);

@@ -1,35 +1,71 @@
-//! Sorted dictionaries for columns with few distinct byte strings.
+//! Dictionaries for columns with few distinct byte strings.
 
-use arrow::array::{Array, Int64Array, LargeBinaryArray};
-use hashbrown::{HashMap, HashSet};
+use std::hash::BuildHasher;
 
-const MAX_ENTRIES: usize = 1 << 16;
+use arrow::array::{Array, BinaryViewArray};
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::values::Strings;
+
+pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 16;
 const MAX_BYTES: usize = 4 << 20;
+/// A string of up to so many bytes is all in its Arrow view, padded with zeros.
+const INLINE_BYTES: u32 = 12;
 
-/// The distinct `values` in order, unless they are too many. There is always at least one entry,
-/// so that a NULL has a code.
-pub(crate) fn sorted_dictionary<'a>(
-    values: impl Iterator<Item = &'a [u8]>,
-) -> Option<LargeBinaryArray> {
-    let mut distinct = HashSet::new();
-    let mut bytes = 0;
-    for value in values {
-        if distinct.insert(value) {
-            bytes += value.len();
-            if distinct.len() > MAX_ENTRIES || bytes > MAX_BYTES {
-                return None;
-            }
-        }
-    }
-    let mut entries: Vec<&[u8]> = distinct.into_iter().collect();
-    entries.sort_unstable();
-    entries.resize(entries.len().max(1), b"");
-    Some(LargeBinaryArray::from_vec(entries))
+/// Gives codes to strings in the order in which they come.
+#[derive(Default)]
+pub(super) struct Dictionary {
+    pub entries: Strings,
+    /// Short strings by their views, which are compared at once, and long ones by their codes.
+    short: HashTable<(u128, u32)>,
+    long: HashTable<u32>,
+    hasher: DefaultHashBuilder,
 }
 
-/// The position of each of `values` in their dictionary.
-pub(super) fn encode(values: &LargeBinaryArray, dictionary: &LargeBinaryArray) -> Int64Array {
-    let codes: HashMap<&[u8], i64> = dictionary.iter().flatten().zip(0..).collect();
-    let encoded = values.iter().map(|value| value.map_or(0, |value| codes[value]));
-    Int64Array::new(encoded.collect(), values.nulls().cloned())
+impl Dictionary {
+    pub fn is_full(&self) -> bool {
+        self.entries.len() > MAX_DICTIONARY_ENTRIES || self.entries.bytes.len() > MAX_BYTES
+    }
+
+    /// Adds the code of each string to `codes`, and 0 for a NULL.
+    pub fn encode(&mut self, strings: &BinaryViewArray, codes: &mut Vec<i64>) {
+        let Self { entries, short, long, hasher } = self;
+        let code_of = |(row, &view): (usize, &u128)| {
+            let next = entries.len() as u32;
+            let code = if strings.is_null(row) {
+                return 0;
+            } else if view as u32 <= INLINE_BYTES {
+                let hash = hasher.hash_one(view);
+                short
+                    .find(hash, |entry| entry.0 == view)
+                    .copied()
+                    .unwrap_or_else(|| {
+                        *short
+                            .insert_unique(hash, (view, next), |entry| hasher.hash_one(entry.0))
+                            .get()
+                    })
+                    .1
+            } else {
+                let (string, entry) =
+                    (strings.value(row), |code: &u32| entries.get(*code as usize));
+                let hash = hasher.hash_one(string);
+                long.find(hash, |code| entry(code) == string).copied().unwrap_or_else(|| {
+                    *long.insert_unique(hash, next, |code| hasher.hash_one(entry(code))).get()
+                })
+            };
+            if code == next {
+                entries.push(strings.value(row));
+            }
+            i64::from(code)
+        };
+        codes.extend(strings.views().iter().enumerate().map(code_of));
+    }
+
+    /// The entries, of which there is at least one so that a NULL has a code.
+    pub fn into_entries(mut self) -> Strings {
+        if self.entries.len() == 0 {
+            self.entries.push(b"");
+        }
+        self.entries
+    }
 }

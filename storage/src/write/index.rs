@@ -7,7 +7,6 @@ use hashbrown::HashSet;
 use rayon::prelude::*;
 
 use super::packed::{Spill, pack};
-use super::shuffle::PIECE_ROWS;
 use crate::error::Result;
 use crate::file::FileWriter;
 use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD, PackedEntry};
@@ -17,6 +16,7 @@ use crate::read::{Index, Rows, Table};
 /// A bitmap directory is used while it takes no more room than a word for each key.
 const MAX_BITMAP_SPAN_PER_KEY: u64 = KEYS_PER_BITMAP_WORD;
 const MAX_PASS_BYTES: usize = 512 << 20;
+const PIECE_ROWS: usize = 1 << 16;
 const KEYS_PER_BUCKET: u64 = 4;
 const TYPICAL_FAN_OUT: usize = 32;
 
@@ -77,7 +77,7 @@ pub(crate) fn build(
             for partner in partners.iter_mut().filter(|partner| partner.is_unique) {
                 partner.check(segment, batch)?;
             }
-            writer.append(&pack(&rows, 0, last_row))
+            writer.append(&pack(rows.into_iter(), 0, last_row))
         })
     })?;
     starts.push(listed)?;

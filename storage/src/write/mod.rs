@@ -1,13 +1,15 @@
-//! Writing, from the smallest part up: packed words, chunks, the shuffle, segments, indexes, tables.
+//! Writing, from the smallest part up: packed words, chunks, columns, the shuffle, segments, indexes, tables.
 
 mod chunk;
+mod column;
 mod dictionary;
 pub(crate) mod index;
 mod loader;
 mod packed;
 mod segment;
 mod shuffle;
+mod values;
 
-pub(crate) use dictionary::sorted_dictionary;
+pub(crate) use dictionary::MAX_DICTIONARY_ENTRIES;
 pub use loader::{LoadOptions, Loader, MAX_TABLE_ROWS};
 pub use segment::MAX_HEAD_ROWS;

@@ -14,11 +14,11 @@ const SPILL_BATCH_WORDS: usize = 1 << 16;
 const SPILL_MEMORY_BYTES: usize = 16 << 20;
 
 /// The lanes of `words`. A word outside the range, as under a NULL, is moved into it.
-pub(super) fn pack(words: &[i64], min: i64, max: i64) -> Vec<u8> {
+pub(super) fn pack(words: impl Iterator<Item = i64>, min: i64, max: i64) -> Vec<u8> {
     fn narrow<T: Pod>(lanes: impl Iterator<Item = T>) -> Vec<u8> {
         cast_slice(&lanes.collect::<Vec<T>>()).to_vec()
     }
-    let offsets = words.iter().map(|&word| word.clamp(min, max).abs_diff(min));
+    let offsets = words.map(|word| word.max(min).min(max).wrapping_sub(min) as u64);
     match packed_width(min, max) {
         1 => offsets.map(|offset| offset as u8).collect(),
         2 => narrow(offsets.map(|offset| offset as u16)),
@@ -84,8 +84,9 @@ impl Spill {
 
     pub fn write(mut self, writer: &mut FileWriter) -> Result<PackedEntry> {
         let (min, max) = self.range();
-        let extent =
-            writer.buffer(|writer| self.replay(|words| writer.append(&pack(words, min, max))))?;
+        let extent = writer.buffer(|writer| {
+            self.replay(|words| writer.append(&pack(words.iter().copied(), min, max)))
+        })?;
         Ok(PackedEntry { min, max, extent })
     }
 }

@@ -1,16 +1,16 @@
 //! Building one segment: batches to shuffled runs, and the runs to one shuffled file.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::{concat, sort_to_indices};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use rand::prelude::*;
 use rayon::prelude::*;
 
-use super::chunk::Encoding;
-use super::{LoadOptions, shuffle};
+use super::LoadOptions;
+use super::column::ColumnBuilder;
+use super::shuffle::{Deal, Run, permutation};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
 use crate::manifest::{ChunkEntry, SegmentEntry};
@@ -20,8 +20,10 @@ use crate::types::convert;
 
 /// A segment of at most this many rows is all head: kept in load order, and never sampled.
 pub const MAX_HEAD_ROWS: u32 = 4096;
-/// Larger runs shuffle more slowly, as they outgrow the cache, and gain nothing.
-const MAX_RUN_BYTES: usize = 192 << 20;
+/// Small runs are shuffled within the cache. They grow with their number, so that they never become
+/// so many that a hand has only a few rows of each.
+const RUN_ROWS: usize = 1 << 17;
+const RUNS_PER_GROWTH: usize = 32;
 /// The rows of a stored segment are copied so many at a time.
 const COPIED_ROWS: u32 = 1 << 15;
 
@@ -31,11 +33,10 @@ pub(super) struct SegmentBuilder {
     fields: Vec<Field>,
     max_run_bytes: usize,
     random: StdRng,
-    runs: Table,
-    /// For each of those, the physical arrays that wait for the next run.
-    pending: Vec<Vec<ArrayRef>>,
+    columns: Vec<ColumnBuilder>,
+    runs: Vec<Run>,
+    rows: u32,
     pending_rows: u32,
-    pending_bytes: usize,
 }
 
 impl SegmentBuilder {
@@ -45,36 +46,37 @@ impl SegmentBuilder {
             schema.fields().iter().map(|field| field.as_ref().clone()).chain([rowid]).collect();
         Self {
             directory: directory.to_owned(),
-            pending: vec![Vec::new(); fields.len()],
-            // A run is held twice while its arrays are joined, and the input needs room too.
-            max_run_bytes: (options.memory_bytes / 4).min(MAX_RUN_BYTES),
+            columns: fields.iter().map(|_| ColumnBuilder::default()).collect(),
+            // Vectors grow by doubling, a run is copied as it is written, and the input needs room too.
+            max_run_bytes: options.memory_bytes / 8,
             random: StdRng::seed_from_u64(options.seed),
-            runs: Table::empty("", schema.clone()),
+            runs: Vec::new(),
+            rows: 0,
             pending_rows: 0,
-            pending_bytes: 0,
             fields,
         }
     }
 
     pub fn rows(&self) -> u32 {
-        self.runs.rows() + self.pending_rows
+        self.rows
     }
 
     /// The last of `columns` holds the `rowid`s.
     pub fn push(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        if self.pending_bytes > self.max_run_bytes && self.pending_rows > MAX_HEAD_ROWS {
+        let is_full = self.pending_rows as usize
+            >= RUN_ROWS * (1 + self.runs.len() / RUNS_PER_GROWTH)
+            || self.columns.iter().map(ColumnBuilder::pending_bytes).sum::<usize>()
+                > self.max_run_bytes;
+        if is_full && self.rows > MAX_HEAD_ROWS {
             self.spill_run()?;
         }
-        let physical = columns
-            .par_iter()
-            .zip(&self.fields)
-            .map(|(values, field)| to_physical(&convert(values, field)?));
-        for (pending, values) in self.pending.iter_mut().zip(physical.collect::<Result<Vec<_>>>()?)
-        {
-            self.pending_bytes += values.to_data().get_slice_memory_size()?;
-            pending.push(values);
-        }
-        self.pending_rows += columns[0].len() as u32;
+        self.columns.par_iter_mut().zip(columns).zip(&self.fields).with_max_len(1).try_for_each(
+            |((column, values), field)| {
+                to_physical(&convert(values, field)?).map(|physical| column.push(&physical))
+            },
+        )?;
+        (self.rows, self.pending_rows) =
+            (self.rows + columns[0].len() as u32, self.pending_rows + columns[0].len() as u32);
         Ok(())
     }
 
@@ -109,54 +111,55 @@ impl SegmentBuilder {
         if self.rows() == 0 {
             return Ok(None);
         }
-        let mut writer = FileWriter::named(&self.directory)?;
-        if self.runs.rows() == 0 {
-            return self.write_run(writer).map(Some);
+        if !self.runs.is_empty() {
+            self.spill_run()?;
         }
-        self.spill_run()?;
-        let (seed, mut chunks) = (self.random.random(), Vec::new());
-        for position in 0..self.fields.len() {
-            chunks.push(shuffle::write_merged_column(&mut writer, &self.runs, position, seed)?);
-            progress(chunks.len() as f64 / self.fields.len() as f64);
+        self.columns
+            .par_iter_mut()
+            .zip(&self.fields)
+            .for_each(|(column, field)| column.seal(!is_opaque(field.data_type())));
+        let (mut writer, mut chunks) = (FileWriter::named(&self.directory)?, Vec::new());
+        if self.runs.is_empty() {
+            (writer, chunks) = self.write_pending(writer)?;
+        } else {
+            let deal = Deal::new(self.runs, self.random.random(), &self.directory)?;
+            for column in self.columns {
+                chunks.push(column.write_merged(&mut writer, &deal)?);
+                progress(chunks.len() as f64 / self.fields.len() as f64);
+            }
         }
-        finish_file(writer, self.runs.rows(), chunks).map(Some)
+        let ((file, mapped), rows) = (writer.finish()?, self.rows);
+        let head_rows = if rows <= MAX_HEAD_ROWS { rows } else { 0 };
+        Ok(Some((SegmentEntry { file, rows, head_rows, chunks, indexes: Vec::new() }, mapped)))
     }
 
     fn spill_run(&mut self) -> Result<()> {
-        if self.pending_rows > 0 {
-            let (entry, file) = self.write_run(FileWriter::temporary(&self.directory)?)?;
-            self.runs.push(entry, file, Vec::new());
+        let rows = self.pending_rows;
+        if rows > 0 {
+            let (writer, chunks) = self.write_pending(FileWriter::temporary(&self.directory)?)?;
+            let (_, file) = writer.finish()?;
+            self.columns
+                .iter_mut()
+                .zip(&chunks)
+                .try_for_each(|(column, chunk)| column.add_run(&file, chunk, rows))?;
+            self.runs.push(Run { file, rows });
         }
         Ok(())
     }
 
-    fn write_run(&mut self, mut writer: FileWriter) -> Result<(SegmentEntry, Arc<MappedFile>)> {
-        let (is_head, rows) =
-            (self.rows() <= MAX_HEAD_ROWS, std::mem::take(&mut self.pending_rows));
-        self.pending_bytes = 0;
-        let columns = self.pending.par_iter_mut().zip(&self.fields).map(|(pending, field)| {
-            let parts = std::mem::take(pending);
-            let values = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-            Ok(Encoding::choose(values, !is_opaque(field.data_type())))
-        });
-        let columns = columns.collect::<Result<Vec<_>>>()?;
-        let order: UInt32Array = match columns.last().filter(|_| is_head) {
-            Some((_, rowids)) => sort_to_indices(rowids, None, None)?,
-            None => shuffle::permutation(rows as usize, self.random.random()),
-        };
-        let chunks =
-            columns.iter().map(|column| shuffle::write_run_column(&mut writer, column, &order));
+    fn write_pending(&mut self, writer: FileWriter) -> Result<(FileWriter, Vec<ChunkEntry>)> {
+        let mut order =
+            permutation(std::mem::take(&mut self.pending_rows) as usize, self.random.random());
+        if let Some(rowids) = self.columns.last().filter(|_| self.rows <= MAX_HEAD_ROWS) {
+            order.sort_unstable_by_key(|&row| rowids.pending_words()[row as usize]);
+        }
+        let writer = Mutex::new(writer);
+        let chunks = self
+            .columns
+            .par_iter_mut()
+            .with_max_len(1)
+            .map(|column| column.write_pending(&writer, &order));
         let chunks = chunks.collect::<Result<_>>()?;
-        finish_file(writer, rows, chunks)
+        Ok((writer.into_inner().unwrap_or_else(PoisonError::into_inner), chunks))
     }
-}
-
-fn finish_file(
-    writer: FileWriter,
-    rows: u32,
-    chunks: Vec<ChunkEntry>,
-) -> Result<(SegmentEntry, Arc<MappedFile>)> {
-    let (file, mapped) = writer.finish()?;
-    let head_rows = if rows <= MAX_HEAD_ROWS { rows } else { 0 };
-    Ok((SegmentEntry { file, rows, head_rows, chunks, indexes: Vec::new() }, mapped))
 }

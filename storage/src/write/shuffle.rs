@@ -1,85 +1,103 @@
 //! A uniform shuffle in bounded memory.
 //!
-//! It is the Rao-Sandelius shuffle: deal every row to a random *piece*, then shuffle each piece.
-//! Dealing rows one by one would write to every piece at once. So each *run* of rows that fits in
+//! It is the Rao-Sandelius shuffle: deal every row to a random *hand*, then shuffle each hand.
+//! Dealing rows one by one would write to every hand at once. So each *run* of rows that fits in
 //! memory is shuffled and written out first. Cutting a shuffled run at multinomial positions
-//! deals its rows just as fairly, and each piece is then one consecutive stretch of every run.
+//! deals its rows just as fairly, and each hand is then one consecutive stretch of every run.
 
 use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::take;
 use rand::prelude::*;
 use rand_distr::Binomial;
 
-use super::chunk::Encoding;
 use crate::error::Result;
-use crate::file::FileWriter;
-use crate::manifest::ChunkEntry;
-use crate::read::{Rows, Segment, Table};
+use crate::file::{Buffer, FileWriter, MappedFile};
+use crate::waves::in_order;
 
-/// The most rows that a piece should have on average, so that it is shuffled within the cache.
-pub(super) const PIECE_ROWS: usize = 1 << 16;
-/// Pieces are read, encoded and written several at a time.
-const PIECES_PER_RUN: usize = 16;
-const PIECES_BETWEEN_RELEASES: usize = 128;
+/// The most rows that a hand should have on average, so that it is shuffled within the cache.
+const HAND_ROWS: usize = 1 << 15;
+/// Hands are read, encoded and written several at a time.
+const HANDS_PER_RUN: usize = 8;
+const HANDS_BETWEEN_RELEASES: usize = 512;
 
 /// The numbers below `rows`, in uniformly random order.
-pub(super) fn permutation(rows: usize, seed: u64) -> UInt32Array {
+pub(super) fn permutation(rows: usize, seed: u64) -> Vec<u32> {
     let mut order: Vec<u32> = (0..rows as u32).collect();
     order.shuffle(&mut SmallRng::seed_from_u64(seed));
-    order.into()
+    order
 }
 
-/// Writes physical `values` in the given `order`.
-pub(super) fn write_run_column(
-    writer: &mut FileWriter,
-    (encoding, values): &(Encoding, ArrayRef),
-    order: &UInt32Array,
-) -> Result<ChunkEntry> {
-    let starts = (0..order.len()).step_by(PIECE_ROWS);
-    encoding.write(writer, starts, |&start| {
-        Ok(take(values, &order.slice(start, PIECE_ROWS.min(order.len() - start)), None)?)
-    })
+/// A shuffled run, in a temporary file.
+pub(super) struct Run {
+    pub file: Arc<MappedFile>,
+    pub rows: u32,
 }
 
-/// Writes one column of all the `runs`. The same seed gives every column the same order.
-pub(super) fn write_merged_column(
-    writer: &mut FileWriter,
-    runs: &Table,
-    position: usize,
+/// How all columns get from the runs to their final order.
+pub(super) struct Deal {
+    runs: Vec<Run>,
     seed: u64,
-) -> Result<ChunkEntry> {
-    let column = runs.column(position)?;
-    let pieces = deal(runs, seed).enumerate().map(|(number, piece)| {
-        if number % PIECES_BETWEEN_RELEASES == 0 {
-            runs.release();
-        }
-        piece
-    });
-    Encoding::of(column).write(writer, pieces, |piece| {
-        let rows: Vec<u32> = piece.stretches.iter().cloned().flatten().collect();
-        let values = column.read_physical(&Rows::List(&rows))?;
-        Ok(take(&values, &permutation(rows.len(), piece.seed), None)?)
-    })
+    /// The permutation of each hand, which costs less to read than to draw again for each column.
+    orders: Buffer,
+    orders_file: Arc<MappedFile>,
 }
 
-struct Piece {
-    stretches: Vec<Range<u32>>,
+pub(super) struct Hand {
+    /// Its rows in each run.
+    pub stretches: Vec<Range<u32>>,
+    /// Its rows in the segment.
+    rows: Range<usize>,
     seed: u64,
 }
 
-fn deal(runs: &Table, seed: u64) -> impl Iterator<Item = Piece> {
-    let mut undealt: Vec<Range<u32>> = runs.segments().iter().map(Segment::rows).collect();
-    let pieces = (runs.rows() as usize).div_ceil(PIECE_ROWS).max(undealt.len() * PIECES_PER_RUN);
-    let mut random = SmallRng::seed_from_u64(seed);
-    (1..=pieces).rev().map(move |pieces_left| {
+impl Deal {
+    pub fn new(runs: Vec<Run>, seed: u64, directory: &Path) -> Result<Self> {
+        let mut writer = FileWriter::temporary(directory)?;
+        let shuffle = |hand: Hand| permutation(hand.rows.len(), hand.seed);
+        let extent = writer.buffer(|writer| {
+            in_order(hands(&runs, seed), shuffle, |order| {
+                writer.append(bytemuck::cast_slice(&order))
+            })
+        })?;
+        let (_, orders_file) = writer.finish()?;
+        Ok(Self { orders: Buffer::new(&orders_file, extent)?, runs, seed, orders_file })
+    }
+
+    pub fn hands(&self) -> impl Iterator<Item = Hand> {
+        hands(&self.runs, self.seed).zip(1..).map(|(hand, number)| {
+            if number % HANDS_BETWEEN_RELEASES == 0 {
+                self.runs
+                    .iter()
+                    .map(|run| &run.file)
+                    .chain([&self.orders_file])
+                    .for_each(|file| file.release());
+            }
+            hand
+        })
+    }
+
+    pub fn order(&self, hand: &Hand) -> Result<&[u32]> {
+        self.orders
+            .read(hand.rows.start * size_of::<u32>()..hand.rows.end * size_of::<u32>())
+            .map(bytemuck::cast_slice)
+    }
+}
+
+fn hands(runs: &[Run], seed: u64) -> impl Iterator<Item = Hand> + use<> {
+    let mut undealt: Vec<Range<u32>> = runs.iter().map(|run| 0..run.rows).collect();
+    let rows: usize = undealt.iter().map(ExactSizeIterator::len).sum();
+    let hands = rows.div_ceil(HAND_ROWS).max(runs.len() * HANDS_PER_RUN);
+    let (mut random, mut dealt) = (SmallRng::seed_from_u64(seed), 0);
+    (1..=hands).rev().map(move |hands_left| {
+        let first = dealt;
         let stretches = undealt.iter_mut().map(|run| {
-            let share = Binomial::new(run.len() as u64, 1.0 / pieces_left as f64);
-            let start = run.start;
-            run.start += share.expect("a probability").sample(&mut random) as u32;
-            start..run.start
+            let share = Binomial::new(run.len() as u64, 1.0 / hands_left as f64);
+            let rows = share.expect("a probability").sample(&mut random) as u32;
+            (run.start, dealt) = (run.start + rows, dealt + rows as usize);
+            run.start - rows..run.start
         });
-        Piece { stretches: stretches.collect(), seed: random.random() }
+        Hand { stretches: stretches.collect(), rows: first..dealt, seed: random.random() }
     })
 }

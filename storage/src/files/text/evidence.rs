@@ -19,13 +19,17 @@ pub(super) const DOUBLE_DIGITS: u32 = 17;
 const MAX_QUOTED_CHARACTERS: usize = 60;
 
 /// Whether `text` is NULL in a column that is not text.
-#[inline]
+#[inline(always)]
 pub(in crate::files) fn is_null(text: &str, options: &FileOptions) -> bool {
-    match (&options.null, text.as_bytes().first()) {
-        (None, Some(b'0'..=b'9' | b'-')) => false,
-        (None, _) => text.trim_ascii().is_empty() || MISSING.contains(&text.trim_ascii()),
-        (Some(null), _) => text.trim_ascii().is_empty() || text == null,
-    }
+    let is_plainly_a_value =
+        options.null.is_none() && text.as_bytes().first().is_some_and(u8::is_ascii_digit);
+    !is_plainly_a_value && is_marked_null(text, options)
+}
+
+fn is_marked_null(text: &str, options: &FileOptions) -> bool {
+    let trimmed = text.trim_ascii();
+    trimmed.is_empty()
+        || options.null.as_ref().map_or(MISSING.contains(&trimmed), |null| text == null)
 }
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, StringViewArray,
+    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, PrimitiveArray, StringViewArray,
     StringViewBuilder,
 };
 use arrow::compute::cast;
@@ -51,13 +51,17 @@ fn parse_all<'a, T: ArrowPrimitiveType>(
     values: impl ExactSizeIterator<Item = Option<&'a str>>,
     parse: impl Fn(&str) -> Option<T::Native>,
 ) -> Result<PrimitiveArray<T>, usize> {
-    let (mut parsed, mut nulls) =
-        (Vec::with_capacity(values.len()), NullBufferBuilder::new(values.len()));
-    for value in values {
-        nulls.append(value.is_some());
-        parsed.push(value.map_or(Some(T::Native::default()), &parse).ok_or(parsed.len())?);
+    let (mut parsed, mut missing) = (vec![T::Native::default(); values.len()], Vec::new());
+    for (row, (value, parsed)) in values.zip(&mut parsed).enumerate() {
+        match value {
+            Some(text) => *parsed = parse(text).ok_or(row)?,
+            None => missing.push(row),
+        }
     }
-    Ok(PrimitiveArray::new(parsed.into(), nulls.finish()))
+    let mut valid = BooleanBufferBuilder::new(parsed.len());
+    valid.append_n(parsed.len(), true);
+    missing.iter().for_each(|&row| valid.set_bit(row, false));
+    Ok(PrimitiveArray::new(parsed.into(), (!missing.is_empty()).then(|| valid.finish().into())))
 }
 
 impl Reading {
@@ -73,7 +77,7 @@ impl Reading {
     }
 
     /// Whether a cell of a CSV file is NULL.
-    #[inline]
+    #[inline(always)]
     pub fn is_null(&self, text: &str, options: &FileOptions) -> bool {
         match self.data_type {
             DataType::Utf8View => {

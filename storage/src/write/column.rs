@@ -1,0 +1,195 @@
+//! One column of a segment that is being built.
+//!
+//! Byte strings are codes until their dictionary is full, and are then compressed as they come. So
+//! each is hashed or compressed once, and the shuffle moves only words and compressed bytes.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::{max, min};
+use arrow::datatypes::Int64Type;
+use fsst::Compressor;
+
+use super::chunk::{Encoding, compress};
+use super::dictionary::Dictionary;
+use super::shuffle::Deal;
+use super::values::{Strings, Values};
+use crate::error::Result;
+use crate::file::{FileWriter, MappedFile};
+use crate::manifest::ChunkEntry;
+use crate::read::{Chunk, Rows};
+
+#[derive(Default)]
+pub(super) struct ColumnBuilder {
+    kind: Kind,
+    /// The rows that wait for the next run.
+    pending: Values,
+    has_nulls: bool,
+    runs: Vec<Chunk>,
+}
+
+enum Kind {
+    /// With their range, once there is one that is not NULL.
+    Words(Option<(i64, i64)>),
+    Codes(Dictionary),
+    /// Runs from before the dictionary was full still hold codes, of these compressed entries.
+    Compressed(Box<Compressor>, Strings),
+    /// When all rows are in: the entries in order, and the place among them of each code.
+    Sorted(Strings, Vec<i64>),
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self::Words(None)
+    }
+}
+
+impl ColumnBuilder {
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.bytes()
+    }
+
+    /// The values of a word column that are in no run yet.
+    pub fn pending_words(&self) -> &[i64] {
+        &self.pending.words
+    }
+
+    /// Takes values of a physical kind, the same each time.
+    pub fn push(&mut self, values: &dyn Array) {
+        let pending = &mut self.pending;
+        if let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
+            pending.nulls.resize(pending.len(), 0);
+            pending.nulls.extend(nulls.iter().map(|is_valid| u8::from(!is_valid)));
+            self.has_nulls = true;
+        }
+        match (&mut self.kind, values.as_binary_view_opt()) {
+            (Kind::Words(range), None) => {
+                let words = values.as_primitive::<Int64Type>();
+                let ranges = min(words).zip(max(words)).into_iter().chain(*range);
+                *range = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+                pending.words.extend_from_slice(words.values());
+            }
+            (Kind::Words(_), Some(strings)) => {
+                let mut dictionary = Dictionary::default();
+                dictionary.encode(strings, &mut pending.words);
+                self.kind = Kind::Codes(dictionary);
+            }
+            (Kind::Codes(dictionary), Some(strings)) => {
+                dictionary.encode(strings, &mut pending.words)
+            }
+            (Kind::Compressed(compressor, _), Some(strings)) => {
+                pending.strings.push_compressed(
+                    &strings.iter().map(Option::unwrap_or_default).collect::<Vec<_>>(),
+                    compressor,
+                );
+            }
+            _ => {
+                unreachable!("a column has one physical kind, and takes no rows once it is sealed")
+            }
+        }
+        if matches!(&self.kind, Kind::Codes(dictionary) if dictionary.is_full()) {
+            self.seal(false);
+        }
+    }
+
+    /// Ends the growth of a dictionary, which is kept if that is allowed.
+    pub fn seal(&mut self, allows_dictionary: bool) {
+        let Kind::Codes(dictionary) = &mut self.kind else { return };
+        let entries = std::mem::take(dictionary).into_entries();
+        if allows_dictionary {
+            let (mut order, mut places): (Vec<_>, _) =
+                ((0..entries.len()).collect(), vec![0; entries.len()]);
+            order.sort_unstable_by_key(|&code| entries.get(code));
+            order.iter().zip(0..).for_each(|(&code, place)| places[code] = place);
+            self.pending.words.iter_mut().for_each(|code| *code = places[*code as usize]);
+            self.kind = Kind::Sorted(entries.take(order.into_iter()), places);
+        } else {
+            let (compressor, entries) = compress(&entries);
+            let codes = std::mem::take(&mut self.pending.words);
+            push_decoded(&mut self.pending.strings, &codes, &self.pending.nulls, &entries);
+            self.kind = Kind::Compressed(compressor.into(), entries);
+        }
+    }
+
+    fn encoding(&self) -> Encoding<'_> {
+        match &self.kind {
+            Kind::Words(range) => {
+                range.map_or(Encoding::Words(0, 0), |(min, max)| Encoding::Words(min, max))
+            }
+            Kind::Codes(dictionary) => Encoding::Words(0, dictionary.entries.len() as i64),
+            Kind::Compressed(compressor, _) => Encoding::Heap(compressor),
+            Kind::Sorted(entries, _) => Encoding::Dictionary(entries),
+        }
+    }
+
+    /// Writes the pending rows in this `order`. Columns do so side by side, and take turns at the file.
+    pub fn write_pending(
+        &mut self,
+        writer: &Mutex<FileWriter>,
+        order: &[u32],
+    ) -> Result<ChunkEntry> {
+        let encoding = self.encoding();
+        let piece =
+            self.pending.arranged(order, encoding.word_range(), !self.pending.nulls.is_empty());
+        let entry =
+            encoding.write_one(&mut writer.lock().unwrap_or_else(PoisonError::into_inner), piece);
+        self.pending.clear();
+        entry
+    }
+
+    pub fn add_run(&mut self, file: &Arc<MappedFile>, entry: &ChunkEntry, rows: u32) -> Result<()> {
+        Chunk::open(file, entry, 0..rows).map(|chunk| self.runs.push(chunk))
+    }
+
+    /// Writes the rows of all runs as they were dealt, and forgets them.
+    pub fn write_merged(self, writer: &mut FileWriter, deal: &Deal) -> Result<ChunkEntry> {
+        let encoding = self.encoding();
+        encoding.write(writer, deal.hands(), |hand| {
+            let mut values = Values::default();
+            for (run, rows) in self.runs.iter().zip(&hand.stretches) {
+                self.read_run(run, rows.clone(), &mut values)?;
+            }
+            Ok(values.arranged(deal.order(&hand)?, encoding.word_range(), self.has_nulls))
+        })
+    }
+
+    fn read_run(&self, run: &Chunk, rows: Range<u32>, values: &mut Values) -> Result<()> {
+        let (start, rows) = (values.len(), Rows::Range(rows));
+        if let Some(nulls) = &run.nulls {
+            values.nulls.resize(start, 0);
+            values.nulls.extend(nulls.read_vec(&rows, 0)?.into_iter().map(|is_null| is_null as u8));
+        }
+        match (run.packed(), &self.kind) {
+            (None, _) => {
+                let (bytes, ends) = run.compressed(&rows)?;
+                values.strings.bounds.extend(ends.map(|end| values.strings.bytes.len() + end));
+                values.strings.bytes.extend_from_slice(bytes);
+            }
+            (Some(codes), Kind::Compressed(_, entries)) => {
+                push_decoded(
+                    &mut values.strings,
+                    &codes.read_vec(&rows, 0)?,
+                    values.nulls.get(start..).unwrap_or_default(),
+                    entries,
+                );
+            }
+            (Some(words), kind) => {
+                values.words.resize(start + rows.len(), 0);
+                words.read(&rows, 0, &mut values.words[start..])?;
+                if let Kind::Sorted(_, places) = kind {
+                    values.words[start..]
+                        .iter_mut()
+                        .for_each(|code| *code = places[*code as usize]);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn push_decoded(strings: &mut Strings, codes: &[i64], nulls: &[u8], entries: &Strings) {
+    for (row, &code) in codes.iter().enumerate() {
+        strings.push(if nulls.get(row) == Some(&1) { b"" } else { entries.get(code as usize) });
+    }
+}

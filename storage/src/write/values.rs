@@ -1,0 +1,121 @@
+//! Some values of one column, on their way to a file.
+
+use fsst::Compressor;
+
+use super::packed::pack;
+
+/// Byte strings, end to end.
+#[derive(Clone)]
+pub(super) struct Strings {
+    pub bytes: Vec<u8>,
+    /// 0, and then where each ends.
+    pub bounds: Vec<usize>,
+}
+
+impl Default for Strings {
+    fn default() -> Self {
+        Self { bytes: Vec::new(), bounds: vec![0] }
+    }
+}
+
+impl Strings {
+    pub fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    #[inline]
+    pub fn get(&self, position: usize) -> &[u8] {
+        &self.bytes[self.bounds[position]..self.bounds[position + 1]]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.len()).map(|position| self.get(position))
+    }
+
+    #[inline]
+    pub fn push(&mut self, string: &[u8]) {
+        self.bytes.extend_from_slice(string);
+        self.bounds.push(self.bytes.len());
+    }
+
+    pub fn push_compressed(&mut self, strings: &[&[u8]], compressor: &Compressor) {
+        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        compressor.compress_bulk_into::<{ Compressor::DEFAULT_BULK_LANES }>(
+            strings, &mut bytes, &mut ends,
+        );
+        self.bounds.extend(ends.into_iter().map(|end| self.bytes.len() + end as usize));
+        self.bytes.extend(bytes);
+    }
+
+    pub fn take(&self, positions: impl Iterator<Item = usize>) -> Self {
+        // Finding all the spans first lets their cache misses overlap.
+        let spans: Vec<_> = positions.map(|position| self.get(position)).collect();
+        let mut taken = Self {
+            bytes: Vec::with_capacity(spans.iter().map(|span| span.len()).sum()),
+            ..Self::default()
+        };
+        spans.into_iter().for_each(|span| taken.push(span));
+        taken
+    }
+}
+
+/// Either the words or the strings are in use.
+#[derive(Default)]
+pub(super) struct Values {
+    /// Words, or codes of a dictionary.
+    pub words: Vec<i64>,
+    /// Compressed.
+    pub strings: Strings,
+    /// 1 for NULL. It may end early, and all after it is not NULL.
+    pub nulls: Vec<u8>,
+}
+
+/// Values as they are written.
+pub(super) struct Piece {
+    pub lanes: Vec<u8>,
+    pub strings: Strings,
+    pub nulls: Vec<u8>,
+}
+
+impl Values {
+    pub fn len(&self) -> usize {
+        self.words.len() + self.strings.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.len() * size_of::<i64>() + self.strings.bytes.len() + self.nulls.len()
+    }
+
+    /// Keeps the memory.
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.strings.bytes.clear();
+        self.strings.bounds.truncate(1);
+        self.nulls.clear();
+    }
+
+    /// The values at `order`. With a `word_range` they are words.
+    pub fn arranged(
+        &self,
+        order: &[u32],
+        word_range: Option<(i64, i64)>,
+        has_nulls: bool,
+    ) -> Piece {
+        let positions = || order.iter().map(|&position| position as usize);
+        Piece {
+            lanes: word_range
+                .map(|(min, max)| pack(positions().map(|position| self.words[position]), min, max))
+                .unwrap_or_default(),
+            strings: if word_range.is_none() {
+                self.strings.take(positions())
+            } else {
+                Strings::default()
+            },
+            nulls: if has_nulls {
+                positions().map(|position| self.nulls.get(position).copied().unwrap_or(0)).collect()
+            } else {
+                Vec::new()
+            },
+        }
+    }
+}
