@@ -19,6 +19,7 @@ const CHECKSUM_BYTES: usize = size_of::<u32>();
 const BUFFER_ALIGNMENT: usize = 64;
 /// Large aligned writes let the kernel cache the file in large folios, which map faster.
 const WRITE_BYTES: usize = 2 << 20;
+const TEMPORARY_WRITE_BYTES: usize = 256 << 10;
 const NAME_DIGITS: usize = 32;
 const NAME_SUFFIX: &str = ".dbo";
 
@@ -68,9 +69,17 @@ impl FileWriter {
         Ok(Extent { offset, bytes: self.position() - offset })
     }
 
-    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+    pub fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let write_bytes = if self.name.is_empty() { TEMPORARY_WRITE_BYTES } else { WRITE_BYTES };
+        while let Some((filling, rest)) =
+            bytes.split_at_checked(write_bytes.saturating_sub(self.pending.len()))
+        {
+            self.pending.extend_from_slice(filling);
+            self.flush(write_bytes)?;
+            bytes = rest;
+        }
         self.pending.extend_from_slice(bytes);
-        self.flush(self.pending.len() / WRITE_BYTES * WRITE_BYTES)
+        Ok(())
     }
 
     /// Completes the file, syncs it if it has a name, and maps it.

@@ -47,9 +47,12 @@ impl Records {
                 parser.read_record(&bytes[start..], &mut text[written..], &mut ends);
             place = start + read - 1;
             if outcome == ReadRecordResult::Record && count >= width && ends[width - 1] == length {
+                if dialect.is_spaced {
+                    drop_first_blanks(&mut text[written..], &mut ends[..width]);
+                }
                 bounds.extend(ends[..width].iter().map(|&end| (written + end) as u32));
                 starts.push(start as u32);
-                written += length;
+                written += ends[width - 1];
             } else if outcome != ReadRecordResult::Record
                 || !text[written..][..length].trim_ascii().is_empty()
             {
@@ -59,6 +62,15 @@ impl Records {
                 );
                 return Err(source.error_at(chunk.line_at(start), problem));
             }
+        }
+        // Spreadsheets end with the delimiters of rows that once had something in them.
+        while chunk.is_last
+            && width > 1
+            && bounds.len() > width
+            && bounds[bounds.len() - 1 - width] == written as u32
+        {
+            bounds.truncate(bounds.len() - width);
+            starts.pop();
         }
         text.truncate(written);
         if let Err(error) = str::from_utf8(bytes) {
@@ -76,6 +88,17 @@ impl Records {
 
     fn line_of(&self, row: usize) -> u64 {
         self.chunk.line_at(self.starts[row] as usize)
+    }
+}
+
+/// Takes a blank off the start of each field but the first.
+fn drop_first_blanks(record: &mut [u8], ends: &mut [usize]) {
+    let (mut start, mut kept) = (ends[0], ends[0]);
+    for end in &mut ends[1..] {
+        let field = start + usize::from(start < *end && record[start] == b' ')..*end;
+        record.copy_within(field.clone(), kept);
+        (start, kept) = (*end, kept + field.len());
+        *end = kept;
     }
 }
 

@@ -24,12 +24,15 @@ pub(super) struct Dialect {
     pub quoting: Quoting,
     /// The bytes of any titles and the header, without the last line end.
     pub preamble_bytes: usize,
+    /// Whether a blank follows every delimiter, and so is no part of the field.
+    pub is_spaced: bool,
     pub names: Vec<String>,
     pub notes: Vec<String>,
 }
 
 struct Record {
     fields: Vec<String>,
+    is_spaced: bool,
     /// Where it ends in the text, before its line end.
     end: usize,
 }
@@ -63,7 +66,15 @@ impl Quoting {
             let fields: Vec<_> = spans
                 .map(|(&from, &to)| String::from_utf8_lossy(&values[from..to]).trim().to_owned())
                 .collect();
-            records.extend((fields != [""]).then_some(Record { fields, end: start - 1 }));
+            let is_spaced = count > 1
+                && ends[..count].windows(2).all(|span| {
+                    values[span[0]..span[1]].first().is_none_or(|&first| first == b' ')
+                });
+            records.extend((fields != [""]).then_some(Record {
+                fields,
+                is_spaced,
+                end: start - 1,
+            }));
             if outcome == ReadRecordResult::OutputEndsFull {
                 break;
             }
@@ -81,7 +92,7 @@ impl Dialect {
             .read_to_end(&mut text)
             .map_err(|error| source.error(error))?;
         if text.contains(&0) {
-            return Err(source.error("it is not CSV, JSON Lines, Parquet or Arrow. If it is UTF-16 text, give --encoding utf-16le"));
+            return Err(source.error("it holds NUL bytes, so it is not CSV, JSON Lines, Parquet or Arrow. If it is UTF-16 text, give --encoding utf-16le"));
         } else if (text.len() as u64) < SAMPLE_BYTES {
             text.push(b'\n');
         }
@@ -112,7 +123,13 @@ impl Dialect {
                     SAMPLE_BYTES >> 10
                 )));
             }
-            return Ok(Self { quoting, preamble_bytes: start, names: Vec::new(), notes });
+            return Ok(Self {
+                quoting,
+                preamble_bytes: start,
+                is_spaced: false,
+                names: Vec::new(),
+                notes,
+            });
         };
         let is_filled = |column: &usize| {
             all[titles..]
@@ -140,6 +157,7 @@ impl Dialect {
         Ok(Self {
             quoting,
             preamble_bytes: preamble.map_or(before, |record| record.end),
+            is_spaced: first.filled() > 1 && all[titles..].iter().all(|record| record.is_spaced),
             names,
             notes,
         })

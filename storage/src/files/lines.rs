@@ -27,6 +27,7 @@ pub(super) struct Quoting {
 pub(super) struct Chunk {
     pub bytes: Vec<u8>,
     pub is_first: bool,
+    pub is_last: bool,
     first_line: u64,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Chunks<'a> {
         quoting: Option<Quoting>,
         options: &FileOptions,
     ) -> Result<Self> {
-        let next = Chunk { bytes: Vec::new(), is_first: true, first_line: 1 };
+        let next = Chunk { bytes: Vec::new(), is_first: true, is_last: false, first_line: 1 };
         Ok(Self { source, reader: Some(source.text(options)?), quoting, next })
     }
 
@@ -92,9 +93,11 @@ impl<'a> Chunks<'a> {
                     first_line: self.next.line_at(end),
                     bytes: self.next.bytes.split_off(end),
                     is_first: false,
+                    is_last: false,
                 };
                 let mut chunk = std::mem::replace(&mut self.next, rest);
                 chunk.bytes.push(b'\n');
+                chunk.is_last = is_last;
                 self.reader = (!is_last).then_some(reader);
                 return Ok(chunk);
             } else if bytes.len() > MAX_RECORD_BYTES {

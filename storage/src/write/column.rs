@@ -26,7 +26,8 @@ pub(super) struct ColumnBuilder {
     /// The rows that wait for the next run.
     pending: Values,
     has_nulls: bool,
-    runs: Vec<Chunk>,
+    /// Where each run is in the column's temporary file, and its rows.
+    runs: Vec<(ChunkEntry, u32)>,
 }
 
 enum Kind {
@@ -138,16 +139,22 @@ impl ColumnBuilder {
         entry
     }
 
-    pub fn add_run(&mut self, file: &Arc<MappedFile>, entry: &ChunkEntry, rows: u32) -> Result<()> {
-        Chunk::open(file, entry, 0..rows).map(|chunk| self.runs.push(chunk))
+    pub fn spill_run(&mut self, writer: &Mutex<FileWriter>, order: &[u32]) -> Result<()> {
+        self.write_pending(writer, order).map(|entry| self.runs.push((entry, order.len() as u32)))
     }
 
-    /// Writes the rows of all runs as they were dealt, and forgets them.
-    pub fn write_merged(self, writer: &mut FileWriter, deal: &Deal) -> Result<ChunkEntry> {
-        let encoding = self.encoding();
-        encoding.write(writer, deal.hands(), |hand| {
+    /// Writes the rows of all runs, which are in `file`, as they were dealt.
+    pub fn write_merged(
+        self,
+        writer: &mut FileWriter,
+        file: &Arc<MappedFile>,
+        deal: &Deal,
+    ) -> Result<ChunkEntry> {
+        let runs = self.runs.iter().map(|(entry, rows)| Chunk::open(file, entry, 0..*rows));
+        let (runs, encoding) = (runs.collect::<Result<Vec<_>>>()?, self.encoding());
+        encoding.write(writer, deal.hands(file), |hand| {
             let mut values = Values::default();
-            for (run, rows) in self.runs.iter().zip(&hand.stretches) {
+            for (run, rows) in runs.iter().zip(&hand.stretches) {
                 self.read_run(run, rows.clone(), &mut values)?;
             }
             Ok(values.arranged(deal.order(&hand)?, encoding.word_range(), self.has_nulls))

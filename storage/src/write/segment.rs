@@ -10,10 +10,10 @@ use rayon::prelude::*;
 
 use super::LoadOptions;
 use super::column::ColumnBuilder;
-use super::shuffle::{Deal, Run, permutation};
+use super::shuffle::{Deal, permutation};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
-use crate::manifest::{ChunkEntry, SegmentEntry};
+use crate::manifest::SegmentEntry;
 use crate::physical::{is_opaque, to_physical};
 use crate::read::{Rows, Segment, Table};
 use crate::types::convert;
@@ -24,6 +24,8 @@ pub const MAX_HEAD_ROWS: u32 = 4096;
 /// so many that a hand has only a few rows of each.
 const RUN_ROWS: usize = 1 << 17;
 const RUNS_PER_GROWTH: usize = 32;
+/// Each is removed once its columns are merged, so a load needs little more disk than it ends with.
+const MAX_RUN_FILES: usize = 32;
 /// The rows of a stored segment are copied so many at a time.
 const COPIED_ROWS: u32 = 1 << 15;
 
@@ -34,7 +36,9 @@ pub(super) struct SegmentBuilder {
     max_run_bytes: usize,
     random: StdRng,
     columns: Vec<ColumnBuilder>,
-    runs: Vec<Run>,
+    /// The rows of each run, and the temporary files that the columns share.
+    runs: Vec<u32>,
+    run_files: Vec<Mutex<FileWriter>>,
     rows: u32,
     pending_rows: u32,
 }
@@ -51,6 +55,7 @@ impl SegmentBuilder {
             max_run_bytes: options.memory_bytes / 8,
             random: StdRng::seed_from_u64(options.seed),
             runs: Vec::new(),
+            run_files: Vec::new(),
             rows: 0,
             pending_rows: 0,
             fields,
@@ -120,12 +125,25 @@ impl SegmentBuilder {
             .for_each(|(column, field)| column.seal(!is_opaque(field.data_type())));
         let (mut writer, mut chunks) = (FileWriter::named(&self.directory)?, Vec::new());
         if self.runs.is_empty() {
-            (writer, chunks) = self.write_pending(writer)?;
+            let (order, shared) = (self.pending_order(), Mutex::new(writer));
+            chunks = self
+                .columns
+                .par_iter_mut()
+                .with_max_len(1)
+                .map(|column| column.write_pending(&shared, &order))
+                .collect::<Result<_>>()?;
+            writer = shared.into_inner().unwrap_or_else(PoisonError::into_inner);
         } else {
             let deal = Deal::new(self.runs, self.random.random(), &self.directory)?;
-            for column in self.columns {
-                chunks.push(column.write_merged(&mut writer, &deal)?);
-                progress(chunks.len() as f64 / self.fields.len() as f64);
+            let (per_file, mut columns) =
+                (self.fields.len().div_ceil(MAX_RUN_FILES), self.columns.into_iter());
+            for runs in self.run_files {
+                let (_, runs) =
+                    runs.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?;
+                for column in columns.by_ref().take(per_file) {
+                    chunks.push(column.write_merged(&mut writer, &runs, &deal)?);
+                    progress(chunks.len() as f64 / self.fields.len() as f64);
+                }
             }
         }
         let ((file, mapped), rows) = (writer.finish()?, self.rows);
@@ -134,32 +152,24 @@ impl SegmentBuilder {
     }
 
     fn spill_run(&mut self) -> Result<()> {
-        let rows = self.pending_rows;
-        if rows > 0 {
-            let (writer, chunks) = self.write_pending(FileWriter::temporary(&self.directory)?)?;
-            let (_, file) = writer.finish()?;
-            self.columns
-                .iter_mut()
-                .zip(&chunks)
-                .try_for_each(|(column, chunk)| column.add_run(&file, chunk, rows))?;
-            self.runs.push(Run { file, rows });
+        let (order, per_file) = (self.pending_order(), self.fields.len().div_ceil(MAX_RUN_FILES));
+        while self.run_files.len() * per_file < self.fields.len() {
+            self.run_files.push(FileWriter::temporary(&self.directory)?.into());
         }
-        Ok(())
+        self.runs.push(order.len() as u32);
+        let columns = self.columns.par_iter_mut().with_max_len(1).enumerate();
+        columns.try_for_each(|(position, column)| {
+            column.spill_run(&self.run_files[position / per_file], &order)
+        })
     }
 
-    fn write_pending(&mut self, writer: FileWriter) -> Result<(FileWriter, Vec<ChunkEntry>)> {
+    /// The order in which to write the pending rows, which then no longer count as such.
+    fn pending_order(&mut self) -> Vec<u32> {
         let mut order =
             permutation(std::mem::take(&mut self.pending_rows) as usize, self.random.random());
         if let Some(rowids) = self.columns.last().filter(|_| self.rows <= MAX_HEAD_ROWS) {
             order.sort_unstable_by_key(|&row| rowids.pending_words()[row as usize]);
         }
-        let writer = Mutex::new(writer);
-        let chunks = self
-            .columns
-            .par_iter_mut()
-            .with_max_len(1)
-            .map(|column| column.write_pending(&writer, &order));
-        let chunks = chunks.collect::<Result<_>>()?;
-        Ok((writer.into_inner().unwrap_or_else(PoisonError::into_inner), chunks))
+        order
     }
 }

@@ -29,15 +29,10 @@ pub(super) fn permutation(rows: usize, seed: u64) -> Vec<u32> {
     order
 }
 
-/// A shuffled run, in a temporary file.
-pub(super) struct Run {
-    pub file: Arc<MappedFile>,
-    pub rows: u32,
-}
-
 /// How all columns get from the runs to their final order.
 pub(super) struct Deal {
-    runs: Vec<Run>,
+    /// The rows of each.
+    runs: Vec<u32>,
     seed: u64,
     /// The permutation of each hand, which costs less to read than to draw again for each column.
     orders: Buffer,
@@ -53,7 +48,7 @@ pub(super) struct Hand {
 }
 
 impl Deal {
-    pub fn new(runs: Vec<Run>, seed: u64, directory: &Path) -> Result<Self> {
+    pub fn new(runs: Vec<u32>, seed: u64, directory: &Path) -> Result<Self> {
         let mut writer = FileWriter::temporary(directory)?;
         let shuffle = |hand: Hand| permutation(hand.rows.len(), hand.seed);
         let extent = writer.buffer(|writer| {
@@ -65,14 +60,12 @@ impl Deal {
         Ok(Self { orders: Buffer::new(&orders_file, extent)?, runs, seed, orders_file })
     }
 
-    pub fn hands(&self) -> impl Iterator<Item = Hand> {
-        hands(&self.runs, self.seed).zip(1..).map(|(hand, number)| {
+    /// `runs_file` is kept from filling the resident set as they are read.
+    pub fn hands(&self, runs_file: &MappedFile) -> impl Iterator<Item = Hand> {
+        hands(&self.runs, self.seed).zip(1..).map(move |(hand, number)| {
             if number % HANDS_BETWEEN_RELEASES == 0 {
-                self.runs
-                    .iter()
-                    .map(|run| &run.file)
-                    .chain([&self.orders_file])
-                    .for_each(|file| file.release());
+                runs_file.release();
+                self.orders_file.release();
             }
             hand
         })
@@ -85,8 +78,8 @@ impl Deal {
     }
 }
 
-fn hands(runs: &[Run], seed: u64) -> impl Iterator<Item = Hand> + use<> {
-    let mut undealt: Vec<Range<u32>> = runs.iter().map(|run| 0..run.rows).collect();
+fn hands(runs: &[u32], seed: u64) -> impl Iterator<Item = Hand> + use<> {
+    let mut undealt: Vec<Range<u32>> = runs.iter().map(|&rows| 0..rows).collect();
     let rows: usize = undealt.iter().map(ExactSizeIterator::len).sum();
     let hands = rows.div_ceil(HAND_ROWS).max(runs.len() * HANDS_PER_RUN);
     let (mut random, mut dealt) = (SmallRng::seed_from_u64(seed), 0);

@@ -48,8 +48,25 @@ fn group_mark(mark: u8) -> char {
     if mark == b'.' { ',' } else { '.' }
 }
 
+/// Spreadsheets write a true minus sign, and in some languages fixed blanks between thousands.
+fn in_ascii(text: &str, mark: u8) -> Option<String> {
+    let plain = |character: char| match character {
+        '\u{2212}' => Some('-'),
+        '\u{a0}' | '\u{202f}' => Some(group_mark(mark)),
+        _ => character.is_ascii().then_some(character),
+    };
+    text.chars().map(plain).collect()
+}
+
 /// `mark` is the decimal mark, `.` or `,`. The other may group thousands.
 pub(super) fn parse(text: &str, mark: u8) -> Option<Number> {
+    if !text.is_ascii() {
+        // Such blanks are no decimal mark, so they leave nothing open.
+        return parse(&in_ascii(text, mark)?, mark).map(|number| Number {
+            is_grouped: number.is_grouped && text.contains(group_mark(mark)),
+            ..number
+        });
+    }
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     if ["inf", "infinity", "nan"].iter().any(|word| unsigned.eq_ignore_ascii_case(word)) {
         return Some(Number { is_floating: true, ..Number::default() });
@@ -97,8 +114,8 @@ pub(super) fn parse(text: &str, mark: u8) -> Option<Number> {
 
 /// The nearest double to a text that [`parse`] takes.
 pub(super) fn parse_double(text: &str, mark: u8) -> Option<f64> {
-    match text.contains(',') || mark == b',' {
-        true => text.replace(group_mark(mark), "").replace(',', ".").parse().ok(),
+    match text.contains(',') || mark == b',' || !text.is_ascii() {
+        true => in_ascii(text, mark)?.replace(group_mark(mark), "").replace(',', ".").parse().ok(),
         false => text.parse().ok(),
     }
 }
