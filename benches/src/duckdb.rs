@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use arrow::ipc::writer::StreamWriter;
 use serde::Deserialize;
 
+use crate::python;
+
 const SCRIPT: &str = include_str!("../duckdb_peer.py");
 
 pub struct DuckDb {
@@ -24,22 +26,10 @@ pub struct Answer {
 impl DuckDb {
     /// Installs or upgrades DuckDB under `data`, and loads TPC-H into its own format if need be.
     pub fn start(data: &Path, scale: f64, threads: usize) -> Result<Self> {
-        let (environment, file) = (data.join("python"), data.join(format!("duckdb-{scale}.db")));
-        let python = environment.join("bin/python");
-        if !python.exists() {
-            succeed(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
-        }
-        let pip = [
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            "--upgrade",
-            "duckdb",
-            "pyarrow",
-        ];
-        succeed(Command::new(&python).args(pip))?;
+        let (python, file) = (
+            python::with(data, &["--upgrade", "duckdb", "pyarrow"])?,
+            data.join(format!("duckdb-{scale}.db")),
+        );
         let peer = |file: &Path, arguments: &[&str]| {
             let mut command = Command::new(&python);
             command.args(["-c", SCRIPT]).arg(file).arg(threads.to_string()).args(arguments);
@@ -78,10 +68,4 @@ impl Drop for DuckDb {
         // Waiting closes its input, on which it ends.
         let _ = self.process.wait();
     }
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed");
-    Ok(())
 }

@@ -3,6 +3,8 @@
 mod coverage;
 mod duckdb;
 mod load;
+mod python;
+mod skewed;
 mod speed;
 
 use std::num::NonZeroUsize;
@@ -58,7 +60,12 @@ enum Benchmark {
         #[arg(long, default_value = "5")]
         runs: NonZeroUsize,
     },
-    /// Count how often 95% bounds hold the truth
+    /// Count how often bounds hold the truth on skewed, sorted and real data
+    Skewed {
+        #[arg(long, default_value = "1000")]
+        seeds: u64,
+    },
+    /// Count how often 95% bounds hold the truth on TPC-H
     Coverage {
         #[arg(long, default_value = "1")]
         scale: f64,
@@ -88,19 +95,23 @@ fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Nam
 
 fn main() -> Result<()> {
     let Arguments { benchmark, data, threads, memory_mb } = Arguments::parse();
-    let (Benchmark::Speed { scale, .. }
-    | Benchmark::Load { scale, .. }
-    | Benchmark::Coverage { scale, .. }) = benchmark;
     let mut resources = Resources::default();
     resources.threads = threads.unwrap_or(resources.threads);
     resources.memory_bytes =
         memory_mb.map_or(resources.memory_bytes, |megabytes| megabytes * 1_000_000);
+    let scale = match benchmark {
+        Benchmark::Skewed { seeds } => return skewed::run(&data, resources, seeds),
+        Benchmark::Speed { scale, .. }
+        | Benchmark::Load { scale, .. }
+        | Benchmark::Coverage { scale, .. } => scale,
+    };
     let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
     if dbo_tpch::loaded_scale(database.store())? != Some(scale) {
         eprintln!("Loading TPC-H at scale {scale} into dbo");
         dbo_tpch::load(database.store(), scale, LoadOptions::default(), |_, _| {})?;
     }
     match benchmark {
+        Benchmark::Skewed { .. } => unreachable!("it needs no TPC-H data"),
         Benchmark::Load { runs, .. } => load::run(&database, &data, scale, runs.get()),
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
         Benchmark::Speed { runs, file, all, no_index, .. } => {

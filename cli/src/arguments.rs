@@ -153,6 +153,9 @@ pub struct Query {
     /// How often each cell's bounds hold its true value
     #[arg(long, value_name = "SHARE", default_value = "95%", value_parser = |text: &str| setting("confidence", text, |set| Some(set.confidence)))]
     confidence: f64,
+    /// With anytime, wider bounds that hold at all snapshots at once
+    #[arg(long, value_name = "KIND", default_value = "pointwise", value_parser = ["pointwise", "anytime"])]
+    bounds: String,
     /// Repeat a run [default: a fresh seed for each statement]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -231,7 +234,17 @@ impl Load {
 impl Query {
     pub fn options(&self) -> Options {
         let Self { error, time, fraction, confidence, seed, exact, twin, no_index, .. } = *self;
-        Options { error, time, fraction, confidence, seed, exact, twin, no_index }
+        Options {
+            error,
+            time,
+            fraction,
+            confidence,
+            anytime: self.bounds == "anytime",
+            seed,
+            exact,
+            twin,
+            no_index,
+        }
     }
 }
 

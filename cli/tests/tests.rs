@@ -117,9 +117,12 @@ fn a_statement_without_an_estimate_says_why() {
             .contains("because it has a subquery")
     );
     assert!(
-        run(&directory, &["query", "EXPLAIN SELECT max(l_tax) FROM lineitem WHERE l_tax < 0.05"])
-            .1
-            .contains("max() has no estimator")
+        run(
+            &directory,
+            &["query", "EXPLAIN SELECT bit_or(l_linenumber) FROM lineitem WHERE l_tax < 0.05"]
+        )
+        .1
+        .contains("bit_or() has no estimator")
     );
     let plan = run(&directory, &["query", &format!("EXPLAIN {}", dbo_tpch::DEMO_QUERIES[1].1)]).1;
     assert!(

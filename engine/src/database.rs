@@ -14,16 +14,16 @@ use sqlparser::tokenizer::TokenWithSpan;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::budget::Budget;
-use crate::change::{Change, query_of};
+use crate::change::Change;
 use crate::describe;
 use crate::error::{Error, Result};
 use crate::exact::{self, Delivery, ExactRun};
 use crate::handle::Handle;
-use crate::online::{OnlineRun, expected_partitioned_joins};
+use crate::online::{Branches, OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
-use crate::plan::{Plan, Unplanned};
+use crate::plan::{Plan, Union, Unplanned};
 use crate::query::{Query, Run};
-use crate::sql::{self, Binder, Bound, Command, Explain, Statement};
+use crate::sql::{self, Binder, Bound, Command, Explain, Statement, query_of, summarize};
 use crate::workers::Workers;
 
 /// The most threads that a database may be given.
@@ -138,12 +138,20 @@ impl Database {
 
     fn plan(&self, tokens: Vec<TokenWithSpan>, query: &mut Query) -> Result<Run> {
         use ast::Statement::{ExplainTable, ShowFunctions, ShowTables};
-        let (catalog, (statement, explain)) = (self.store.catalog()?, sql::parse(tokens)?);
+        let (catalog, subject) = (self.store.catalog()?, summarize::subject(&tokens));
+        let is_summary = subject.is_some();
+        let (statement, explain) = sql::parse(subject.unwrap_or(tokens))?;
         let columns_of = |select, table| {
             describe::columns(self.binder(&catalog).bind(select)?.plan.schema().as_arrow(), table)
                 .map(Run::Ready)
         };
         let bound = match statement {
+            ast::Statement::Query(select) if is_summary => {
+                let (text, subject) =
+                    (select.to_string(), self.binder(&catalog).bind(select)?.plan);
+                self.binder(&catalog)
+                    .bind(query_of(&summarize::profile(&text, subject.schema().as_arrow())?)?)?
+            }
             ast::Statement::Query(select) => self.binder(&catalog).bind(select)?,
             _ if explain != Explain::No => {
                 return Err(Error::refused("EXPLAIN is only supported for queries"));
@@ -236,10 +244,13 @@ impl Database {
                 delivery,
             )?));
         }
-        let plan = match (!query.options.exact)
-            .then(|| Plan::new(&bound, &state, !query.options.no_index))
-        {
-            Some(Ok(plan)) => Some(plan),
+        let (union, branches) = Union::of(&bound)
+            .map_or((None, vec![&bound]), |(union, branches)| (Some(union), branches));
+        let share = Budget { memory_bytes: budget.memory_bytes / branches.len(), ..budget.clone() };
+        let plans =
+            branches.into_iter().map(|branch| Plan::new(branch, &state, !query.options.no_index));
+        let plans: Option<Vec<Plan>> = match (!query.options.exact).then(|| plans.collect()) {
+            Some(Ok(plans)) => Some(plans),
             Some(Err(Unplanned::Failed(error))) => return Err(error),
             Some(Err(Unplanned::NoEstimate(reason))) => {
                 query.note = Some(format!(
@@ -249,9 +260,12 @@ impl Database {
             }
             None => None,
         };
-        match plan {
-            Some(plan) if explain == Explain::Plan => {
-                describe::lines("plan", plan.explain(&expected_partitioned_joins(&plan, &budget)))
+        match plans {
+            Some(plans) if explain == Explain::Plan => {
+                let lines = plans
+                    .iter()
+                    .map(|plan| plan.explain(&expected_partitioned_joins(plan, &share)));
+                describe::lines("plan", lines.collect::<Vec<_>>().join(&"UNION ALL".to_owned()))
                     .map(Run::Ready)
             }
             None if explain == Explain::Plan => {
@@ -274,7 +288,7 @@ impl Database {
                 self.workers.clone(),
                 delivery,
             )?)),
-            Some(plan) => {
+            Some(plans) => {
                 let mut workers = self.workers.clone();
                 if query.options.twin {
                     workers = Arc::new(Workers::new((self.workers.threads() / 2).max(1))?);
@@ -286,11 +300,17 @@ impl Database {
                         Delivery::Whole,
                     )?);
                 }
-                Ok(Run::Online(
-                    OnlineRun::new(plan, query.options.clone(), budget, query.seed, query.started)
-                        .into(),
-                    workers,
-                ))
+                let run = |(plan, number)| {
+                    OnlineRun::new(
+                        plan,
+                        query.options.clone(),
+                        share.clone(),
+                        query.seed.wrapping_add(number << 32),
+                        query.started,
+                    )
+                };
+                let runs = plans.into_iter().zip(0u64..).map(run).collect::<Result<_>>()?;
+                Ok(Run::Online(Branches::new(runs, union).into(), workers))
             }
         }
     }

@@ -13,8 +13,9 @@ fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
 }
 
 pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
-    let tables =
-        catalog.tables().map(|table| (table.name(), "table", Some(i64::from(table.rows()))));
+    let tables = catalog.table_names().map(|name| {
+        (name.as_str(), "table", catalog.table(name).map(|table| i64::from(table.rows())))
+    });
     let mut all: Vec<_> =
         tables.chain(catalog.views().keys().map(|name| (name.as_str(), "view", None))).collect();
     all.sort_unstable();

@@ -15,6 +15,8 @@ pub struct Options {
     pub fraction: Option<f64>,
     /// The probability with which each cell's bounds hold its true value.
     pub confidence: f64,
+    /// Wider bounds, which hold at all snapshots at once. They allow for stopping on what a value is.
+    pub anytime: bool,
     /// Picks the sample. Without one, every statement draws a fresh seed.
     pub seed: Option<u64>,
     /// Run on the conventional engine alone.
@@ -32,6 +34,7 @@ impl Default for Options {
             time: None,
             fraction: None,
             confidence: 0.95,
+            anytime: false,
             seed: None,
             exact: false,
             twin: false,
@@ -71,11 +74,19 @@ impl Options {
                 changed.seed =
                     given.map(str::parse).transpose().map_err(|_| wants("a whole number from 0"))?
             }
+            "bounds" => {
+                changed.anytime = match given {
+                    Some("anytime") => true,
+                    None | Some("pointwise") => false,
+                    Some(_) => return Err(wants("anytime or pointwise")),
+                }
+            }
             "exact" => changed.exact = switch()?,
             "no_index" => changed.no_index = switch()?,
             "twin" => changed.twin = switch()?,
             _ => {
-                let known = "error, time, fraction, confidence, seed, exact, twin and no_index";
+                let known =
+                    "error, time, fraction, confidence, bounds, seed, exact, twin and no_index";
                 return Err(Error::Setting(format!(
                     "there is no setting named {name}; there are {known}"
                 )));

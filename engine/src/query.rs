@@ -10,7 +10,7 @@ use crate::change::Change;
 use crate::error::{Error, Result};
 use crate::exact::ExactRun;
 use crate::handle::Handle;
-use crate::online::OnlineRun;
+use crate::online::Branches;
 use crate::options::Options;
 use crate::snapshot::{Snapshot, State};
 use crate::workers::Workers;
@@ -34,7 +34,7 @@ pub struct Query {
 }
 
 pub(crate) enum Run {
-    Online(Box<OnlineRun>, Arc<Workers>),
+    Online(Box<Branches>, Arc<Workers>),
     Exact(ExactRun),
     /// The answer was known when the statement had been planned.
     Ready(RecordBatch),

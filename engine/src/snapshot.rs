@@ -105,9 +105,14 @@ impl Snapshot {
         let mut worst = None;
         for column in self.estimated_columns() {
             for (row, value) in self.numbers(column)?.iter().enumerate() {
-                let (value, bounds) = value.zip(self.cell_bounds(row, column))?;
-                worst =
-                    Some(f64::max(worst.unwrap_or(0.0), bounds.reach_from(value) / value.abs()));
+                // A NULL has bounds only if it will stay NULL.
+                let (bounds, Some(value)) = (self.cell_bounds(row, column)?, value) else {
+                    continue;
+                };
+                worst = Some(f64::max(
+                    worst.unwrap_or(0.0),
+                    bounds.reach_from(value) / value.abs().max(f64::MIN_POSITIVE),
+                ));
             }
         }
         worst

@@ -96,6 +96,9 @@ fn text_gets_the_types_that_lose_nothing() {
         ),
         ("a,b / x,\"1,234.5\"", "a VARCHAR|b DECIMAL(18,1) / x|1234.5"),
         ("a;b / \u{2212}1\u{a0}200;x", "a BIGINT|b VARCHAR / -1200|x"),
+        ("path / a|b / c|d / e|f", "path VARCHAR / a|b / c|d / e|f"),
+        ("id / 1234567890123456789 / NaN", "id VARCHAR / 1234567890123456789 / NaN"),
+        ("land,2019,2020 / US,1,2", "land VARCHAR|2019 BIGINT|2020 BIGINT / US|1|2"),
         ("word / one / two;three", "word VARCHAR / one / two;three"),
         ("a,b / \"x,\"\"y\"\"\nz\",5\" pipe", "a VARCHAR|b VARCHAR / x,\"y\"\nz|5\" pipe"),
         ("1|a| / 2|b|", "column0 BIGINT|column1 VARCHAR / 1|a / 2|b"),
@@ -320,4 +323,34 @@ fn an_estimate_is_copied_with_its_bounds() {
         )),
         "ok BOOLEAN / true"
     );
+}
+
+#[test]
+fn structs_of_several_files_are_united_by_name() {
+    let database = Scratch::new();
+    database.copy("SELECT [{'a': 1, 'b': 'x'}] AS s, map(['k'], [5]) AS m", "parts/1.parquet");
+    database.copy("SELECT [{'c': true, 'a': 2}] AS s", "parts/2.parquet");
+    database.load_path(&database.path("parts"), LoadMode::Create, FileOptions::default()).unwrap();
+    assert_eq!(
+        database.show("SELECT s[1].a AS a, s[1].c AS c, m['k'] AS k FROM t"),
+        "a BIGINT|c BOOLEAN|k BIGINT / 1|NULL|5 / 2|true|NULL"
+    );
+}
+
+#[test]
+fn a_table_with_a_missing_file_does_not_stand_in_the_way_of_the_others() {
+    let database = Scratch::new();
+    run(&database, "CREATE TABLE lost AS SELECT 'a' AS x", &exact());
+    let files =
+        fs::read_dir(database.store().directory()).unwrap().map(|entry| entry.unwrap().path());
+    let file = files.into_iter().find(|path| path.extension().is_some()).unwrap();
+    fs::remove_file(&file).unwrap();
+    let database = dbo_engine::Database::open(database.store().directory()).unwrap();
+    run(&database, "CREATE TABLE other AS SELECT 1 AS x", &exact());
+    for sql in ["SELECT * FROM lost", "INSERT INTO lost VALUES ('b')"] {
+        let error =
+            database.query(sql, &exact()).and_then(|query| query.finish()).unwrap_err().to_string();
+        assert!(error.contains(file.to_str().unwrap()), "{error}");
+    }
+    run(&database, "DROP TABLE lost", &exact());
 }

@@ -7,6 +7,7 @@ mod files;
 mod levelwise;
 mod limits;
 mod random_queries;
+mod skewed;
 mod stopping;
 mod support;
 mod tpch;

@@ -4,11 +4,10 @@
 //! (Cochran, *Sampling Techniques*, ch. 2 and 9), with two departures that keep it honest while
 //! little is known: the pad, which widens it, and the rule of 30 units, which delays it.
 
-use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use crate::formula::Linear;
-use crate::{Formula, Layout, Sampling, Step};
+use crate::formula::{Linear, Values};
+use crate::{Formula, Interval, Layout, Sampling, Step};
 
 /// A cell has no bounds until each of its totals has met this many units that changed it.
 pub const MIN_CONTRIBUTING_UNITS: u32 = 30;
@@ -21,36 +20,6 @@ const NEWCOMER_UNITS: f64 = 6.0;
 /// The relative error allowed for in sums of products, which cancel when a mean dwarfs its spread.
 const ROUNDING_ERROR: f64 = 64.0 * f64::EPSILON;
 
-/// A closed range of values.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Interval {
-    pub low: f64,
-    pub high: f64,
-}
-
-impl Interval {
-    /// Holds nothing, and is what [`Interval::including`] starts from.
-    pub const EMPTY: Self = Self { low: f64::INFINITY, high: f64::NEG_INFINITY };
-    pub const EVERYTHING: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
-
-    pub fn including(self, value: f64) -> Self {
-        self.hull(Self { low: value, high: value })
-    }
-
-    pub fn hull(self, other: Self) -> Self {
-        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
-    }
-
-    pub fn contains(&self, value: f64) -> bool {
-        self.low <= value && value <= self.high
-    }
-
-    /// The distance from `value` to the farther end.
-    pub fn reach_from(&self, value: f64) -> f64 {
-        (value - self.low).max(self.high - value)
-    }
-}
-
 /// An estimate, with bounds once they can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cell {
@@ -58,12 +27,38 @@ pub struct Cell {
     pub bounds: Option<Interval>,
 }
 
-/// The moments of one group.
+/// One group.
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
-    /// For each step, the states of the groups end to end. A step lacks those that came after it.
+    /// For each step, the moments of the groups end to end. A step lacks those that came after it.
     pub states: &'a [Vec<f64>],
     pub number: usize,
+    /// Whether it is known to have no row outside the sampled table's head.
+    pub is_all_head: bool,
+    /// The values of [`Formula::Known`].
+    pub known: &'a [f64],
+    /// For each [`Formula::Over`], the places of its groups in the list that this one is in.
+    pub frames: &'a [Vec<u32>],
+}
+
+impl<'a> Group<'a> {
+    pub fn new(states: &'a [Vec<f64>], number: usize) -> Self {
+        Self { states, number, is_all_head: false, known: &[], frames: &[] }
+    }
+}
+
+/// What one tuple can add to a total.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TupleRange {
+    pub any: Interval,
+    /// If its row of the streamed table is outside the head.
+    pub body: Interval,
+}
+
+impl From<Interval> for TupleRange {
+    fn from(any: Interval) -> Self {
+        Self { any, body: any }
+    }
 }
 
 /// Estimates the cells of one snapshot.
@@ -72,33 +67,74 @@ pub struct Estimator<'a> {
     steps: &'a [Step],
     /// The number and the weight of each step that has any.
     weights: Vec<(usize, f64)>,
-    tuple_ranges: &'a [Interval],
-    /// The variance of the one imagined unit, were each of its tuples to add 1.
-    pad_variance: f64,
+    ranges: &'a [TupleRange],
+    /// The variance of the one imagined unit, were each of its tuples to add 1: if they are of
+    /// the body, and if they are of the head.
+    pad_variances: [f64; 2],
     /// Standard errors from the estimate to a bound.
     critical_value: f64,
 }
 
+/// The groups of one cell.
+struct Scope<'a>(&'a Estimator<'a>, &'a [Group<'a>]);
+
+impl Values for Scope<'_> {
+    fn total(&self, group: usize, total: usize) -> f64 {
+        self.0.total(self.1[group], total)
+    }
+
+    fn units(&self, group: usize, total: usize) -> f64 {
+        self.0.units(self.1[group], total)
+    }
+
+    fn known(&self, group: usize, entry: usize) -> f64 {
+        self.1[group].known[entry]
+    }
+
+    fn frame(&self, group: usize, frame: usize) -> &[u32] {
+        &self.1[group].frames[frame]
+    }
+}
+
 impl<'a> Estimator<'a> {
-    /// Combines `steps` with `weights`, which add up to 1. `tuple_ranges` holds, for each total,
-    /// what one tuple can add to it. `confidence` lies strictly between 0 and 1.
+    /// Combines `steps` with `weights`, which add up to 1. There is a range for each total.
+    /// `confidence` lies strictly between 0 and 1.
     pub fn new(
         layout: &'a Layout,
         steps: &'a [Step],
         weights: &[f64],
-        tuple_ranges: &'a [Interval],
+        ranges: &'a [TupleRange],
         confidence: f64,
     ) -> Self {
         let weights: Vec<_> =
             weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).collect();
-        let (mut pad_variance, mut vagueness) = (0.0, 0.0);
-        for &(step, weight) in &weights {
-            pad_variance = f64::max(pad_variance, weight * weight * steps[step].pad_variance());
+        let (mut pad_variances, mut vagueness) = ([0.0; 2], 0.0);
+        for &(number, weight) in &weights {
+            let (step, [body, head]) = (&steps[number], &mut pad_variances);
+            *body = f64::max(*body, weight * weight * step.pad_variance());
+            *head = f64::max(*head, (weight * step.head_exposure).powi(2) * step.pad_variance());
             // Satterthwaite's degrees of freedom, as each step has its weight's share of the variance.
-            vagueness += weight * weight / (steps[step].sampling.units() - 1.0);
+            vagueness += weight * weight / (step.sampling.units() - 1.0);
         }
         let critical_value = student_quantile(confidence, vagueness.recip());
-        Self { layout, steps, weights, tuple_ranges, pad_variance, critical_value }
+        Self { layout, steps, weights, ranges, pad_variances, critical_value }
+    }
+
+    pub fn critical_value(&self) -> f64 {
+        self.critical_value
+    }
+
+    /// Whether all tuples of the streamed table's head rows have been found.
+    pub fn has_whole_head(&self) -> bool {
+        self.pad_variances[1] == 0.0
+    }
+
+    /// The share of the rows that has been read, if they are all that is sampled and each makes at
+    /// most one tuple. The tuples are then a simple random sample.
+    pub fn simple_share(&self) -> Option<f64> {
+        let [(number, _)] = self.weights[..] else { return None };
+        let step = &self.steps[number];
+        (self.has_whole_head() && step.max_fan_out == 1.0).then(|| step.sampling.probability())
     }
 
     /// The Horvitz-Thompson estimate of one total of a group.
@@ -110,24 +146,24 @@ impl<'a> Estimator<'a> {
             .sum()
     }
 
-    /// Estimates `formula` for a group with these exactly `known` values.
-    pub fn cell(&self, formula: &Formula, group: Group, known: &[f64]) -> Cell {
-        let linearise = |part: &Formula| part.linearise(&|total| self.total(group, total), known);
-        // A quotient is not nearly linear, nor even bounded, while its divisor could be zero.
-        let mut divisors_are_clear = true;
-        formula.visit(&mut |part| {
-            if let Formula::Divide(_, divisor) | Formula::Provided(_, divisor) = part {
-                let bounds = self.interval(&linearise(divisor), group);
-                divisors_are_clear &= bounds.is_some_and(|bounds| !bounds.contains(0.0));
-            }
-        });
-        let linear = linearise(formula);
-        let mut bounds = self
-            .interval(&linear, group)
-            .filter(|_| divisors_are_clear && !self.is_thin(formula, group));
+    /// Estimates `formula` for the group at `place`. The others are there for its frames.
+    pub fn cell(&self, formula: &Formula, groups: &[Group], place: usize) -> Cell {
+        let mut poles = Vec::new();
+        let linear = formula.linearise(place, &Scope(self, groups), &mut poles).merged();
+        let is_clear = |pole: Linear| {
+            self.interval(&pole.merged(), groups).is_some_and(|bounds| !bounds.contains(0.0))
+        };
+        let is_sound =
+            linear.units >= f64::from(MIN_CONTRIBUTING_UNITS) && poles.into_iter().all(is_clear);
+        let mut bounds = self.interval(&linear, groups).filter(|_| is_sound);
         if let (Formula::Total(total), Some(bounds)) = (formula, &mut bounds) {
-            let range = self.tuple_ranges[*total];
-            let seen = self.states(group).map(|(_, _, state)| self.layout.seen(state, *total));
+            let range = if self.has_whole_head() {
+                self.ranges[*total].body
+            } else {
+                self.ranges[*total].any
+            };
+            let seen =
+                self.states(groups[place]).map(|(_, _, state)| self.layout.seen(state, *total));
             if range.low >= 0.0 {
                 bounds.low = seen.fold(bounds.low, f64::max);
             } else if range.high <= 0.0 {
@@ -137,13 +173,12 @@ impl<'a> Estimator<'a> {
         Cell { estimate: linear.value, bounds }
     }
 
-    /// Whether some total of `formula` has met too few units for the cell to have bounds.
+    /// A quick test that a formula without frames has met too few units to have bounds.
     pub fn is_thin(&self, formula: &Formula, group: Group) -> bool {
         let mut is_thin = false;
         formula.visit(&mut |part| {
             if let Formula::Total(total) = part {
-                is_thin |=
-                    self.contributing_units(group, *total) < f64::from(MIN_CONTRIBUTING_UNITS);
+                is_thin |= self.units(group, *total) < f64::from(MIN_CONTRIBUTING_UNITS);
             }
         });
         is_thin
@@ -165,29 +200,74 @@ impl<'a> Estimator<'a> {
         })
     }
 
-    fn contributing_units(&self, group: Group, total: usize) -> f64 {
-        self.states(group).map(|(_, _, state)| self.layout.contributing_units(state, total)).sum()
+    /// Whether no row that is still unread can change a total.
+    fn is_certain(&self, group: Group, total: usize) -> bool {
+        self.has_whole_head()
+            && (group.is_all_head || self.ranges[total].body == Interval { low: 0.0, high: 0.0 })
     }
 
-    fn interval(&self, linear: &Linear, group: Group) -> Option<Interval> {
-        let units = linear.gradient.iter().map(|&(total, _)| self.contributing_units(group, total));
-        let spare_units = units.fold(f64::INFINITY, f64::min) - f64::from(MIN_CONTRIBUTING_UNITS);
+    fn units(&self, group: Group, total: usize) -> f64 {
+        let units =
+            self.states(group).map(|(_, _, state)| self.layout.contributing_units(state, total));
+        if self.is_certain(group, total) { f64::INFINITY } else { units.sum() }
+    }
+
+    fn interval(&self, linear: &Linear, groups: &[Group]) -> Option<Interval> {
+        let spare_units = linear.units - f64::from(MIN_CONTRIBUTING_UNITS);
         let widening =
             1.0 + NEWCOMER_WIDENING * (1.0 - spare_units / NEWCOMER_UNITS).clamp(0.0, 1.0);
-        let variances = self.states(group).map(|(weight, sampling, state)| {
-            weight * weight * self.variance(linear, sampling, state)
-        });
-        let variance = variances.sum::<f64>() + self.pad_variance * self.pad(linear).powi(2);
-        let reach = widening * self.critical_value * variance.sqrt() + linear.slack;
+        // Sums of doubles, and the arithmetic on them, are not quite those of the exact answer.
+        let mut magnitude = 0.0;
+        let (mut variances, mut deviations, mut pad_variance) = (0.0, 0.0, 0.0);
+        let (mut sampled, mut squared_sampled) = (0.0, 0.0);
+        for slopes in linear.gradient.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
+            let group = groups[slopes[0].0.0];
+            magnitude += slopes
+                .iter()
+                .map(|&((_, total), slope)| (slope * self.total(group, total)).abs())
+                .sum::<f64>();
+            let slopes: Vec<_> = slopes
+                .iter()
+                .map(|&((_, total), slope)| (total, slope))
+                .filter(|&(total, _)| !self.is_certain(group, total))
+                .collect();
+            let of_step = |(weight, sampling, state): (f64, _, _)| {
+                weight * weight * self.variance(&slopes, sampling, state)
+            };
+            let variance: f64 = self.states(group).map(of_step).sum();
+            (variances, deviations) = (variances + variance, deviations + variance.sqrt());
+            pad_variance = f64::max(pad_variance, self.pad_variance(&slopes));
+            for (_, _, state) in self.states(group) {
+                let own: f64 = slopes
+                    .iter()
+                    .map(|&(total, slope)| slope * self.layout.sampled(state, total))
+                    .sum();
+                (sampled, squared_sampled) = (sampled + own, squared_sampled + own * own);
+            }
+        }
+        let variance = match (self.simple_share(), &self.steps[self.weights.first()?.0].sampling) {
+            // A row that is in one group is in no other, and that is all that ties the groups together.
+            (Some(share), Sampling::Units(sample)) => {
+                let covariances = (squared_sampled - sampled * sampled) / sample.rows() as f64;
+                (variances + (1.0 - share) / (share * share) * covariances).abs()
+            }
+            // At worst they all err in the same direction.
+            _ => deviations * deviations,
+        };
+        let reach =
+            widening * self.critical_value * (variance + pad_variance).sqrt() + linear.slack;
+        let reach = reach.max(ROUNDING_ERROR * magnitude);
         let (low, high) = (linear.value - reach, linear.value + reach);
-        (low.is_finite() && high.is_finite()).then_some(Interval { low, high })
+        (low.is_finite() && high.is_finite() && (variance + pad_variance).is_finite())
+            .then_some(Interval { low, high })
     }
 
-    fn variance(&self, linear: &Linear, sampling: &Sampling, state: &[f64]) -> f64 {
+    /// That of the sum of some totals of one group, each times its slope.
+    fn variance(&self, slopes: &[(usize, f64)], sampling: &Sampling, state: &[f64]) -> f64 {
         let (mut squares, mut magnitude) = (0.0, 0.0);
-        for &(a, by_a) in &linear.gradient {
+        for &(a, by_a) in slopes {
             magnitude += by_a * by_a * self.layout.product(state, a, a).abs();
-            for &(b, by_b) in &linear.gradient {
+            for &(b, by_b) in slopes {
                 squares += by_a
                     * by_b
                     * match sampling {
@@ -207,18 +287,24 @@ impl<'a> Estimator<'a> {
         weight * (squares.abs() + ROUNDING_ERROR * magnitude) / (probability * probability)
     }
 
-    /// The most that one tuple not yet seen could move the linearised cell.
-    fn pad(&self, linear: &Linear) -> f64 {
-        let (mut low, mut high) = (0.0, 0.0);
-        for &(total, slope) in &linear.gradient {
-            let range = self.tuple_ranges[total];
-            if range == Interval::EVERYTHING {
-                return f64::INFINITY;
+    /// What one more unit would add to that, were it as large as any can be.
+    fn pad_variance(&self, slopes: &[(usize, f64)]) -> f64 {
+        let largest = |range_of: fn(&TupleRange) -> Interval| {
+            let (mut low, mut high) = (0.0, 0.0);
+            for &(total, slope) in slopes {
+                let range = range_of(&self.ranges[total]);
+                if range == Interval::EVERYTHING {
+                    return f64::INFINITY;
+                }
+                low += f64::min(slope * range.low, slope * range.high);
+                high += f64::max(slope * range.low, slope * range.high);
             }
-            low += f64::min(slope * range.low, slope * range.high);
-            high += f64::max(slope * range.low, slope * range.high);
-        }
-        f64::max(-low, high)
+            f64::max(-low, high)
+        };
+        let [body, head] = self.pad_variances;
+        let of_head =
+            if self.has_whole_head() { 0.0 } else { head * largest(|range| range.any).powi(2) };
+        of_head.max(body * largest(|range| range.body).powi(2))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Arithmetic over totals, and its linearisation (the delta method).
 
+use std::ops::{Add, Div, Mul, Sub};
+
 /// An output cell as a function of a group's totals. AVG is a sum divided by a count.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Formula {
@@ -7,23 +9,107 @@ pub enum Formula {
     Total(usize),
     /// The entry with this number among the values known exactly for the group.
     Known(usize),
+    Constant(f64),
     Add(Box<Formula>, Box<Formula>),
     Subtract(Box<Formula>, Box<Formula>),
     Multiply(Box<Formula>, Box<Formula>),
     Divide(Box<Formula>, Box<Formula>),
+    Apply(Function, Box<Formula>),
     /// A value that rounding moves by at most this much.
     Rounded(Box<Formula>, f64),
     /// The first value, provided that the second is not zero.
     Provided(Box<Formula>, Box<Formula>),
+    /// The sum of a formula over other groups: those in the frame with this number, or their mean.
+    Over {
+        frame: usize,
+        inner: Box<Formula>,
+        is_mean: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    Power(f64),
+    Logarithm,
+    Exponential,
+    Absolute,
+}
+
+impl Function {
+    /// Its value and its slope.
+    fn at(self, x: f64) -> (f64, f64) {
+        match self {
+            Self::Power(exponent) => (x.powf(exponent), exponent * x.powf(exponent - 1.0)),
+            Self::Logarithm => (x.ln(), x.recip()),
+            Self::Exponential => (x.exp(), x.exp()),
+            Self::Absolute => (x.abs(), x.signum()),
+        }
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $variant:ident) => {
+        impl $trait for Formula {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                Self::$variant(self.into(), other.into())
+            }
+        }
+    };
+}
+operator!(Add, add, Add);
+operator!(Sub, sub, Subtract);
+operator!(Mul, mul, Multiply);
+operator!(Div, div, Divide);
+
+/// What a formula is evaluated on. Groups are given by their places in some list.
+pub(crate) trait Values {
+    fn total(&self, group: usize, total: usize) -> f64;
+    /// The units that have changed a total; infinite if it is certain.
+    fn units(&self, group: usize, total: usize) -> f64;
+    fn known(&self, group: usize, entry: usize) -> f64;
+    fn frame(&self, group: usize, frame: usize) -> &[u32];
 }
 
 /// A formula near the estimated totals.
+#[derive(Clone)]
 pub(crate) struct Linear {
     pub value: f64,
-    /// The partial derivative by each total that the formula uses.
-    pub gradient: Vec<(usize, f64)>,
+    /// The partial derivative by a total of a group. One may have several entries, which add up.
+    pub gradient: Vec<((usize, usize), f64)>,
     /// How far rounding can move the value.
     pub slack: f64,
+    /// The fewest units behind any of its parts.
+    pub units: f64,
+}
+
+impl Linear {
+    fn constant(value: f64) -> Self {
+        Self { value, gradient: Vec::new(), slack: 0.0, units: f64::INFINITY }
+    }
+
+    /// The chain rule, given each operand with the derivative of `value` by it.
+    fn chain(value: f64, operands: impl IntoIterator<Item = (f64, Self)>) -> Self {
+        operands.into_iter().fold(Self::constant(value), |mut whole, (slope, part)| {
+            whole.gradient.extend(part.gradient.into_iter().map(|(by, own)| (by, own * slope)));
+            Self {
+                slack: whole.slack + part.slack * slope.abs(),
+                units: whole.units.min(part.units),
+                ..whole
+            }
+        })
+    }
+
+    /// Leaves one entry for each total of each group, in order.
+    pub fn merged(mut self) -> Self {
+        self.gradient.sort_by_key(|&(by, _)| by);
+        self.gradient.dedup_by(|later, first| {
+            first.1 += if later.0 == first.0 { later.1 } else { 0.0 };
+            later.0 == first.0
+        });
+        self
+    }
 }
 
 impl Formula {
@@ -40,11 +126,24 @@ impl Formula {
         totals
     }
 
+    /// Whether it looks at other groups.
+    pub fn has_frames(&self) -> bool {
+        let mut has_frames = false;
+        self.visit(&mut |part| has_frames |= matches!(part, Self::Over { .. }));
+        has_frames
+    }
+
+    pub fn power(self, exponent: f64) -> Self {
+        Self::Apply(Function::Power(exponent), self.into())
+    }
+
     pub(crate) fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Self)) {
         visitor(self);
         match self {
-            Self::Total(_) | Self::Known(_) => {}
-            Self::Rounded(inner, _) => inner.visit(visitor),
+            Self::Total(_) | Self::Known(_) | Self::Constant(_) => {}
+            Self::Rounded(inner, _) | Self::Apply(_, inner) | Self::Over { inner, .. } => {
+                inner.visit(visitor)
+            }
             Self::Add(a, b)
             | Self::Subtract(a, b)
             | Self::Multiply(a, b)
@@ -56,47 +155,72 @@ impl Formula {
         }
     }
 
-    pub(crate) fn linearise(&self, total: &impl Fn(usize) -> f64, known: &[f64]) -> Linear {
-        let both = |a: &Self, b: &Self| (a.linearise(total, known), b.linearise(total, known));
+    /// Adds to `poles` each part near whose zero the formula is not nearly linear, such as a divisor.
+    pub(crate) fn linearise(
+        &self,
+        group: usize,
+        values: &impl Values,
+        poles: &mut Vec<Linear>,
+    ) -> Linear {
+        let mut of = |part: &Self| part.linearise(group, values, poles);
         match self {
-            Self::Total(i) => Linear { value: total(*i), gradient: vec![(*i, 1.0)], slack: 0.0 },
-            Self::Known(i) => Linear { value: known[*i], gradient: Vec::new(), slack: 0.0 },
+            &Self::Total(total) => Linear {
+                gradient: vec![((group, total), 1.0)],
+                units: values.units(group, total),
+                ..Linear::constant(values.total(group, total))
+            },
+            &Self::Known(entry) => Linear::constant(values.known(group, entry)),
+            &Self::Constant(value) => Linear::constant(value),
             Self::Rounded(inner, slack) => {
-                let inner = inner.linearise(total, known);
+                let inner = of(inner);
                 Linear { slack: inner.slack + slack, ..inner }
             }
-            Self::Provided(value, _) => value.linearise(total, known),
-            Self::Add(a, b) => {
-                let (a, b) = both(a, b);
-                chain(a.value + b.value, (1.0, a), (1.0, b))
-            }
-            Self::Subtract(a, b) => {
-                let (a, b) = both(a, b);
-                chain(a.value - b.value, (1.0, a), (-1.0, b))
+            Self::Add(a, b) | Self::Subtract(a, b) => {
+                let (a, b, sign) =
+                    (of(a), of(b), if matches!(self, Self::Add(..)) { 1.0 } else { -1.0 });
+                Linear::chain(a.value + sign * b.value, [(1.0, a), (sign, b)])
             }
             Self::Multiply(a, b) => {
-                let (a, b) = both(a, b);
+                let (a, b) = (of(a), of(b));
                 let (x, y) = (a.value, b.value);
-                chain(x * y, (y, a), (x, b))
+                Linear::chain(x * y, [(y, a), (x, b)])
             }
             Self::Divide(a, b) => {
-                let (a, b) = both(a, b);
+                let (a, b) = (of(a), of(b));
                 let (x, y) = (a.value, b.value);
-                chain(x / y, (1.0 / y, a), (-x / (y * y), b))
+                poles.push(b.clone());
+                Linear::chain(x / y, [(1.0 / y, a), (-x / (y * y), b)])
+            }
+            Self::Provided(value, condition) => {
+                let (value, condition) = (of(value), of(condition));
+                poles.push(condition);
+                value
+            }
+            Self::Apply(function, inner) => {
+                let inner = of(inner);
+                let (value, slope) = function.at(inner.value);
+                // An exponential is nearly linear while its argument is known to within a half.
+                poles.push(Linear {
+                    value: if *function == Function::Exponential { 0.5 } else { inner.value },
+                    ..inner.clone()
+                });
+                Linear::chain(value, [(slope, inner)])
+            }
+            Self::Over { frame, inner, is_mean } => {
+                let members = values.frame(group, *frame).iter();
+                let parts: Vec<_> = members
+                    .map(|&member| inner.linearise(member as usize, values, poles))
+                    .collect();
+                let weight = if *is_mean { (parts.len() as f64).recip() } else { 1.0 };
+                // Totals of several groups are one total, however thin each is.
+                let uncertain =
+                    parts.iter().map(|part| part.units).filter(|units| units.is_finite());
+                let pooled =
+                    uncertain.reduce(f64::add).filter(|_| matches!(**inner, Self::Total(_)));
+                let value = weight * parts.iter().map(|part| part.value).sum::<f64>();
+                let sum = Linear::chain(value, parts.into_iter().map(|part| (weight, part)));
+                Linear { units: pooled.unwrap_or(sum.units), ..sum }
             }
         }
     }
-}
-
-/// The chain rule, given each operand with the derivative of `value` by it.
-fn chain(value: f64, (by_a, a): (f64, Linear), (by_b, b): (f64, Linear)) -> Linear {
-    let mut gradient = a.gradient;
-    gradient.iter_mut().for_each(|(_, slope)| *slope *= by_a);
-    for (total, slope) in b.gradient {
-        match gradient.iter_mut().find(|(other, _)| *other == total) {
-            Some((_, sum)) => *sum += slope * by_b,
-            None => gradient.push((total, slope * by_b)),
-        }
-    }
-    Linear { value, gradient, slack: a.slack * by_a.abs() + b.slack * by_b.abs() }
 }

@@ -16,14 +16,18 @@
 
 mod bounds;
 mod formula;
+mod interval;
 mod lucky;
 mod moments;
+mod ranks;
 mod sample;
 mod step;
 
-pub use bounds::{Cell, Estimator, Group, Interval, MIN_CONTRIBUTING_UNITS};
-pub use formula::Formula;
+pub use bounds::{Cell, Estimator, Group, MIN_CONTRIBUTING_UNITS, TupleRange};
+pub use formula::{Formula, Function};
+pub use interval::Interval;
 pub use lucky::{HEAD_UNIT, SampledInput};
 pub use moments::Layout;
+pub use ranks::Ranks;
 pub use sample::Sample;
 pub use step::{Sampling, Step};

@@ -135,6 +135,10 @@ impl Layout {
         self.entry(state, total, CERTAIN) + self.entry(state, total, SAMPLED)
     }
 
+    pub(crate) fn sampled(&self, state: &[f64], total: usize) -> f64 {
+        self.entry(state, total, SAMPLED)
+    }
+
     pub(crate) fn contributing_units(&self, state: &[f64], total: usize) -> f64 {
         self.entry(state, total, CONTRIBUTING)
     }

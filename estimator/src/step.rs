@@ -52,11 +52,14 @@ pub struct Step {
     pub tuples_per_unit: f64,
     /// The most tuples that one more unit could bring.
     pub max_fan_out: f64,
+    /// What a tuple of one of the streamed table's head rows weighs if it is still unseen, beside any
+    /// other tuple. 0 if they have all been found.
+    pub head_exposure: f64,
 }
 
 impl Step {
     pub fn new(level: usize, sampling: Sampling, tuples_per_unit: f64) -> Self {
-        Self { level, sampling, tuples_per_unit, max_fan_out: 1.0 }
+        Self { level, sampling, tuples_per_unit, max_fan_out: 1.0, head_exposure: 1.0 }
     }
 
     /// The weight of each step. They add up to 1, unless no step has read anything.

@@ -22,12 +22,12 @@ fn estimate(formula: &Formula, units: &[&[Option<f64>]], rows: usize, range: Int
         sample.add_unit(unit.len() as u64);
         layout.add_units(&mut state, &[0], &totals.map(|total| vec![total]), unit.len() as u64);
     }
-    let ranges = [range, Interval { low: 1.0, high: 1.0 }];
+    let ranges = [range, Interval { low: 1.0, high: 1.0 }].map(Into::into);
     let steps = [Step::new(1, Sampling::Units(sample), 1.0)];
     Estimator::new(&layout, &steps, &[1.0], &ranges, 0.95).cell(
         formula,
-        Group { states: &[state], number: 0 },
-        &[],
+        &[Group::new(&[state], 0)],
+        0,
     )
 }
 

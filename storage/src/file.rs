@@ -124,7 +124,13 @@ pub(crate) struct MappedFile {
 impl MappedFile {
     pub fn open(directory: &Path, entry: &FileEntry) -> Result<Arc<Self>> {
         let path = directory.join(&entry.name);
-        Self::map(&File::open(&path).at(&path)?, path, entry.pages)
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Err(Error::damaged(&path, "it is missing"));
+            }
+            file => file.at(&path)?,
+        };
+        Self::map(&file, path, entry.pages)
     }
 
     fn map(file: &File, path: PathBuf, pages: usize) -> Result<Arc<Self>> {

@@ -100,6 +100,18 @@ pub(crate) struct ChunkEntry {
     /// 1 for each NULL row, if there is any.
     pub nulls: Option<PackedEntry>,
     pub values: ValuesEntry,
+    /// Present if the column has words, and the segment both a head and other rows.
+    pub body: Option<BodyEntry>,
+}
+
+/// The words or codes of the rows outside the head.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BodyEntry {
+    /// Absent if they are all NULL.
+    pub range: Option<(i64, i64)>,
+    pub has_nulls: bool,
+    /// A bit for each word from the chunk's least, set if it occurs. Empty if the words are many.
+    pub present: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -180,6 +192,16 @@ impl TableEntry {
         keys.sort_unstable();
         keys.dedup();
         keys
+    }
+}
+
+impl BodyEntry {
+    pub fn merge(&mut self, other: Self) {
+        self.range =
+            self.range.into_iter().chain(other.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.has_nulls |= other.has_nulls;
+        self.present.resize(other.present.len(), 0);
+        self.present.iter_mut().zip(other.present).for_each(|(own, more)| *own |= more);
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::manifest::Manifest;
 use crate::read::Table;
 use crate::transaction::Transaction;
@@ -24,6 +24,8 @@ pub struct Catalog {
     manifest_bytes: Option<Vec<u8>>,
     manifest: Manifest,
     tables: BTreeMap<String, Arc<Table>>,
+    /// Why each of the other tables cannot be opened. That must not stand in the way of the rest.
+    failures: BTreeMap<String, String>,
 }
 
 impl Catalog {
@@ -31,7 +33,26 @@ impl Catalog {
         self.tables.get(name)
     }
 
-    /// The tables, by name.
+    /// As [`Self::table`], but one that cannot be opened is an error.
+    pub fn find(&self, name: &str) -> Result<Option<&Arc<Table>>> {
+        match self.failures.get(name) {
+            Some(failure) => {
+                Err(Error::Invalid(format!("the table {name} cannot be opened: {failure}")))
+            }
+            None => Ok(self.table(name)),
+        }
+    }
+
+    /// Those that cannot be opened count too.
+    pub fn table_names(&self) -> impl Iterator<Item = &String> {
+        self.manifest.tables.keys()
+    }
+
+    pub fn has_table(&self, name: &str) -> bool {
+        self.manifest.tables.contains_key(name)
+    }
+
+    /// The tables that can be opened, by name.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.tables.values()
     }
@@ -42,16 +63,17 @@ impl Catalog {
     }
 
     /// The version with this manifest. Unchanged tables keep their maps and verified pages.
-    pub(crate) fn successor(&self, directory: &Path, manifest: Manifest) -> Result<Self> {
-        let mut tables = BTreeMap::new();
+    pub(crate) fn successor(&self, directory: &Path, manifest: Manifest) -> Self {
+        let (mut tables, mut failures) = (BTreeMap::new(), BTreeMap::new());
         for (name, entry) in &manifest.tables {
-            let table = match self.table(name) {
-                Some(table) if self.manifest.tables[name] == *entry => table.clone(),
-                _ => Arc::new(Table::open(directory, name, entry)?),
-            };
-            tables.insert(name.clone(), table);
+            let unchanged =
+                self.table(name).filter(|_| self.manifest.tables[name] == *entry).cloned();
+            match unchanged.map_or_else(|| Table::open(directory, name, entry).map(Arc::new), Ok) {
+                Ok(table) => _ = tables.insert(name.clone(), table),
+                Err(error) => _ = failures.insert(name.clone(), error.to_string()),
+            }
         }
-        Ok(Self { manifest_bytes: None, manifest, tables })
+        Self { manifest_bytes: None, manifest, tables, failures }
     }
 }
 
@@ -69,21 +91,16 @@ impl Store {
     pub fn catalog(&self) -> Result<Arc<Catalog>> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         let mut bytes = Manifest::read_bytes(&self.directory)?;
-        while bytes != latest.manifest_bytes {
-            match latest
-                .successor(&self.directory, Manifest::parse(&self.directory, bytes.as_deref())?)
-            {
-                Ok(catalog) => {
-                    *latest = Arc::new(Catalog { manifest_bytes: bytes.clone(), ..catalog })
-                }
-                Err(error) => {
-                    // A commit may have removed the files of the manifest that was just read.
-                    let newer = Manifest::read_bytes(&self.directory)?;
-                    if newer == std::mem::replace(&mut bytes, newer.clone()) {
-                        return Err(error);
-                    }
-                }
+        let mut is_stale = bytes != latest.manifest_bytes || !latest.failures.is_empty();
+        while is_stale {
+            let catalog = latest
+                .successor(&self.directory, Manifest::parse(&self.directory, bytes.as_deref())?);
+            *latest = Arc::new(Catalog { manifest_bytes: bytes.clone(), ..catalog });
+            // A commit may have removed the files of the manifest that was just read.
+            if !latest.failures.is_empty() {
+                bytes = Manifest::read_bytes(&self.directory)?;
             }
+            is_stale = bytes != latest.manifest_bytes;
         }
         Ok(latest.clone())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -39,7 +40,12 @@ impl Transaction {
     pub(crate) fn begin(directory: &Path, patience: Duration) -> Result<Self> {
         fs::create_dir_all(directory).at(directory)?;
         let (path, started) = (directory.join(LOCK_FILE_NAME), Instant::now());
-        let lock = File::options().create(true).append(true).open(&path).at(&path)?;
+        let lock = File::options().create(true).append(true).open(&path);
+        let lock = lock
+            .map_err(|error| {
+                io::Error::new(error.kind(), format!("the database cannot be changed: {error}"))
+            })
+            .at(directory)?;
         while let Err(error) = lock.try_lock() {
             match error {
                 TryLockError::WouldBlock if started.elapsed() < patience => {
@@ -64,7 +70,7 @@ impl Transaction {
     }
 
     /// The database with the changes so far.
-    pub fn catalog(&self) -> Result<Catalog> {
+    pub fn catalog(&self) -> Catalog {
         Catalog::default().successor(&self.directory, self.manifest.clone())
     }
 

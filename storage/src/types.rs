@@ -1,9 +1,11 @@
 //! The names of types, and changing a column's type without changing its values.
 
-use arrow::array::{Array, ArrayRef};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
 
 use crate::error::{Error, Result};
@@ -83,6 +85,18 @@ pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
         }
         (Time32(_) | Time64(_), Time32(_) | Time64(_)) => Time64(TimeUnit::Nanosecond),
         (Duration(a), Duration(b)) => Duration(a.max(b)),
+        (Struct(a), Struct(b)) => {
+            let of_both = |own: &FieldRef| {
+                let other = b.find(own.name()).map_or(own, |(_, other)| other);
+                Some(Field::new(own.name(), supertype(own.data_type(), other.data_type())?, true))
+            };
+            Struct(
+                a.iter()
+                    .chain(b.iter().filter(|member| a.find(member.name()).is_none()))
+                    .map(of_both)
+                    .collect::<Option<_>>()?,
+            )
+        }
         (List(a), List(b)) => DataType::new_list(supertype(a.data_type(), b.data_type())?, true),
         _ => return None,
     })
@@ -91,14 +105,47 @@ pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
 /// The values in the type of `field`, unless that would change one.
 pub fn convert(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     let (from, to, name) = (values.data_type(), field.data_type(), field.name());
+    match (from, to) {
+        _ if from == to => return Ok(values.clone()),
+        // Arrow's cast would go by position, or drop members.
+        (DataType::Struct(own), DataType::Struct(wanted))
+            if own.iter().all(|member| wanted.find(member.name()).is_some()) =>
+        {
+            let member = |field: &FieldRef| match values.as_struct().column_by_name(field.name()) {
+                Some(member) => convert(member, field),
+                None => Ok(new_null_array(field.data_type(), values.len())),
+            };
+            let members = wanted.iter().map(member).collect::<Result<_>>()?;
+            return Ok(Arc::new(StructArray::try_new_with_length(
+                wanted.clone(),
+                members,
+                values.nulls().cloned(),
+                values.len(),
+            )?));
+        }
+        (DataType::Struct(_), DataType::Struct(_)) => {
+            return Err(Error::Invalid(format!(
+                "the column {name} has members that {} lacks",
+                type_name(to)
+            )));
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
+            return Ok(Arc::new(ListArray::try_new(
+                item.clone(),
+                offsets,
+                convert(&items, item)?,
+                nulls,
+            )?));
+        }
+        _ => {}
+    }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let failure = |problem: &dyn std::fmt::Display| {
         Error::Invalid(format!("the column {name} cannot become {}: {problem}", type_name(to)))
     };
     let converted = cast_with_options(values, to, &strict).map_err(|error| failure(&error))?;
-    if from != to
-        && (from.is_numeric() && to.is_numeric() || from.is_temporal() && to.is_temporal())
-    {
+    if from.is_numeric() && to.is_numeric() || from.is_temporal() && to.is_temporal() {
         let back = cast_with_options(&converted, from, &CastOptions::default())?;
         if let Some(row) = distinct(values, &back)?.values().set_indices().next() {
             return Err(failure(&format!(

@@ -53,7 +53,7 @@ fn a_flipped_or_missing_byte_is_an_error_that_names_the_file() {
     let (directory, store) = new_store();
     load(&store, &integers(0..9000), &[], TIGHT);
     drop(store);
-    let verify = || Store::new(directory.path()).catalog()?.table("t").unwrap().verify();
+    let verify = || Store::new(directory.path()).catalog()?.find("t")?.unwrap().verify();
     for path in files(directory.path()).iter().filter(|path| !path.ends_with("lock")) {
         let whole = fs::read(path).unwrap();
         let flipped =

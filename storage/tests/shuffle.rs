@@ -1,5 +1,8 @@
 //! The stored order is uniformly random, however many runs the load took.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use dbo_storage::{LoadOptions, MAX_HEAD_ROWS};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
@@ -38,4 +41,30 @@ fn a_small_table_is_a_head_in_load_order() {
         load(&store, &integers(values.clone()), &[], LoadOptions { seed: 1, memory_bytes: 1 });
     assert_eq!(table.segments()[0].head(), 0..MAX_HEAD_ROWS);
     assert_eq!(stored(&table, 0), values.collect::<Vec<_>>());
+}
+
+#[test]
+fn the_head_has_the_tails_and_the_rare_values_and_the_rest_is_shuffled() {
+    let (_directory, store) = new_store();
+    let column = |value: fn(i64) -> i64| {
+        Arc::new(Int64Array::from_iter_values((0..ROWS as i64 + 30).map(value))) as ArrayRef
+    };
+    let tails = column(|row| match row - ROWS as i64 {
+        ..0 | 20.. => row % 5000,
+        far => 1_000_000 * (far * 2 - 19),
+    });
+    let kinds = column(|row| if row < ROWS as i64 + 20 { row % 3 * 2 } else { 1 });
+    let batch = RecordBatch::try_from_iter([("tails", tails), ("kind", kinds)]).unwrap();
+    let table = load(&store, &batch, &[], TIGHT);
+    let rowids = stored(&table, 2);
+    assert!(
+        table.segments()[0].head() == (0..30)
+            && rowids[..30].iter().all(|&rowid| rowid >= ROWS as i64)
+    );
+    assert_independent(rowids[30..].iter().copied().zip(0..));
+    assert_eq!(table.column(0).unwrap().body_range(), Some(0..=4999));
+    assert_eq!(
+        [0, 1, 2].map(|kind| table.column(1).unwrap().is_only_in_head(Some(kind))),
+        [false, true, false]
+    );
 }

@@ -1,25 +1,38 @@
 //! `dbo check`.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use dbo_engine::Database;
+use dbo_engine::storage::Table;
 
-use crate::view::numbers::grouped;
+use crate::view::numbers::counted;
+use crate::view::printable;
 
 pub fn run(database: &Database) -> Result<()> {
     let store = database.store();
     ensure!(store.directory().is_dir(), "there is no database in {}", store.directory().display());
-    for table in store.catalog()?.tables() {
-        database.with_threads(|| table.verify())?;
-        let size = ByteSize(table.bytes()).display().si();
-        writeln!(
-            io::stdout(),
-            "{}: {} rows, {size}, intact",
-            table.name(),
-            grouped(table.rows().into(), 0)
-        )?;
+    let (catalog, mut damaged) = (store.catalog()?, 0);
+    for name in catalog.table_names() {
+        let verify =
+            |table: &Arc<Table>| database.with_threads(|| table.verify()).map(|()| table.clone());
+        let verdict = match catalog.find(name).and_then(|table| table.map(verify).transpose()) {
+            Ok(None) => continue,
+            Ok(Some(table)) => format!(
+                "{}, {}, intact",
+                counted(table.rows().into(), "row"),
+                ByteSize(table.bytes()).display().si()
+            ),
+            Err(error) => {
+                damaged += 1;
+                writeln!(io::stderr(), "{}", printable(&format!("{name}: {error}")))?;
+                continue;
+            }
+        };
+        writeln!(io::stdout(), "{}: {verdict}", printable(name))?;
     }
+    ensure!(damaged == 0, "{} cannot be read whole", counted(damaged.into(), "table"));
     Ok(())
 }

@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments;
 use crate::view::live::BAR_STEPS;
-use crate::view::numbers::{duration, grouped};
+use crate::view::numbers::{counted, duration};
 use crate::view::printable;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
@@ -55,23 +55,20 @@ pub fn run(database: &Database, arguments: &arguments::Load) -> Result<()> {
 }
 
 fn report(Loaded { table, added_rows, files, notes }: &Loaded, elapsed: Duration) -> Result<()> {
-    let count = |number: f64, noun| {
-        format!("{} {noun}{}", grouped(number, 0), if number == 1.0 { "" } else { "s" })
-    };
     let (mut out, fields) = (io::stderr().lock(), table.schema().fields());
     let in_all = if u64::from(table.rows()) == *added_rows {
         String::new()
     } else {
-        format!("{} and ", count(table.rows().into(), "row"))
+        format!("{} and ", counted(table.rows().into(), "row"))
     };
     writeln!(
         out,
         "Loaded {} from {} into {} in {}. It has {in_all}{}, and takes {}:",
-        count(*added_rows as f64, "row"),
-        count(*files as f64, "file"),
+        counted(*added_rows as f64, "row"),
+        counted(*files as f64, "file"),
         printable(table.name()),
         duration(elapsed),
-        count(fields.len() as f64, "column"),
+        counted(fields.len() as f64, "column"),
         ByteSize(table.bytes()).display().si(),
     )?;
     let names: Vec<_> =

@@ -23,6 +23,17 @@ pub fn estimate(value: f64, bounds: Option<Interval>, is_whole: bool) -> String 
     )
 }
 
+/// `low to high`, for bounds that the value is one end of.
+pub fn span(Interval { low, high }: Interval) -> String {
+    let power = power_of_digit(high - low, 3);
+    let (unit, tiny) = (10f64.powi(power), 1e-6);
+    format!(
+        "{} to {}",
+        to_power((low / unit + tiny).floor() * unit, power),
+        to_power((high / unit - tiny).ceil() * unit, power)
+    )
+}
+
 /// The power of ten of the `digit`th significant digit of `value`.
 fn power_of_digit(value: f64, digit: i32) -> i32 {
     if value.is_normal() { value.abs().log10().floor() as i32 + 1 - digit } else { 0 }
@@ -46,6 +57,11 @@ fn to_power(value: f64, power: i32) -> String {
 /// With commas between the thousands.
 pub fn grouped(value: f64, decimals: usize) -> String {
     separate(&format!("{value:.decimals$}"))
+}
+
+/// Such as `1 row` or `2,000 rows`.
+pub fn counted(number: f64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number, 0), if number == 1.0 { "" } else { "s" })
 }
 
 fn separate(number: &str) -> String {

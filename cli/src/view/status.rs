@@ -2,7 +2,7 @@
 
 use dbo_engine::{Snapshot, State, StepEstimate};
 
-use super::numbers::{duration, estimate, grouped, percent};
+use super::numbers::{counted, duration, estimate, grouped, percent};
 use super::printable;
 use crate::watch::Outcome;
 
@@ -55,11 +55,7 @@ pub fn steps(snapshot: &Snapshot) -> Vec<String> {
 pub fn summary(Outcome { last, twin }: &Outcome) -> String {
     let (rows, time) = (last.rows.num_rows(), duration(last.elapsed));
     let mut lines = vec![match last.state {
-        State::Exact => format!(
-            "Exact in {time}: {} row{}.",
-            grouped(rows as f64, 0),
-            if rows == 1 { "" } else { "s" }
-        ),
+        State::Exact => format!("Exact in {time}: {}.", counted(rows as f64, "row")),
         _ => format!(
             "Estimate after {time} and {} of the work: {}. Seed {}.",
             percent(last.progress),

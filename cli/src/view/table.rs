@@ -10,13 +10,15 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use dbo_engine::export::TEXT_FORMAT;
 use dbo_engine::{Comparison, Snapshot};
 
-use super::numbers::{estimate, grouped, signed_percent};
+use super::numbers::{estimate, grouped, signed_percent, span};
 use super::printable;
 use crate::watch::Outcome;
 
 /// On a terminal, a longer result is cut short.
 const MAX_TERMINAL_ROWS: usize = 200;
 /// A column that is named by a long expression must not push the others off the screen.
+/// Bounds as tight as this allow only for rounding.
+const CERTAIN_ERROR: f64 = 1e-12;
 const MAX_HEADER_WIDTH: usize = 28;
 /// A result is aligned this many rows at a time, so that its text is never all in memory.
 const ROWS_PER_PAGE: usize = 10_000;
@@ -79,7 +81,19 @@ fn cell_texts(snapshot: &Snapshot, rows: Range<usize>, column: usize) -> Result<
     let is_whole =
         values.data_type().is_integer() || matches!(values.data_type(), DataType::Decimal128(_, 0));
     let text = |(place, row)| match numbers.as_ref().and_then(|numbers| numbers[place]) {
-        Some(value) => Ok(estimate(value, snapshot.cell_bounds(row, column), is_whole)),
+        Some(value) => match snapshot.cell_bounds(row, column) {
+            Some(bounds) if bounds.reach_from(value) <= CERTAIN_ERROR * value.abs() => plain(row),
+            // Such are the bounds of MIN and MAX.
+            Some(bounds) if bounds.high == value && !bounds.low.is_finite() => {
+                Ok(format!("≤ {}", plain(row)?))
+            }
+            Some(bounds) if bounds.low == value && !bounds.high.is_finite() => {
+                Ok(format!("≥ {}", plain(row)?))
+            }
+            Some(bounds) if bounds.low == value || bounds.high == value => Ok(span(bounds)),
+            bounds => Ok(estimate(value, bounds, is_whole)),
+        },
+        None if snapshot.cell_bounds(row, column).is_some() => plain(row),
         None => plain(row).map(|text: String| text + " ?"),
     };
     rows.enumerate().map(text).collect()

@@ -42,7 +42,7 @@ pub(super) fn run(
             database
                 .store()
                 .catalog()?
-                .table(&name)
+                .find(&name)?
                 .ok_or_else(|| Error::refused(format!("table '{name}' not found")))?;
             let load = Load {
                 paths: vec![filename.into()],

@@ -69,7 +69,7 @@ fn index_columns(columns: &[IndexColumn], names: &[String]) -> Result<Vec<usize>
 impl Writer<'_> {
     /// `Some` message if there is nothing to create.
     fn clash(&self, name: &str, or_replace: bool, if_not_exists: bool) -> Result<Option<String>> {
-        match self.catalog.table(name).is_some() || self.catalog.views().contains_key(name) {
+        match self.catalog.has_table(name) || self.catalog.views().contains_key(name) {
             true if if_not_exists => Ok(Some(format!("{name} exists already."))),
             true if !or_replace => Err(Error::refused(format!(
                 "{name} exists already; DROP it, or write CREATE OR REPLACE"
@@ -168,7 +168,7 @@ impl Writer<'_> {
         self.database.binder(&self.catalog).bind(query)?;
         self.transaction.put_view(&name, sql)?;
         self.database
-            .binder(&self.transaction.catalog()?)
+            .binder(&self.transaction.catalog())
             .bind(query_of(&format!("SELECT * FROM {}", quoted(&name)))?)?;
         Ok(format!("Created the view {name}."))
     }
@@ -219,7 +219,15 @@ impl Writer<'_> {
                 ObjectType::Index => self.transaction.drop_index(&name),
                 _ => return Err(Error::refused(format!("DROP {kind} is not supported"))),
             };
-            if !has_dropped && !if_exists {
+            if !has_dropped
+                && kind != ObjectType::Index
+                && (self.catalog.has_table(&name) || self.catalog.views().contains_key(&name))
+            {
+                return Err(Error::refused(format!(
+                    "{name} is not a {}",
+                    kind.to_string().to_lowercase()
+                )));
+            } else if !has_dropped && !if_exists {
                 return Err(Error::refused(format!(
                     "{} '{name}' not found",
                     kind.to_string().to_lowercase()

@@ -86,8 +86,11 @@ impl Database {
         let name = load.table_name()?;
         let mut writer =
             Writer::begin(self, &Options { seed: load.seed, ..Options::default() }, handle)?;
-        let existing =
-            writer.catalog.table(&name).filter(|_| load.mode != LoadMode::Replace).cloned();
+        let existing = if load.mode == LoadMode::Replace {
+            None
+        } else {
+            writer.catalog.find(&name)?.cloned()
+        };
         if existing.is_some() && load.mode == LoadMode::Create {
             return Err(Error::Setting(format!(
                 "the table {name} exists already; give --append, --replace or another --table"
@@ -117,8 +120,7 @@ impl Database {
             }
         })?;
         existing.iter().try_for_each(|table| writer.changed(table))?;
-        let table =
-            writer.transaction.catalog()?.table(&name).cloned().expect("it was just loaded");
+        let table = writer.transaction.catalog().find(&name)?.cloned().expect("it was just loaded");
         let notes = files.notes().cloned().chain(writer.commit()?).collect();
         Ok(Loaded { table, added_rows, files: files.file_count(), notes })
     }
@@ -208,7 +210,7 @@ fn widened(table: &Table, files: &Files, notes: &mut Vec<String>) -> Result<Sche
         files.schema().fields().iter().find(|field| find(table.schema(), field.name()).is_none())
     {
         return Err(Error::Execution(format!(
-            "the input has a column {}, which the table {} lacks",
+            "the input has a column {}, which the table {} lacks. If it has no header, give --no-header",
             extra.name(),
             table.name()
         )));

@@ -9,7 +9,7 @@ mod load;
 mod modify;
 mod writer;
 
-use sqlparser::ast::{self, Statement};
+use sqlparser::ast::Statement;
 
 pub use self::load::{Load, LoadMode, Loaded};
 use self::writer::Writer;
@@ -17,7 +17,7 @@ use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::options::Options;
-use crate::sql::{STACK_BYTES, parse_text};
+use crate::sql::{STACK_BYTES, query_of, quoted};
 
 pub(crate) struct Change {
     database: Database,
@@ -102,19 +102,6 @@ macro_rules! take_supported {
     };
 }
 use take_supported;
-
-/// The query of a `SELECT` that dbo has written.
-pub(crate) fn query_of(sql: &str) -> Result<Box<ast::Query>> {
-    match parse_text(sql)? {
-        Statement::Query(query) => Ok(query),
-        _ => unreachable!("a SELECT is a query"),
-    }
-}
-
-/// A name as it can stand in SQL, whatever it holds.
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 fn rows_text(rows: u64) -> String {
     format!("{rows} row{}", if rows == 1 { "" } else { "s" })

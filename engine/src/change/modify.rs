@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::DataType;
-use dbo_storage::Table;
+use dbo_storage::{Table, type_name};
 use sqlparser::ast::{
     self, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, TableFactor, TableWithJoins,
 };
@@ -13,6 +13,7 @@ use super::writer::{Writer, column_names, position_of};
 use super::{query_of, rows_text, take_supported};
 use crate::error::{Error, Result};
 use crate::expr::rowid_name;
+use crate::sql;
 
 /// The positions of these columns, none of which may be named twice.
 fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> Result<Vec<usize>> {
@@ -28,6 +29,26 @@ fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> 
         positions.push(position);
     }
     Ok(positions)
+}
+
+/// Each value of a list must become its column's type, and not first one that it shares with the other rows.
+fn cast_values(source: &mut ast::Query, types: &[DataType]) -> Result<()> {
+    let ast::SetExpr::Values(values) = &mut *source.body else { return Ok(()) };
+    for (position, to) in
+        types.iter().enumerate().filter(|(_, to)| to.is_numeric() || to.is_string())
+    {
+        let data_type = sql::data_type(&type_name(to))?;
+        for value in values.rows.iter_mut().filter_map(|row| row.get_mut(position)) {
+            let expr = std::mem::replace(value, ast::Expr::value(ast::Value::Null)).into();
+            *value = ast::Expr::Cast {
+                kind: ast::CastKind::Cast,
+                expr,
+                data_type: data_type.clone(),
+                format: None,
+            };
+        }
+    }
+    Ok(())
 }
 
 fn column(name: &str) -> ast::Expr {
@@ -72,7 +93,7 @@ impl Writer<'_> {
 
     pub fn insert(&mut self, insert: ast::Insert) -> Result<String> {
         take_supported!(insert as Insert like "INSERT INTO a_table (a_column) VALUES (1)": table, columns, source);
-        let (ast::TableObject::TableName(name), Some(source)) = (table, source) else {
+        let (ast::TableObject::TableName(name), Some(mut source)) = (table, source) else {
             return Err(Error::refused("INSERT needs a table, and VALUES or a query"));
         };
         let table = self.table(&name)?;
@@ -97,6 +118,7 @@ impl Writer<'_> {
                 )
             }))
         };
+        cast_values(&mut source, &types)?;
         let bound = self.bind(source, Some(&types))?;
         let rows = self.apply_rows(
             bound,

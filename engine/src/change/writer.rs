@@ -50,7 +50,7 @@ impl<'a> Writer<'a> {
 
     pub fn table(&self, name: &ObjectName) -> Result<Arc<Table>> {
         let name = table_name(name)?;
-        self.catalog.table(&name).cloned().ok_or_else(|| {
+        self.catalog.find(&name)?.cloned().ok_or_else(|| {
             match self.catalog.views().contains_key(&name) {
                 true => Error::refused(format!("{name} is a view, not a table")),
                 false => Error::refused(format!("table '{name}' not found")),
@@ -99,8 +99,8 @@ impl<'a> Writer<'a> {
     }
 
     pub fn check_unique(&self, name: &str) -> Result<()> {
-        let catalog = self.transaction.catalog()?;
-        let Some(table) = catalog.table(name) else { return Ok(()) };
+        let catalog = self.transaction.catalog();
+        let Some(table) = catalog.find(name)? else { return Ok(()) };
         for key in &table.constraints().unique {
             let mut is_proven = false;
             for &column in key {

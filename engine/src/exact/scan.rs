@@ -84,7 +84,7 @@ impl TableProvider for Stored {
             is_optional: false,
         }])?;
         let mut compiler = Compiler::new(&inputs, state.execution_props());
-        let (mut filter, sample) = (Filter::default(), Filter::sample(0, table.rows()));
+        let (mut filter, sample) = (Filter::default(), Filter::sample(0, &table));
         for expr in filters {
             filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
         }

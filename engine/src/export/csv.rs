@@ -90,9 +90,10 @@ pub(crate) fn with_bounds(
             let [low, high] = match &snapshot.bounds {
                 None => [values.clone(), values],
                 Some(bounds) => [false, true].map(|is_high| {
-                    let ends = bounds[column]
-                        .iter()
-                        .map(|cell| cell.map(|cell| if is_high { cell.high } else { cell.low }));
+                    let ends = bounds[column].iter().map(|cell| {
+                        cell.map(|cell| if is_high { cell.high } else { cell.low })
+                            .filter(|end| end.is_finite())
+                    });
                     Arc::new(Float64Array::from_iter(ends)) as ArrayRef
                 }),
             };

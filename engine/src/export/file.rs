@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
-use arrow::json::LineDelimitedWriter;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use dbo_storage::files::{FileOptions, Format};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
@@ -15,6 +16,7 @@ use parquet::file::properties::WriterProperties;
 use tempfile::NamedTempFile;
 
 use super::csv::{Style, write_rows};
+use super::json::write_lines;
 use crate::error::{Error, Result};
 
 const ROW_GROUP_BYTES: usize = 32 << 20;
@@ -76,6 +78,21 @@ impl Write for Output {
     }
 }
 
+/// Many programs cannot yet work on string views.
+fn portable(data_type: &DataType) -> DataType {
+    let of_field = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(portable(field.data_type())))
+    };
+    match data_type {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::BinaryView => DataType::Binary,
+        DataType::List(item) => DataType::List(of_field(item)),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(of_field).collect()),
+        DataType::Map(entry, is_sorted) => DataType::Map(of_field(entry), *is_sorted),
+        other => other.clone(),
+    }
+}
+
 fn failure(path: &Path, problem: impl Display) -> Error {
     Error::Execution(format!("cannot write {}: {problem}", path.display()))
 }
@@ -104,7 +121,16 @@ impl FileWriter {
         let draft = tempfile::Builder::new()
             .prefix(".dbo-draft")
             .make_in(folder, |path| File::create_new(path));
-        let draft = draft.map_err(|error| failure(path, error.kind()))?;
+        let draft = draft.map_err(|error| {
+            failure(
+                path,
+                if folder.is_dir() {
+                    error.kind().to_string()
+                } else {
+                    "its folder does not exist".into()
+                },
+            )
+        })?;
         Ok(Self {
             path: path.to_owned(),
             draft,
@@ -128,6 +154,13 @@ impl FileWriter {
     }
 
     fn encode(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        let columns =
+            batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, values)| {
+                Ok((field.name(), cast(values, &portable(values.data_type()))?, true))
+            });
+        let batch = &RecordBatch::try_from_iter_with_nullable(
+            columns.collect::<Result<Vec<_>, Failure>>()?,
+        )?;
         let is_first = self.encoder.is_none();
         let encoder = match self.encoder.take() {
             Some(encoder) => encoder,
@@ -139,7 +172,7 @@ impl FileWriter {
                 self.has_guarded |=
                     write_rows(out, batch, is_first && self.has_header, &self.style)?
             }
-            Encoder::Text(out) => LineDelimitedWriter::new(out).write(batch)?,
+            Encoder::Text(out) => write_lines(out, batch)?,
             Encoder::Parquet(writer) => {
                 writer.write(batch)?;
                 if writer.memory_size() > ROW_GROUP_BYTES {

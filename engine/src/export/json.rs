@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::ArrayFormatter;
@@ -134,6 +134,28 @@ pub fn write_json(
     out.write_all(b"\n")
 }
 
+/// Writes each row as an object on a line of its own.
+pub(super) fn write_lines(out: &mut impl Write, rows: &RecordBatch) -> io::Result<()> {
+    let columns = rows
+        .columns()
+        .iter()
+        .map(|values| Values::new(values))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(io::Error::other)?;
+    let mut text = Vec::new();
+    for row in 0..rows.num_rows() {
+        let members = rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(&columns)
+            .map(|(field, values)| (field.name(), Cell(values, row)));
+        serde_json::Serializer::new(&mut text).collect_map(members)?;
+        text.push(b'\n');
+    }
+    out.write_all(&text)
+}
+
 fn elapsed_ms(snapshot: &Snapshot) -> f64 {
     snapshot.elapsed.as_micros() as f64 / 1e3
 }
@@ -172,6 +194,15 @@ impl Serialize for Cell<'_> {
                 let list = array.as_list::<i32>();
                 let (items, ends) = (values(list.values())?, &list.value_offsets()[row..]);
                 serializer.collect_seq((ends[0]..ends[1]).map(|item| Cell(&items, item as usize)))
+            }
+            DataType::Map(..) => {
+                let (map, ends) = (array.as_map(), &array.as_map().value_offsets()[row..]);
+                let (keys, items) = (values(map.keys())?, values(map.values())?);
+                serializer.collect_map(
+                    (ends[0] as usize..ends[1] as usize).map(|entry| {
+                        (keys.formatter.value(entry).to_string(), Cell(&items, entry))
+                    }),
+                )
             }
             DataType::Struct(fields) => {
                 let mut object = serializer.serialize_map(Some(fields.len()))?;

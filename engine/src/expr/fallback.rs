@@ -70,7 +70,7 @@ impl Fallback {
     }
 }
 
-/// Encodes several expressions of any types as bytes that are equal when the values are.
+/// Encodes several expressions of any types as bytes that compare as the values do.
 pub struct KeyBytes {
     parts: Vec<Fallback>,
     converter: RowConverter,
@@ -86,9 +86,20 @@ impl KeyBytes {
 
     /// The bytes of each tuple, and the values behind them.
     pub fn encode(&self, tuples: &Tuples) -> Result<(Rows, Vec<ArrayRef>)> {
-        let arrays = self.parts.iter().map(|part| Ok(normalize_floats(&part.evaluate(tuples)?)));
-        let arrays = arrays.collect::<Result<Vec<_>>>()?;
-        Ok((self.converter.convert_columns(&arrays)?, arrays))
+        let arrays = self.values(tuples)?;
+        Ok((self.encode_values(&arrays)?, arrays))
+    }
+
+    pub fn values(&self, tuples: &Tuples) -> Result<Vec<ArrayRef>> {
+        self.parts.iter().map(|part| Ok(normalize_floats(&part.evaluate(tuples)?))).collect()
+    }
+
+    pub fn data_types(&self) -> Result<Vec<DataType>> {
+        self.parts.iter().map(Fallback::data_type).collect()
+    }
+
+    pub fn encode_values(&self, values: &[ArrayRef]) -> Result<Rows> {
+        Ok(self.converter.convert_columns(values)?)
     }
 
     pub fn decode<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {

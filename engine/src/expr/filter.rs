@@ -1,6 +1,6 @@
 //! A conjunction of predicates, in the order that rejects tuples most cheaply.
 
-use dbo_storage::Rows;
+use dbo_storage::{Rows, Segment, Table};
 use rayon::prelude::*;
 
 use super::{Frame, Predicate, Selection, Tuples, split};
@@ -53,9 +53,12 @@ impl Survivors {
 }
 
 impl Filter {
-    /// The first rows of an input, on which to measure a predicate of that input alone.
-    pub fn sample(input: usize, table_rows: u32) -> Tuples {
-        Tuples::range(input, 0..table_rows.min(SAMPLE_ROWS))
+    /// Random rows of an input, on which to measure a predicate of that input alone.
+    pub fn sample(input: usize, table: &Table) -> Tuples {
+        let shuffled =
+            table.segments().first().map(Segment::shuffled).filter(|rows| !rows.is_empty());
+        let rows = shuffled.unwrap_or(0..table.rows());
+        Tuples::range(input, rows.start..rows.end.min(rows.start + SAMPLE_ROWS))
     }
 
     /// Adds a predicate. Without a sample it is taken to pass half the tuples.

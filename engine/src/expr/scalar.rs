@@ -118,6 +118,11 @@ impl Scalar {
         self.column().map(|column| column.position)
     }
 
+    /// The column whose words these are, if it is one of this input.
+    pub fn column_of(&self, input: usize) -> Option<&Arc<dbo_storage::Column>> {
+        self.column().filter(|reader| reader.input == input).map(|reader| &reader.column)
+    }
+
     pub(super) fn column(&self) -> Option<&ColumnReader> {
         match &self.node.kind {
             Kind::Column(column) => Some(column),

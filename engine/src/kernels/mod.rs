@@ -4,6 +4,7 @@
 pub mod arithmetic;
 pub mod key_set;
 pub mod mask;
+pub mod pair;
 pub mod sums;
 pub mod vector;
 

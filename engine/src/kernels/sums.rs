@@ -3,6 +3,7 @@
 use multiversion::multiversion;
 
 use super::mask;
+use super::pair::Pair;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -11,6 +12,7 @@ pub enum Sums {
     Narrow(Vec<i64>),
     Wide(Vec<i128>),
     Float(Vec<f64>),
+    Precise(Vec<Pair>),
 }
 
 impl Sums {
@@ -19,6 +21,7 @@ impl Sums {
         match self {
             Self::Narrow(_) | Self::Wide(_) => Self::Wide(Vec::new()),
             Self::Float(_) => Self::Float(Vec::new()),
+            Self::Precise(_) => Self::Precise(Vec::new()),
         }
     }
 
@@ -27,6 +30,7 @@ impl Sums {
             Self::Narrow(sums) => sums.resize(slots, 0),
             Self::Wide(sums) => sums.resize(slots, 0),
             Self::Float(sums) => sums.resize(slots, 0.0),
+            Self::Precise(sums) => sums.resize(slots, Pair::default()),
         }
     }
 
@@ -39,6 +43,7 @@ impl Sums {
                 i64::try_from(sums[slot]).map_or_else(|_| sums[slot] as f64, |sum| sum as f64)
             }
             Self::Float(sums) => sums[slot],
+            Self::Precise(sums) => sums[slot].high,
         }
     }
 
@@ -71,6 +76,11 @@ impl Sums {
                 slots.zip(&added).for_each(|(slot, value)| sums[slot] += value);
                 added
             }
+            (Self::Precise(sums), Self::Precise(other)) => {
+                let added = mask::gather(other, sources);
+                slots.zip(&added).for_each(|(slot, &value)| sums[slot] = sums[slot] + value);
+                added.into_iter().map(|value| value.high * step).collect()
+            }
             _ => unreachable!("sums are only added to their widened kind"),
         })
     }
@@ -82,7 +92,32 @@ impl Sums {
             Self::Narrow(sums) => add_narrow(sums, slots, words, |word| word),
             Self::Wide(sums) => add(sums, slots, words, i128::from),
             Self::Float(sums) => add(sums, slots, words, dbo_storage::float_from_word),
+            Self::Precise(_) => unreachable!("precise sums are of products"),
         }
+    }
+
+    /// Adds the product of each two numbers, without rounding it.
+    pub fn add_products(&mut self, slots: Option<&[i64]>, a: &[f64], b: &[f64]) {
+        #[multiversion(targets("x86_64+avx2+fma"))]
+        fn add(sums: &mut [Pair], slots: Option<&[i64]>, a: &[f64], b: &[f64]) {
+            let products = a.iter().zip(b).map(|(&a, &b)| Pair::product(a, b));
+            match slots {
+                Some(slots) => {
+                    for (product, &slot) in products.zip(slots) {
+                        sums[slot as usize] += product;
+                    }
+                }
+                None => {
+                    let mut sum = Pair::default();
+                    for product in products {
+                        sum += product;
+                    }
+                    sums[0] = sums[0] + sum;
+                }
+            }
+        }
+        let Self::Precise(sums) = self else { unreachable!("sums of products are precise") };
+        add(sums, slots, a, b);
     }
 
     /// Adds 1 for each of `len` tuples, or for each of them that passes the mask.

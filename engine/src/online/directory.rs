@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use foldhash::fast::FixedState;
 use hashbrown::{HashMap, HashTable};
 
-use super::grouping::Grouping;
+use super::grouping::{Grouping, Keys};
 use super::partial::{Entry, KeyList};
 use crate::error::Result;
 
@@ -47,19 +47,23 @@ enum Slots {
 
 impl Directory {
     pub fn new(grouping: &Grouping) -> Self {
-        let slots = match grouping {
-            Grouping::Numbered(numbering) => {
+        let slots = match &grouping.keys {
+            Keys::Numbered(numbering) => {
                 let places =
                     (numbering.domain as usize).div_ceil(BLOCK_KEYS * PARTITIONS) * BLOCK_KEYS;
                 Slots::Sparse { slots: HashMap::default(), places }
             }
-            Grouping::Bytes(_) => Slots::Bytes(HashTable::new(), KeyList::default()),
+            Keys::Bytes(_) => Slots::Bytes(HashTable::new(), KeyList::default()),
         };
         Self { keys: Vec::new(), slots }
     }
 
     pub fn len(&self) -> usize {
         self.keys.len()
+    }
+
+    pub fn key(&self, slot: usize) -> i64 {
+        self.keys[slot]
     }
 
     pub fn bytes(&self) -> usize {
@@ -134,12 +138,12 @@ impl Directory {
 
     /// The keys of all slots, one array for each GROUP BY expression.
     pub fn decode(&self, grouping: &Grouping) -> Result<Vec<ArrayRef>> {
-        match (grouping, &self.slots) {
-            (Grouping::Numbered(numbering), _) => numbering.decode(&self.keys),
-            (Grouping::Bytes(encoding), Slots::Bytes(_, known)) => {
+        match (&grouping.keys, &self.slots) {
+            (Keys::Numbered(numbering), _) => grouping.decode(numbering, &self.keys),
+            (Keys::Bytes(encoding), Slots::Bytes(_, known)) => {
                 encoding.decode((0..self.len() as u32).map(|slot| known.get(slot)))
             }
-            (Grouping::Bytes(_), _) => unreachable!("the directory was made for the grouping"),
+            (Keys::Bytes(_), _) => unreachable!("the directory was made for the grouping"),
         }
     }
 }

@@ -5,22 +5,30 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, Decimal128Array, Decimal256Array, Float64Array, Int64Array, RecordBatch,
 };
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, i256};
-use dbo_estimator::{Estimator, Interval};
+use dbo_estimator::{Estimator, Group, Interval, TupleRange};
 
 use super::groups::{Groups, Partition};
 use crate::error::Result;
+use crate::kernels::pair::Pair;
 use crate::kernels::sums::Sums;
-use crate::plan::{Aggregate, Plan};
+use crate::plan::{Aggregate, Plan, statistics};
 
 /// For each total, what one tuple can add to it.
-pub(super) fn tuple_ranges(plan: &Plan, groups: &Groups) -> Vec<Interval> {
+pub(super) fn tuple_ranges(plan: &Plan, groups: &Groups) -> Vec<TupleRange> {
     let ranges = plan.totals.list.iter().zip(&groups.seen).map(|(total, seen)| {
-        // Rows not yet seen may be of either sign.
-        let largest = seen.including(0.0).reach_from(0.0) / total.divisor;
-        total.range.unwrap_or(Interval { low: -largest, high: largest })
+        // Rows not yet seen may be of either sign, and are not known to add nothing.
+        let largest = (seen.including(0.0).reach_from(0.0) / total.divisor).max(f64::MIN_POSITIVE);
+        total.range.unwrap_or(Interval { low: -largest, high: largest }.into())
     });
     ranges.collect()
+}
+
+pub(super) struct GroupRows {
+    pub batch: RecordBatch,
+    /// For each pick, the bounds of each slot, if any has.
+    pub picked_bounds: Vec<Vec<Option<Interval>>>,
 }
 
 /// Estimates have the types of the exact values, so the same expressions run on both.
@@ -28,13 +36,18 @@ pub(super) fn group_batch(
     plan: &Plan,
     partition: &Partition,
     estimator: Option<&Estimator>,
-) -> Result<RecordBatch> {
+) -> Result<GroupRows> {
     let schema = &plan.outputs.group_schema;
     let mut columns = partition.directory.decode(&plan.grouping)?;
+    if let Some(last) = columns.len().checked_sub(1) {
+        // DataFusion numbers grouping sets in the narrowest type.
+        columns[last] = cast(&columns[last], schema.field(last).data_type())?;
+    }
+    let mut picked_bounds = Vec::new();
     let slots = 0..partition.directory.len();
     let divisor = |total: usize| plan.totals.list[total].divisor;
     let value = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
-        (Some(estimator), _) => estimator.total(partition.group(slot), total),
+        (Some(estimator), _) => estimator.total(Group::new(&partition.moments, slot), total),
         (None, sums) => sums.approximate(slot) / divisor(total),
     };
     let digits = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
@@ -46,11 +59,38 @@ pub(super) fn group_batch(
         let with_values = |count: usize| {
             slots.clone().map(move |slot| Some(slot).filter(|&slot| value(slot, count) > 0.0))
         };
-        let column: ArrayRef = match (*aggregate, data_type) {
-            (Aggregate::Count { count }, _) => Arc::new(Int64Array::from_iter_values(
+        let column: ArrayRef = match (aggregate, data_type) {
+            (&Aggregate::Count { count }, _) => Arc::new(Int64Array::from_iter_values(
                 slots.clone().map(|slot| digits(slot, count) as i64),
             )),
-            (Aggregate::Average { sum, count }, _) => {
+            (Aggregate::Statistic(formula), _) => {
+                let total = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
+                    (None, Sums::Precise(sums)) => sums[slot] / Pair::from(divisor(total)),
+                    _ => value(slot, total).into(),
+                };
+                let values = slots.clone().map(|slot| {
+                    Some(statistics::evaluate(formula, &|number| total(slot, number))?.high)
+                });
+                cast(&values.collect::<Float64Array>(), data_type)?
+            }
+            (&Aggregate::Pick(pick), _) => {
+                let has_whole_head = estimator.is_some_and(Estimator::has_whole_head);
+                let is_final = |slot| {
+                    has_whole_head
+                        && plan
+                            .grouping
+                            .is_all_head(partition.directory.key(slot), plan.joins.streamed)
+                };
+                let (values, bounds) = partition.picks[pick].values(
+                    &plan.totals.picks[pick],
+                    data_type,
+                    estimator,
+                    is_final,
+                )?;
+                picked_bounds.push(bounds);
+                values
+            }
+            (&Aggregate::Average { sum, count }, _) => {
                 let mean = |slot: usize| match (estimator, &partition.sums[sum]) {
                     // One division rounds less than two.
                     (None, sums) => sums.approximate(slot) / (value(slot, count) * divisor(sum)),
@@ -58,7 +98,7 @@ pub(super) fn group_batch(
                 };
                 Arc::new(Float64Array::from_iter(with_values(count).map(|slot| slot.map(mean))))
             }
-            (Aggregate::Sum { sum, count }, _) => {
+            (&Aggregate::Sum { sum, count }, _) => {
                 let sums = with_values(count).map(|slot| Some(digits(slot?, sum)));
                 match data_type {
                     DataType::Decimal128(..) => {
@@ -79,5 +119,5 @@ pub(super) fn group_batch(
         };
         columns.push(column);
     }
-    Ok(RecordBatch::try_new(schema.clone(), columns)?)
+    Ok(GroupRows { batch: RecordBatch::try_new(schema.clone(), columns)?, picked_bounds })
 }

@@ -84,7 +84,9 @@ impl Flow<'_, '_, '_> {
             (None, aggregator) => {
                 if let Some(tracer) = tracer {
                     survivors = survivors.selected().into();
-                    tracer.note_found(&survivors.tuples)?;
+                    // A tuple has a slot for each grouping set.
+                    (0..self.plan.grouping.set_count())
+                        .try_for_each(|_| tracer.note_found(&survivors.tuples))?;
                 }
                 aggregator.map_or(Ok(()), |aggregator| aggregator.add(survivors))
             }

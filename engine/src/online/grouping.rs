@@ -1,7 +1,10 @@
 //! Group keys: one number where the ranges of the keys allow it, and otherwise bytes.
 
-use arrow::array::{ArrayRef, Int64Array};
-use datafusion::logical_expr::Expr;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array, new_null_array};
+use arrow::compute::nullif;
+use datafusion::logical_expr::{Expr, lit};
 use dbo_storage::Rows;
 
 use super::directory::hash_of;
@@ -13,18 +16,27 @@ use crate::kernels::vector::Vector;
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 pub(super) const MAX_QUICK_GROUPS: usize = 10_000;
 
-pub(crate) enum Grouping {
+pub(crate) struct Grouping {
+    pub(super) keys: Keys,
+    /// The number that GROUPING gives each grouping set. Empty for a plain GROUP BY.
+    sets: Vec<u64>,
+}
+
+pub(super) enum Keys {
     Numbered(Numbering),
+    /// With sets, the last part is the set's number.
     Bytes(KeyBytes),
 }
 
 /// Gives each group a number of mixed radix.
-pub(crate) struct Numbering {
+pub(super) struct Numbering {
     digits: Vec<Digit>,
     /// For each key, its digit, and how it is computed if that is a row.
     keys: Vec<(usize, Option<Fallback>)>,
     /// Every number is below this. With no keys it is 1.
     pub(super) domain: i64,
+    /// The place of the digit for the grouping set, which is the highest.
+    set_place: i64,
 }
 
 struct Digit {
@@ -41,37 +53,157 @@ enum Source {
 }
 
 impl Grouping {
-    pub fn new(keys: &[Expr], compiler: &mut Compiler) -> Result<Self> {
-        Ok(match Numbering::new(keys, compiler)? {
-            Some(numbering) => Self::Numbered(numbering),
-            None => Self::Bytes(KeyBytes::new(keys, compiler)?),
-        })
+    pub fn new(keys: &[Expr], sets: Vec<u64>, compiler: &mut Compiler) -> Result<Self> {
+        let keys = match Numbering::new(keys, sets.len(), compiler)? {
+            Some(numbering) => Keys::Numbered(numbering),
+            None => Keys::Bytes(KeyBytes::new(
+                keys.iter().chain((!sets.is_empty()).then_some(&lit(0u64))),
+                compiler,
+            )?),
+        };
+        Ok(Self { keys, sets })
     }
 
     pub(super) fn could_be_many(&self) -> bool {
-        !matches!(self, Self::Numbered(numbering) if numbering.domain <= MAX_QUICK_GROUPS as i64)
+        !matches!(&self.keys, Keys::Numbered(numbering) if numbering.domain <= MAX_QUICK_GROUPS as i64)
     }
 
-    /// For each tuple, a word that all the tuples of its group share.
-    pub(super) fn words(&self, tuples: &Tuples) -> Result<Vec<i64>> {
-        Ok(match self {
-            Self::Numbered(numbering) => numbering.numbers(&mut Frame::new(tuples))?.to_vec(),
-            Self::Bytes(encoding) => {
-                encoding.encode(tuples)?.0.iter().map(|row| hash_of(row.data())).collect()
+    pub fn has_keys(&self) -> bool {
+        !matches!(&self.keys, Keys::Numbered(numbering) if numbering.keys.is_empty())
+    }
+
+    /// The groups that each tuple is in.
+    pub(super) fn set_count(&self) -> usize {
+        self.sets.len().max(1)
+    }
+
+    /// Whether a set leaves out the key that has so many after it.
+    fn leaves_out(&self, set: usize, later_keys: usize) -> bool {
+        self.sets.get(set).is_some_and(|number| number >> later_keys & 1 == 1)
+    }
+
+    /// The number of each tuple's group in one set.
+    pub(super) fn numbers(
+        &self,
+        numbering: &Numbering,
+        set: usize,
+        frame: &mut Frame,
+    ) -> Result<Vector> {
+        let mut numbers = Vector::filled(set as i64 * numbering.set_place, frame.tuples.len());
+        let digits = numbering
+            .digits
+            .iter()
+            .rev()
+            .enumerate()
+            .filter(|&(later, _)| !self.leaves_out(set, later));
+        for (_, Digit { source, place, .. }) in digits {
+            match source {
+                Source::Scalar(scalar) => {
+                    let words = frame.words_or(scalar, scalar.range.high.wrapping_add(1))?;
+                    arithmetic::add_digit(&mut numbers, &words.values, scalar.range.low, *place);
+                }
+                Source::Row(input) => {
+                    let rows = match frame.tuples.rows(*input) {
+                        Rows::Range(range) => Vector::from_words(range.map(i64::from)),
+                        Rows::List(list) => Vector::from_words(list.iter().copied().map(i64::from)),
+                    };
+                    arithmetic::add_digit(&mut numbers, &rows, 0, *place);
+                }
+            }
+        }
+        Ok(numbers)
+    }
+
+    /// The bytes of the groups in one set that have these `values` as keys.
+    pub(super) fn bytes(
+        &self,
+        encoding: &KeyBytes,
+        set: usize,
+        mut values: Vec<ArrayRef>,
+    ) -> Result<arrow::row::Rows> {
+        if let (Some(&number), [keys @ .., last]) = (self.sets.get(set), &mut values[..]) {
+            *last = Arc::new(UInt64Array::from_value(number, last.len()));
+            for (_, key) in
+                keys.iter_mut().rev().enumerate().filter(|&(later, _)| self.leaves_out(set, later))
+            {
+                *key = new_null_array(key.data_type(), key.len());
+            }
+        }
+        encoding.encode_values(&values)
+    }
+
+    /// For each tuple, a word that all the tuples of its group in one set share.
+    pub(super) fn words(&self, tuples: &Tuples, set: usize) -> Result<Vec<i64>> {
+        Ok(match &self.keys {
+            Keys::Numbered(numbering) => {
+                self.numbers(numbering, set, &mut Frame::new(tuples))?.to_vec()
+            }
+            Keys::Bytes(encoding) => self
+                .bytes(encoding, set, encoding.values(tuples)?)?
+                .iter()
+                .map(|row| hash_of(row.data()))
+                .collect(),
+        })
+    }
+
+    /// The word and any bytes of the group of all tuples, which is there even if no tuple is.
+    pub(super) fn grand_total(&self) -> Result<Option<(i64, Vec<u8>)>> {
+        let set_without =
+            |keys: usize| self.sets.iter().position(|&number| number.count_ones() as usize == keys);
+        Ok(match &self.keys {
+            _ if !self.has_keys() => Some((0, Vec::new())),
+            Keys::Numbered(numbering) => set_without(numbering.keys.len())
+                .map(|set| (set as i64 * numbering.set_place, Vec::new())),
+            Keys::Bytes(encoding) => {
+                let nulls: Vec<_> = encoding
+                    .data_types()?
+                    .iter()
+                    .map(|data_type| new_null_array(data_type, 1))
+                    .collect();
+                let Some(set) = set_without(nulls.len() - 1) else { return Ok(None) };
+                let bytes = self.bytes(encoding, set, nulls)?.row(0).data().to_vec();
+                Some((hash_of(&bytes), bytes))
             }
         })
     }
 
-    pub fn has_keys(&self) -> bool {
-        !matches!(self, Self::Numbered(numbering) if numbering.keys.is_empty())
+    /// The values of the keys, one array for each, and then with sets their numbers.
+    pub(super) fn decode(&self, numbering: &Numbering, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
+        let mut columns = numbering.decode(numbers)?;
+        if !self.sets.is_empty() {
+            let sets = || numbers.iter().map(|number| (number / numbering.set_place) as usize);
+            for (later, key) in columns.iter_mut().rev().enumerate() {
+                *key = nullif(key, &sets().map(|set| self.leaves_out(set, later)).collect())?;
+            }
+            columns.push(Arc::new(sets().map(|set| self.sets[set]).collect::<UInt64Array>()));
+        }
+        Ok(columns)
+    }
+
+    /// Whether one of the keys of the group with this word is a value that only head rows of the
+    /// `streamed` input have.
+    pub(super) fn is_all_head(&self, word: i64, streamed: usize) -> bool {
+        let Keys::Numbered(numbering) = &self.keys else { return false };
+        numbering.digits.iter().rev().enumerate().any(|(later, Digit { source, place, radix })| {
+            let Source::Scalar(scalar) = source else { return false };
+            scalar.column_of(streamed).is_some_and(|column| {
+                let offset = word / place % radix;
+                !self.leaves_out((word / numbering.set_place) as usize, later)
+                    && column.is_only_in_head(
+                        (!scalar.is_nullable || offset < radix - 1)
+                            .then(|| scalar.range.low + offset),
+                    )
+            })
+        })
     }
 }
 
 impl Numbering {
-    fn new(keys: &[Expr], compiler: &mut Compiler) -> Result<Option<Self>> {
+    fn new(keys: &[Expr], sets: usize, compiler: &mut Compiler) -> Result<Option<Self>> {
         let inputs = compiler.inputs;
-        let mut numbering = Self { digits: Vec::new(), keys: Vec::new(), domain: 1 };
-        let identified = identified_inputs(keys, compiler)?;
+        let mut numbering = Self { digits: Vec::new(), keys: Vec::new(), domain: 1, set_place: 1 };
+        // With sets, each key must have a digit of its own.
+        let identified = if sets == 0 { identified_inputs(keys, compiler)? } else { Vec::new() };
         for &input in &identified {
             let rows = inputs.list[input].table.rows();
             if numbering.push(Source::Row(input), rows.into()).is_none() {
@@ -94,7 +226,12 @@ impl Numbering {
             let Some(digit) = digit else { return Ok(None) };
             numbering.keys.push((digit, None));
         }
-        Ok(Some(numbering))
+        let set_place = numbering.domain;
+        Ok(set_place.checked_mul(sets.max(1) as i64).map(|domain| Self {
+            domain,
+            set_place,
+            ..numbering
+        }))
     }
 
     /// The position of the new digit, unless the numbers would overflow.
@@ -112,29 +249,8 @@ impl Numbering {
         })
     }
 
-    /// The number of each tuple's group.
-    pub(super) fn numbers(&self, frame: &mut Frame) -> Result<Vector> {
-        let mut numbers = Vector::filled(0, frame.tuples.len());
-        for Digit { source, place, .. } in &self.digits {
-            match source {
-                Source::Scalar(scalar) => {
-                    let words = frame.words_or(scalar, scalar.range.high.wrapping_add(1))?;
-                    arithmetic::add_digit(&mut numbers, &words.values, scalar.range.low, *place);
-                }
-                Source::Row(input) => {
-                    let rows = match frame.tuples.rows(*input) {
-                        Rows::Range(range) => Vector::from_words(range.map(i64::from)),
-                        Rows::List(list) => Vector::from_words(list.iter().copied().map(i64::from)),
-                    };
-                    arithmetic::add_digit(&mut numbers, &rows, 0, *place);
-                }
-            }
-        }
-        Ok(numbers)
-    }
-
     /// The values of the keys, one array for each.
-    pub(super) fn decode(&self, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
+    fn decode(&self, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
         let decode = |(digit, of_row): &(usize, Option<Fallback>)| {
             let Digit { source, place, radix } = &self.digits[*digit];
             let offsets = numbers.iter().map(|number| number / place % radix);

@@ -2,13 +2,14 @@
 //!
 //! Morsels are merged in their scheduled order, so that floats add up the same on any threads.
 
-use dbo_estimator::{Group, Interval, Layout, Sample, SampledInput, Sampling, Step};
+use dbo_estimator::{Interval, Layout, Sample, SampledInput, Sampling, Step};
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
 use super::grouping::MAX_QUICK_GROUPS;
 use super::levelwise::Lineage;
 use super::partial::{Entry, KeyList, Partial, empty_sums};
+use super::picks::{Draw, Picked};
 use super::schedule::{Morsel, Unit};
 use crate::error::Result;
 use crate::handle::Interrupt;
@@ -36,8 +37,9 @@ pub(super) struct Partition {
     pub directory: Directory,
     /// For each total, its sum in each slot. Only the last stage adds to these.
     pub sums: Vec<Sums>,
+    pub picks: Vec<Picked>,
     /// For each step, the moments of the slots that it has met, and the number of its tuples.
-    moments: Vec<Vec<f64>>,
+    pub moments: Vec<Vec<f64>>,
     lucky: Vec<u64>,
 }
 
@@ -54,26 +56,29 @@ impl Groups {
         let partition = |_| Partition {
             directory: Directory::new(&plan.grouping),
             sums: sums.clone(),
+            picks: plan.totals.picks.iter().map(|pick| Picked::new(pick, false)).collect(),
             moments: Vec::new(),
             lucky: Vec::new(),
         };
-        let mut groups = Self {
+        Self {
             layout: plan.outputs.layout(sums.len()),
             steps: Vec::new(),
             head_rows: 0,
             seen: vec![Interval::EMPTY; sums.len()],
             partitions: (0..PARTITIONS).map(partition).collect(),
             scales: plan.totals.list.iter().map(|total| total.divisor.recip()).collect(),
-        };
-        if !plan.grouping.has_keys() {
-            // Its one row is there even if no tuple is.
-            groups.partitions[partition_of(0)].slots(
-                &[Entry { key: 0, slot: 0 }],
-                &KeyList::default(),
-                0,
-            );
         }
-        groups
+    }
+
+    /// As at the start of a query.
+    pub fn with_grand_total(plan: &Plan) -> Result<Self> {
+        let mut groups = Self::new(plan);
+        if let Some((key, bytes)) = plan.grouping.grand_total()? {
+            let mut list = KeyList::default();
+            list.push(&bytes);
+            groups.partitions[partition_of(key)].slots(&[Entry { key, slot: 0 }], &list, 0);
+        }
+        Ok(groups)
     }
 
     pub fn begin(&mut self, step: Step) {
@@ -119,6 +124,7 @@ impl Groups {
             let moments: usize =
                 partition.moments.iter().map(|moments| size_of_val(&moments[..])).sum();
             moments
+                + partition.picks.iter().map(Picked::bytes).sum::<usize>()
                 + partition.directory.len() * self.scales.len() * size_of::<i128>()
                 + partition.directory.bytes()
         };
@@ -142,13 +148,17 @@ impl Groups {
     /// After an interruption the groups are unfit for any estimate.
     pub fn merge(
         &mut self,
+        plan: &Plan,
         morsels: &[Morsel],
         partials: &[Partial],
         interrupt: Interrupt,
     ) -> Result<()> {
-        let Some(Step { sampling: Sampling::Units(sample), .. }) = self.steps.last_mut() else {
+        let Some(Step { sampling: Sampling::Units(sample), level, max_fan_out, .. }) =
+            self.steps.last_mut()
+        else {
             unreachable!("a stream begins a step of units")
         };
+        let sampled = if *level == 1 && *max_fan_out == 1.0 { Draw::Simple } else { Draw::Other };
         for morsel in morsels {
             match morsel.unit {
                 Unit::Head => self.head_rows += morsel.rows,
@@ -172,6 +182,13 @@ impl Groups {
             for (morsel, partial) in touching {
                 let (slots, totals) =
                     partition.absorb(partial, number, layout.state_len(), &self.scales)?;
+                partition.pick(
+                    plan,
+                    partial,
+                    number,
+                    &slots,
+                    if morsel.unit == Unit::Head { Draw::Certain } else { sampled },
+                );
                 let moments = partition.count(&totals);
                 match morsel.unit {
                     Unit::Head => layout.add_certain(moments, &slots, &totals),
@@ -184,10 +201,12 @@ impl Groups {
     }
 
     /// Adds to the exact sums of groups that have no steps.
-    pub fn merge_exactly(&mut self, partial: &Partial) -> Result<()> {
+    pub fn merge_exactly(&mut self, plan: &Plan, partial: &Partial) -> Result<()> {
         let mut partitions = self.partitions.iter_mut().enumerate();
         partitions.try_for_each(|(number, partition)| {
-            partition.absorb(partial, number, 0, &self.scales).map(drop)
+            partition
+                .absorb(partial, number, 0, &self.scales)
+                .map(|(slots, _)| partition.pick(plan, partial, number, &slots, Draw::Other))
         })
     }
 
@@ -195,6 +214,7 @@ impl Groups {
     /// `designs` are in the order of the lineages' units.
     pub fn add_round(
         &mut self,
+        plan: &Plan,
         found: &[(Partial, Lineage)],
         designs: &[Design],
         max_fan_out: f64,
@@ -213,11 +233,10 @@ impl Groups {
             for (partial, lineage) in found {
                 let entries = &partial.entries[number];
                 let sources = || entries.iter().map(|entry| entry.slot as usize);
-                slots.extend(partition.slots(
-                    entries,
-                    &partial.bytes,
-                    self.layout.lucky_state_len(),
-                ));
+                let own_slots =
+                    partition.slots(entries, &partial.bytes, self.layout.lucky_state_len());
+                partition.pick(plan, partial, number, &own_slots, Draw::Lucky);
+                slots.extend(own_slots);
                 for ((totals, sums), scale) in
                     totals.iter_mut().zip(&partial.sums).zip(&self.scales)
                 {
@@ -246,8 +265,15 @@ impl Groups {
 }
 
 impl Partition {
-    pub fn group(&self, slot: usize) -> Group<'_> {
-        Group { states: &self.moments, number: slot }
+    /// Takes in what a partial has picked for its entries, which have these `slots`.
+    fn pick(&mut self, plan: &Plan, partial: &Partial, number: usize, slots: &[u32], draw: Draw) {
+        for ((own, theirs), pick) in
+            self.picks.iter_mut().zip(&partial.picks).zip(&plan.totals.picks)
+        {
+            let sources: Vec<u32> =
+                partial.entries[number].iter().map(|entry| entry.slot).collect();
+            own.absorb(pick, slots, theirs, &sources, draw);
+        }
     }
 
     /// Counts the tuples behind `totals` for the step under way, and gives its moments.
@@ -278,6 +304,7 @@ impl Partition {
     fn slots(&mut self, entries: &[Entry], bytes: &KeyList, state_len: usize) -> Vec<u32> {
         let slots = self.directory.slots(entries, bytes);
         self.sums.iter_mut().for_each(|sums| sums.resize(self.directory.len()));
+        self.picks.iter_mut().for_each(|picked| picked.resize(self.directory.len()));
         self.moments
             .last_mut()
             .into_iter()

@@ -1,5 +1,7 @@
 //! The online pipeline: morsels of the streamed table in, snapshots out.
 
+mod branches;
+mod cells;
 mod directory;
 mod estimate;
 mod flow;
@@ -9,6 +11,7 @@ mod join_table;
 mod levelwise;
 mod overflow;
 mod partial;
+mod picks;
 mod pipeline;
 mod report;
 mod run;
@@ -18,6 +21,7 @@ mod summary;
 mod undecided;
 mod work;
 
+pub(crate) use branches::Branches;
 pub(crate) use grouping::Grouping;
 pub(crate) use pipeline::expected_partitioned_joins;
 pub(crate) use run::OnlineRun;

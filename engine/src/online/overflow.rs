@@ -35,6 +35,24 @@ pub(super) fn finish(
     on_progress: impl Fn(f64),
 ) -> Result<RecordBatch> {
     work.groups = Groups::new(&work.plan);
+    let (mut leaders, sets) = (Leaders::default(), work.plan.grouping.set_count());
+    for set in 0..sets {
+        add_set(work, level, set, group_bytes, &mut leaders, interrupt, |share| {
+            on_progress((set as f64 + share) / sets as f64)
+        })?;
+    }
+    leaders.into_result(&work.plan)
+}
+
+fn add_set(
+    work: &Work,
+    level: Option<&Level>,
+    set: usize,
+    group_bytes: f64,
+    leaders: &mut Leaders,
+    interrupt: Interrupt,
+    on_progress: impl Fn(f64),
+) -> Result<()> {
     let (plan, max_bytes) = (&work.plan, work.max_group_bytes());
     // The partitions in a wave share half the memory, and the result has the other half.
     let partitions = (2.0 * group_bytes / max_bytes as f64) as usize * PARTITIONS_AT_ONCE;
@@ -52,7 +70,7 @@ pub(super) fn finish(
     let partitions_of = |tuples: &Tuples| {
         let hashes = plan
             .grouping
-            .words(tuples)?
+            .words(tuples, set)?
             .into_iter()
             .map(|word| FixedState::default().hash_one(word));
         Ok(hashes.map(|hash| bucket_of(hash, partitions)).collect())
@@ -73,19 +91,17 @@ pub(super) fn finish(
         spill.read(partition, MORSEL_TUPLES, |tuples| {
             interrupt.check()?;
             let mut aggregator = Aggregator::new(plan, 0, Unit::Row, 1.0);
-            aggregator.add(tuples.into())?;
-            groups.merge_exactly(&aggregator.finish())?;
+            aggregator.add_to_sets(tuples.into(), set..set + 1)?;
+            groups.merge_exactly(plan, &aggregator.finish())?;
             if groups.bytes() > max_bytes {
-                return Err(Error::OutOfMemory(format!(
-                    "it has more than {} groups",
-                    groups.len() * partitions
-                )));
+                return Err(Error::OutOfMemory(
+                    "its groups, or the values for its quantiles, are too many".into(),
+                ));
             }
             Ok(())
         })?;
         Leaders::of(plan, &groups)
     };
-    let mut leaders = Leaders::default();
     for wave in (0..partitions).collect::<Vec<_>>().chunks(PARTITIONS_AT_ONCE) {
         on_progress((1.0 + wave[0] as f64 / partitions as f64) / 2.0);
         for more in wave.par_iter().map(add_up).collect::<Result<Vec<_>>>()? {
@@ -98,5 +114,5 @@ pub(super) fn finish(
             )));
         }
     }
-    leaders.into_result(plan)
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Adding up the tuples of one morsel, exactly, for each group.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use arrow::array::AsArray;
@@ -10,14 +11,15 @@ use foldhash::fast::FixedState;
 use hashbrown::{HashMap, HashTable};
 
 use super::directory::{PARTITIONS, hash_of, partition_of};
-use super::grouping::Grouping;
+use super::grouping::Keys;
+use super::picks::Picked;
 use super::schedule::Unit;
 use crate::error::Result;
 use crate::expr::{Frame, Survivors};
 use crate::kernels::sums::Sums;
 use crate::kernels::vector::Vector;
 use crate::kernels::{arithmetic, mask};
-use crate::plan::{Addend, Plan, Totals};
+use crate::plan::{Addend, Factor, Plan, Totals};
 
 /// Groups are their own slots while there are this many rows for each that could exist.
 const ROWS_PER_DIRECT_SLOT: u64 = 4;
@@ -33,6 +35,7 @@ pub(super) struct Partial {
     pub sums: Vec<Sums>,
     /// For each total with no range known beforehand, the range of its addends.
     pub seen: Vec<Interval>,
+    pub picks: Vec<Picked>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +97,7 @@ pub(super) fn empty_sums(plan: &Plan, max_tuples: f64) -> Vec<Sums> {
             Sums::Narrow(Vec::new())
         }
         Addend::Words(_) | Addend::Decimals(_) => Sums::Wide(Vec::new()),
+        Addend::Product(..) => Sums::Precise(Vec::new()),
     };
     plan.totals.list.iter().map(|total| for_total(&total.addend)).collect()
 }
@@ -102,20 +106,21 @@ impl<'a> Aggregator<'a> {
     /// For a morsel of so many `rows`, which adds at most `max_tuples` to any one slot.
     pub fn new(plan: &'a Plan, rows: u64, unit: Unit, max_tuples: f64) -> Self {
         let max_direct_slots = (rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
-        let (slots, takes_masks) = match &plan.grouping {
+        let (slots, takes_masks) = match &plan.grouping.keys {
             _ if unit == Unit::Row => (Slots::PerTuple, false),
-            grouping if !grouping.has_keys() => (Slots::Single, true),
-            Grouping::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
+            _ if !plan.grouping.has_keys() => (Slots::Single, true),
+            Keys::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
                 (Slots::Direct(numbering.domain), numbering.is_infallible())
             }
-            Grouping::Numbered(_) => (Slots::Numbers(HashMap::default()), false),
-            Grouping::Bytes(_) => (Slots::Bytes(HashTable::new()), false),
+            Keys::Numbered(_) => (Slots::Numbers(HashMap::default()), false),
+            Keys::Bytes(_) => (Slots::Bytes(HashTable::new()), false),
         };
         let sums = empty_sums(plan, max_tuples);
         let partial = Partial {
             entries: Default::default(),
             bytes: KeyList::default(),
             seen: vec![Interval::EMPTY; sums.len()],
+            picks: plan.totals.picks.iter().map(|pick| Picked::new(pick, true)).collect(),
             sums,
         };
         let takes_masks = takes_masks && plan.totals.are_infallible();
@@ -123,14 +128,22 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn add(&mut self, survivors: Survivors) -> Result<()> {
+        self.add_to_sets(survivors, 0..self.plan.grouping.set_count())
+    }
+
+    pub fn add_to_sets(&mut self, survivors: Survivors, mut sets: Range<usize>) -> Result<()> {
         let (tuples, mask) = match self.takes_masks {
             true => (survivors.tuples, survivors.mask),
             false => (survivors.selected(), None),
         };
         let mut frame = Frame::new(&tuples);
-        let slots = self.assign_slots(&mut frame, mask.as_deref())?;
+        sets.try_for_each(|set| self.add_to_set(&mut frame, mask.as_deref(), set))
+    }
+
+    fn add_to_set(&mut self, frame: &mut Frame, mask: Option<&[u8]>, set: usize) -> Result<()> {
+        let (slots, tuples) = (self.assign_slots(frame, mask, set)?, frame.tuples);
         // With slots, rejected tuples have gone to one of their own.
-        let (slots, mask) = (slots.as_deref(), mask.as_deref().filter(|_| slots.is_none()));
+        let (slots, mask) = (slots.as_deref(), mask.filter(|_| slots.is_none()));
         let slot_count = match self.slots {
             Slots::Single => 1,
             Slots::Direct(rejected) => rejected as usize + 1,
@@ -152,8 +165,16 @@ impl<'a> Aggregator<'a> {
                     sums.count(slots, Some(&counted), tuples.len());
                     continue;
                 }
+                Addend::Product(factors, powers) => {
+                    let [a, b] = product_terms(factors, *powers, frame)?;
+                    if total.range.is_none() {
+                        *seen = a.iter().zip(&b).fold(*seen, |seen, (a, b)| seen.including(a * b));
+                    }
+                    sums.add_products(slots, &a, &b);
+                    continue;
+                }
                 Addend::Decimals(fallback) => {
-                    let decimals = fallback.evaluate(&tuples)?;
+                    let decimals = fallback.evaluate(tuples)?;
                     let digits = decimals
                         .as_primitive::<Decimal128Type>()
                         .iter()
@@ -177,19 +198,29 @@ impl<'a> Aggregator<'a> {
             }
             sums.add_words(slots, &words.values);
         }
+        for (pick, picked) in self.plan.totals.picks.iter().zip(&mut self.partial.picks) {
+            picked.resize(slot_count);
+            picked.add(pick, frame, slots)?;
+        }
         Ok(())
     }
 
-    fn assign_slots(&mut self, frame: &mut Frame, mask: Option<&[u8]>) -> Result<Option<Vector>> {
-        let (keys, bytes) = (&mut self.keys, &mut self.partial.bytes);
+    fn assign_slots(
+        &mut self,
+        frame: &mut Frame,
+        mask: Option<&[u8]>,
+        set: usize,
+    ) -> Result<Option<Vector>> {
+        let (keys, bytes, grouping) =
+            (&mut self.keys, &mut self.partial.bytes, &self.plan.grouping);
         let add = |keys: &mut Vec<i64>, key| {
             keys.push(key);
             keys.len() as i64 - 1
         };
-        Ok(Some(match (&mut self.slots, &self.plan.grouping) {
+        Ok(Some(match (&mut self.slots, &grouping.keys) {
             (Slots::Single, _) => return Ok(None),
-            (slots, Grouping::Numbered(numbering)) => {
-                let mut numbers = numbering.numbers(frame)?;
+            (slots, Keys::Numbered(numbering)) => {
+                let mut numbers = grouping.numbers(numbering, set, frame)?;
                 match (slots, mask) {
                     (Slots::Direct(rejected), Some(mask)) => {
                         arithmetic::replace_unless(mask, &mut numbers, *rejected)
@@ -208,8 +239,8 @@ impl<'a> Aggregator<'a> {
                 }
                 numbers
             }
-            (slots, Grouping::Bytes(encoding)) => {
-                let (rows, _) = encoding.encode(frame.tuples)?;
+            (slots, Keys::Bytes(encoding)) => {
+                let rows = grouping.bytes(encoding, set, encoding.values(frame.tuples)?)?;
                 Vector::from_words(rows.iter().map(|row| {
                     let (row, hash) = (row.data(), hash_of(row.data()));
                     if let Slots::Bytes(known) = slots {
@@ -246,4 +277,31 @@ impl<'a> Aggregator<'a> {
         (0..).zip(self.keys).for_each(note);
         self.partial
     }
+}
+
+/// For each tuple, two numbers whose product is that of the factors to these powers, or 0 for a NULL.
+fn product_terms(
+    factors: &[Factor; 2],
+    powers: [u8; 2],
+    frame: &mut Frame,
+) -> Result<[Vec<f64>; 2]> {
+    let words = [frame.words(&factors[0].scalar)?, frame.words(&factors[1].scalar)?];
+    let mut used = (0..2).flat_map(|side| std::iter::repeat_n(side, powers[side].into()));
+    let mut terms = [used.next(), used.next()].map(|side| {
+        let Some(side) = side else { return vec![1.0; frame.tuples.len()] };
+        let (Factor { scalar, shift }, words) = (&factors[side], words[side].values.iter());
+        match scalar.data_type.is_floating() {
+            true => words.map(|&word| float_from_word(word) - float_from_word(*shift)).collect(),
+            false => words.map(|&word| word.wrapping_sub(*shift) as f64).collect::<Vec<_>>(),
+        }
+    });
+    for valid in words.iter().filter_map(|words| words.valid.as_ref()) {
+        for terms in &mut terms {
+            terms
+                .iter_mut()
+                .zip(valid)
+                .for_each(|(term, &is_valid)| *term = if is_valid == 1 { *term } else { 0.0 });
+        }
+    }
+    Ok(terms)
 }

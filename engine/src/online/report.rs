@@ -8,22 +8,35 @@ use arrow::compute::{
 };
 use arrow::datatypes::DataType;
 use datafusion::common::float_semantics::normalize_floats;
-use dbo_estimator::{Cell, Estimator, Interval};
+use datafusion::physical_expr::PhysicalExpr;
+use dbo_estimator::{Cell, Estimator, Formula, Group, Interval};
 use rayon::prelude::*;
 
+use super::cells::Cells;
 use super::estimate::group_batch;
 use super::groups::{Groups, Partition};
-use super::undecided::{Cells, Doubts};
+use super::undecided::Doubts;
 use crate::error::Result;
 use crate::expr::evaluate;
 use crate::handle::Interrupt;
 use crate::kernels::mask::gather;
-use crate::plan::{Outputs, Plan, Totals};
+use crate::plan::windows::{self, Frames};
+use crate::plan::{Certainty, Outputs, Plan, Totals};
 use crate::snapshot::{Bounds, doubles};
 
 /// Without ORDER BY, up to this many groups are put in the order of their keys, so that they keep
 /// their places from one snapshot to the next.
 const MAX_TIDIED_GROUPS: usize = 10_000;
+/// The bounds of windows take time in the square of the groups.
+pub(super) const MAX_WINDOWED_GROUPS: usize = 500;
+
+pub(super) struct Estimators<'a> {
+    pub shown: Estimator<'a>,
+    /// Its bounds hold at all snapshots at once, as a decision that is tried at each must.
+    pub deciding: Estimator<'a>,
+    /// Each step's own.
+    pub others: Vec<Estimator<'a>>,
+}
 
 pub(super) struct Report {
     pub rows: RecordBatch,
@@ -53,11 +66,10 @@ pub(super) type Place = (usize, u32);
 pub(super) fn report(
     plan: &Plan,
     groups: &Groups,
-    estimator: Option<&Estimator>,
-    others: &[Estimator],
+    estimators: Option<&Estimators>,
     interrupt: Interrupt,
 ) -> Result<Report> {
-    let outputs = &plan.outputs;
+    let (outputs, estimator) = (&plan.outputs, estimators.map(|estimators| &estimators.shown));
     let is_few = groups.len() <= MAX_TIDIED_GROUPS;
     let tidying_keys =
         if is_few { outputs.group_schema.fields().len() - plan.totals.aggregates.len() } else { 0 };
@@ -72,8 +84,9 @@ pub(super) fn report(
 
     let leader_rows =
         concat_batches(&outputs.group_schema, parts.iter().map(|part| &part.leader_rows))?;
-    let (rows, chosen) = result_rows(outputs, &leader_rows, tidying_keys)?;
-    if estimator.is_none() {
+    let wants_frames = estimator.is_some() && groups.len() <= MAX_WINDOWED_GROUPS;
+    let (rows, chosen, frames) = result_rows(outputs, &leader_rows, tidying_keys, wants_frames)?;
+    let Some(Estimators { shown: estimator, deciding, others }) = estimators else {
         return Ok(Report {
             rows,
             bounds: None,
@@ -81,7 +94,7 @@ pub(super) fn report(
             undecided_hidden: 0,
             other_cells: Vec::new(),
         });
-    }
+    };
 
     let leaders = parts
         .iter()
@@ -89,16 +102,39 @@ pub(super) fn report(
         .flat_map(|(number, part)| part.leaders.iter().map(move |&slot| (number, slot)));
     let leaders: Vec<Place> = leaders.collect();
     let shown: Vec<Place> = chosen.iter().map(|&leader| leaders[leader as usize]).collect();
+    let framed = leaders.iter().zip(&frames).filter_map(|(&(part, slot), frames)| {
+        Some(Group { frames, ..parts[part].cells.as_ref()?.group(slot) })
+    });
+    let framed: Vec<Group> = framed.collect();
     let bounds = outputs.columns.iter().zip(rows.columns()).map(|(column, values)| {
-        let values = column.certainty.formula().and_then(|_| doubles(values));
+        let values = (column.certainty != Certainty::Exact).then(|| doubles(values)).flatten();
+        let windowed = column.certainty.formula().filter(|formula| Formula::has_frames(formula));
         let cell = |(row, &(part, slot)): (usize, &Place)| -> Option<Interval> {
-            let value = values.as_ref().filter(|values| values.is_valid(row))?.value(row);
+            let (values, leader) = (values.as_ref()?, chosen[row] as usize);
+            let bounds = match windowed {
+                // Such as the first row's LAG, which will stay NULL.
+                Some(_) if values.is_null(row) => {
+                    return frames
+                        .get(leader)?
+                        .iter()
+                        .any(Vec::is_empty)
+                        .then_some(Interval::EVERYTHING);
+                }
+                Some(formula) => {
+                    estimator.cell(formula, (!framed.is_empty()).then_some(&framed)?, leader).bounds
+                }
+                None => parts[part].cells.as_ref().filter(|_| values.is_valid(row))?.bounds(
+                    estimator,
+                    &column.certainty,
+                    slot,
+                ),
+            };
             // The value shown was rounded to its type, and the bounds were not.
-            Some(parts[part].cells.as_ref()?.bounds(&column.certainty, slot)?.including(value))
+            Some(bounds?.including(values.value(row)))
         };
         shown.iter().enumerate().map(cell).collect()
     });
-    let Doubts { undecided, undecided_hidden } = Doubts::find(outputs, &parts, &shown);
+    let Doubts { undecided, undecided_hidden } = Doubts::find(outputs, deciding, &parts, &shown);
     let cells_of = |other: &Estimator| {
         let cell = |certainty, &(part, slot): &Place| {
             parts[part].cells.as_ref()?.cell(other, certainty, slot)
@@ -112,17 +148,44 @@ pub(super) fn report(
     Ok(Report { bounds: Some(bounds.collect()), rows, undecided, undecided_hidden, other_cells })
 }
 
-/// The result, and the place of each of its rows among `leader_rows`.
+/// The result, the place of each of its rows among `leader_rows`, and any frames of those.
 fn result_rows(
     outputs: &Outputs,
     leader_rows: &RecordBatch,
     tidying_keys: usize,
-) -> Result<(RecordBatch, Vec<u32>)> {
-    let mut chosen = first_rows(outputs, leader_rows, tidying_keys)?;
-    chosen.drain(..outputs.skip.min(chosen.len()));
-    let shown_rows = take(leader_rows, &chosen)?;
+    wants_frames: bool,
+) -> Result<(RecordBatch, Vec<u32>, Frames)> {
+    let (rows, frames) = windows::apply(
+        &outputs.windows,
+        &outputs.row_schema,
+        leader_rows,
+        wants_frames && !outputs.windows.is_empty(),
+    )?;
+    let qualified =
+        passing(outputs.qualify.as_ref(), &rows, (0..rows.num_rows() as u32).collect())?;
+    let first = first_rows(outputs, &take(&rows, &qualified)?, tidying_keys)?;
+    let chosen = gather(&qualified, &first[outputs.skip.min(first.len())..]);
+    let shown_rows = take(&rows, &chosen)?;
     let columns = outputs.columns.iter().map(|column| evaluate(&column.expr, &shown_rows));
-    Ok((RecordBatch::try_new(outputs.schema.clone(), columns.collect::<Result<_>>()?)?, chosen))
+    Ok((
+        RecordBatch::try_new(outputs.schema.clone(), columns.collect::<Result<_>>()?)?,
+        chosen,
+        frames,
+    ))
+}
+
+fn passing(
+    condition: Option<&Arc<dyn PhysicalExpr>>,
+    batch: &RecordBatch,
+    mut rows: Vec<u32>,
+) -> Result<Vec<u32>> {
+    if let Some(condition) = condition {
+        let passes = cast(&evaluate(condition, batch)?, &DataType::Boolean)?;
+        rows.retain(|&row| {
+            passes.is_valid(row as usize) && passes.as_boolean().value(row as usize)
+        });
+    }
+    Ok(rows)
 }
 
 /// Those exact groups that could be in the result, gathered from groups that come in parts.
@@ -141,7 +204,7 @@ impl Leaders {
     pub fn append(&mut self, more: Self, plan: &Plan) -> Result<()> {
         self.0.extend(more.0.into_iter().filter(|rows| rows.num_rows() > 0));
         let outputs = &plan.outputs;
-        if outputs.fetch.is_some_and(|fetch| self.len() / 2 > outputs.skip.saturating_add(fetch)) {
+        if outputs.leaders().is_some_and(|leaders| self.len() / 2 > leaders) {
             let all = concat_batches(&outputs.group_schema, &std::mem::take(&mut self.0))?;
             self.0.push(compact(take(&all, &first_rows(outputs, &all, 0)?)?)?);
         }
@@ -159,37 +222,33 @@ impl Leaders {
     pub fn into_result(self, plan: &Plan) -> Result<RecordBatch> {
         let all = concat_batches(&plan.outputs.group_schema, &self.0)?;
         drop(self);
-        Ok(result_rows(&plan.outputs, &all, 0)?.0)
+        Ok(result_rows(&plan.outputs, &all, 0, false)?.0)
     }
 }
 
 impl<'a> Part<'a> {
     fn new(
-        plan: &Plan,
+        plan: &'a Plan,
         partition: &'a Partition,
-        estimator: Option<&'a Estimator>,
+        estimator: Option<&Estimator>,
         tidying_keys: usize,
     ) -> Result<Self> {
-        let (outputs, all) = (&plan.outputs, group_batch(plan, partition, estimator)?);
+        let groups = group_batch(plan, partition, estimator)?;
+        let (outputs, all) = (&plan.outputs, groups.batch.clone());
         let mut accepted: Vec<u32> = (0..all.num_rows() as u32).collect();
         if let Some(estimator) = estimator.filter(|_| plan.grouping.has_keys()) {
             // Only a step that no longer counts may have met a group.
             accepted.retain(|&slot| {
-                estimator.total(partition.group(slot as usize), Totals::TUPLES) > 0.0
+                estimator.total(Group::new(&partition.moments, slot as usize), Totals::TUPLES) > 0.0
             });
         }
-        if let Some(having) = &outputs.having {
-            let passes = cast(&evaluate(having, &all)?, &DataType::Boolean)?;
-            accepted.retain(|&slot| {
-                passes.is_valid(slot as usize) && passes.as_boolean().value(slot as usize)
-            });
-        }
+        let accepted = passing(outputs.having.as_ref(), &all, accepted)?;
         let (mut leaders, mut leader_rows) = (accepted.clone(), take(&all, &accepted)?);
-        if outputs.fetch.is_some() {
+        if outputs.leaders().is_some() {
             let first = first_rows(outputs, &leader_rows, tidying_keys)?;
             (leaders, leader_rows) = (gather(&accepted, &first), take(&leader_rows, &first)?);
         }
-        let cells = estimator.map(|estimator| Cells::new(outputs, &all, partition, estimator));
+        let cells = estimator.map(|_| Cells::new(plan, groups, partition));
         Ok(Self { accepted, leaders, leader_rows, cells: cells.transpose()? })
     }
 }

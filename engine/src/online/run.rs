@@ -52,10 +52,16 @@ struct Call<'a> {
 }
 
 impl OnlineRun {
-    pub fn new(plan: Plan, options: Options, budget: Budget, seed: u64, started: Instant) -> Self {
+    pub fn new(
+        plan: Plan,
+        options: Options,
+        budget: Budget,
+        seed: u64,
+        started: Instant,
+    ) -> Result<Self> {
         let levels = expected_partitioned_joins(&plan, &budget).len() + 1;
-        let mut work = Work::new(plan, budget, seed);
-        Self {
+        let mut work = Work::new(plan, budget, seed)?;
+        Ok(Self {
             stage: Some(Stage::Ripple(Ripple::new(&mut work))),
             level: 1,
             ripple_progress: 0.0,
@@ -68,7 +74,11 @@ impl OnlineRun {
             options,
             seed,
             started,
-        }
+        })
+    }
+
+    pub fn has_time_limit(&self) -> bool {
+        self.options.time.is_some()
     }
 
     /// Runs to the next snapshot, or with `to_the_end` to the last one.
@@ -196,10 +206,14 @@ impl OnlineRun {
             self.next_snapshot_rows = rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * groups.len() as u64;
         }
         // The square of an error falls as (1 - share) / share.
-        self.aim = self.options.error.filter(|_| groups.rests_on_last_step()).and_then(|wanted| {
-            let odds = share / (1.0 - share) * (snapshot.relative_error()? / wanted).powi(2);
-            Some((odds / (1.0 + odds) * stream.population() as f64) as u64)
-        });
+        self.aim = self
+            .options
+            .error
+            .filter(|_| groups.rests_on_last_step() && !self.options.anytime)
+            .and_then(|wanted| {
+                let odds = share / (1.0 - share) * (snapshot.relative_error()? / wanted).powi(2);
+                Some((odds / (1.0 + odds) * stream.population() as f64) as u64)
+            });
         Ok(Some(snapshot))
     }
 

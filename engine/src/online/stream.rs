@@ -13,10 +13,12 @@ use super::schedule::{Morsel, Schedule, Unit};
 use super::work::Work;
 use crate::error::Result;
 use crate::handle::Interrupt;
+use crate::plan::Pick;
 
 /// The first checkpoint comes after so many morsels, which are smaller if each row makes many tuples.
 const FIRST_CHECKPOINT_MORSELS: u64 = 64;
 const FIRST_MORSEL_TUPLES: f64 = 4096.0;
+const MIN_MORSELS: u64 = 4096;
 /// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
 const MAX_DOUBLED_ROWS: u64 = 1 << 17;
 /// Then each checkpoint adds a fifth to it, and always at most a twentieth of the table.
@@ -32,6 +34,7 @@ const WAVE_MORSELS_PER_THREAD_FOR_MANY_GROUPS: usize = 2;
 
 pub(super) struct Stream {
     schedule: Schedule,
+    first_checkpoint: u64,
     /// The join whose partitions are streamed, if not the table's rows.
     pub level: Option<Level>,
     /// The most tuples that one streamed row can become.
@@ -61,8 +64,10 @@ impl Stream {
                 (Schedule::of_partitions(level.morsels()), level.max_fan_out(), level.key_sizes())
             }
         };
-        schedule.min_morsel_rows =
+        let first_rows =
             ((FIRST_MORSEL_TUPLES / typical_fan_out) as u64).clamp(1, schedule.min_morsel_rows);
+        // A small table must have enough units for bounds when a small share of it is read.
+        schedule.min_morsel_rows = first_rows.min((schedule.population / MIN_MORSELS).max(1));
         // The sizes of partitions are known and add no variance, so a key's tuples tell more than one
         // would alone, though less than as many apart.
         let step = Step::new(
@@ -70,8 +75,17 @@ impl Stream {
             Sampling::Units(Sample::of(schedule.population)),
             f64::sqrt(typical) * typical_fan_out,
         );
-        work.groups.begin(Step { max_fan_out: largest * fan_out, ..step });
-        Self { schedule, level, max_fan_out: own_fan_out * fan_out }
+        work.groups.begin(Step {
+            max_fan_out: largest * fan_out,
+            head_exposure: f64::from(level.is_some()),
+            ..step
+        });
+        Self {
+            first_checkpoint: FIRST_CHECKPOINT_MORSELS * first_rows,
+            schedule,
+            level,
+            max_fan_out: own_fan_out * fan_out,
+        }
     }
 
     /// The rows outside the head.
@@ -99,8 +113,7 @@ impl Stream {
             .max(rows.min(MAX_DOUBLED_ROWS))
             .min(self.population() / MAX_STEP_DIVISOR);
         let aimed = aim.filter(|&aim| aim > rows).map_or(regular, |aim| aim - rows);
-        (rows + aimed.max(rows / AIMED_STEP_DIVISOR).min(regular).max(1))
-            .max(FIRST_CHECKPOINT_MORSELS * self.schedule.min_morsel_rows)
+        (rows + aimed.max(rows / AIMED_STEP_DIVISOR).min(regular).max(1)).max(self.first_checkpoint)
     }
 
     /// An interrupted wave is dropped whole, so that the sample is always a prefix of the schedule.
@@ -115,8 +128,10 @@ impl Stream {
             && self.max_fan_out == 1.0
             && work.groups.len() > MAX_GROUPS_PER_MORSEL;
         let unit = if is_by_row { Unit::Row } else { Unit::Morsel };
+        let lists_values =
+            work.plan.totals.picks.iter().any(|pick| matches!(pick, Pick::Quantile { .. }));
         loop {
-            let wave = match (&self.level, work.groups.are_few()) {
+            let wave = match (&self.level, work.groups.are_few() && !lists_values) {
                 (Some(_), _) => PARTITIONS_AT_ONCE,
                 (None, true) => WAVE_MORSELS_PER_THREAD * rayon::current_num_threads(),
                 (None, false) => {
@@ -140,11 +155,22 @@ impl Stream {
             };
             let partials =
                 morsels.par_iter().with_max_len(1).map(aggregate).collect::<Result<Vec<_>>>()?;
-            work.groups.merge(&morsels, &partials, work.groups.if_slow(interrupt))?;
+            work.groups.merge(&work.plan, &morsels, &partials, work.groups.if_slow(interrupt))?;
             if work.groups.bytes() > work.max_group_bytes() {
                 return Ok(Reading::OutOfMemory);
             }
             on_progress(self.share_done(&work.groups));
         }
     }
+}
+
+/// No stream of so many rows has more checkpoints, unless they are aimed at the error rule.
+pub(super) fn max_checkpoints(rows: u32) -> f64 {
+    let doublings =
+        MAX_DOUBLED_ROWS.min(rows.into()).max(1) as f64 / FIRST_CHECKPOINT_MORSELS as f64;
+    let growth =
+        f64::from(rows) * GROWTH_DIVISOR as f64 / (MAX_STEP_DIVISOR * MAX_DOUBLED_ROWS) as f64;
+    1.0 + doublings.log2().max(0.0)
+        + growth.log(1.0 + (GROWTH_DIVISOR as f64).recip()).max(0.0)
+        + MAX_STEP_DIVISOR as f64
 }

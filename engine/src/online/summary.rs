@@ -4,19 +4,24 @@ use arrow::array::RecordBatch;
 use dbo_estimator::{Estimator, Interval, Sampling, Step};
 
 use super::estimate::tuple_ranges;
-use super::report::{Report, report};
+use super::levelwise::MAX_ROUNDS;
+use super::report::{Estimators, MAX_WINDOWED_GROUPS, Report, report};
+use super::stream::max_checkpoints;
 use super::work::Work;
 use crate::error::Result;
 use crate::handle::Interrupt;
 use crate::options::Options;
-use crate::plan::{Certainty, Plan};
+use crate::plan::{Certainty, Pick, Plan};
 use crate::snapshot::{Snapshot, State, StepEstimate};
+
+/// Its samples double, up to an eighth of a table.
+const MAX_RIPPLE_TURNS: f64 = 20.0;
 
 pub(super) fn exact(plan: &Plan, rows: RecordBatch, lucky: u64, options: &Options) -> Snapshot {
     let is_estimated =
         plan.outputs.columns.iter().map(|column| column.certainty != Certainty::Exact).collect();
     Snapshot {
-        lucky,
+        lucky: lucky / plan.grouping.set_count() as u64,
         is_estimated,
         ..Snapshot::exact(rows, 0, options.confidence, Default::default())
     }
@@ -28,7 +33,7 @@ pub(super) fn complete(
     options: &Options,
     interrupt: Interrupt,
 ) -> Result<Snapshot> {
-    let rows = report(plan, groups, None, &[], groups.if_slow(interrupt))?.rows;
+    let rows = report(plan, groups, None, groups.if_slow(interrupt))?.rows;
     Ok(exact(plan, rows, groups.lucky(groups.steps().len() - 1), options))
 }
 
@@ -42,16 +47,29 @@ pub(super) fn estimate(
     let weights = Step::weights(steps);
     let counting: Vec<usize> = (0..steps.len()).filter(|&step| weights[step] > 0.0).collect();
     let Some(&latest) = counting.last() else { return Ok(None) };
-    let estimator = |weights: &[f64]| {
-        Estimator::new(&groups.layout, steps, weights, &ranges, options.confidence)
+    // The chance of a miss is split over all the snapshots that there can be.
+    let partitioned = pipeline.sampled_joins().count() as f64;
+    let has_ripple = plan.joins.steps.iter().any(|step| step.index.is_none());
+    let snapshots = max_checkpoints(plan.streamed_table().rows())
+        + MAX_ROUNDS as f64 * partitioned
+        + if has_ripple { MAX_RIPPLE_TURNS } else { 0.0 };
+    let anytime = 1.0 - (1.0 - options.confidence) / snapshots;
+    let at = |confidence, weights: &[f64]| {
+        Estimator::new(&groups.layout, steps, weights, &ranges, confidence)
     };
+    let estimator =
+        |weights: &[f64]| at(if options.anytime { anytime } else { options.confidence }, weights);
     let alone = |&step: &usize| {
         estimator(&(0..steps.len()).map(|other| f64::from(other == step)).collect::<Vec<_>>())
     };
     let is_levelwise = pipeline.sampled_joins().next().is_some();
     let others: Vec<_> = counting.iter().filter(|_| is_levelwise).map(alone).collect();
-    let Report { rows, bounds, undecided, undecided_hidden, other_cells } =
-        report(plan, groups, Some(&estimator(&weights)), &others, groups.if_slow(interrupt))?;
+    let Report { rows, bounds, undecided, undecided_hidden, other_cells } = report(
+        plan,
+        groups,
+        Some(&Estimators { shown: estimator(&weights), deciding: at(anytime, &weights), others }),
+        groups.if_slow(interrupt),
+    )?;
     let step_estimate = |(&step, cells): (&usize, _)| StepEstimate {
         level: steps[step].level,
         weight: weights[step],
@@ -66,6 +84,11 @@ pub(super) fn estimate(
         undecided,
         ..exact(plan, rows, counting.iter().map(|&step| groups.lucky(step)).sum(), options)
     };
+    if !plan.outputs.windows.is_empty() && groups.len() > MAX_WINDOWED_GROUPS {
+        snapshot.notes.push(format!(
+            "Window functions have no bounds over more than {MAX_WINDOWED_GROUPS} groups."
+        ));
+    }
     let is_precise = options
         .error
         .is_some_and(|error| snapshot.relative_error().is_some_and(|worst| worst <= error));
@@ -97,12 +120,29 @@ fn notes(plan: &Plan, step: &Step, options: &Options, undecided_hidden: usize) -
     let rule =
         if options.error.is_some() { ", so the error rule cannot stop the query" } else { "" };
     for (column, field) in outputs.columns.iter().zip(outputs.schema.fields()) {
-        if column.certainty == Certainty::Unbounded {
-            notes.push(format!("There is no valid method to bound {}{rule}.", field.name()));
+        let (name, is_simple) =
+            (field.name(), step.head_exposure == 0.0 && step.max_fan_out == 1.0);
+        let pick = if let Certainty::Picked(pick) = column.certainty {
+            plan.totals.picks.get(pick)
+        } else {
+            None
+        };
+        match pick {
+            None if column.certainty != Certainty::Unbounded => {}
+            Some(Pick::Quantile { .. }) if is_simple && field.data_type().is_numeric() => {}
+            Some(Pick::Extreme { .. }) if field.data_type().is_numeric() => {
+                let effect = if options.error.is_some() {
+                    " The error rule waits until they are close."
+                } else {
+                    ""
+                };
+                notes.push(format!("{name} lies between the value seen so far and any limit that its columns set.{effect}"));
+            }
+            _ => notes.push(format!("There is no valid method to bound {name}{rule}.")),
         }
     }
     let ranges = || plan.totals.list.iter().map(|total| total.range);
-    if ranges().any(|range| range == Some(Interval::EVERYTHING)) {
+    if ranges().any(|range| range.is_some_and(|range| range.body == Interval::EVERYTHING)) {
         notes.push(format!(
             "A sum has no bounds, because one row could add any amount to it{rule}."
         ));

@@ -1,56 +1,10 @@
 //! Which rows of an estimate could still lose or gain their place under HAVING or LIMIT.
 
-use arrow::array::{Array, AsArray, Float64Array, RecordBatch};
-use dbo_estimator::{Cell, Estimator, Interval};
+use dbo_estimator::{Estimator, Interval};
 use hashbrown::HashSet;
 
-use super::groups::Partition;
 use super::report::{Part, Place};
-use crate::error::Result;
-use crate::expr::evaluate;
 use crate::plan::{Certainty, Outputs};
-
-/// Bounds on any formula, for the groups of one partition.
-pub(super) struct Cells<'a> {
-    estimator: &'a Estimator<'a>,
-    partition: &'a Partition,
-    known: Vec<Float64Array>,
-}
-
-impl<'a> Cells<'a> {
-    pub fn new(
-        outputs: &Outputs,
-        groups: &RecordBatch,
-        partition: &'a Partition,
-        estimator: &'a Estimator,
-    ) -> Result<Self> {
-        let known =
-            outputs.known.iter().map(|expr| Ok(evaluate(expr, groups)?.as_primitive().clone()));
-        Ok(Self { estimator, partition, known: known.collect::<Result<_>>()? })
-    }
-
-    pub fn bounds(&self, certainty: &Certainty, slot: u32) -> Option<Interval> {
-        // Among many groups, most are too thin to be worth any arithmetic.
-        if self.estimator.is_thin(certainty.formula()?, self.partition.group(slot as usize)) {
-            return None;
-        }
-        self.cell(self.estimator, certainty, slot)?.bounds
-    }
-
-    /// The cell as any `estimator` of the same groups has it.
-    pub fn cell(&self, estimator: &Estimator, certainty: &Certainty, slot: u32) -> Option<Cell> {
-        let slot = slot as usize;
-        let known = self
-            .known
-            .iter()
-            .map(|values| if values.is_valid(slot) { values.value(slot) } else { f64::NAN });
-        Some(estimator.cell(
-            certainty.formula()?,
-            self.partition.group(slot),
-            &known.collect::<Vec<_>>(),
-        ))
-    }
-}
 
 pub(super) struct Doubts {
     /// Rows that are shown.
@@ -60,9 +14,12 @@ pub(super) struct Doubts {
 }
 
 impl Doubts {
-    pub fn find(outputs: &Outputs, parts: &[Part], shown: &[Place]) -> Self {
+    pub fn find(outputs: &Outputs, estimator: &Estimator, parts: &[Part], shown: &[Place]) -> Self {
         let is_borderline = |&place: &Place| {
-            outputs.margins.iter().any(|margin| bounds(parts, margin, place).contains(0.0))
+            outputs
+                .margins
+                .iter()
+                .any(|margin| bounds(estimator, parts, margin, place).contains(0.0))
         };
         let every_group = parts.iter().enumerate().flat_map(|(number, part)| {
             let slots = part
@@ -72,7 +29,7 @@ impl Doubts {
                 .map_or(0, |cells| cells.partition.directory.len());
             (0..slots as u32).map(move |slot| (number, slot))
         });
-        let is_contested = contested(outputs, parts, shown);
+        let is_contested = contested(outputs, estimator, parts, shown);
         Self {
             undecided: (0..shown.len())
                 .filter(|&row| is_contested[row] || is_borderline(&shown[row]))
@@ -83,22 +40,32 @@ impl Doubts {
     }
 }
 
-fn bounds(parts: &[Part], certainty: &Certainty, (part, slot): Place) -> Interval {
+fn bounds(
+    estimator: &Estimator,
+    parts: &[Part],
+    certainty: &Certainty,
+    (part, slot): Place,
+) -> Interval {
     parts[part]
         .cells
         .as_ref()
-        .and_then(|cells| cells.bounds(certainty, slot))
+        .and_then(|cells| cells.bounds(estimator, certainty, slot))
         .unwrap_or(Interval::EVERYTHING)
 }
 
 /// For each row shown, whether a group that LIMIT or OFFSET hides could take its place.
-fn contested(outputs: &Outputs, parts: &[Part], shown: &[Place]) -> Vec<bool> {
+fn contested(
+    outputs: &Outputs,
+    estimator: &Estimator,
+    parts: &[Part],
+    shown: &[Place],
+) -> Vec<bool> {
     let is_by_estimate = outputs.order.iter().any(|(key, _)| key.certainty != Certainty::Exact);
     if !is_by_estimate || shown.len() == parts.iter().map(|part| part.accepted.len()).sum::<usize>()
     {
         return vec![false; shown.len()];
     }
-    let bounds = |place| bounds(parts, &outputs.order[0].0.certainty, place);
+    let bounds = |place| bounds(estimator, parts, &outputs.order[0].0.certainty, place);
     let accepted = parts
         .iter()
         .enumerate()

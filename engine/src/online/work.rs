@@ -6,6 +6,7 @@ use super::groups::Groups;
 use super::levelwise::Skew;
 use super::pipeline::Pipeline;
 use crate::budget::Budget;
+use crate::error::Result;
 use crate::plan::Plan;
 
 /// Groups may take this much under any memory limit.
@@ -22,15 +23,15 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn new(plan: Plan, budget: Budget, seed: u64) -> Self {
-        Self {
+    pub fn new(plan: Plan, budget: Budget, seed: u64) -> Result<Self> {
+        Ok(Self {
             pipeline: Pipeline::new(&plan, budget.table_bytes()),
-            groups: Groups::new(&plan),
+            groups: Groups::with_grand_total(&plan)?,
             skew: Skew::default(),
             random: StdRng::seed_from_u64(seed),
             plan,
             budget,
-        }
+        })
     }
 
     /// What the joins leave for the groups.

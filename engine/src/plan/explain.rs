@@ -72,7 +72,7 @@ impl Plan {
         for (column, field) in self.outputs.columns.iter().zip(self.outputs.schema.fields()) {
             match column.certainty {
                 Certainty::Exact => {}
-                Certainty::Bounded(_) => {
+                Certainty::Bounded(_) | Certainty::Picked(_) => {
                     lines.push(format!("  estimate {}, with bounds", field.name()))
                 }
                 Certainty::Unbounded => {

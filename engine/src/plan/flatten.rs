@@ -8,7 +8,7 @@ use datafusion::logical_expr::{
     TableScan, Volatility, binary_expr, when,
 };
 
-use super::{Planned, no_estimate};
+use super::{Planned, no_estimate, sets, windows};
 use crate::exact::stored_table;
 use crate::expr::{Input, Inputs, schema_with_rowid};
 
@@ -22,6 +22,9 @@ pub(super) struct Top<'a> {
     pub aggregate: &'a Aggregate,
     pub columns: Vec<Expr>,
     pub having: Vec<Expr>,
+    /// Each adds a column, and `qualify` then filters as HAVING does before them.
+    pub windows: Vec<Expr>,
+    pub qualify: Vec<Expr>,
     pub order: Vec<SortExpr>,
     pub skip: usize,
     pub fetch: Option<usize>,
@@ -36,6 +39,8 @@ pub(super) struct Body {
     /// For each input, those of the outer join that makes it optional.
     pub outer_conditions: Vec<Vec<Expr>>,
     pub keys: Vec<Expr>,
+    /// See [`sets::keys_and_sets`].
+    pub sets: Vec<u64>,
     pub aggregates: Vec<Expr>,
 }
 
@@ -47,6 +52,8 @@ pub(super) fn top(plan: &LogicalPlan) -> Planned<Top<'_>> {
                 aggregate,
                 columns,
                 having: Vec::new(),
+                windows: Vec::new(),
+                qualify: Vec::new(),
                 order: Vec::new(),
                 skip: 0,
                 fetch: None,
@@ -56,9 +63,10 @@ pub(super) fn top(plan: &LogicalPlan) -> Planned<Top<'_>> {
         | LogicalPlan::SubqueryAlias(_)
         | LogicalPlan::Filter(_)
         | LogicalPlan::Sort(_)
+        | LogicalPlan::Window(_)
         | LogicalPlan::Limit(_) => plan.inputs()[0],
         _ if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_))))? => {
-            return no_estimate("it computes no SUM, COUNT or AVG");
+            return no_estimate("it computes no aggregate");
         }
         other => return no_estimate(format!("it has {} above an aggregate", describe(other))),
     };
@@ -71,7 +79,21 @@ pub(super) fn top(plan: &LogicalPlan) -> Planned<Top<'_>> {
         }
         LogicalPlan::SubqueryAlias(_) => {}
         _ if is_limited => return no_estimate("it works on the result of a LIMIT"),
-        LogicalPlan::Filter(filter) => top.having.push(resolve(&filter.predicate)?),
+        LogicalPlan::Filter(filter) if top.windows.is_empty() => {
+            top.having.push(resolve(&filter.predicate)?)
+        }
+        LogicalPlan::Filter(filter) => top.qualify.push(resolve(&filter.predicate)?),
+        LogicalPlan::Window(_) if !top.qualify.is_empty() => {
+            return no_estimate("it has a window function on rows that another has filtered");
+        }
+        LogicalPlan::Window(window) => {
+            for call in window.window_expr.iter().map(resolve).collect::<Planned<Vec<_>>>()? {
+                top.columns.push(Expr::Column(Column::new_unqualified(windows::column_name(
+                    top.windows.len(),
+                ))));
+                top.windows.push(call);
+            }
+        }
         LogicalPlan::Sort(sort) => {
             top.order = sort
                 .expr
@@ -95,7 +117,8 @@ pub(super) fn body(aggregate: &Aggregate) -> Planned<Body> {
     let mut body = Body::default();
     let columns = body.add(&aggregate.input, None)?;
     let resolve = |expr| substitute(expr, aggregate.input.schema(), &columns);
-    body.keys = aggregate.group_expr.iter().map(resolve).collect::<Planned<_>>()?;
+    let (keys, sets) = sets::keys_and_sets(&aggregate.group_expr)?;
+    (body.keys, body.sets) = (keys.into_iter().map(resolve).collect::<Planned<_>>()?, sets);
     body.aggregates = aggregate.aggr_expr.iter().map(resolve).collect::<Planned<_>>()?;
     Ok(body)
 }

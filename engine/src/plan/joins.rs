@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
-use dbo_storage::{Index, MAX_HEAD_ROWS};
+use dbo_storage::{Index, MAX_HEAD_ROWS, Table};
 use foldhash::fast::FixedState;
 
 use super::conjuncts::{Conjunct, Conjuncts};
@@ -118,11 +118,7 @@ impl Joins {
                 conjunct.inputs == 1 << number || conjunct.inputs == 0 && number == streamed
             };
             let own: Vec<_> = source.extract_if(.., is_own).collect();
-            filters.push(filter(
-                &own,
-                Some(&Filter::sample(number, input.table.rows())),
-                compiler,
-            )?);
+            filters.push(filter(&own, Some(&Filter::sample(number, &input.table)), compiler)?);
             filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
         }
         let sieves = Sieve::all(&conjuncts.inner, streamed, compiler)?;
@@ -294,7 +290,7 @@ impl Candidate {
             let (probe, build) = (JoinKey::Words(probe), JoinKey::Words(build));
             let fan_out = match &index {
                 Some(index) => f64::from(table.rows()) / index.distinct_keys().max(1) as f64,
-                None => sampled_fan_out(&build, input, table.rows()),
+                None => sampled_fan_out(&build, input, table),
             };
             on_words.push(Self {
                 input,
@@ -330,7 +326,7 @@ impl Candidate {
                 JoinKey::Hash(KeyBytes::new(builds, compiler)?),
             )
         };
-        let fan_out = sampled_fan_out(&build, input, table.rows());
+        let fan_out = sampled_fan_out(&build, input, table);
         Ok(Some(Self {
             input,
             probe,
@@ -387,13 +383,13 @@ pub(super) fn comparable(a: Option<Scalar>, b: Option<Scalar>) -> Option<(Scalar
 }
 
 /// The rows that share the key of a typical row, from the pairs that do so in a sample.
-fn sampled_fan_out(key: &JoinKey, input: usize, table_rows: u32) -> f64 {
-    let sample = Filter::sample(input, table_rows);
+fn sampled_fan_out(key: &JoinKey, input: usize, table: &Table) -> f64 {
+    let sample = Filter::sample(input, table);
     // A key that fails here may be guarded by the input's filter.
     let Ok(words) = key.words(&sample) else { return 1.0 };
     let (mut keys, _) = words.present();
     keys.sort_unstable();
     let pairs = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
     let equal_pairs: f64 = keys.chunk_by(i64::eq).map(|run| pairs(run.len())).sum();
-    1.0 + f64::from(table_rows.saturating_sub(1)) * equal_pairs / pairs(sample.len()).max(1.0)
+    1.0 + f64::from(table.rows().saturating_sub(1)) * equal_pairs / pairs(sample.len()).max(1.0)
 }

@@ -10,8 +10,12 @@ mod joins;
 mod outer_joins;
 mod outputs;
 mod ranges;
+mod sets;
 mod sieves;
+pub(crate) mod statistics;
 mod totals;
+mod union;
+pub(crate) mod windows;
 
 use std::sync::Arc;
 
@@ -25,7 +29,8 @@ use dbo_storage::Table;
 pub(crate) use flatten::obstacle;
 pub(crate) use joins::{JoinKey, JoinStep, Joins};
 pub(crate) use outputs::{Certainty, Outputs};
-pub(crate) use totals::{Addend, Aggregate, Totals};
+pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
+pub(crate) use union::Union;
 
 use crate::error::Error;
 use crate::expr::{Compiler, Inputs};
@@ -72,14 +77,14 @@ impl Plan {
         };
         let mut compiler = Compiler::new(&inputs, state.execution_props());
 
-        let totals = Totals::new(&body.aggregates, &simplifier, &mut compiler)?;
         let keys = simplify(body.keys)?;
-        let grouping = Grouping::new(&keys, &mut compiler)?;
+        let grouping = Grouping::new(&keys, body.sets, &mut compiler)?;
         let outer_conditions =
             body.outer_conditions.into_iter().map(simplify).collect::<Result<Vec<_>, _>>()?;
         let conjuncts =
             conjuncts::Conjuncts::new(simplify(body.conditions)?, outer_conditions, &mut compiler)?;
         let joins = Joins::new(conjuncts, uses_indexes, &mut compiler)?;
+        let totals = Totals::new(&body.aggregates, joins.streamed, &simplifier, &mut compiler)?;
         let outputs = Outputs::new(top, bound.schema(), &totals.aggregates, state)?;
         Ok(Self { joins, grouping, totals, outputs, keys, inputs })
     }

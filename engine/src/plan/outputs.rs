@@ -10,10 +10,11 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
-use dbo_estimator::{Formula, Layout};
+use dbo_estimator::{Formula, Function, Layout};
 
 use super::flatten::Top;
-use super::ranges::resolution;
+use super::ranges::{constant, resolution};
+use super::windows::{self, Window};
 use super::{Aggregate, simplifier};
 use crate::error::Result;
 use crate::expr::physical;
@@ -22,6 +23,10 @@ use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
 pub(crate) struct Outputs {
     /// The keys and then the aggregates of each group.
     pub group_schema: SchemaRef,
+    pub windows: Vec<Window>,
+    /// Those columns, and then any that windows add.
+    pub row_schema: SchemaRef,
+    pub qualify: Option<Arc<dyn PhysicalExpr>>,
     pub schema: SchemaRef,
     pub columns: Vec<Output>,
     pub having: Option<Arc<dyn PhysicalExpr>>,
@@ -45,6 +50,8 @@ pub(crate) enum Certainty {
     /// It depends on the group's keys alone.
     Exact,
     Bounded(Formula),
+    /// It is the pick with this number, which has bounds of its own.
+    Picked(usize),
     /// It depends on estimates in a way for which there are no valid bounds.
     Unbounded,
 }
@@ -59,26 +66,69 @@ impl Outputs {
         let nullable = top.aggregate.schema.iter().map(|(qualifier, field)| {
             (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
         });
-        let schema =
-            Arc::new(DFSchema::new_with_metadata(nullable.collect(), Metadata::default())?);
+        let mut fields: Vec<_> = nullable.collect();
+        let (keys, schema_of) = (fields.len() - aggregates.len(), |fields: &[_]| {
+            DFSchema::new_with_metadata(fields.to_vec(), Metadata::default())
+        });
+        let group_schema = schema_of(&fields)?.inner().clone();
+        for (number, call) in top.windows.iter().enumerate() {
+            fields.push((
+                None,
+                Field::new(
+                    windows::column_name(number),
+                    call.get_type(&schema_of(&fields)?)?,
+                    true,
+                )
+                .into(),
+            ));
+        }
+        fields.extend(
+            (!top.windows.is_empty())
+                .then(|| (None, Field::new(windows::PLACE, DataType::UInt32, true).into())),
+        );
+        let schema = Arc::new(schema_of(&fields)?);
         let simplifier = simplifier(&schema, state);
-        let mut builder = Builder { schema, aggregates, state, simplifier, known: Vec::new() };
+        let mut builder = Builder {
+            schema,
+            keys,
+            aggregates,
+            state,
+            simplifier,
+            known: Vec::new(),
+            windows: Vec::new(),
+        };
 
+        // A frame must hold the same groups in the end, and no row may be in two of them.
+        let has_sets =
+            top.aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)));
+        let are_frames_fixed =
+            !has_sets && !top.having.iter().any(|condition| builder.is_estimated(condition));
+        let windows = top
+            .windows
+            .iter()
+            .map(|call| builder.window(call, are_frames_fixed))
+            .collect::<Result<_>>()?;
         let columns =
             top.columns.iter().map(|expr| builder.output(expr)).collect::<Result<Vec<_>>>()?;
-        let group_schema = builder.schema.inner().clone();
+        let row_schema = builder.schema.inner().clone();
         let fields = columns.iter().zip(result.fields()).map(|(column, field)| {
-            Ok(Field::new(field.name(), column.expr.data_type(&group_schema)?, true))
+            Ok(Field::new(field.name(), column.expr.data_type(&row_schema)?, true))
         });
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
         let (having, mut margins) = (conjunction(top.having), Vec::new());
         having.iter().try_for_each(|condition| builder.find_margins(condition, &mut margins))?;
+        margins.extend((!top.qualify.is_empty()).then_some(Certainty::Unbounded));
         let order = top.order.iter().map(|key| {
             Ok((builder.output(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first)))
         });
         Ok(Self {
             order: order.collect::<Result<_>>()?,
             having: having.map(|condition| builder.physical(condition)).transpose()?,
+            qualify: conjunction(top.qualify)
+                .map(|condition| builder.physical(condition))
+                .transpose()?,
+            windows,
+            row_schema,
             known: builder.known,
             skip: top.skip,
             fetch: top.fetch,
@@ -87,6 +137,11 @@ impl Outputs {
             columns,
             margins,
         })
+    }
+
+    /// How many groups of any part could be in the result. A window needs them all.
+    pub fn leaders(&self) -> Option<usize> {
+        self.fetch.filter(|_| self.windows.is_empty()).map(|fetch| self.skip.saturating_add(fetch))
     }
 
     /// The moments that each group must keep.
@@ -108,10 +163,14 @@ impl Certainty {
 
 struct Builder<'a> {
     schema: DFSchemaRef,
+    /// Its first columns are so many keys.
+    keys: usize,
     aggregates: &'a [Aggregate],
     state: &'a SessionState,
     simplifier: ExprSimplifier,
     known: Vec<Arc<dyn PhysicalExpr>>,
+    /// For each window so far, its formula if it has one.
+    windows: Vec<Option<Formula>>,
 }
 
 impl Builder<'_> {
@@ -128,6 +187,9 @@ impl Builder<'_> {
     fn certainty(&mut self, expr: &Expr) -> Result<Certainty> {
         if !self.is_estimated(expr) {
             return Ok(Certainty::Exact);
+        }
+        if let Some(&Aggregate::Pick(pick)) = self.plain_aggregate(expr) {
+            return Ok(Certainty::Picked(pick));
         }
         Ok(self.formula(expr)?.map_or(Certainty::Unbounded, Certainty::Bounded))
     }
@@ -155,20 +217,58 @@ impl Builder<'_> {
         };
         for (left, right) in compared {
             let sides = self.formula(left)?.zip(self.formula(right)?);
-            margins.push(sides.map_or(Certainty::Unbounded, |(a, b)| {
-                Certainty::Bounded(Formula::Subtract(a.into(), b.into()))
-            }));
+            margins.push(sides.map_or(Certainty::Unbounded, |(a, b)| Certainty::Bounded(a - b)));
         }
         Ok(())
     }
 
-    fn aggregate(&self, name: &Column) -> Option<Aggregate> {
-        let keys = self.schema.fields().len() - self.aggregates.len();
-        Some(self.aggregates[self.schema.maybe_index_of_column(name)?.checked_sub(keys)?])
+    /// The place of a column among those after the keys.
+    fn estimated(&self, name: &Column) -> Option<usize> {
+        self.schema.maybe_index_of_column(name)?.checked_sub(self.keys)
     }
 
     fn is_estimated(&self, expr: &Expr) -> bool {
-        expr.column_refs().into_iter().any(|name| self.aggregate(name).is_some())
+        expr.column_refs().into_iter().any(|name| self.estimated(name).is_some())
+    }
+
+    fn plain_aggregate(&self, expr: &Expr) -> Option<&Aggregate> {
+        match expr {
+            Expr::Column(name) => self.aggregates.get(self.estimated(name)?),
+            Expr::Cast(cast) if *cast.field.data_type() == DataType::Float64 => {
+                self.plain_aggregate(&cast.expr)
+            }
+            _ => None,
+        }
+    }
+
+    fn window(&mut self, call: &Expr, are_frames_fixed: bool) -> Result<Window> {
+        let Expr::WindowFunction(call) = call else { unreachable!("a window has a function") };
+        let (name, params) = (call.fun.name(), &call.params);
+        let is_linear = match name {
+            "sum" | "avg" | "first_value" | "last_value" | "nth_value" => true,
+            "lag" | "lead" => params.args.len() < 3,
+            _ => false,
+        };
+        let mut keys =
+            params.partition_by.iter().chain(params.order_by.iter().map(|key| &key.expr));
+        let is_plain = params.filter.is_none()
+            && params.null_treatment.is_none()
+            && !params.distinct
+            && !keys.any(|key| self.is_estimated(key));
+        let inner = if are_frames_fixed && is_linear && is_plain {
+            self.formula(&params.args[0])?
+        } else {
+            None
+        };
+        // A window of windows would take time in the cube of the groups.
+        let inner = inner.filter(|inner| !inner.has_frames());
+        let window = Window::new(call, inner.is_some(), &self.schema, self.state.execution_props());
+        self.windows.push(inner.map(|inner| Formula::Over {
+            frame: self.windows.len(),
+            inner: inner.into(),
+            is_mean: name == "avg",
+        }));
+        window
     }
 
     fn formula(&mut self, expr: &Expr) -> Result<Option<Formula>> {
@@ -186,19 +286,23 @@ impl Builder<'_> {
         if let Some((left, operator, right)) = arithmetic_parts(expr) {
             return Ok(self.formula(left)?.zip(self.formula(right)?).map(
                 |(a, b)| match operator {
-                    Operator::Plus => Formula::Add(a.into(), b.into()),
-                    Operator::Minus => Formula::Subtract(a.into(), b.into()),
-                    Operator::Multiply => Formula::Multiply(a.into(), b.into()),
-                    _ => rounded(Formula::Divide(a.into(), b.into()), resolution(&data_type)),
+                    Operator::Plus => a + b,
+                    Operator::Minus => a - b,
+                    Operator::Multiply => a * b,
+                    _ => rounded(a / b, resolution(&data_type)),
                 },
             ));
         }
         Ok(match expr {
-            Expr::Column(name) => self.aggregate(name).map(Aggregate::formula),
-            Expr::Negative(inner) => self
-                .formula(&lit(0.0))?
-                .zip(self.formula(inner)?)
-                .map(|(a, b)| Formula::Subtract(a.into(), b.into())),
+            Expr::Column(name) => self.estimated(name).and_then(|place| {
+                match place.checked_sub(self.aggregates.len()) {
+                    None => self.aggregates[place].formula(),
+                    Some(window) => self.windows[window].clone(),
+                }
+            }),
+            Expr::Negative(inner) => {
+                self.formula(inner)?.map(|inner| Formula::Constant(0.0) - inner)
+            }
             Expr::Cast(cast) => {
                 let is_coarser =
                     resolution(&data_type) > resolution(&cast.expr.get_type(&self.schema)?);
@@ -217,6 +321,28 @@ impl Builder<'_> {
                             value.clone().into(),
                             Formula::Subtract(value.into(), other.into()).into(),
                         )
+                    })
+                }
+                ("sqrt", [inner]) => self.formula(inner)?.map(|inner| inner.power(0.5)),
+                ("power" | "pow", [inner, exponent]) if data_type.is_floating() => self
+                    .formula(inner)?
+                    .zip(constant(exponent))
+                    .map(|(inner, exponent)| inner.power(exponent)),
+                ("exp", [inner]) => self
+                    .formula(inner)?
+                    .map(|inner| Formula::Apply(Function::Exponential, inner.into())),
+                ("abs", [inner]) => self
+                    .formula(inner)?
+                    .map(|inner| Formula::Apply(Function::Absolute, inner.into())),
+                (name @ ("ln" | "log" | "log10" | "log2"), [inner]) => {
+                    self.formula(inner)?.map(|inner| {
+                        let base = match name {
+                            "ln" => std::f64::consts::E,
+                            "log2" => 2.0,
+                            _ => 10.0,
+                        };
+                        Formula::Apply(Function::Logarithm, inner.into())
+                            / Formula::Constant(base.ln())
                     })
                 }
                 (ROUND_TO_EVEN, [inner]) => self.formula(inner)?.map(|inner| rounded(inner, 0.5)),

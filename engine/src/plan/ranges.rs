@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator};
-use dbo_estimator::Interval;
+use dbo_estimator::{Interval, TupleRange};
 
 use crate::error::Result;
 use crate::expr::Compiler;
@@ -10,17 +10,64 @@ use crate::snapshot::doubles;
 use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
 
 /// `None` if nothing is known, and [`Interval::EVERYTHING`] if there is known to be no limit.
-pub(super) fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Interval>> {
-    if let Some(scalar) = compiler.infallible(expr)?.filter(|scalar| scalar.dictionary.is_none()) {
-        let ends = scalar.decode(&vec![scalar.range.low, scalar.range.high].into())?;
-        let range = doubles(&ends).map(|ends| hull(ends.values().iter().copied()));
-        // A lookup table may hold infinities for values that no row of the query has.
-        if range != Some(Interval::EVERYTHING) || scalar.column_position().is_some() {
-            return Ok(range);
-        }
+pub(super) fn tuple_range(
+    expr: &Expr,
+    streamed: usize,
+    compiler: &mut Compiler,
+) -> Result<Option<TupleRange>> {
+    let Some(any) = value_range(expr, None, compiler)? else { return Ok(None) };
+    Ok(Some(TupleRange { any, body: value_range(expr, Some(streamed), compiler)?.unwrap_or(any) }))
+}
+
+/// With `streamed`, that input's head does not count.
+fn value_range(
+    expr: &Expr,
+    streamed: Option<usize>,
+    compiler: &mut Compiler,
+) -> Result<Option<Interval>> {
+    let Some(scalar) = compiler.infallible(expr)?.filter(|scalar| scalar.dictionary.is_none())
+    else {
+        return derived_range(expr, streamed, compiler);
+    };
+    let body = streamed.and_then(|input| scalar.column_of(input)).map(|column| column.body_range());
+    let (low, high) = match body {
+        // They are all NULL.
+        Some(None) => return Ok(Some(hull([0.0]))),
+        Some(Some(body)) => body.into_inner(),
+        None => (scalar.range.low, scalar.range.high),
+    };
+    let Some(own) = doubles(&scalar.decode(&vec![low, high].into())?)
+        .map(|ends| hull(ends.values().iter().copied()))
+    else {
+        return Ok(None);
+    };
+    if scalar.column_position().is_some() || streamed.is_none() && own != Interval::EVERYTHING {
+        return Ok(Some(own));
     }
+    // A lookup table may hold infinities for values that no row of the query has.
+    Ok(match derived_range(expr, streamed, compiler)? {
+        Some(derived) => Some(Interval {
+            low: derived.low.max(own.low).min(own.high),
+            high: derived.high.min(own.high).max(own.low),
+        }),
+        None => Some(own).filter(|own| *own != Interval::EVERYTHING),
+    })
+}
+
+pub(super) fn product_range(a: Interval, b: Interval) -> Interval {
+    hull([a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high])
+}
+
+/// From the ranges of its operands.
+fn derived_range(
+    expr: &Expr,
+    streamed: Option<usize>,
+    compiler: &mut Compiler,
+) -> Result<Option<Interval>> {
     if let Some((left, operator, right)) = arithmetic_parts(expr) {
-        let Some((a, b)) = value_range(left, compiler)?.zip(value_range(right, compiler)?) else {
+        let Some((a, b)) =
+            value_range(left, streamed, compiler)?.zip(value_range(right, streamed, compiler)?)
+        else {
             return Ok(None);
         };
         let mut seconds = vec![b.low, b.high];
@@ -38,8 +85,8 @@ pub(super) fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option
             _ => x / y,
         }))));
     }
-    let mut mapped = |inner, function: fn(f64) -> f64| -> Result<_> {
-        let range = value_range(inner, compiler)?;
+    let mut mapped = |inner, function: &dyn Fn(f64) -> f64| -> Result<_> {
+        let range = value_range(inner, streamed, compiler)?;
         // Each of the functions is monotone on either side of zero.
         Ok(range.map(|range| {
             hull([range.low, 0f64.clamp(range.low, range.high), range.high].map(function))
@@ -47,25 +94,54 @@ pub(super) fn value_range(expr: &Expr, compiler: &mut Compiler) -> Result<Option
     };
     match expr {
         // A cast to a coarser type moves a value by less than that type can tell.
-        Expr::Cast(cast) if cast.field.data_type().is_numeric() => mapped(&cast.expr, |x| x),
-        Expr::Negative(inner) => mapped(inner, |x| -x),
+        Expr::Cast(cast) if cast.field.data_type().is_numeric() => mapped(&cast.expr, &|x| x),
+        Expr::Negative(inner) => mapped(inner, &|x| -x),
         Expr::ScalarFunction(call) => match call.name() {
             "nullif" | "round" | ROUND_TO_EVEN | "floor" | "ceil" | "trunc" => {
-                mapped(&call.args[0], |x| x)
+                mapped(&call.args[0], &|x| x)
             }
-            "abs" => mapped(&call.args[0], f64::abs),
-            "exp" => mapped(&call.args[0], f64::exp),
+            "sqrt" => mapped(&call.args[0], &|x| x.max(0.0).sqrt()),
+            "power" | "pow"
+                if let Some(exponent) =
+                    constant(&call.args[1]).filter(|&exponent| exponent > 0.0) =>
+            {
+                // Only whole powers are taken of negative numbers.
+                mapped(&call.args[0], &|x| {
+                    if exponent.fract() == 0.0 { x } else { x.max(0.0) }.powf(exponent)
+                })
+            }
+            "abs" => mapped(&call.args[0], &f64::abs),
+            "exp" => mapped(&call.args[0], &f64::exp),
+            "coalesce" | "least" | "greatest" => either(call.args.iter(), streamed, compiler),
             _ => Ok(None),
         },
         Expr::Case(case) => {
-            let mut ends = Vec::new();
-            for branch in case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr) {
-                let Some(range) = value_range(branch, compiler)? else { return Ok(None) };
-                ends.extend([range.low, range.high]);
-            }
-            Ok(Some(hull(ends)))
+            let branches = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
+            either(branches.map(AsRef::as_ref), streamed, compiler)
         }
         _ => Ok(None),
+    }
+}
+
+fn either<'a>(
+    branches: impl Iterator<Item = &'a Expr>,
+    streamed: Option<usize>,
+    compiler: &mut Compiler,
+) -> Result<Option<Interval>> {
+    let mut ends = Vec::new();
+    for branch in branches {
+        let Some(range) = value_range(branch, streamed, compiler)? else { return Ok(None) };
+        ends.extend([range.low, range.high]);
+    }
+    Ok(Some(hull(ends)))
+}
+
+/// The value of a numeric literal, under any casts.
+pub(super) fn constant(expr: &Expr) -> Option<f64> {
+    match expr {
+        Expr::Literal(value, _) => doubles(&value.to_array().ok()?)?.iter().next()?,
+        Expr::Cast(cast) if cast.field.data_type().is_floating() => constant(&cast.expr),
+        _ => None,
     }
 }
 

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use dbo_storage::MAX_HEAD_ROWS;
+use dbo_storage::{MAX_HEAD_ROWS, Table};
 
 use super::conjuncts::Conjunct;
 use super::joins::{JoinKey, JoinStep, Joins, comparable, lookup_cost};
@@ -33,8 +33,8 @@ pub(crate) struct Sieve {
     source: usize,
     source_rows: u32,
     key: Scalar,
-    /// The inputs to be sieved, each with its number of rows and its side of the equality.
-    targets: Vec<(usize, u32, Scalar)>,
+    /// The inputs to be sieved, each with its table and its side of the equality.
+    targets: Vec<(usize, Arc<Table>, Scalar)>,
 }
 
 impl Sieve {
@@ -65,7 +65,7 @@ impl Sieve {
                         <= MAX_BITS_PER_ROW * u128::from(rows(source).max(MAX_HEAD_ROWS))
                 };
                 let Some((probe, key)) = sides.filter(|(_, key)| fits(key)) else { continue };
-                let target = (target, rows(target), probe);
+                let target = (target, inputs.list[target].table.clone(), probe);
                 match sieves.iter_mut().find(|sieve| sieve.key.is_same(&key)) {
                     Some(sieve) => sieve.targets.push(target),
                     None => sieves.push(Self {
@@ -196,10 +196,10 @@ impl Joins {
         }
         let keys = Arc::new(keys);
         self.sieved |= 1 << sieve.source;
-        for (target, rows, probe) in &sieve.targets {
+        for (target, table, probe) in &sieve.targets {
             self.filters[*target].push(
                 Predicate::Member(probe.clone(), keys.clone()),
-                Some(&Filter::sample(*target, *rows)),
+                Some(&Filter::sample(*target, table)),
             );
         }
         // A key that is in the sieve has just one row, which is now known to pass.
@@ -209,7 +209,7 @@ impl Joins {
             else {
                 return false;
             };
-            let is_sieved_first = |(_, _, key): &(usize, u32, Scalar)| key.is_same(probe);
+            let is_sieved_first = |(_, _, key): &(usize, _, Scalar)| key.is_same(probe);
             build.is_same(&sieve.key)
                 && index.max_fan_out() <= 1
                 && sieve.targets.iter().any(is_sieved_first)

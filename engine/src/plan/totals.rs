@@ -1,21 +1,28 @@
-//! Reducing SUM, COUNT and AVG to totals, each of which adds up one number for each tuple.
+//! Reducing aggregate functions to totals, each of which adds up one number for each tuple, and to
+//! picks, each of which chooses one tuple's value.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, when};
+use datafusion::logical_expr::{Expr, cast, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use dbo_estimator::{Formula, Interval};
+use dbo_estimator::{Formula, Interval, TupleRange};
 
-use super::ranges::value_range;
-use super::{Planned, no_estimate};
+use super::ranges::{constant, product_range, tuple_range};
+use super::{Planned, no_estimate, statistics};
 use crate::error::Result;
-use crate::expr::{Compiler, Fallback, Scalar, decimal_scale};
+use crate::expr::{Compiler, Fallback, KeyBytes, Scalar, decimal_scale};
+use crate::sql::is_descending;
 
-const ONE: Interval = Interval { low: 1.0, high: 1.0 };
+const JUST_ONE: Interval = Interval { low: 1.0, high: 1.0 };
+const ONE: TupleRange = TupleRange { any: JUST_ONE, body: JUST_ONE };
 
 pub(crate) struct Totals {
     pub list: Vec<Total>,
+    pub picks: Vec<Pick>,
     pub aggregates: Vec<Aggregate>,
+    streamed: usize,
+    /// The arguments and powers of each sum of products so far.
+    products: Vec<([Expr; 2], [u8; 2], usize)>,
     /// Each argument so far, with its sum and its count if it has them yet.
     arguments: Vec<(Expr, Option<usize>, Option<usize>)>,
 }
@@ -25,7 +32,7 @@ pub(crate) struct Total {
     /// The sum of the addends, divided by this, is the value.
     pub divisor: f64,
     /// What one tuple can add to the value, if that is known beforehand.
-    pub range: Option<Interval>,
+    pub range: Option<TupleRange>,
 }
 
 /// What a tuple adds to a total. A NULL adds nothing.
@@ -37,23 +44,54 @@ pub(crate) enum Addend {
     Words(Scalar),
     /// The digits of a decimal that may outgrow a word.
     Decimals(Fallback),
+    /// Two numbers to these powers, which add up to 2 at most, unless one of them is NULL.
+    Product([Factor; 2], [u8; 2]),
+}
+
+/// An integer, the digits of a decimal, or a double, less a constant that keeps it small.
+#[derive(Clone)]
+pub(crate) struct Factor {
+    pub scalar: Scalar,
+    /// The word of that constant.
+    pub shift: i64,
+}
+
+pub(crate) enum Pick {
+    /// MIN or MAX of words that order as their values do.
+    Extreme {
+        scalar: Scalar,
+        is_max: bool,
+        limits: Option<TupleRange>,
+    },
+    ExtremeBytes {
+        encoding: KeyBytes,
+        is_max: bool,
+    },
+    Quantile {
+        scalar: Scalar,
+        share: f64,
+        is_discrete: bool,
+    },
 }
 
 /// An aggregate function, by the numbers of its totals. With a count of zero, the others are NULL.
-#[derive(Clone, Copy)]
 pub(crate) enum Aggregate {
     Count { count: usize },
     Sum { sum: usize, count: usize },
     Average { sum: usize, count: usize },
+    Statistic(Formula),
+    Pick(usize),
 }
 
 impl Aggregate {
-    pub fn formula(self) -> Formula {
-        match self {
-            Self::Count { count: total } | Self::Sum { sum: total, .. } => Formula::Total(total),
-            Self::Average { sum, count } => {
-                Formula::Divide(Formula::Total(sum).into(), Formula::Total(count).into())
+    pub fn formula(&self) -> Option<Formula> {
+        match *self {
+            Self::Count { count: total } | Self::Sum { sum: total, .. } => {
+                Some(Formula::Total(total))
             }
+            Self::Average { sum, count } => Some(Formula::Total(sum) / Formula::Total(count)),
+            Self::Statistic(ref formula) => Some(formula.clone()),
+            Self::Pick(_) => None,
         }
     }
 }
@@ -64,55 +102,194 @@ impl Totals {
 
     pub(super) fn new(
         calls: &[Expr],
+        streamed: usize,
         simplifier: &ExprSimplifier,
         compiler: &mut Compiler,
     ) -> Planned<Self> {
         if calls.is_empty() {
-            return no_estimate("it computes no SUM, COUNT or AVG");
+            return no_estimate("it computes no aggregate");
         }
-        let mut totals = Self { list: Vec::new(), aggregates: Vec::new(), arguments: Vec::new() };
+        let mut totals = Self {
+            list: Vec::new(),
+            picks: Vec::new(),
+            aggregates: Vec::new(),
+            streamed,
+            products: Vec::new(),
+            arguments: Vec::new(),
+        };
         totals.push(Addend::One, 0, Some(ONE));
         for call in calls {
-            let Expr::AggregateFunction(AggregateFunction { func, params }) = call else {
+            let Expr::AggregateFunction(call) = call else {
                 return no_estimate(format!("{call} has no estimator"));
             };
-            let name = func.name();
-            let ([argument], false, "count" | "sum" | "avg") =
-                (&params.args[..], params.distinct, name)
-            else {
-                let distinct = if params.distinct { "DISTINCT" } else { "" };
-                return no_estimate(format!(
-                    "{name}({distinct}) has no estimator; only SUM, COUNT and AVG have"
-                ));
-            };
-            let mut argument = without_widening(argument, name == "avg", compiler)?.clone();
-            if let Some(condition) = &params.filter {
-                argument = when((**condition).clone(), argument).end()?;
-            }
-            let argument = totals.argument(simplifier.simplify(argument)?);
-            let aggregate = match name {
-                "count" => Aggregate::Count { count: totals.count(argument, compiler)? },
-                "sum" => Aggregate::Sum {
-                    sum: totals.sum(argument, compiler)?,
-                    count: totals.count(argument, compiler)?,
-                },
-                _ => Aggregate::Average {
-                    sum: totals.sum(argument, compiler)?,
-                    count: totals.count(argument, compiler)?,
-                },
-            };
+            let aggregate = totals.aggregate(call, simplifier, compiler)?;
             totals.aggregates.push(aggregate);
         }
         Ok(totals)
     }
 
+    fn aggregate(
+        &mut self,
+        AggregateFunction { func, params }: &AggregateFunction,
+        simplifier: &ExprSimplifier,
+        compiler: &mut Compiler,
+    ) -> Planned<Aggregate> {
+        let name = func.name();
+        let refusal = || {
+            no_estimate(format!(
+                "{name}({}) has no estimator",
+                if params.distinct { "DISTINCT" } else { "" }
+            ))
+        };
+        let is_extreme = matches!(name, "min" | "max");
+        let mut arguments = Vec::new();
+        for argument in &params.args {
+            let mut argument = if is_extreme {
+                argument
+            } else {
+                without_widening(argument, !matches!(name, "sum" | "count"), compiler)?
+            }
+            .clone();
+            if let Some(condition) = params.filter.as_ref().filter(|_| arguments.is_empty()) {
+                argument = when((**condition).clone(), argument).end()?;
+            }
+            arguments.push(simplifier.simplify(argument)?);
+        }
+        let is_ascending = params.order_by.iter().all(|key| key.asc) && !is_descending(func);
+        let pick = match (name, &arguments[..]) {
+            (_, [argument]) if is_extreme => self.extreme(argument, name == "max", compiler)?,
+            _ if params.distinct => return refusal(),
+            ("count" | "sum" | "avg", [argument]) => {
+                let argument = self.argument(argument.clone());
+                let sum = (name != "count").then(|| self.sum(argument, compiler)).transpose()?;
+                let count = self.count(argument, compiler)?;
+                return Ok(match sum {
+                    None => Aggregate::Count { count },
+                    Some(sum) if name == "sum" => Aggregate::Sum { sum, count },
+                    Some(sum) => Aggregate::Average { sum, count },
+                });
+            }
+            ("median" | "percentile_cont" | "percentile_disc", [argument, share @ ..])
+                if is_ascending =>
+            {
+                let share = share
+                    .first()
+                    .map_or(Some(0.5), constant)
+                    .filter(|share| (0.0..=1.0).contains(share));
+                let is_discrete = name == "percentile_disc";
+                let scalar = ordered_words(argument, compiler)?.filter(|scalar| {
+                    is_discrete || scalar.data_type.is_numeric() && scalar.dictionary.is_none()
+                });
+                let Some((scalar, share)) = scalar.zip(share) else { return refusal() };
+                Pick::Quantile { scalar, share, is_discrete }
+            }
+            (_, [y, x]) | (_, [y @ x]) => {
+                return self
+                    .statistic(name, [y.clone(), x.clone()], compiler)?
+                    .map_or_else(refusal, Ok);
+            }
+            _ => return refusal(),
+        };
+        self.picks.push(pick);
+        Ok(Aggregate::Pick(self.picks.len() - 1))
+    }
+
+    fn extreme(&self, argument: &Expr, is_max: bool, compiler: &mut Compiler) -> Planned<Pick> {
+        Ok(match ordered_words(argument, compiler)? {
+            Some(scalar) => Pick::Extreme {
+                scalar,
+                is_max,
+                limits: tuple_range(argument, self.streamed, compiler)?,
+            },
+            None if compiler.data_type(argument)?.is_nested() => {
+                return no_estimate("it takes the MIN or MAX of nested values");
+            }
+            None => Pick::ExtremeBytes { encoding: KeyBytes::new([argument], compiler)?, is_max },
+        })
+    }
+
+    /// `None` if `name` is no such function.
+    fn statistic(
+        &mut self,
+        name: &str,
+        arguments: [Expr; 2],
+        compiler: &mut Compiler,
+    ) -> Result<Option<Aggregate>> {
+        let Some((y, x)) =
+            self.factor(&arguments[0], compiler)?.zip(self.factor(&arguments[1], compiler)?)
+        else {
+            return Ok(None);
+        };
+        let total = |powers: [u8; 2]| {
+            let known = self
+                .products
+                .iter()
+                .find(|(of, to, _)| *of == arguments && *to == powers)
+                .map(|&(.., total)| total);
+            Formula::Total(known.unwrap_or_else(|| {
+                let used = || {
+                    [&y, &x]
+                        .into_iter()
+                        .zip(powers)
+                        .flat_map(|(side, power)| std::iter::repeat_n(side, power.into()))
+                };
+                let range = used().try_fold(ONE, |product, side| {
+                    let range = side.range?;
+                    Some(TupleRange {
+                        any: product_range(product.any, range.any),
+                        body: product_range(product.body, range.body),
+                    })
+                });
+                let total = self.push(
+                    Addend::Product([y.factor.clone(), x.factor.clone()], powers),
+                    used().map(|side| side.scale).sum(),
+                    range,
+                );
+                self.products.push((arguments.clone(), powers, total));
+                total
+            }))
+        };
+        Ok(statistics::formula(name, [y.shift, x.shift], total).map(Aggregate::Statistic))
+    }
+
+    fn factor(&self, expr: &Expr, compiler: &mut Compiler) -> Result<Option<Side>> {
+        let is_number = |scalar: &Scalar| {
+            scalar.dictionary.is_none()
+                && (decimal_scale(&scalar.data_type).is_some()
+                    || scalar.data_type == DataType::Float64)
+        };
+        let as_double =
+            compiler.data_type(expr)?.is_numeric().then(|| cast(expr.clone(), DataType::Float64));
+        let scalar = match (compiler.scalar(expr)?.filter(is_number), as_double) {
+            (None, Some(as_double)) => compiler.scalar(&as_double)?.filter(is_number),
+            (scalar, _) => scalar,
+        };
+        let Some(scalar) = scalar else { return Ok(None) };
+        let (range, scale) = (
+            tuple_range(expr, self.streamed, compiler)?,
+            decimal_scale(&scalar.data_type).unwrap_or(0),
+        );
+        // Within a factor of two, doubles subtract without rounding (Sterbenz).
+        let is_narrow = range
+            .is_some_and(|range| range.any.low > 0.0 && range.any.high <= 2.0 * range.any.low)
+            && scalar.column_position().is_some();
+        let (word, shift) =
+            range.filter(|_| is_narrow).map_or((0, 0.0), |range| (scalar.range.low, range.any.low));
+        let shifted =
+            |range: Interval| Interval { low: range.low - shift, high: range.high - shift };
+        let range =
+            range.map(|range| TupleRange { any: shifted(range.any), body: shifted(range.body) });
+        Ok(Some(Side { factor: Factor { scalar, shift: word }, shift, scale, range }))
+    }
+
     /// Whether they may be computed on tuples that the query rejects.
     pub fn are_infallible(&self) -> bool {
-        self.list.iter().all(|total| match &total.addend {
-            Addend::One => true,
-            Addend::Present(scalar) | Addend::Words(scalar) => scalar.is_infallible(),
-            Addend::Decimals(_) => false,
-        })
+        self.picks.is_empty()
+            && self.list.iter().all(|total| match &total.addend {
+                Addend::One => true,
+                Addend::Present(scalar) | Addend::Words(scalar) => scalar.is_infallible(),
+                Addend::Decimals(_) | Addend::Product(..) => false,
+            })
     }
 
     fn argument(&mut self, expr: Expr) -> usize {
@@ -122,7 +299,7 @@ impl Totals {
         })
     }
 
-    fn push(&mut self, addend: Addend, scale: i8, range: Option<Interval>) -> usize {
+    fn push(&mut self, addend: Addend, scale: i8, range: Option<TupleRange>) -> usize {
         self.list.push(Total { addend, divisor: 10f64.powi(scale.into()), range });
         self.list.len() - 1
     }
@@ -142,12 +319,13 @@ impl Totals {
             Some(scalar) => Addend::Words(scalar),
             None => Addend::Decimals(compiler.fallback(expr)?),
         };
-        let total = self.push(addend, scale, value_range(expr, compiler)?);
+        let total = self.push(addend, scale, tuple_range(expr, self.streamed, compiler)?);
         Ok(*self.arguments[argument].1.insert(total))
     }
 
     fn count(&mut self, argument: usize, compiler: &mut Compiler) -> Result<usize> {
         let (expr, sum, count) = &self.arguments[argument];
+        let expr = &expr.clone();
         let scalar = match (count, sum.map(|sum| &self.list[sum].addend)) {
             (Some(count), _) => return Ok(*count),
             (_, Some(Addend::Words(summed))) => Some(summed.clone()),
@@ -166,8 +344,28 @@ impl Totals {
     }
 }
 
+/// One argument of a statistic.
+struct Side {
+    factor: Factor,
+    shift: f64,
+    scale: i8,
+    /// After the shift.
+    range: Option<TupleRange>,
+}
+
+/// A scalar whose words order as its values do, as the codes of a lookup table do not.
+fn ordered_words(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Scalar>> {
+    Ok(compiler
+        .scalar(expr)?
+        .filter(|scalar| scalar.dictionary.is_none() || scalar.column_position().is_some()))
+}
+
 /// Looks through the casts that only make room for a sum. Ours are exact without them.
-fn without_widening<'a>(expr: &'a Expr, is_average: bool, compiler: &Compiler) -> Result<&'a Expr> {
+fn without_widening<'a>(
+    expr: &'a Expr,
+    gives_double: bool,
+    compiler: &Compiler,
+) -> Result<&'a Expr> {
     let Expr::Cast(widening) = expr else { return Ok(expr) };
     let source = compiler.data_type(&widening.expr)?;
     let is_needless = match (&source, widening.field.data_type()) {
@@ -177,7 +375,7 @@ fn without_widening<'a>(expr: &'a Expr, is_average: bool, compiler: &Compiler) -
         (_, DataType::Decimal128(20.., 0)) => {
             source.is_integer() && decimal_scale(&source).is_some()
         }
-        (_, DataType::Float64) => is_average && decimal_scale(&source).is_some(),
+        (_, DataType::Float64) => gives_double && decimal_scale(&source).is_some(),
         _ => false,
     };
     Ok(if is_needless { &widening.expr } else { expr })

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider, SchemaProvider, TableProvider,
@@ -47,6 +47,8 @@ pub(crate) struct Binder<'a> {
     /// The views that are being bound, and how many have been.
     open_views: Vec<String>,
     view_uses: usize,
+    /// Whether the data itself has decimals of more than 38 digits.
+    has_wide_decimals: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -60,6 +62,7 @@ impl<'a> Binder<'a> {
             notes: Vec::new(),
             open_views: Vec::new(),
             view_uses: 0,
+            has_wide_decimals: false,
         }
     }
 
@@ -90,7 +93,11 @@ impl<'a> Binder<'a> {
             |_, _| {},
         )?;
         Ok(Bound {
-            plan: self.spellings.restore(narrow_wide_decimals(plan)?)?,
+            plan: self.spellings.restore(if self.has_wide_decimals {
+                plan
+            } else {
+                narrow_wide_decimals(plan)?
+            })?,
             state: self.state,
             notes: self.notes,
         })
@@ -141,13 +148,13 @@ impl<'a> Binder<'a> {
         for (name, path, format) in relations.files {
             let mut files = Files::open(&[path], FileOptions { format, ..FileOptions::default() })?;
             files.settle()?;
-            self.spellings.learn(files.schema());
+            self.learn(files.schema());
             self.notes.extend(files.notes().cloned());
             tables.register_table(name, file_table(files))?;
         }
         for name in &relations.names {
-            if let Some(table) = self.catalog.table(name) {
-                self.spellings.learn(table.schema());
+            if let Some(table) = self.catalog.find(name)? {
+                self.learn(table.schema());
             } else if let Some(view) = self.view(name)?.filter(|_| !tables.table_exist(name)) {
                 tables.register_table(name.clone(), view)?;
             }
@@ -173,6 +180,14 @@ impl<'a> Binder<'a> {
         Ok(futures::executor::block_on(
             self.state.statement_to_plan(Parsed::Statement(statement.into())),
         )?)
+    }
+
+    fn learn(&mut self, schema: &Schema) {
+        self.spellings.learn(schema);
+        self.has_wide_decimals |= schema
+            .fields()
+            .iter()
+            .any(|field| matches!(field.data_type(), DataType::Decimal256(..)));
     }
 
     /// Within its own definition a view does not exist.

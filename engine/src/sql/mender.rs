@@ -158,6 +158,19 @@ impl VisitorMut for Mender<'_> {
                     *expr = merged.clone();
                 }
             }
+            // After a subscript, DataFusion takes the name of a member only as text.
+            ast::Expr::CompoundFieldAccess { access_chain, .. } => {
+                for access in access_chain
+                    .iter_mut()
+                    .skip_while(|access| matches!(access, ast::AccessExpr::Dot(_)))
+                {
+                    if let ast::AccessExpr::Dot(ast::Expr::Identifier(name)) = access {
+                        *access = ast::AccessExpr::Dot(ast::Expr::value(
+                            ast::Value::SingleQuotedString(name.value.clone()),
+                        ));
+                    }
+                }
+            }
             // It would be XOR, and bind more loosely than the power that DuckDB means by it.
             ast::Expr::BinaryOp { op: ast::BinaryOperator::BitwiseXor, right, .. } => {
                 return refuse(&[(true, "the operator ^ (write power(x, y) instead)")], || {

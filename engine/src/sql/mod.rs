@@ -8,11 +8,14 @@ mod names;
 mod parse;
 mod rowid;
 mod script;
+pub(crate) mod summarize;
 mod using;
 
 pub(crate) use bind::{Binder, Bound};
-pub(crate) use dialect::{ROUND_TO_EVEN, arithmetic_parts, base_state};
+pub(crate) use dialect::{
+    ROUND_TO_EVEN, arithmetic_parts, base_state, discrete_rank, is_descending,
+};
 pub(crate) use limits::{STACK_BYTES, too_deep};
-pub(crate) use parse::{Explain, data_type, parse, parse_text, table_name};
+pub(crate) use parse::{Explain, data_type, parse, parse_text, query_of, quoted, table_name};
 pub(crate) use script::Command;
 pub use script::Statement;

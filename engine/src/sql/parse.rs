@@ -76,3 +76,16 @@ pub(crate) fn table_name(name: &ObjectName) -> Result<String> {
         _ => Err(Error::refused(format!("{name} names a schema, but there is only main"))),
     }
 }
+
+/// The query of a `SELECT` that dbo has written.
+pub(crate) fn query_of(sql: &str) -> Result<Box<ast::Query>> {
+    match parse_text(sql)? {
+        ast::Statement::Query(query) => Ok(query),
+        _ => unreachable!("a SELECT is a query"),
+    }
+}
+
+/// A name as it can stand in SQL, whatever it holds.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -18,6 +18,8 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const SAMPLE_BYTES: u64 = FIRST_CHUNK_BYTES as u64;
 const SAMPLE_RECORDS: usize = 100;
 const SNIFFED_BYTES: usize = 1 << 14;
+/// Columns are often named after years that follow one another.
+const YEARS: std::ops::Range<u16> = 1900..2100;
 const MAX_TITLE_RECORDS: usize = 20;
 
 pub(super) struct Dialect {
@@ -104,8 +106,9 @@ impl Dialect {
             quote: options.quote.unwrap_or(Some(b'"')),
             escape: options.escape,
         };
-        let quoting =
-            quoting(options.delimiter.unwrap_or_else(|| delimiter(&text[start..], quoting)));
+        let quoting = quoting(
+            options.delimiter.unwrap_or_else(|| delimiter(&text[start..], quoting, options)),
+        );
 
         let (all, mut notes) = (quoting.records(&text, start), Vec::new());
         let kinds = Kinds::in_csv(quoting.delimiter, options);
@@ -176,13 +179,21 @@ fn usual_width(records: &[Record]) -> (usize, usize) {
 
 /// The one that cuts the most records into the same number of fields. The sniffer weighs the values
 /// too, but would also take a blank or a slash, so it only breaks ties.
-fn delimiter(text: &[u8], quoting: impl Fn(u8) -> Quoting) -> u8 {
+fn delimiter(text: &[u8], quoting: impl Fn(u8) -> Quoting, options: &FileOptions) -> u8 {
     let agreements = DELIMITERS.map(|delimiter| {
         let records = quoting(delimiter).records(text, 0);
         let (width, count) = usual_width(&records);
         // One stray delimiter does not make a second column.
         let is_in_header = records.first().is_some_and(|first| first.fields.len() > 1);
-        if width > 1 && (count > 1 || is_in_header) { count } else { 0 }
+        if width > 1
+            && (count > 1
+                && !is_word_above_text(&records, Kinds::in_csv(delimiter, options), options)
+                || is_in_header)
+        {
+            count
+        } else {
+            0
+        }
     });
     let best = agreements.into_iter().max().unwrap_or(0);
     let tied: Vec<u8> = DELIMITERS
@@ -215,11 +226,45 @@ fn title_records(records: &[Record], kinds: Kinds, options: &FileOptions) -> usi
             }
             false => record.fields.iter().all(is_name),
         };
-    if records.get(titles).is_some_and(is_header) { titles } else { 0 }
+    if records.get(titles).is_some_and(is_header) && !is_word_above_text(records, kinds, options) {
+        titles
+    } else {
+        0
+    }
+}
+
+/// One word above nothing but text is as likely the name of the only column as a title.
+fn is_word_above_text(records: &[Record], kinds: Kinds, options: &FileOptions) -> bool {
+    let [first, second, rest @ ..] = records else { return false };
+    let is_typed = |column| {
+        Evidence::of(
+            rest.iter().filter_map(|record: &Record| record.fields.get(column)).map(String::as_str),
+            kinds,
+            options,
+        )
+        .is_typed()
+    };
+    matches!(&first.fields[..], [word] if !word.contains([' ', '=']))
+        && second.fields.len() > 1
+        && !(0..second.fields.len()).any(is_typed)
 }
 
 /// Whether some columns have a type other than text, and the first record keeps to all of those.
 fn is_data(first: &Record, rest: &[Record], kinds: Kinds, options: &FileOptions) -> bool {
+    let years: Vec<u16> = first
+        .fields
+        .iter()
+        .filter_map(|field| field.parse().ok())
+        .filter(|year| YEARS.contains(year))
+        .collect();
+    if years.len() > 1
+        && years.is_sorted_by(|a, b| a + 1 == *b)
+        && rest.first().is_some_and(|next| {
+            !next.fields.iter().any(|field| field.parse().is_ok_and(|year| YEARS.contains(&year)))
+        })
+    {
+        return false;
+    }
     let mut is_any_typed = false;
     for (column, field) in first.fields.iter().enumerate() {
         let below =

@@ -15,7 +15,7 @@ mod options;
 mod source;
 mod text;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -67,6 +67,19 @@ enum Layout {
     Columnar(Format, Vec<Field>),
 }
 
+impl Layout {
+    /// Those of JSON are known only once it has been read.
+    fn names(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::Csv(dialect) => Some(dialect.names.iter().map(String::as_str).collect()),
+            Self::Json => None,
+            Self::Columnar(_, fields) => {
+                Some(fields.iter().map(|field| field.name().as_str()).collect())
+            }
+        }
+    }
+}
+
 /// Whether all was read.
 #[must_use]
 #[derive(PartialEq)]
@@ -95,6 +108,22 @@ impl Files {
             _ => Vec::new(),
         });
         notes.extend(dialect_notes.take(MAX_NOTED_FILES));
+        let names = |file: &InputFile| {
+            file.layout
+                .names()
+                .map(|names| names.into_iter().map(str::to_lowercase).collect::<HashSet<_>>())
+        };
+        if let Some(other) = files.iter().find(|file| {
+            names(file)
+                .zip(names(&files[0]))
+                .is_some_and(|(a, b)| a != b && !a.is_empty() && !b.is_empty())
+        }) {
+            notes.push(format!(
+                "{} and {} have different columns. A file that lacks one has NULL there.",
+                files[0].source.name(),
+                other.source.name()
+            ));
+        }
         let mut files = Self {
             profile: Profile::default(),
             is_settled: false,
@@ -227,13 +256,8 @@ impl Files {
     ) -> Result<Jobs<'a, RecordBatch>> {
         let wanted: Vec<_> =
             schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
-        let own_names: Vec<&str> = match &file.layout {
-            Layout::Csv(dialect) => dialect.names.iter().map(String::as_str).collect(),
-            Layout::Json => self.profile.names_in_files().collect(),
-            Layout::Columnar(_, fields) => {
-                fields.iter().map(|field| field.name().as_str()).collect()
-            }
-        };
+        let own_names =
+            file.layout.names().unwrap_or_else(|| self.profile.names_in_files().collect());
         let positions: HashMap<_, _> =
             own_names.iter().map(|name| name.to_lowercase()).zip(0..).collect();
         let own: Vec<(usize, &String)> =

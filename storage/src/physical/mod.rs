@@ -52,6 +52,8 @@ pub fn stored_type(data_type: &DataType) -> Option<DataType> {
 }
 
 pub(crate) fn map_type(key: DataType, value: DataType) -> DataType {
+    // DataFusion looks up text only in keys of the type of its literals.
+    let key = if key == DataType::Utf8View { DataType::Utf8 } else { key };
     let sides = [Field::new("key", key, false), Field::new("value", value, true)];
     DataType::Map(
         Field::new("entries", DataType::Struct(sides.into_iter().collect()), false).into(),
@@ -121,6 +123,17 @@ pub fn words_to_array(words: &Int64Array, data_type: &DataType) -> Result<ArrayR
 #[inline]
 pub fn float_from_word(word: i64) -> f64 {
     f64::from_bits(flip_64(word) as u64)
+}
+
+/// The number that a word of a numeric type stands for, but for a constant factor.
+#[inline]
+pub(crate) fn word_as_number(word: i64, data_type: &DataType) -> f64 {
+    match data_type {
+        DataType::Float64 => float_from_word(word),
+        DataType::Float32 => f32::from_bits(flip_32(word as i32) as u32).into(),
+        DataType::UInt64 => (word ^ i64::MIN) as u64 as f64,
+        _ => word as f64,
+    }
 }
 
 /// Makes the bits of floats order as `total_cmp` does. It is its own inverse.

@@ -39,7 +39,9 @@ pub(super) fn to_bytes(array: &dyn Array) -> Result<LargeBinaryArray> {
         DataType::Boolean => {
             array.as_boolean().iter().map(|value| value.map(|value| [value.into()])).collect()
         }
-        DataType::Utf8View => cast(array, &DataType::LargeUtf8)?.as_string::<i64>().clone().into(),
+        DataType::Utf8View | DataType::Utf8 => {
+            cast(array, &DataType::LargeUtf8)?.as_string::<i64>().clone().into()
+        }
         DataType::BinaryView => cast(array, &DataType::LargeBinary)?.as_binary().clone(),
         flat => {
             let (data, width) = (array.to_data(), width_of(flat));
@@ -132,7 +134,9 @@ pub(super) fn from_bytes(values: &LargeBinaryArray, data_type: &DataType) -> Res
         DataType::Boolean => {
             Arc::new(values.iter().map(|value| Some(value? == [1])).collect::<BooleanArray>())
         }
-        DataType::Utf8View => cast(&LargeStringArray::try_from_binary(values.clone())?, data_type)?,
+        DataType::Utf8View | DataType::Utf8 => {
+            cast(&LargeStringArray::try_from_binary(values.clone())?, data_type)?
+        }
         DataType::BinaryView => cast(values, data_type)?,
         flat => {
             let (width, mut bytes) = (width_of(flat), MutableBuffer::new(0));

@@ -10,13 +10,15 @@ use super::heap::Heap;
 use super::packed::{Packed, Rows};
 use crate::error::Result;
 use crate::file::MappedFile;
-use crate::manifest::{ChunkEntry, ValuesEntry};
+use crate::manifest::{BodyEntry, ChunkEntry, ValuesEntry};
 
 pub(crate) struct Chunk {
     /// The numbers of the segment's rows in the table.
     pub rows: Range<u32>,
     pub nulls: Option<Packed>,
     values: Values,
+    /// `None` if all its rows are head.
+    pub body: Option<BodyEntry>,
 }
 
 enum Values {
@@ -36,7 +38,28 @@ impl Chunk {
             ValuesEntry::Heap(heap) => Values::Heap(Heap::open(file, heap)?),
         };
         let nulls = entry.nulls.as_ref().map(|nulls| Packed::open(file, nulls)).transpose()?;
-        Ok(Self { rows, nulls, values })
+        let mut chunk = Self { rows, nulls, values, body: None };
+        let whole = || BodyEntry {
+            range: chunk.packed().map(|packed| (packed.min, packed.max)),
+            has_nulls: chunk.nulls.is_some(),
+            present: Vec::new(),
+        };
+        chunk.body = Some(entry.body.clone().unwrap_or_else(whole));
+        Ok(chunk)
+    }
+
+    /// Whether a row outside the head could have this word or code, or with `None` be NULL.
+    pub fn body_could_have(&self, word: Option<i64>) -> bool {
+        let Some(body) = &self.body else { return false };
+        let (Some(word), Some(packed)) = (word, self.packed()) else {
+            return word.is_some() || body.has_nulls;
+        };
+        let (offset, bits) = (word.abs_diff(packed.min), u64::from(u64::BITS));
+        body.range.is_some_and(|(low, high)| (low..=high).contains(&word))
+            && body
+                .present
+                .get((offset / bits) as usize)
+                .is_none_or(|present| present >> (offset % bits) & 1 == 1)
     }
 
     /// The words, or the codes into this chunk's own dictionary.

@@ -57,6 +57,29 @@ impl Column {
         self.word_range.clone()
     }
 
+    /// The same for the rows outside the head, without NULLs. `None` also if there is no such value,
+    /// or if the words are codes.
+    pub fn body_range(&self) -> Option<RangeInclusive<i64>> {
+        let ranges = self
+            .chunks
+            .iter()
+            .filter(|_| is_word_type(&self.data_type))
+            .filter_map(|chunk| chunk.body.as_ref()?.range);
+        ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(low, high)| low..=high)
+    }
+
+    /// Whether every row with this word, or with `None` every NULL, is known to be head.
+    pub fn is_only_in_head(&self, word: Option<i64>) -> bool {
+        self.chunks.iter().enumerate().all(|(position, chunk)| {
+            match (word, self.recoding(position)) {
+                (Some(code), Some(recoding)) => !recoding
+                    .binary_search(&code)
+                    .is_ok_and(|own| chunk.body_could_have(Some(own as i64))),
+                _ => !chunk.body_could_have(word),
+            }
+        })
+    }
+
     /// The sorted values to which the words refer, if they are codes.
     pub fn dictionary(&self) -> Option<&ArrayRef> {
         self.dictionary.as_ref().map(|dictionary| &dictionary.values)

@@ -130,7 +130,10 @@ impl Table {
     pub fn column(&self, position: usize) -> Result<&Arc<Column>> {
         get_or_try_init(&self.columns[position], || {
             let chunks = self.segments.iter().map(|segment| {
-                Chunk::open(&segment.file, &segment.entry.chunks[position], segment.rows())
+                let mut chunk =
+                    Chunk::open(&segment.file, &segment.entry.chunks[position], segment.rows())?;
+                chunk.body.take_if(|_| segment.shuffled().is_empty());
+                Ok(chunk)
             });
             let field = self.schema.fields().get(position);
             let data_type = field.map_or(DataType::Int64, |field| field.data_type().clone());

@@ -88,6 +88,7 @@ impl Encoding<'_> {
         Ok(ChunkEntry {
             nulls: (nulls.len() > 0).then(|| nulls.write(writer)).transpose()?,
             values,
+            body: None,
         })
     }
 }

@@ -8,16 +8,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::{max, min};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
 use fsst::Compressor;
 
 use super::chunk::{Encoding, compress};
 use super::dictionary::Dictionary;
+use super::head::{Claim, Words};
 use super::shuffle::Deal;
 use super::values::{Strings, Values};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
-use crate::manifest::ChunkEntry;
+use crate::manifest::{BodyEntry, ChunkEntry};
+use crate::physical::{is_word_type, word_as_number};
 use crate::read::{Chunk, Rows};
 
 #[derive(Default)]
@@ -143,6 +145,23 @@ impl ColumnBuilder {
         self.write_pending(writer, order).map(|entry| self.runs.push((entry, order.len() as u32)))
     }
 
+    fn open_runs(&self, file: &Arc<MappedFile>) -> Result<Vec<Chunk>> {
+        self.runs.iter().map(|(entry, rows)| Chunk::open(file, entry, 0..*rows)).collect()
+    }
+
+    /// The rows that it wants in the head, once they are all in the runs in `file`.
+    pub fn claims(&self, file: &Arc<MappedFile>, data_type: &DataType) -> Result<Vec<Claim>> {
+        let Some((min, max)) = self.encoding().word_range() else { return Ok(Vec::new()) };
+        let (runs, mut claims) = (self.open_runs(file)?, Vec::new());
+        let words = Words { runs: &runs, min, max };
+        if data_type.is_numeric() && is_word_type(data_type) {
+            claims = words.tails(|word| word_as_number(word, data_type))?;
+        }
+        claims.extend(words.rare_values()?);
+        file.release();
+        Ok(claims)
+    }
+
     /// Writes the rows of all runs, which are in `file`, as they were dealt.
     pub fn write_merged(
         self,
@@ -150,14 +169,23 @@ impl ColumnBuilder {
         file: &Arc<MappedFile>,
         deal: &Deal,
     ) -> Result<ChunkEntry> {
-        let runs = self.runs.iter().map(|(entry, rows)| Chunk::open(file, entry, 0..*rows));
-        let (runs, encoding) = (runs.collect::<Result<Vec<_>>>()?, self.encoding());
-        encoding.write(writer, deal.hands(file), |hand| {
-            let mut values = Values::default();
-            for (run, rows) in runs.iter().zip(&hand.stretches) {
-                self.read_run(run, rows.clone(), &mut values)?;
+        let (runs, encoding) = (self.open_runs(file)?, self.encoding());
+        let range = encoding.word_range().filter(|_| deal.head_rows() > 0);
+        let body = Mutex::new(BodyEntry::default());
+        let chunk = encoding.write(writer, deal.hands(file), |hand| {
+            let (mut values, order) = (Values::default(), deal.order(&hand)?);
+            for (run, rows) in &hand.stretches {
+                self.read_run(&runs[*run], rows.clone(), &mut values)?;
             }
-            Ok(values.arranged(deal.order(&hand)?, encoding.word_range(), self.has_nulls))
+            if let Some(range) = range.filter(|_| hand.number > 0) {
+                let more = values.describe(order, range);
+                body.lock().unwrap_or_else(PoisonError::into_inner).merge(more);
+            }
+            Ok(values.arranged(order, encoding.word_range(), self.has_nulls))
+        })?;
+        Ok(ChunkEntry {
+            body: range.map(|_| body.into_inner().unwrap_or_else(PoisonError::into_inner)),
+            ..chunk
         })
     }
 

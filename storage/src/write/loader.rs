@@ -68,7 +68,8 @@ impl<'a> Loader<'a> {
         Ok(Self {
             builder: SegmentBuilder::new(transaction.directory(), &schema, options),
             deleted: BooleanBufferBuilder::new(0),
-            memory_bytes: options.memory_bytes.max(1),
+            // What the shuffle has freed may not all be back yet when indexes are built.
+            memory_bytes: (options.memory_bytes / 2).max(1),
             transaction,
             entry,
             schema,

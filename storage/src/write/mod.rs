@@ -3,6 +3,7 @@
 mod chunk;
 mod column;
 mod dictionary;
+mod head;
 pub(crate) mod index;
 mod loader;
 mod packed;

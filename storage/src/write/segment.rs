@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::LoadOptions;
 use super::column::ColumnBuilder;
+use super::head;
 use super::shuffle::{Deal, permutation};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
@@ -116,7 +117,7 @@ impl SegmentBuilder {
         if self.rows() == 0 {
             return Ok(None);
         }
-        if !self.runs.is_empty() {
+        if self.rows > MAX_HEAD_ROWS {
             self.spill_run()?;
         }
         self.columns
@@ -124,6 +125,7 @@ impl SegmentBuilder {
             .zip(&self.fields)
             .for_each(|(column, field)| column.seal(!is_opaque(field.data_type())));
         let (mut writer, mut chunks) = (FileWriter::named(&self.directory)?, Vec::new());
+        let mut head_rows = self.rows;
         if self.runs.is_empty() {
             let (order, shared) = (self.pending_order(), Mutex::new(writer));
             chunks = self
@@ -134,12 +136,31 @@ impl SegmentBuilder {
                 .collect::<Result<_>>()?;
             writer = shared.into_inner().unwrap_or_else(PoisonError::into_inner);
         } else {
-            let deal = Deal::new(self.runs, self.random.random(), &self.directory)?;
-            let (per_file, mut columns) =
-                (self.fields.len().div_ceil(MAX_RUN_FILES), self.columns.into_iter());
-            for runs in self.run_files {
-                let (_, runs) =
-                    runs.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?;
+            let per_file = self.fields.len().div_ceil(MAX_RUN_FILES);
+            let files = self.run_files.into_iter().map(|runs| {
+                Ok(runs.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?.1)
+            });
+            let files = files.collect::<Result<Vec<_>>>()?;
+            let with_fields = self
+                .columns
+                .par_iter()
+                .zip(&self.fields[..self.fields.len() - 1])
+                .with_max_len(1)
+                .enumerate();
+            let claims = with_fields.map(|(position, (column, field))| {
+                column.claims(&files[position / per_file], field.data_type())
+            });
+            let claims: Vec<_> =
+                claims.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+            let deal = Deal::new(
+                self.runs,
+                head::grant(&claims, self.rows as usize),
+                self.random.random(),
+                &self.directory,
+            )?;
+            let mut columns = self.columns.into_iter();
+            head_rows = deal.head_rows();
+            for runs in files {
                 for column in columns.by_ref().take(per_file) {
                     chunks.push(column.write_merged(&mut writer, &runs, &deal)?);
                     progress(chunks.len() as f64 / self.fields.len() as f64);
@@ -147,7 +168,6 @@ impl SegmentBuilder {
             }
         }
         let ((file, mapped), rows) = (writer.finish()?, self.rows);
-        let head_rows = if rows <= MAX_HEAD_ROWS { rows } else { 0 };
         Ok(Some((SegmentEntry { file, rows, head_rows, chunks, indexes: Vec::new() }, mapped)))
     }
 

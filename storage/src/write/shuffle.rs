@@ -12,6 +12,7 @@ use std::sync::Arc;
 use rand::prelude::*;
 use rand_distr::Binomial;
 
+use super::head::Place;
 use crate::error::Result;
 use crate::file::{Buffer, FileWriter, MappedFile};
 use crate::waves::in_order;
@@ -29,51 +30,90 @@ pub(super) fn permutation(rows: usize, seed: u64) -> Vec<u32> {
     order
 }
 
-/// How all columns get from the runs to their final order.
+/// How all columns get from the runs to their final order: the head, and then the hands without it.
 pub(super) struct Deal {
     /// The rows of each.
     runs: Vec<u32>,
     seed: u64,
-    /// The permutation of each hand, which costs less to read than to draw again for each column.
+    head: Vec<Place>,
+    /// The order of each hand, which costs less to read than to draw again for each column.
     orders: Buffer,
+    order_ends: Vec<usize>,
     orders_file: Arc<MappedFile>,
 }
 
 pub(super) struct Hand {
-    /// Its rows in each run.
-    pub stretches: Vec<Range<u32>>,
-    /// Its rows in the segment.
-    rows: Range<usize>,
+    /// Its rows, each stretch with the number of its run.
+    pub stretches: Vec<(usize, Range<u32>)>,
+    /// 0 for the head.
+    pub number: usize,
     seed: u64,
 }
 
+impl Hand {
+    /// The places among the hand's rows of those that are no head rows, in random order.
+    fn shuffled(&self, head: &[Place]) -> Vec<u32> {
+        let (mut in_head, mut rows) = (Vec::new(), 0);
+        for (run, stretch) in &self.stretches {
+            let place = |row| head.partition_point(|&place| place < (*run as u32, row));
+            in_head.extend(
+                head[place(stretch.start)..place(stretch.end)]
+                    .iter()
+                    .map(|(_, row)| rows + row - stretch.start),
+            );
+            rows += stretch.len() as u32;
+        }
+        let mut order: Vec<u32> = (0..rows).collect();
+        in_head.into_iter().rev().for_each(|place| _ = order.swap_remove(place as usize));
+        order.shuffle(&mut SmallRng::seed_from_u64(self.seed));
+        order
+    }
+}
+
 impl Deal {
-    pub fn new(runs: Vec<u32>, seed: u64, directory: &Path) -> Result<Self> {
-        let mut writer = FileWriter::temporary(directory)?;
-        let shuffle = |hand: Hand| permutation(hand.rows.len(), hand.seed);
+    pub fn new(runs: Vec<u32>, head: Vec<Place>, seed: u64, directory: &Path) -> Result<Self> {
+        let (mut writer, mut order_ends) = (FileWriter::temporary(directory)?, vec![0]);
         let extent = writer.buffer(|writer| {
-            in_order(hands(&runs, seed), shuffle, |order| {
+            let mut append = |order: Vec<u32>| {
+                order_ends.push(order_ends[order_ends.len() - 1] + size_of_val(&order[..]));
                 writer.append(bytemuck::cast_slice(&order))
-            })
+            };
+            append((0..head.len() as u32).collect())?;
+            in_order(hands(&runs, seed), |hand| hand.shuffled(&head), append)
         })?;
         let (_, orders_file) = writer.finish()?;
-        Ok(Self { orders: Buffer::new(&orders_file, extent)?, runs, seed, orders_file })
+        Ok(Self {
+            orders: Buffer::new(&orders_file, extent)?,
+            runs,
+            seed,
+            head,
+            order_ends,
+            orders_file,
+        })
+    }
+
+    pub fn head_rows(&self) -> u32 {
+        self.head.len() as u32
     }
 
     /// `runs_file` is kept from filling the resident set as they are read.
     pub fn hands(&self, runs_file: &MappedFile) -> impl Iterator<Item = Hand> {
-        hands(&self.runs, self.seed).zip(1..).map(move |(hand, number)| {
-            if number % HANDS_BETWEEN_RELEASES == 0 {
+        let head = Hand {
+            stretches: self.head.iter().map(|&(run, row)| (run as usize, row..row + 1)).collect(),
+            number: 0,
+            seed: 0,
+        };
+        [head].into_iter().chain(hands(&self.runs, self.seed)).inspect(move |hand| {
+            if hand.number % HANDS_BETWEEN_RELEASES == 0 {
                 runs_file.release();
                 self.orders_file.release();
             }
-            hand
         })
     }
 
     pub fn order(&self, hand: &Hand) -> Result<&[u32]> {
         self.orders
-            .read(hand.rows.start * size_of::<u32>()..hand.rows.end * size_of::<u32>())
+            .read(self.order_ends[hand.number]..self.order_ends[hand.number + 1])
             .map(bytemuck::cast_slice)
     }
 }
@@ -82,15 +122,14 @@ fn hands(runs: &[u32], seed: u64) -> impl Iterator<Item = Hand> + use<> {
     let mut undealt: Vec<Range<u32>> = runs.iter().map(|&rows| 0..rows).collect();
     let rows: usize = undealt.iter().map(ExactSizeIterator::len).sum();
     let hands = rows.div_ceil(HAND_ROWS).max(runs.len() * HANDS_PER_RUN);
-    let (mut random, mut dealt) = (SmallRng::seed_from_u64(seed), 0);
-    (1..=hands).rev().map(move |hands_left| {
-        let first = dealt;
+    let mut random = SmallRng::seed_from_u64(seed);
+    (1..=hands).map(move |number| {
         let stretches = undealt.iter_mut().map(|run| {
-            let share = Binomial::new(run.len() as u64, 1.0 / hands_left as f64);
-            let rows = share.expect("a probability").sample(&mut random) as u32;
-            (run.start, dealt) = (run.start + rows, dealt + rows as usize);
-            run.start - rows..run.start
+            let share = Binomial::new(run.len() as u64, 1.0 / (hands + 1 - number) as f64);
+            let start = run.start;
+            run.start += share.expect("a probability").sample(&mut random) as u32;
+            start..run.start
         });
-        Hand { stretches: stretches.collect(), rows: first..dealt, seed: random.random() }
+        Hand { stretches: stretches.enumerate().collect(), number, seed: random.random() }
     })
 }

@@ -2,7 +2,9 @@
 
 use fsst::Compressor;
 
+use super::head::MAX_FEW_VALUES;
 use super::packed::pack;
+use crate::manifest::BodyEntry;
 
 /// Byte strings, end to end.
 #[derive(Clone)]
@@ -92,6 +94,35 @@ impl Values {
         self.strings.bytes.clear();
         self.strings.bounds.truncate(1);
         self.nulls.clear();
+    }
+
+    /// What the words at `positions` are, which all lie in the range from `min` to `max`.
+    pub fn describe(&self, positions: &[u32], (min, max): (i64, i64)) -> BodyEntry {
+        let mut is_present =
+            vec![
+                false;
+                if max.abs_diff(min) < MAX_FEW_VALUES { max.abs_diff(min) as usize + 1 } else { 0 }
+            ];
+        let (mut low, mut high, mut has_nulls) = (i64::MAX, i64::MIN, false);
+        for position in positions.iter().map(|&position| position as usize) {
+            if self.nulls.get(position) == Some(&1) {
+                has_nulls = true;
+                continue;
+            }
+            let word = self.words[position];
+            (low, high) = (low.min(word), high.max(word));
+            is_present
+                .get_mut(word.abs_diff(min) as usize)
+                .into_iter()
+                .for_each(|is_present| *is_present = true);
+        }
+        let bits =
+            |flags: &[bool]| flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag));
+        BodyEntry {
+            range: (low <= high).then_some((low, high)),
+            has_nulls,
+            present: is_present.chunks(u64::BITS as usize).map(bits).collect(),
+        }
     }
 
     /// The values at `order`. With a `word_range` they are words.

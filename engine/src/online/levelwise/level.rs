@@ -22,7 +22,7 @@ use crate::online::work::Work;
 use crate::plan::{JoinKey, Plan};
 
 /// Every number of rounds divides this, and it divides the number of hashed partitions.
-pub(super) const MAX_ROUNDS: u32 = 64;
+pub(in crate::online) const MAX_ROUNDS: u32 = 64;
 /// Enough partitions that the last level has bounds of its own when a quarter of it is done.
 const MIN_PARTITIONS: usize = 128;
 /// So many partitions are joined side by side.

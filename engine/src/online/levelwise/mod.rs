@@ -21,7 +21,7 @@ mod skew;
 mod slices;
 mod spill;
 
-pub(super) use level::{Level, PARTITIONS_AT_ONCE, PartitionShare};
+pub(super) use level::{Level, MAX_ROUNDS, PARTITIONS_AT_ONCE, PartitionShare};
 pub(super) use ripple::Ripple;
 pub(super) use scan_phase::ScanPhase;
 pub(super) use search::{Lineage, Tracer};

@@ -181,11 +181,13 @@ impl Search {
         self.rounds += 1;
         if self.rounds == 1 {
             let sampling = Sampling::Lucky { rounds: 0, share: designs[0].share * found_share };
-            work.groups.begin(Step::new(
-                self.level,
-                sampling,
-                1.0 + (typical * fan_out - 1.0) * found_share,
-            ));
+            let step =
+                Step::new(self.level, sampling, 1.0 + (typical * fan_out - 1.0) * found_share);
+            // The table's head is in every round, but not the rows that it joins.
+            work.groups.begin(Step {
+                head_exposure: if main.level().is_none() { designs[0].share } else { 1.0 },
+                ..step
+            });
         }
         let by_main_unit = self.max_fan_out(first_join, work).max(largest * fan_out * found_share);
         let by_a_row = self.sampled.iter().map(|&(join, _)| {
@@ -194,7 +196,7 @@ impl Search {
                 * later.map(|join| typical_fan_out(join, work) * self.share(join)).product::<f64>()
         });
         let max_fan_out = by_a_row.fold(by_main_unit, f64::max);
-        work.groups.add_round(found, &designs, max_fan_out);
+        work.groups.add_round(&work.plan, found, &designs, max_fan_out);
     }
 
     /// The share of a join's input that a round holds.

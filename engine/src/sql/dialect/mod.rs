@@ -23,6 +23,7 @@ use datafusion::prelude::SessionConfig;
 
 pub(crate) use arithmetic::arithmetic_parts;
 pub(crate) use functions::ROUND_TO_EVEN;
+pub(crate) use quantile::{discrete_rank, is_descending};
 
 /// The state from which each statement's is cloned.
 pub(crate) fn base_state() -> Result<SessionState> {

@@ -15,6 +15,16 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::expressions::Literal;
 
+/// Which of so many values it is, from 1.
+pub(crate) fn discrete_rank(values: usize, share: f64) -> usize {
+    // The share was written in decimal: 0.07 of 100 values is 7, not 7.000000000000001.
+    (values as f64 * share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0) as usize
+}
+
+pub(crate) fn is_descending(function: &AggregateUDF) -> bool {
+    function.inner().downcast_ref::<Discrete>().is_some_and(|discrete| discrete.descending)
+}
+
 pub(super) fn discrete() -> AggregateUDF {
     Discrete::new(false).into()
 }
@@ -128,9 +138,7 @@ impl Accumulator for Values {
         if values.is_empty() {
             return values.data_type().try_into();
         }
-        // The share was written in decimal: 0.07 of 100 values is 7, not 7.000000000000001.
-        let rank = (values.len() as f64 * self.share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0)
-            as usize;
+        let rank = discrete_rank(values.len(), self.share);
         let order = SortOptions { descending: self.descending, nulls_first: false };
         ScalarValue::try_from_array(&sort_limit(&values, Some(order), Some(rank))?, rank - 1)
     }

@@ -107,6 +107,7 @@ struct Digits {
     scale: u32,
     significant: u32,
     outgrows_integers: bool,
+    outgrows_doubles: bool,
     is_floating: bool,
     is_grouped: bool,
 }
@@ -137,6 +138,7 @@ impl Digits {
         self.scale = self.scale.max(other.scale);
         self.significant = self.significant.max(other.significant);
         self.outgrows_integers |= other.outgrows_integers;
+        self.outgrows_doubles |= other.outgrows_doubles;
         self.is_floating |= other.is_floating;
         self.is_grouped |= other.is_grouped;
     }
@@ -144,14 +146,20 @@ impl Digits {
     fn data_type(self) -> DataType {
         let Self { whole, scale, significant, .. } = self;
         match whole + scale {
+            _ if self.is_floating && self.outgrows_doubles => DataType::Utf8View,
             _ if self.is_floating => DataType::Float64,
             _ if scale == 0 && !self.outgrows_integers => DataType::Int64,
             ..=WORD_DIGITS if scale <= MAX_DECIMAL_PLACES => {
                 DataType::Decimal128(WORD_DIGITS as u8, scale as i8)
             }
-            _ if scale > MAX_DECIMAL_PLACES && significant <= DOUBLE_DIGITS => DataType::Float64,
+            _ if scale > MAX_DECIMAL_PLACES
+                && significant <= DOUBLE_DIGITS
+                && !self.outgrows_doubles =>
+            {
+                DataType::Float64
+            }
             ..=MAX_EXACT_DIGITS => DataType::Decimal128(MAX_EXACT_DIGITS as u8, scale as i8),
-            _ if scale > 0 => DataType::Float64,
+            _ if scale > 0 && !self.outgrows_doubles => DataType::Float64,
             _ => DataType::Utf8View,
         }
     }
@@ -227,6 +235,7 @@ impl Evidence {
                         scale,
                         significant,
                         outgrows_integers,
+                        outgrows_doubles: number.outgrows_doubles(),
                         is_floating,
                         is_grouped,
                     });
@@ -291,6 +300,14 @@ impl Evidence {
 
     /// Why a column that began with numbers or dates is text.
     pub(super) fn surprise(&self, name: &str) -> Option<String> {
+        if self.could_be(POINT)
+            && !self.is_blank()
+            && self.digits[0].data_type() == DataType::Utf8View
+        {
+            return Some(format!(
+                "The column {name} is text because no type of number holds all its values."
+            ));
+        }
         let last = self.refuters.iter().flatten().max_by_key(|witness| witness.rank);
         let Witness { text, file, line, .. } =
             last.filter(|witness| self.is_text() && witness.rank > 0)?;

@@ -20,6 +20,15 @@ pub(super) struct Number {
     pub is_code: bool,
 }
 
+impl Number {
+    /// Whether it is a whole number that a double would change.
+    pub fn outgrows_doubles(self) -> bool {
+        let is_large =
+            !self.is_floating && self.scale == 0 && (16..=MAX_EXACT_DIGITS).contains(&self.whole);
+        is_large && (self.digits as f64).to_string() != self.digits.to_string()
+    }
+}
+
 /// The digits of a plain number of up to 18 with just `scale` of them after the `mark`, as most are.
 #[inline]
 pub(super) fn parse_plain(text: &str, mark: u8, scale: u32) -> Option<i64> {

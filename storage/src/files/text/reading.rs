@@ -136,8 +136,10 @@ impl Reading {
             }
             ref other if other.is_floating() => {
                 Arc::new(parse_all::<Float64Type>(values, |text| {
-                    self.number(text)
-                        .filter(|number| self.is_final || number.significant <= DOUBLE_DIGITS)?;
+                    self.number(text).filter(|number| {
+                        !number.outgrows_doubles()
+                            && (self.is_final || number.significant <= DOUBLE_DIGITS)
+                    })?;
                     number::parse_double(text.trim_ascii(), self.mark)
                 })?)
             }

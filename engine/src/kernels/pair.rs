@@ -1,0 +1,76 @@
+//! Numbers of about 32 digits, as the sum of two doubles (Dekker, 1971). A variance is the small
+//! difference of two large sums, which plain doubles would lose.
+
+use std::ops::{Add, AddAssign, Div, Mul, Neg};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pair {
+    pub high: f64,
+    low: f64,
+}
+
+impl From<f64> for Pair {
+    fn from(high: f64) -> Self {
+        Self { high, low: 0.0 }
+    }
+}
+
+impl Pair {
+    /// Without rounding.
+    #[inline(always)]
+    pub fn product(a: f64, b: f64) -> Self {
+        Self { high: a * b, low: a.mul_add(b, -(a * b)) }
+    }
+
+    #[inline(always)]
+    fn sum(a: f64, b: f64) -> Self {
+        let high = a + b;
+        let from_b = high - a;
+        Self { high, low: (a - (high - from_b)) + (b - from_b) }
+    }
+}
+
+/// Quicker than `+`, as it lets the low part grow.
+impl AddAssign for Pair {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        let sum = Self::sum(self.high, other.high);
+        *self = Self { high: sum.high, low: self.low + (other.low + sum.low) };
+    }
+}
+
+impl Add for Pair {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self += other;
+        Self::sum(self.high, self.low)
+    }
+}
+
+impl Neg for Pair {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self { high: -self.high, low: -self.low }
+    }
+}
+
+impl Mul for Pair {
+    type Output = Self;
+
+    fn mul(self, other: Self) -> Self {
+        Self::product(self.high, other.high)
+            + Self::from(self.high * other.low + self.low * other.high)
+    }
+}
+
+impl Div for Pair {
+    type Output = Self;
+
+    fn div(self, other: Self) -> Self {
+        let first = self.high / other.high;
+        let rest = self + -(other * Self::from(first));
+        Self::sum(first, rest.high / other.high)
+    }
+}

@@ -1,0 +1,305 @@
+//! The state of the aggregates that pick a value instead of adding up: MIN, MAX and quantiles.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt32Array, new_null_array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::DataType;
+use dbo_estimator::{Estimator, Interval, Ranks};
+
+use crate::error::{Error, Result};
+use crate::expr::{Frame, Scalar};
+use crate::plan::Pick;
+use crate::snapshot::doubles;
+use crate::sql::discrete_rank;
+
+/// What a morsel or a partition of the groups has, for each slot.
+#[derive(Clone)]
+pub(super) enum Picked {
+    /// The least word. For MAX, all are inverted.
+    Words(Vec<Option<i64>>),
+    Bytes(Vec<Option<Box<[u8]>>>),
+    /// A morsel's values for a quantile, each with its slot.
+    Listed(Vec<(u32, i64)>),
+    Ranked(Vec<Ranks>),
+}
+
+/// What a morsel's values are to a quantile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Draw {
+    Certain,
+    /// Together with those before, a simple random sample.
+    Simple,
+    Other,
+    /// The last stage will bring them again.
+    Lucky,
+}
+
+fn inverted(word: i64, is_max: bool) -> i64 {
+    word ^ -i64::from(is_max)
+}
+
+fn keep_least(own: &mut Option<i64>, word: i64) {
+    *own = Some(own.map_or(word, |own| own.min(word)));
+}
+
+fn keep_bytes(own: &mut Option<Box<[u8]>>, bytes: &[u8], is_max: bool) {
+    if own.as_deref().is_none_or(|own| if is_max { bytes > own } else { bytes < own }) {
+        *own = Some(bytes.into());
+    }
+}
+
+impl Picked {
+    pub fn new(pick: &Pick, is_of_morsel: bool) -> Self {
+        match pick {
+            Pick::Extreme { .. } => Self::Words(Vec::new()),
+            Pick::ExtremeBytes { .. } => Self::Bytes(Vec::new()),
+            Pick::Quantile { .. } if is_of_morsel => Self::Listed(Vec::new()),
+            Pick::Quantile { .. } => Self::Ranked(Vec::new()),
+        }
+    }
+
+    pub fn resize(&mut self, slots: usize) {
+        match self {
+            Self::Words(words) => words.resize(slots, None),
+            Self::Bytes(strings) => strings.resize(slots, None),
+            Self::Listed(_) => {}
+            Self::Ranked(ranks) => ranks.resize_with(slots, Ranks::default),
+        }
+    }
+
+    /// About. It looks at just a few slots, as it is asked often.
+    pub fn bytes(&self) -> usize {
+        fn scaled<T>(slots: &[T], bytes: impl Fn(&T) -> usize) -> usize {
+            let step = slots.len() / 64 + 1;
+            slots.iter().step_by(step).map(bytes).sum::<usize>() * step
+        }
+        match self {
+            Self::Words(words) => size_of_val(&words[..]),
+            Self::Bytes(strings) => scaled(strings, |string| {
+                size_of_val(string) + string.as_ref().map_or(0, |bytes| bytes.len())
+            }),
+            Self::Listed(values) => size_of_val(&values[..]),
+            Self::Ranked(ranks) => scaled(ranks, Ranks::bytes),
+        }
+    }
+
+    /// Takes each tuple to its slot, or all to the first if there are no slots.
+    pub fn add(&mut self, pick: &Pick, frame: &mut Frame, slots: Option<&[i64]>) -> Result<()> {
+        let slot = |tuple: usize| slots.map_or(0, |slots| slots[tuple] as usize);
+        let (Pick::Extreme { scalar, .. } | Pick::Quantile { scalar, .. }) = pick else {
+            let (Pick::ExtremeBytes { encoding, is_max }, Self::Bytes(own)) = (pick, self) else {
+                unreachable!("it was made for the pick")
+            };
+            let (rows, values) = encoding.encode(frame.tuples)?;
+            let nulls = values[0].logical_nulls();
+            let present = rows
+                .iter()
+                .enumerate()
+                .filter(|(tuple, _)| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*tuple)));
+            present.for_each(|(tuple, row)| keep_bytes(&mut own[slot(tuple)], row.data(), *is_max));
+            return Ok(());
+        };
+        let words = frame.words(scalar)?;
+        let present = words
+            .values
+            .iter()
+            .enumerate()
+            .filter(|(tuple, _)| words.valid.as_ref().is_none_or(|valid| valid[*tuple] == 1));
+        match (self, pick) {
+            (Self::Words(own), &Pick::Extreme { is_max, .. })
+                if slots.is_none() && words.valid.is_none() =>
+            {
+                words
+                    .values
+                    .iter()
+                    .map(|&word| inverted(word, is_max))
+                    .min()
+                    .into_iter()
+                    .for_each(|word| keep_least(&mut own[0], word));
+            }
+            (Self::Words(own), &Pick::Extreme { is_max, .. }) => {
+                present.for_each(|(tuple, &word)| {
+                    keep_least(&mut own[slot(tuple)], inverted(word, is_max))
+                })
+            }
+            (Self::Listed(own), _) => {
+                own.extend(present.map(|(tuple, &word)| (slot(tuple) as u32, word)))
+            }
+            _ => unreachable!("it was made for the pick"),
+        }
+        Ok(())
+    }
+
+    /// Takes what a morsel has at `sources` into `slots`.
+    pub fn absorb(
+        &mut self,
+        pick: &Pick,
+        slots: &[u32],
+        other: &Self,
+        sources: &[u32],
+        draw: Draw,
+    ) {
+        let pairs =
+            slots.iter().zip(sources).map(|(&slot, &source)| (slot as usize, source as usize));
+        match (self, other, pick) {
+            (Self::Words(own), Self::Words(other), _) => pairs.for_each(|(slot, source)| {
+                other[source].into_iter().for_each(|word| keep_least(&mut own[slot], word))
+            }),
+            (Self::Bytes(own), Self::Bytes(other), &Pick::ExtremeBytes { is_max, .. }) => {
+                pairs.for_each(|(slot, source)| {
+                    other[source].iter().for_each(|bytes| keep_bytes(&mut own[slot], bytes, is_max))
+                });
+            }
+            (Self::Ranked(_), ..) if draw == Draw::Lucky => {}
+            (Self::Ranked(own), Self::Listed(values), &Pick::Quantile { share, .. }) => {
+                let mut targets =
+                    vec![usize::MAX; sources.iter().max().map_or(0, |&last| last as usize + 1)];
+                pairs.for_each(|(slot, source)| targets[source] = slot);
+                for &(source, word) in values {
+                    match targets.get(source as usize).and_then(|&slot| own.get_mut(slot)) {
+                        Some(ranks) if draw == Draw::Certain => ranks.add_certain(word),
+                        Some(ranks) => ranks.add_sampled(word),
+                        None => {}
+                    }
+                }
+                slots
+                    .iter()
+                    .filter(|_| draw == Draw::Simple)
+                    .for_each(|&slot| own[slot as usize].prune(share));
+            }
+            _ => unreachable!("both were made for the pick"),
+        }
+    }
+
+    /// The value in each slot, and without an estimator the exact one. Then the bounds of each, if any
+    /// has. `is_final` tells the slots to which no more rows can come.
+    pub fn values(
+        &self,
+        pick: &Pick,
+        data_type: &DataType,
+        estimator: Option<&Estimator>,
+        is_final: impl Fn(usize) -> bool,
+    ) -> Result<(ArrayRef, Vec<Option<Interval>>)> {
+        let (values, bounds) = match (self, pick) {
+            (Self::Words(words), Pick::Extreme { scalar, is_max, limits }) => {
+                let values = scalar.decode(
+                    &words.iter().map(|word| word.map(|word| inverted(word, *is_max))).collect(),
+                )?;
+                let bounds = estimator.zip(doubles(&values)).map(|(estimator, seen)| {
+                    let limits = limits.map_or(Interval::EVERYTHING, |limits| {
+                        if estimator.has_whole_head() { limits.body } else { limits.any }
+                    });
+                    let bound = |(slot, seen): (usize, Option<f64>)| {
+                        let limit = if is_final(slot) {
+                            seen?
+                        } else if *is_max {
+                            limits.high.max(seen?)
+                        } else {
+                            limits.low.min(seen?)
+                        };
+                        seen.filter(|seen| seen.is_finite())
+                            .map(|seen| Interval::EMPTY.including(seen).including(limit))
+                    };
+                    seen.iter().enumerate().map(bound).collect()
+                });
+                (values, bounds.unwrap_or_default())
+            }
+            (Self::Bytes(strings), Pick::ExtremeBytes { encoding, .. }) => {
+                let present =
+                    encoding.decode(strings.iter().flatten().map(AsRef::as_ref))?.remove(0);
+                let mut places = 0..;
+                let places: UInt32Array = strings
+                    .iter()
+                    .map(|string| string.as_ref().and_then(|_| places.next()))
+                    .collect();
+                (
+                    if present.is_empty() {
+                        new_null_array(data_type, strings.len())
+                    } else {
+                        take(&present, &places, None)?
+                    },
+                    Vec::new(),
+                )
+            }
+            (Self::Ranked(ranks), &Pick::Quantile { ref scalar, share, is_discrete }) => {
+                quantiles(ranks, scalar, share, is_discrete, data_type, estimator, is_final)?
+            }
+            _ => unreachable!("it was made for the pick"),
+        };
+        Ok((cast(&values, data_type)?, bounds))
+    }
+}
+
+fn quantiles(
+    all: &[Ranks],
+    scalar: &Scalar,
+    share: f64,
+    is_discrete: bool,
+    data_type: &DataType,
+    estimator: Option<&Estimator>,
+    is_final: impl Fn(usize) -> bool,
+) -> Result<(ArrayRef, Vec<Option<Interval>>)> {
+    // For each slot: the words between which its value lies, how far along, and the words of its bounds.
+    let (mut neighbours, mut fractions, mut ends) =
+        ([Vec::new(), Vec::new()], Vec::new(), [Vec::new(), Vec::new()]);
+    for (slot, ranks) in all.iter().enumerate() {
+        let (words, fraction, bounds) = match estimator.filter(|_| !is_final(slot)) {
+            _ if ranks.count() == 0 => ([None; 2], 0.0, None),
+            Some(estimator) => {
+                let simple = estimator.simple_share();
+                let (word, bounds) = ranks.estimate(
+                    share,
+                    simple.unwrap_or(1.0),
+                    simple.map(|_| estimator.critical_value()),
+                );
+                ([word; 2], 0.0, bounds)
+            }
+            None => {
+                let place = if is_discrete {
+                    (discrete_rank(ranks.count() as usize, share) - 1) as f64
+                } else {
+                    share * (ranks.count() - 1) as f64
+                };
+                let words @ [Some(low), Some(high)] =
+                    ranks.exact([place.floor() as u64, place.ceil() as u64])
+                else {
+                    return Err(Error::Execution("a quantile lay outside what its sample allowed; run the query with another seed".into()));
+                };
+                (words, place.fract(), Some((low, high)))
+            }
+        };
+        fractions.push(fraction);
+        for (side, end) in
+            [bounds.map(|bounds| bounds.0), bounds.map(|bounds| bounds.1)].into_iter().enumerate()
+        {
+            neighbours[side].push(words[side]);
+            ends[side].push(end);
+        }
+    }
+    let numbers = |words: Vec<Option<i64>>| Ok::<_, Error>(doubles(&scalar.decode(&words.into())?));
+    let [lows, highs] = neighbours;
+    let values: ArrayRef = if !is_discrete && data_type.is_floating() {
+        let (lows, highs) =
+            numbers(lows)?.zip(numbers(highs)?).expect("a continuous quantile is of numbers");
+        let between = |((low, high), &fraction): ((Option<f64>, Option<f64>), &f64)| {
+            Some(if low == high { low? } else { low? * (1.0 - fraction) + high? * fraction })
+        };
+        Arc::new(lows.iter().zip(&highs).zip(&fractions).map(between).collect::<Float64Array>())
+    } else {
+        let between = |((low, high), fraction): ((Option<i64>, Option<i64>), f64)| {
+            Some(low?.wrapping_add((high?.abs_diff(low?) as f64 * fraction + 1e-6) as i64))
+        };
+        scalar.decode(
+            &lows.into_iter().zip(highs).zip(fractions).map(between).collect::<Int64Array>(),
+        )?
+    };
+    let [lows, highs] = ends.map(numbers);
+    let bounds = lows?.zip(highs?).map(|(lows, highs)| {
+        lows.iter()
+            .zip(&highs)
+            .map(|(low, high)| Some(Interval { low: low?, high: high? }))
+            .collect()
+    });
+    Ok((values, bounds.unwrap_or_default()))
+}

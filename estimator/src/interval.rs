@@ -1,0 +1,33 @@
+//! Ranges of values.
+
+use serde::{Deserialize, Serialize};
+
+/// A closed range of values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Interval {
+    /// Holds nothing, and is what [`Interval::including`] starts from.
+    pub const EMPTY: Self = Self { low: f64::INFINITY, high: f64::NEG_INFINITY };
+    pub const EVERYTHING: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
+
+    pub fn including(self, value: f64) -> Self {
+        self.hull(Self { low: value, high: value })
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+
+    pub fn contains(&self, value: f64) -> bool {
+        self.low <= value && value <= self.high
+    }
+
+    /// The distance from `value` to the farther end.
+    pub fn reach_from(&self, value: f64) -> f64 {
+        (value - self.low).max(self.high - value)
+    }
+}

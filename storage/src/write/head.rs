@@ -1,0 +1,164 @@
+//! Choosing a segment's *head*: the few rows on which an estimate could hang. They are stored first,
+//! and every query reads them all.
+//!
+//! A numeric column claims the rows far out in either tail, and a column of few values claims those
+//! with a rare one. The claims share a budget, the more urgent rows of each coming first.
+
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::read::{Chunk, Rows};
+
+/// The head has at most this part of the rows, and this many.
+const HEAD_DIVISOR: usize = 100;
+const MAX_ROWS: usize = 1 << 15;
+const MAX_TAIL_ROWS: usize = 4096;
+/// A tail starts so many deviations from the median. An even or a bell-shaped column has none.
+const FENCE_DEVIATIONS: f64 = 8.0;
+/// This part of the sample at each end counts as no farther out than the rest, so that a tail does not hide itself.
+const CLIPPED_DIVISOR: usize = 200;
+const SAMPLE_ROWS: usize = 1 << 13;
+/// A value is rare in a column of up to so many, if it has a tenth of the usual rows and at most so many.
+pub(super) const MAX_FEW_VALUES: u64 = 1024;
+const RARE_DIVISOR: usize = 10;
+const MAX_RARE_ROWS: usize = 1024;
+const STEP_ROWS: u32 = 1 << 12;
+
+/// A row, by its run and its place there.
+pub(super) type Place = (u32, u32);
+
+/// Rows that a column wants in the head.
+pub(super) struct Claim {
+    /// The most urgent first. Each lot is granted whole or not at all.
+    lots: Vec<Vec<Place>>,
+    /// Tails can make a bound false or wide, and so get more of the budget than rare values.
+    weight: usize,
+}
+
+/// The words of a column in its shuffled runs.
+pub(super) struct Words<'a> {
+    pub runs: &'a [Chunk],
+    pub min: i64,
+    pub max: i64,
+}
+
+impl Words<'_> {
+    /// Visits the first `share` of each run.
+    fn for_each(&self, share: f64, mut visit: impl FnMut(Place, Option<i64>)) -> Result<()> {
+        let (mut words, mut nulls) = (Vec::new(), Vec::new());
+        for (run, number) in self.runs.iter().zip(0..) {
+            let end = (f64::from(run.rows.end) * share.min(1.0)).ceil() as u32;
+            for start in (0..end).step_by(STEP_ROWS as usize) {
+                let rows: Range<u32> = start..end.min(start + STEP_ROWS);
+                words.resize(rows.len(), 0);
+                nulls.resize(if run.nulls.is_some() { rows.len() } else { 0 }, 0);
+                run.packed().expect("the column has words").read(
+                    &Rows::Range(rows.clone()),
+                    0,
+                    &mut words,
+                )?;
+                run.nulls
+                    .iter()
+                    .try_for_each(|flags| flags.read(&Rows::Range(rows.clone()), 0, &mut nulls))?;
+                for (offset, &word) in words.iter().enumerate() {
+                    visit(
+                        (number, start + offset as u32),
+                        (nulls.get(offset) != Some(&1)).then_some(word),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&self) -> usize {
+        self.runs.iter().map(|run| run.rows.len()).sum()
+    }
+
+    /// `value` gives the number that a word stands for.
+    pub fn tails(&self, value: impl Fn(i64) -> f64) -> Result<Vec<Claim>> {
+        let mut sample = Vec::new();
+        self.for_each(SAMPLE_ROWS as f64 / self.rows() as f64, |_, word| sample.extend(word))?;
+        sample.sort_unstable();
+        let clipped = sample.len() / CLIPPED_DIVISOR;
+        let (median, deviation) = match sample.get(sample.len() / 2) {
+            None => (0.0, 0.0),
+            Some(&median) => {
+                let (low, high) = (sample[clipped], sample[sample.len() - 1 - clipped]);
+                let squares = sample
+                    .iter()
+                    .map(|&word| (value(word.clamp(low, high)) - value(median)).powi(2));
+                (value(median), (squares.sum::<f64>() / sample.len() as f64).sqrt())
+            }
+        };
+        // NaN lies beyond any fence.
+        let is_inside = |word: i64| (value(word) - median).abs() <= FENCE_DEVIATIONS * deviation;
+        if !deviation.is_finite() || is_inside(self.min) && is_inside(self.max) {
+            return Ok(Vec::new());
+        }
+        // For each side, keys that are least for the farthest words.
+        let mut farthest = [Vec::new(), Vec::new()];
+        let middle = sample.get(sample.len() / 2).copied().unwrap_or(0);
+        self.for_each(1.0, |place, word| {
+            let Some(word) = word.filter(|&word| !is_inside(word)) else { return };
+            let side = &mut farthest[usize::from(word > middle)];
+            side.push((if word > middle { !word } else { word }, place));
+            if side.len() == 4 * MAX_TAIL_ROWS {
+                side.select_nth_unstable(MAX_TAIL_ROWS);
+                side.truncate(MAX_TAIL_ROWS);
+            }
+        })?;
+        let claim = |mut side: Vec<(i64, Place)>| {
+            side.sort_unstable();
+            Claim {
+                lots: side.into_iter().take(MAX_TAIL_ROWS).map(|(_, place)| vec![place]).collect(),
+                weight: 2,
+            }
+        };
+        Ok(farthest.map(claim).into())
+    }
+
+    /// NULL counts as a value.
+    pub fn rare_values(&self) -> Result<Option<Claim>> {
+        if self.max.abs_diff(self.min) >= MAX_FEW_VALUES {
+            return Ok(None);
+        }
+        let null = self.max.abs_diff(self.min) as usize + 1;
+        let slot = |word: Option<i64>| word.map_or(null, |word| word.abs_diff(self.min) as usize);
+        let mut counts = vec![0; null + 1];
+        self.for_each(1.0, |_, word| counts[slot(word)] += 1)?;
+        let usual = self.rows() / counts.iter().filter(|&&count| count > 0).count();
+        let is_rare = |count: usize| (1..=MAX_RARE_ROWS.min(usual / RARE_DIVISOR)).contains(&count);
+        let mut lots = vec![Vec::new(); counts.len()];
+        if counts.iter().copied().any(is_rare) {
+            self.for_each(1.0, |place, word| {
+                lots[slot(word)].extend(is_rare(counts[slot(word)]).then_some(place))
+            })?;
+        }
+        lots.retain(|lot| !lot.is_empty());
+        lots.sort_by_key(Vec::len);
+        Ok(Some(Claim { lots, weight: 1 }))
+    }
+}
+
+/// The head of a segment of so many `rows`, in order.
+pub(super) fn grant(claims: &[Claim], rows: usize) -> Vec<Place> {
+    // A lot's turn comes when its claim has had so many rows for its weight.
+    let mut turns: Vec<(usize, usize, &[Place])> = Vec::new();
+    for (number, claim) in claims.iter().enumerate() {
+        let mut claimed = 0;
+        turns.extend(claim.lots.iter().map(|lot| {
+            claimed += lot.len();
+            (claimed / claim.weight, number, &lot[..])
+        }));
+    }
+    turns.sort_by_key(|&(turn, number, _)| (turn, number));
+    let (mut head, budget) =
+        (std::collections::BTreeSet::new(), (rows / HEAD_DIVISOR).min(MAX_ROWS));
+    for (.., lot) in turns {
+        if head.len() + lot.len() <= budget {
+            head.extend(lot);
+        }
+    }
+    head.into_iter().collect()
+}
