@@ -117,6 +117,11 @@ impl<'a> Estimator<'a> {
             vagueness += weight * weight / (step.sampling.units() - 1.0);
         }
         let critical_value = student_quantile(confidence, vagueness.recip());
+        if weights.iter().all(|&(number, _)| steps[number].head_exposure == 0.0) {
+            // As in Wilson's interval for a rare event, surer bounds imagine more units. Lucky tuples
+            // need no more, as their pad allows for several at once.
+            pad_variances[0] *= (critical_value * critical_value / 2.0).max(1.0);
+        }
         Self { layout, steps, weights, ranges, pad_variances, critical_value }
     }
 

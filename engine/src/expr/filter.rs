@@ -145,7 +145,10 @@ impl Filter {
                 }
                 let tuples = Tuples::list(
                     input,
-                    std::mem::replace(&mut waiting[stage], Vec::with_capacity(2 * VECTOR_LEN)),
+                    std::mem::replace(
+                        &mut waiting[stage],
+                        Vec::with_capacity(VECTOR_LEN + SCAN_ROWS as usize),
+                    ),
                 );
                 match (sparse.get(stage), tuples.rows(input)) {
                     (Some(conjunct), Rows::List(rows)) => {

@@ -132,10 +132,60 @@ const PLACES: [[u32; 8]; 256] = {
     table
 };
 
-/// Appends the position of each 1, counting from `first`. It writes eight positions at a time and
-/// keeps those that count, so that no branch depends on the data.
+/// Appends the position of each 1, counting from `first`.
+pub fn select(mut mask: &[u8], mut first: u32, selection: &mut Vec<u32>) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512vbmi2") && is_x86_feature_detected!("avx512bw") {
+        let (lines, rest) = mask.as_chunks();
+        // SAFETY: the processor has just been found to have the instructions.
+        unsafe { select_by_compression(lines, first, selection) };
+        (first, mask) = (first + (mask.len() - rest.len()) as u32, rest);
+    }
+    if !mask.is_empty() {
+        select_by_table(mask, first, selection);
+    }
+}
+
+/// One instruction packs the places of 64 tuples. No compiler finds it by itself.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bw,avx512vbmi2,popcnt")]
+fn select_by_compression(lines: &[[u8; 64]], first: u32, selection: &mut Vec<u32>) {
+    use std::arch::x86_64::*;
+    let load = |line: &[u8; 64]| {
+        // SAFETY: a line is as long as the register, and the load needs no alignment.
+        unsafe { _mm512_loadu_si512(line.as_ptr().cast()) }
+    };
+    let places = load(&std::array::from_fn(|place| place as u8));
+    selection.reserve(64 * lines.len());
+    let (room, mut filled) = (selection.spare_capacity_mut(), 0);
+    for (line, start) in lines.iter().zip((first..).step_by(64)) {
+        let bits = _mm512_test_epi8_mask(load(line), load(line));
+        let (mut packed, end) =
+            (_mm512_maskz_compress_epi8(bits, places), filled + bits.count_ones() as usize);
+        loop {
+            let positions = _mm512_add_epi32(
+                _mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed)),
+                _mm512_set1_epi32(start as i32),
+            );
+            // SAFETY: the slice is as long as the register, and the store needs no alignment.
+            unsafe {
+                _mm512_storeu_si512(room[filled..filled + 16].as_mut_ptr().cast(), positions)
+            };
+            filled += 16;
+            if filled >= end {
+                break;
+            }
+            packed = _mm512_alignr_epi32::<4>(packed, packed);
+        }
+        filled = end;
+    }
+    // SAFETY: so many places have been written after the old end.
+    unsafe { selection.set_len(selection.len() + filled) };
+}
+
+/// It writes eight positions at a time and keeps those that count, so that no branch depends on the data.
 #[multiversion(targets("x86_64+avx2+popcnt"))]
-pub fn select(mask: &[u8], first: u32, selection: &mut Vec<u32>) {
+fn select_by_table(mask: &[u8], first: u32, selection: &mut Vec<u32>) {
     /// Multiplying by it gathers the low bits of eight bytes in the top byte.
     const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
     let before = selection.len();
@@ -166,4 +216,26 @@ pub fn select_from(mask: &[u8], rows: &[u32], selection: &mut Vec<u32>) {
 
 pub fn gather<T: Copy>(values: &[T], positions: &[u32]) -> Vec<T> {
     positions.iter().map(|&position| values[position as usize]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    #[test]
+    fn both_ways_select_the_places_of_the_ones() {
+        let mut random = StdRng::seed_from_u64(1);
+        for (len, share) in
+            [(0, 0.5), (63, 0.5), (64, 1.0), (700, 0.0), (700, 0.02), (700, 0.3), (1024, 0.9)]
+        {
+            let mask: Vec<u8> = (0..len).map(|_| random.random_bool(share).into()).collect();
+            let ones = (0..len).filter(|&place| mask[place as usize] == 1).map(|place| place + 5);
+            let expected: Vec<u32> = [9].into_iter().chain(ones).collect();
+            for select in [super::select, super::select_by_table] {
+                let mut selection = vec![9];
+                select(&mask, 5, &mut selection);
+                assert_eq!(selection, expected);
+            }
+        }
+    }
 }

@@ -22,7 +22,7 @@ const HEAD_MORSEL_ROWS: u32 = 1 << 12;
 /// A morsel has this many times fewer rows than were read before it.
 const SAMPLE_PER_MORSEL: u64 = 128;
 /// The table is cut into about this many blocks, which are read in random order.
-const BLOCKS: u32 = 1024;
+const BLOCKS: u32 = 4096;
 
 pub(super) struct Morsel {
     pub part: Part,
