@@ -28,7 +28,7 @@ pub fn watch(
     mut on_running: Option<Observer>,
 ) -> Result<Outcome> {
     let handle = query.handle();
-    let mut view = LiveView::new(shows_table, query.note());
+    let mut view = LiveView::new(shows_table, handle.clone());
     let wants_each = shows_table || on_running.is_some();
     let (sender, receiver) = crossbeam_channel::bounded(QUEUED_SNAPSHOTS);
     let produce = move || {

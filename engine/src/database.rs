@@ -1,4 +1,4 @@
-//! Opening a database, and starting statements on the engine that suits them.
+//! Opening a database, and starting statements.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlanBuilder;
 use dbo_storage::{Catalog, Store};
 use sqlparser::ast::{self, DescribeAlias};
 use sqlparser::tokenizer::TokenWithSpan;
@@ -17,11 +16,10 @@ use crate::budget::Budget;
 use crate::change::Change;
 use crate::describe;
 use crate::error::{Error, Result};
-use crate::exact::{self, Delivery, ExactRun};
 use crate::handle::Handle;
-use crate::online::{Branches, OnlineRun, expected_partitioned_joins};
+use crate::launch::Launch;
+use crate::nested::Planner;
 use crate::options::Options;
-use crate::plan::{Plan, Union, Unplanned};
 use crate::query::{Query, Run};
 use crate::sql::{self, Binder, Bound, Command, Explain, Statement, query_of, summarize};
 use crate::workers::Workers;
@@ -182,7 +180,7 @@ impl Database {
                 return Ok(Run::Change(Change::new(self, other, query.options.clone())?.into()));
             }
         };
-        self.run_of(bound, explain, Delivery::Whole, query)
+        Ok(self.launch(bound, explain, query))
     }
 
     /// Starts a bound query, which `handle` cancels.
@@ -194,7 +192,7 @@ impl Database {
     ) -> Result<Query> {
         let mut query =
             Query::new(Options { twin: false, ..options.clone() }, Instant::now(), handle.clone());
-        query.run = Some(self.run_of(bound, Explain::No, Delivery::Whole, &mut query)?);
+        query.run = Some(self.launch(bound, Explain::No, &mut query));
         Ok(query)
     }
 
@@ -203,115 +201,31 @@ impl Database {
         &self,
         bound: Bound,
         handle: &Handle,
-        mut consume: impl FnMut(RecordBatch) -> Result<()>,
+        consume: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let mut query = Query::new(Options::default(), Instant::now(), handle.clone());
-        let mut consume =
-            |batch: RecordBatch| if batch.num_rows() > 0 { consume(batch) } else { Ok(()) };
-        match self.run_of(bound, Explain::No, Delivery::Batches, &mut query)? {
-            Run::Exact(mut run) => std::iter::from_fn(|| run.next(handle).transpose())
-                .try_for_each(|delivery| consume(delivery?.0)),
-            online => {
-                query.run = Some(online);
-                let last = query.finish()?;
-                // Only a cancellation stops it early.
-                handle.interrupt(None).check()?;
-                consume(last.rows)
-            }
+        Planner::new(bound.state.into(), self.budget(1), self.workers.clone(), handle.clone(), true)
+            .for_each_batch(&bound.plan, consume)
+    }
+
+    /// For each of so many engines.
+    fn budget(&self, engines: usize) -> Budget {
+        Budget {
+            memory_bytes: self.resources.memory_bytes / engines,
+            spill_directory: std::env::temp_dir(),
         }
     }
 
-    fn run_of(
+    fn launch(
         &self,
-        Bound { plan: bound, state, notes }: Bound,
+        Bound { plan, state, notes }: Bound,
         explain: Explain,
-        delivery: Delivery,
         query: &mut Query,
-    ) -> Result<Run> {
+    ) -> Run {
         query.notes = notes;
-        // A twin has half of the memory, as it has of the threads.
-        let budget = Budget {
-            memory_bytes: self.resources.memory_bytes / if query.options.twin { 2 } else { 1 },
-            spill_directory: std::env::temp_dir(),
-        };
-        if explain == Explain::Analyze {
-            let analyze = LogicalPlanBuilder::from(bound).explain(false, true)?.build()?;
-            return Ok(Run::Exact(ExactRun::start(
-                analyze,
-                state,
-                budget,
-                self.workers.clone(),
-                delivery,
-            )?));
-        }
-        let (union, branches) = Union::of(&bound)
-            .map_or((None, vec![&bound]), |(union, branches)| (Some(union), branches));
-        let share = Budget { memory_bytes: budget.memory_bytes / branches.len(), ..budget.clone() };
-        let plans =
-            branches.into_iter().map(|branch| Plan::new(branch, &state, !query.options.no_index));
-        let plans: Option<Vec<Plan>> = match (!query.options.exact).then(|| plans.collect()) {
-            Some(Ok(plans)) => Some(plans),
-            Some(Err(Unplanned::Failed(error))) => return Err(error),
-            Some(Err(Unplanned::NoEstimate(reason))) => {
-                query.note = Some(format!(
-                    "This statement has no estimate and runs exactly, because {reason}."
-                ));
-                None
-            }
-            None => None,
-        };
-        match plans {
-            Some(plans) if explain == Explain::Plan => {
-                let lines = plans
-                    .iter()
-                    .map(|plan| plan.explain(&expected_partitioned_joins(plan, &share)));
-                describe::lines("plan", lines.collect::<Vec<_>>().join(&"UNION ALL".to_owned()))
-                    .map(Run::Ready)
-            }
-            None if explain == Explain::Plan => {
-                let operators = exact::describe(bound, state, &self.workers)?;
-                describe::lines(
-                    "plan",
-                    query
-                        .note
-                        .take()
-                        .into_iter()
-                        .chain(operators.lines().map(str::to_owned))
-                        .collect(),
-                )
-                .map(Run::Ready)
-            }
-            None => Ok(Run::Exact(ExactRun::start(
-                bound,
-                state,
-                budget,
-                self.workers.clone(),
-                delivery,
-            )?)),
-            Some(plans) => {
-                let mut workers = self.workers.clone();
-                if query.options.twin {
-                    workers = Arc::new(Workers::new((self.workers.threads() / 2).max(1))?);
-                    query.twin = Some(ExactRun::start(
-                        bound,
-                        state,
-                        budget.clone(),
-                        workers.clone(),
-                        Delivery::Whole,
-                    )?);
-                }
-                let run = |(plan, number)| {
-                    OnlineRun::new(
-                        plan,
-                        query.options.clone(),
-                        share.clone(),
-                        query.seed.wrapping_add(number << 32),
-                        query.started,
-                    )
-                };
-                let runs = plans.into_iter().zip(0u64..).map(run).collect::<Result<_>>()?;
-                Ok(Run::Online(Branches::new(runs, union).into(), workers))
-            }
-        }
+        let budget = self.budget(if query.options.twin { 2 } else { 1 });
+        Run::Unplanned(
+            Launch { plan, state: state.into(), explain, budget, workers: self.workers.clone() }
+                .into(),
+        )
     }
 }

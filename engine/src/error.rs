@@ -91,6 +91,16 @@ impl From<DataFusionError> for Error {
                 Self::OutOfMemory("the exact engine ran out".into())
             }
             DataFusionError::External(cause)
+                if let Some(Self::Cancelled) = cause.downcast_ref() =>
+            {
+                Self::Cancelled
+            }
+            DataFusionError::External(cause)
+                if let Some(Self::OutOfMemory(what)) = cause.downcast_ref() =>
+            {
+                Self::OutOfMemory(what.clone())
+            }
+            DataFusionError::External(cause)
                 if cause.is::<dbo_storage::Error>() || cause.is::<Error>() =>
             {
                 Self::Execution(cause.to_string())

@@ -1,7 +1,7 @@
 //! Watching and cancelling a query from another thread.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use crate::error::{Error, Result};
@@ -14,6 +14,7 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     is_cancelled: AtomicBool,
     progress_bits: AtomicU64,
+    note: OnceLock<String>,
 }
 
 impl Handle {
@@ -29,6 +30,15 @@ impl Handle {
     /// The share of the work that is done, which moves on between snapshots.
     pub fn progress(&self) -> f64 {
         f64::from_bits(self.0.progress_bits.load(Relaxed))
+    }
+
+    /// Why the query has no estimate, once it runs exactly for that reason.
+    pub fn note(&self) -> Option<&str> {
+        self.0.note.get().map(String::as_str)
+    }
+
+    pub(crate) fn set_note(&self, note: String) {
+        self.0.note.get_or_init(|| note);
     }
 
     pub(crate) fn set_progress(&self, share: f64) {

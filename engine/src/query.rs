@@ -10,7 +10,8 @@ use crate::change::Change;
 use crate::error::{Error, Result};
 use crate::exact::ExactRun;
 use crate::handle::Handle;
-use crate::online::Branches;
+use crate::launch::Launch;
+use crate::online::{Branches, Finding};
 use crate::options::Options;
 use crate::snapshot::{Snapshot, State};
 use crate::workers::Workers;
@@ -27,14 +28,16 @@ pub struct Query {
     pub(crate) seed: u64,
     pub(crate) started: Instant,
     pub(crate) handle: Handle,
-    /// Why there is no estimate, if one could be expected.
-    pub(crate) note: Option<String>,
-    /// What else the last snapshot says.
+    /// Starts it again on the exact engine, should it run out of memory in a way that only that can mend.
+    pub(crate) fallback: Option<Box<Launch>>,
+    /// What the last snapshot says.
     pub(crate) notes: Vec<String>,
 }
 
 pub(crate) enum Run {
+    Unplanned(Box<Launch>),
     Online(Box<Branches>, Arc<Workers>),
+    Found(Box<Finding>, Arc<Workers>),
     Exact(ExactRun),
     /// The answer was known when the statement had been planned.
     Ready(RecordBatch),
@@ -53,7 +56,7 @@ impl Query {
             seed,
             started,
             handle,
-            note: None,
+            fallback: None,
             notes: Vec::new(),
         }
     }
@@ -68,11 +71,6 @@ impl Query {
         &self.options
     }
 
-    /// Why the query has no estimate, if it is about to run exactly for that reason.
-    pub fn note(&self) -> Option<&str> {
-        self.note.as_deref()
-    }
-
     /// The last snapshot, without the work of making those before it. `None` once it was given.
     pub fn next_final(&mut self) -> Option<Result<Snapshot>> {
         self.advance(true)
@@ -85,7 +83,7 @@ impl Query {
     }
 
     /// Waits for the twin's answer, to be set beside a snapshot with [`crate::Comparison`]. There
-    /// is a twin if [`Options::twin`] is set and the query is estimated.
+    /// is a twin if [`Options::twin`] is set and the query has begun on the online pipeline.
     pub fn twin(&mut self) -> Option<Result<Snapshot>> {
         let outcome = self.twin.take()?.wait(&self.handle).map_err(|error| match error {
             Error::OutOfMemory(_) => Error::OutOfMemory("the twin ran out of its half".into()),
@@ -96,15 +94,12 @@ impl Query {
 
     fn advance(&mut self, to_the_end: bool) -> Option<Result<Snapshot>> {
         Some(match self.run.take()? {
-            Run::Online(mut run, workers) => {
-                let snapshot = workers.pool.install(|| run.advance(&self.handle, to_the_end));
-                if snapshot.as_ref().is_ok_and(|snapshot| snapshot.state == State::Running) {
-                    self.run = Some(Run::Online(run, workers));
-                } else {
-                    // Freeing millions of groups must not hold up the answer.
-                    workers.pool.spawn(|| drop(run));
-                }
-                snapshot
+            Run::Unplanned(launch) => return self.begin(|query| launch.start(query), to_the_end),
+            Run::Online(run, workers) => {
+                return self.step(run, workers, Run::Online, Branches::advance, to_the_end);
+            }
+            Run::Found(run, workers) => {
+                return self.step(run, workers, Run::Found, Finding::advance, to_the_end);
             }
             Run::Exact(run) => {
                 run.wait(&self.handle).map(|(rows, ended)| self.exact_snapshot(rows, ended))
@@ -117,10 +112,47 @@ impl Query {
         })
     }
 
+    fn begin(
+        &mut self,
+        start: impl FnOnce(&mut Self) -> Result<Run>,
+        to_the_end: bool,
+    ) -> Option<Result<Snapshot>> {
+        match start(self) {
+            Ok(run) => self.run = Some(run),
+            Err(error) => return Some(Err(error)),
+        }
+        self.advance(to_the_end)
+    }
+
+    fn step<R: Send + 'static>(
+        &mut self,
+        mut run: Box<R>,
+        workers: Arc<Workers>,
+        wrap: fn(Box<R>, Arc<Workers>) -> Run,
+        advance: fn(&mut R, &Handle, bool) -> Result<Snapshot>,
+        to_the_end: bool,
+    ) -> Option<Result<Snapshot>> {
+        match workers.pool.install(|| advance(&mut run, &self.handle, to_the_end)) {
+            Ok(snapshot) if snapshot.state == State::Running => {
+                self.run = Some(wrap(run, workers));
+                Some(Ok(snapshot))
+            }
+            Err(error @ Error::OutOfMemory(_)) if let Some(launch) = self.fallback.take() => {
+                drop(run);
+                self.begin(|query| launch.start_exact(error.into(), query), to_the_end)
+            }
+            last => {
+                // Freeing millions of groups must not hold up the answer.
+                let fallback = self.fallback.take();
+                workers.pool.spawn(|| drop((run, fallback)));
+                Some(last)
+            }
+        }
+    }
+
     fn exact_snapshot(&self, rows: RecordBatch, ended: Instant) -> Snapshot {
-        let notes = self.note.iter().chain(&self.notes).cloned().collect();
         Snapshot {
-            notes,
+            notes: self.notes.clone(),
             ..Snapshot::exact(rows, self.seed, self.options.confidence, ended - self.started)
         }
     }

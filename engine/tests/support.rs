@@ -118,3 +118,40 @@ pub fn assert_same_rows(found: &RecordBatch, expected: &RecordBatch, sql: &str) 
         }
     }
 }
+
+/// A table `t` of several segments with keys of every kind: `k` has an index and uneven groups, `n` and `f` have
+/// NULLs, `f` has few values, and `s` is text. Most values of `k` and `n` are an `id` of the table `u`.
+pub fn keyed_tables(rows: u64, seed: u64) -> Scratch {
+    let (database, keys) = (Scratch::new(), rows / 10);
+    let draw = |salt: u64, count: u64| {
+        format!(
+            "(((value + {seed}) * {} % 1000003) * (value + {salt}) % 999983 % {count})",
+            7919 + salt
+        )
+    };
+    let nullable = |salt: u64, count: u64| format!("nullif({}, 1)", draw(salt, count));
+    let select = |range: String| {
+        format!(
+            "SELECT value, CASE WHEN value % 20 = 0 THEN 3 ELSE {} END, CASE WHEN value % 50 > 0 THEN {} END, {}, 'key ' || {}, {}, {} * 0.25 FROM range({range})",
+            draw(1, keys),
+            draw(2, keys),
+            nullable(3, 7),
+            nullable(4, keys / 2),
+            nullable(5, 12),
+            draw(6, 4000)
+        )
+    };
+    let statements = [
+        format!("CREATE TABLE u AS SELECT value AS id, {} AS f, {} AS z FROM range(2, {})", draw(7, 5), nullable(8, 9), keys + 50),
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, k BIGINT REFERENCES u, n BIGINT, f INTEGER, s VARCHAR, x INTEGER, y DECIMAL(9, 2))".to_owned(),
+        format!("INSERT INTO t {}", select(format!("0, {}", rows * 85 / 100))),
+        format!("INSERT INTO t {}", select(format!("{}, {}", rows * 85 / 100, rows - 20))),
+        format!("INSERT INTO t {}", select(format!("{}, {rows}", rows - 20))),
+    ];
+    statements.iter().for_each(|sql| drop(run(&database, sql, &seeded(seed))));
+    database
+}
+
+pub fn explain(database: &Database, sql: &str) -> String {
+    texts(&run(database, &format!("EXPLAIN {sql}"), &seeded(1)).rows).concat().join("\n")
+}

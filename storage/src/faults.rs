@@ -127,5 +127,11 @@ fn a_failed_merge_leaves_the_old_table_or_the_new() {
 
 #[test]
 fn a_failed_drop_leaves_the_old_table_or_none() {
-    fail_each_call(|transaction| Ok(assert!(transaction.drop_table("t"))), None);
+    fail_each_call(
+        |transaction| {
+            assert!(transaction.drop_table("t"));
+            Ok(())
+        },
+        None,
+    );
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread::{Builder, JoinHandle};
 
 use memmap2::Mmap;
 use rayon::prelude::*;
@@ -20,6 +21,8 @@ const BUFFER_ALIGNMENT: usize = 64;
 /// Large aligned writes let the kernel cache the file in large folios, which map faster.
 const WRITE_BYTES: usize = 2 << 20;
 const TEMPORARY_WRITE_BYTES: usize = 256 << 10;
+/// The disk is set to work after each so many pages, so that little is left for the last sync.
+const PAGES_BETWEEN_SYNCS: usize = 1 << 15;
 const NAME_DIGITS: usize = 32;
 const NAME_SUFFIX: &str = ".dbo";
 
@@ -37,6 +40,7 @@ pub(crate) struct FileWriter {
     name: String,
     pending: Vec<u8>,
     checksums: Vec<u32>,
+    early_sync: Option<JoinHandle<std::io::Result<()>>>,
 }
 
 impl FileWriter {
@@ -54,7 +58,7 @@ impl FileWriter {
 
     fn new(file: File, directory: &Path, name: String) -> Self {
         let directory = directory.to_owned();
-        Self { file, directory, name, pending: Vec::new(), checksums: Vec::new() }
+        Self { file, directory, name, pending: Vec::new(), checksums: Vec::new(), early_sync: None }
     }
 
     pub fn directory(&self) -> &Path {
@@ -89,6 +93,7 @@ impl FileWriter {
         let path = self.directory.join(&self.name);
         self.file.write_all(bytemuck::cast_slice(&self.checksums)).at(&path)?;
         if !self.name.is_empty() {
+            self.end_early_sync()?;
             self.file.sync_all().at(&path)?;
         }
         let entry = FileEntry { name: self.name, pages: self.checksums.len() };
@@ -110,8 +115,26 @@ impl FileWriter {
             self.checksums.extend(pages.chunks(PAGE_BYTES).map(crc32fast::hash));
             self.file.write_all(pages).at(&self.directory)?;
             self.pending.drain(..bytes);
+            if !self.name.is_empty()
+                && self.checksums.len().is_multiple_of(PAGES_BETWEEN_SYNCS)
+                && self.early_sync.as_ref().is_none_or(JoinHandle::is_finished)
+            {
+                self.end_early_sync()?;
+                let sync = self
+                    .file
+                    .try_clone()
+                    .and_then(|file| Builder::new().spawn(move || file.sync_data()));
+                self.early_sync = Some(sync.at(&self.directory)?);
+            }
         }
         Ok(())
+    }
+
+    /// A failure is reported only once, so the last sync would not tell of it.
+    fn end_early_sync(&mut self) -> Result<()> {
+        self.early_sync
+            .take()
+            .map_or(Ok(()), |sync| sync.join().expect("a sync does not panic").at(&self.directory))
     }
 }
 

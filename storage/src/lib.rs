@@ -36,4 +36,4 @@ pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table}
 pub use store::{Catalog, Store};
 pub use transaction::{MAX_COLUMNS, TableDefinition, Transaction};
 pub use types::{convert, supertype, type_name};
-pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS};
+pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable};

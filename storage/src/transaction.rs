@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use arrow::datatypes::{Schema, SchemaRef};
 
 use crate::error::{At, Error, Result};
-use crate::file::is_data_file_name;
+use crate::file::{FileWriter, is_data_file_name};
 use crate::manifest::{ColumnEntry, Constraints, DRAFT_FILE_NAME, Manifest, TableEntry, TypeEntry};
 use crate::physical::{is_word_type, stored_type};
 use crate::read::Table;
@@ -164,8 +164,8 @@ impl Transaction {
                     let (earlier, segment) =
                         (part(&entry.segments[..place])?, part(&entry.segments[place..=place])?);
                     let earlier = earlier.index(column)?.map(AsRef::as_ref);
-                    let index = index::build(
-                        directory,
+                    let (index, _) = index::build(
+                        FileWriter::named(directory)?,
                         &segment,
                         column,
                         &entry.key_columns(),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use console::{Term, measure_text_width, truncate_str};
-use dbo_engine::{Snapshot, State};
+use dbo_engine::{Handle, Snapshot, State};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::numbers::{duration, percent};
@@ -19,26 +19,19 @@ const RESERVED_LINES: usize = 6;
 pub struct LiveView {
     bar: ProgressBar,
     shows_table: bool,
-    note: String,
+    handle: Handle,
     latest: Option<Snapshot>,
     started: Instant,
     drawn: Option<Instant>,
 }
 
 impl LiveView {
-    pub fn new(shows_table: bool, note: Option<&str>) -> Self {
+    pub fn new(shows_table: bool, handle: Handle) -> Self {
         let style = ProgressStyle::with_template("{prefix}{bar:24} {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), ProgressDrawTarget::stderr());
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        Self {
-            bar,
-            shows_table,
-            note: printable(note.unwrap_or_default()),
-            latest: None,
-            started: Instant::now(),
-            drawn: None,
-        }
+        Self { bar, shows_table, handle, latest: None, started: Instant::now(), drawn: None }
     }
 
     pub fn show(&mut self, snapshot: Snapshot) {
@@ -56,7 +49,7 @@ impl LiveView {
         let detail = match &self.latest {
             Some(snapshot) if snapshot.state == State::Running => status::quality(snapshot),
             Some(_) => "waiting for the twin".to_owned(),
-            None => self.note.clone(),
+            None => printable(self.handle.note().unwrap_or_default()),
         };
         self.bar.set_position((progress * BAR_STEPS as f64) as u64);
         self.bar.set_prefix(

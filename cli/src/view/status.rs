@@ -16,6 +16,7 @@ pub fn quality(snapshot: &Snapshot) -> String {
         }
         Some(_) => format!("bounds at {confidence}% confidence"),
         None if snapshot.rows.num_rows() == 0 => "no rows found yet".to_owned(),
+        None if !snapshot.is_estimated.contains(&true) => "exact rows, found so far".to_owned(),
         None if snapshot.bounds.iter().flatten().flatten().all(Option::is_none) => {
             "no bounds yet".to_owned()
         }
@@ -57,7 +58,8 @@ pub fn summary(Outcome { last, twin }: &Outcome) -> String {
     let mut lines = vec![match last.state {
         State::Exact => format!("Exact in {time}: {}.", counted(rows as f64, "row")),
         _ => format!(
-            "Estimate after {time} and {} of the work: {}. Seed {}.",
+            "{} after {time} and {} of the work: {}. Seed {}.",
+            if last.is_estimated.contains(&true) { "Estimate" } else { "Stopped" },
             percent(last.progress),
             quality(last),
             last.seed

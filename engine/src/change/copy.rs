@@ -78,10 +78,12 @@ pub(super) fn run(
     if options.has_stop_rule() {
         let last = database.query_of(bound, options, handle)?.finish()?;
         handle.interrupt(None).check()?;
-        notes.extend(
-            (last.state != State::Exact)
-                .then(|| "These are estimates, each followed by its bounds.".to_owned()),
-        );
+        let caveat = if last.is_estimated.contains(&true) {
+            "These are estimates, each followed by its bounds."
+        } else {
+            "A stop rule ended the query, so these are only the rows found so far."
+        };
+        notes.extend((last.state != State::Exact).then(|| caveat.to_owned()));
         file.write(&with_bounds(&last, true)?)?;
     } else {
         file.expect(bound.plan.schema().inner().clone());

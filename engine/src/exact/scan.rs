@@ -78,11 +78,7 @@ impl TableProvider for Stored {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let table = self.table.clone();
-        let inputs = Inputs::new(vec![Input {
-            name: table.name().to_owned(),
-            table: table.clone(),
-            is_optional: false,
-        }])?;
+        let inputs = Inputs::new(vec![Input::stored(table.name().to_owned(), table.clone())])?;
         let mut compiler = Compiler::new(&inputs, state.execution_props());
         let (mut filter, sample) = (Filter::default(), Filter::sample(0, &table));
         for expr in filters {

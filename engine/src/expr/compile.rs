@@ -240,7 +240,7 @@ fn typed(scalar: Scalar, data_type: &DataType) -> Option<Scalar> {
         .then(|| Scalar { data_type: data_type.clone(), ..scalar })
 }
 
-fn type_range(data_type: &DataType) -> WordRange {
+pub(super) fn type_range(data_type: &DataType) -> WordRange {
     let (low, high) = match data_type {
         DataType::Boolean => (0, 1),
         DataType::Int8 => (i8::MIN.into(), i8::MAX.into()),

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Metadata, SchemaRef};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Metadata};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::DFSchema;
 use datafusion::common::float_semantics::normalize_floats;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::inputs::ColumnReader;
-use super::{Compiler, Inputs, Tuples};
+use super::{Compiler, Inputs, Scalar, Tuples, Words};
 use crate::error::Result;
 
 pub fn physical(
@@ -28,45 +30,102 @@ pub fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<Arr
     Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
 }
 
-pub struct Fallback {
-    expr: Arc<dyn PhysicalExpr>,
-    schema: SchemaRef,
-    pub(super) columns: Vec<ColumnReader>,
+/// The start of the names of the functions that stand for correlated subqueries.
+pub const SUBQUERY: &str = "subquery_";
+
+pub fn calls_subquery(expr: &Expr) -> bool {
+    let is_call = |part: &Expr| {
+        Ok(matches!(part, Expr::ScalarFunction(call) if call.name().starts_with(SUBQUERY)))
+    };
+    expr.exists(is_call).unwrap_or(false)
 }
 
-impl Fallback {
-    pub(super) fn new(expr: &Expr, inputs: &Inputs, properties: &ExecutionProps) -> Result<Self> {
-        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+/// The columns that an expression uses.
+pub struct Columns {
+    pub schema: DFSchema,
+    readers: Vec<ColumnReader>,
+}
+
+impl Columns {
+    pub fn of(expr: &Expr, inputs: &Inputs) -> Result<Self> {
+        let (mut fields, mut readers) = (Vec::new(), Vec::new());
         for name in expr.column_refs() {
             fields.push((
                 name.relation.clone(),
                 inputs.schema.qualified_field_from_column(name)?.1.clone(),
             ));
-            columns.push(inputs.reader(name)?);
+            readers.push(inputs.reader(name)?);
         }
-        let schema = DFSchema::new_with_metadata(fields, Metadata::default())?;
-        Ok(Self {
-            expr: physical(expr, &schema, properties)?,
-            schema: schema.inner().clone(),
-            columns,
+        Ok(Self { schema: DFSchema::new_with_metadata(fields, Metadata::default())?, readers })
+    }
+
+    pub fn read(&self, tuples: &Tuples) -> Result<RecordBatch> {
+        let arrays = self.readers.iter().map(|column| column.array(tuples));
+        self.batch(arrays.collect::<Result<_>>()?, tuples.len())
+    }
+
+    fn batch(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(len));
+        Ok(RecordBatch::try_new_with_options(self.schema.inner().clone(), arrays, &options)?)
+    }
+}
+
+pub struct Fallback {
+    expr: Arc<dyn PhysicalExpr>,
+    columns: Columns,
+}
+
+impl Fallback {
+    pub(super) fn new(expr: &Expr, inputs: &Inputs, properties: &ExecutionProps) -> Result<Self> {
+        let columns = Columns::of(expr, inputs)?;
+        Ok(Self { expr: physical(expr, &columns.schema, properties)?, columns })
+    }
+
+    pub fn data_type(&self) -> Result<DataType> {
+        Ok(self.expr.data_type(self.columns.schema.inner())?)
+    }
+
+    pub fn evaluate(&self, tuples: &Tuples) -> Result<ArrayRef> {
+        evaluate(&self.expr, &self.columns.read(tuples)?)
+    }
+
+    pub(super) fn evaluate_arrays(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<ArrayRef> {
+        evaluate(&self.expr, &self.columns.batch(arrays, len)?)
+    }
+}
+
+/// An expression whose values are wanted as an Arrow array.
+pub enum Values {
+    Words(Scalar),
+    Fallback(Fallback),
+}
+
+impl Values {
+    pub fn new(expr: &Expr, compiler: &mut Compiler) -> Result<Self> {
+        Ok(match compiler.infallible(expr)?.filter(|_| !matches!(expr, Expr::Column(_))) {
+            Some(scalar) => Self::Words(scalar),
+            None => Self::Fallback(compiler.fallback(expr)?),
         })
     }
 
     pub fn data_type(&self) -> Result<DataType> {
-        Ok(self.expr.data_type(&self.schema)?)
+        match self {
+            Self::Words(scalar) => Ok(scalar.data_type.clone()),
+            Self::Fallback(fallback) => fallback.data_type(),
+        }
     }
 
     pub fn evaluate(&self, tuples: &Tuples) -> Result<ArrayRef> {
-        let arrays = self.columns.iter().map(|column| column.array(tuples));
-        self.evaluate_arrays(arrays.collect::<Result<_>>()?, tuples.len())
-    }
-
-    pub(super) fn evaluate_arrays(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<ArrayRef> {
-        let options = RecordBatchOptions::new().with_row_count(Some(len));
-        evaluate(
-            &self.expr,
-            &RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?,
-        )
+        match self {
+            Self::Words(scalar) => {
+                let Words { values, valid } = scalar.evaluate(tuples)?;
+                let nulls = valid.map(|valid| {
+                    BooleanBuffer::collect_bool(valid.len(), |place| valid[place] == 1).into()
+                });
+                scalar.decode(&Int64Array::new(values.to_vec().into(), nulls))
+            }
+            Self::Fallback(fallback) => fallback.evaluate(tuples),
+        }
     }
 }
 

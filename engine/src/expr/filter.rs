@@ -55,10 +55,14 @@ impl Survivors {
 impl Filter {
     /// Random rows of an input, on which to measure a predicate of that input alone.
     pub fn sample(input: usize, table: &Table) -> Tuples {
+        Self::sample_of(input, table, SAMPLE_ROWS)
+    }
+
+    pub fn sample_of(input: usize, table: &Table, len: u32) -> Tuples {
         let shuffled =
             table.segments().first().map(Segment::shuffled).filter(|rows| !rows.is_empty());
         let rows = shuffled.unwrap_or(0..table.rows());
-        Tuples::range(input, rows.start..rows.end.min(rows.start + SAMPLE_ROWS))
+        Tuples::range(input, rows.start..rows.end.min(rows.start.saturating_add(len)))
     }
 
     /// Adds a predicate. Without a sample it is taken to pass half the tuples.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, new_null_array};
-use arrow::compute::nullif;
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array, new_null_array};
+use arrow::compute::{nullif, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
 use datafusion::common::{Column as ColumnName, DFSchema, DFSchemaRef, TableReference};
 use datafusion::logical_expr::Expr;
-use dbo_storage::{Column, PackedSlice, Rows, Table};
+use dbo_storage::{Column, PackedSlice, Rows, Table, array_to_words};
 
+use super::compile::type_range;
 use super::{NO_ROW, Tuples, Words};
 use crate::error::Result;
 use crate::kernels::mask::WordRange;
@@ -51,10 +52,27 @@ pub struct Input {
     pub table: Arc<Table>,
     /// Whether it is the side of an outer join that may have no row.
     pub is_optional: bool,
+    /// Whether its values travel with the tuples. Its table is then empty, and only gives the schema.
+    pub is_computed: bool,
+}
+
+impl Input {
+    pub fn stored(name: String, table: Arc<Table>) -> Self {
+        Self { name, table, is_optional: false, is_computed: false }
+    }
+
+    pub fn computed(name: String, fields: Vec<Field>) -> Self {
+        let table = Table::empty(&name, Schema::new(fields).into()).into();
+        Self { is_computed: true, ..Self::stored(name, table) }
+    }
 }
 
 /// A bit for each input.
 pub type InputSet = u64;
+
+pub fn members(set: InputSet) -> impl Iterator<Item = usize> {
+    (0..Inputs::MAX_LEN).filter(move |input| set & 1 << input != 0)
+}
 
 pub struct Inputs {
     pub list: Vec<Input>,
@@ -89,13 +107,23 @@ impl Inputs {
         fields.fold(0, |set, field| set | 1 << self.origins[field].0)
     }
 
+    /// Its position in its table, if `expr` is a column.
+    pub fn position_of(&self, expr: &Expr) -> Option<usize> {
+        Some(self.origins[self.schema.maybe_index_of_column(expr.try_as_col()?)?].1)
+    }
+
+    pub fn is_computed(&self, expr: &Expr) -> bool {
+        members(self.used_by(expr)).any(|input| self.list[input].is_computed)
+    }
+
     pub(super) fn reader(&self, name: &ColumnName) -> Result<ColumnReader> {
         let (input, position) = self.origins[self.schema.index_of_column(name)?];
-        let Input { table, is_optional, .. } = &self.list[input];
+        let Input { table, is_optional, is_computed, .. } = &self.list[input];
         Ok(ColumnReader {
             input,
             position,
             is_optional: *is_optional,
+            computed: is_computed.then(|| table.schema().fields()[position].clone()),
             column: table.column(position)?.clone(),
         })
     }
@@ -105,27 +133,38 @@ pub(super) struct ColumnReader {
     pub input: usize,
     pub position: usize,
     is_optional: bool,
+    computed: Option<FieldRef>,
     pub column: Arc<Column>,
 }
 
 impl ColumnReader {
     pub fn is_nullable(&self) -> bool {
-        self.is_optional || self.column.has_nulls()
+        self.is_optional
+            || self.column.has_nulls()
+            || self.computed.as_ref().is_some_and(|field| field.is_nullable())
     }
 
     pub fn word_range(&self) -> Option<WordRange> {
-        self.column.word_range().map(|range| WordRange { low: *range.start(), high: *range.end() })
+        self.column.word_range().map(|range| match &self.computed {
+            Some(field) => type_range(field.data_type()),
+            None => WordRange { low: *range.start(), high: *range.end() },
+        })
     }
 
     /// The words as they lie in the file, if the tuples are consecutive rows and none is NULL.
     pub fn packed(&self, tuples: &Tuples) -> Result<Option<PackedSlice<'_>>> {
         match tuples.rows(self.input) {
-            Rows::Range(range) if !self.column.has_nulls() => Ok(self.column.packed(range)?),
+            Rows::Range(range) if !self.column.has_nulls() && self.computed.is_none() => {
+                Ok(self.column.packed(range)?)
+            }
             _ => Ok(None),
         }
     }
 
     pub fn words(&self, tuples: &Tuples, range: WordRange) -> Result<Words> {
+        if self.computed.is_some() {
+            return Ok(Words::from_array(&array_to_words(&self.array(tuples)?)?, range.low));
+        }
         let read = |rows: &Rows| -> Result<Words> {
             let mut words = Words { values: Vector::unset(rows.len()), valid: None };
             if self.column.has_nulls() {
@@ -147,6 +186,13 @@ impl ColumnReader {
 
     pub fn array(&self, tuples: &Tuples) -> Result<ArrayRef> {
         Ok(match self.found_rows(tuples) {
+            FoundRows::All(rows) if self.computed.is_some() => {
+                let values = tuples.computed_column(self.input, self.position);
+                match rows {
+                    Rows::Range(range) => values.slice(range.start as usize, range.len()),
+                    Rows::List(list) => take(values, &UInt32Array::from(list.to_vec()), None)?,
+                }
+            }
             FoundRows::All(rows) => self.column.read(&rows)?,
             FoundRows::None => new_null_array(self.column.data_type(), tuples.len()),
             FoundRows::Some { stand_ins, is_found } => {

@@ -9,12 +9,14 @@ use hashbrown::HashMap;
 
 use super::compile::may_have_words;
 use super::scalar::Kind;
-use super::{Compiler, Scalar, Words};
+use super::{Compiler, Scalar, Words, calls_subquery};
 use crate::error::Result;
 use crate::kernels::mask::WordRange;
 
 /// The widest range of numbers or dates that is worth a table. Any dictionary is.
 const MAX_NUMERIC_DOMAIN: u128 = 1 << 14;
+/// A subquery costs too much to be run for values that few rows ask for.
+const MIN_ROWS_PER_SUBQUERY_VALUE: u128 = 1024;
 
 impl Compiler<'_> {
     pub(super) fn lookup(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
@@ -28,6 +30,13 @@ impl Compiler<'_> {
             source.dictionary.is_some() || source.range.len() <= MAX_NUMERIC_DOMAIN
         };
         let Some(source) = source.filter(is_small) else { return Ok(None) };
+        let rows =
+            self.inputs.list[self.inputs.used_by(expr).trailing_zeros() as usize].table.rows();
+        if calls_subquery(expr)
+            && u128::from(rows) < MIN_ROWS_PER_SUBQUERY_VALUE * source.range.len()
+        {
+            return Ok(None);
+        }
 
         let words = (source.range.low..=source.range.high).map(Some);
         let domain = source.decode(&words.chain(source.is_nullable.then_some(None)).collect())?;

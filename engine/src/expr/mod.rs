@@ -16,9 +16,11 @@ mod selection;
 mod tuples;
 
 pub use compile::{Compiler, decimal_scale};
-pub use fallback::{Fallback, KeyBytes, evaluate, physical};
+pub use fallback::{
+    Columns, Fallback, KeyBytes, SUBQUERY, Values, calls_subquery, evaluate, physical,
+};
 pub use filter::{Filter, Survivors};
-pub use inputs::{Input, InputSet, Inputs, ROWID, folded, rowid_name, schema_with_rowid};
+pub use inputs::{Input, InputSet, Inputs, ROWID, folded, members, rowid_name, schema_with_rowid};
 pub use predicate::Predicate;
 pub use scalar::{Frame, Scalar, Words};
 pub use selection::{Selection, split};

@@ -1,9 +1,12 @@
 //! A vector of tuples. A tuple is only a row number for each input: values are read when needed.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use dbo_storage::Rows;
 
+use super::{Inputs, split};
 use crate::kernels::mask;
 
 /// Stands for the row that an outer join did not find.
@@ -13,6 +16,8 @@ pub const NO_ROW: u32 = u32::MAX;
 pub struct Tuples {
     /// The inputs joined so far, each with a row for every tuple.
     parts: Vec<(usize, RowNumbers)>,
+    /// The columns of those inputs that are not stored.
+    computed: Vec<(usize, Arc<[ArrayRef]>)>,
 }
 
 #[derive(Clone)]
@@ -23,11 +28,54 @@ enum RowNumbers {
 
 impl Tuples {
     pub fn range(input: usize, rows: Range<u32>) -> Self {
-        Self { parts: vec![(input, RowNumbers::Range(rows))] }
+        Self { parts: vec![(input, RowNumbers::Range(rows))], computed: Vec::new() }
     }
 
     pub fn list(input: usize, rows: Vec<u32>) -> Self {
-        Self { parts: vec![(input, RowNumbers::List(rows))] }
+        Self { parts: vec![(input, RowNumbers::List(rows))], computed: Vec::new() }
+    }
+
+    /// Of tuples that came from the same ones through the same joins. `None` if there are none.
+    pub fn concat(mut pieces: Vec<Self>) -> Option<Self> {
+        if pieces.len() < 2 {
+            return pieces.pop();
+        }
+        let len = pieces.iter().map(Self::len).sum();
+        // The made-up inputs of outer joins have served.
+        let inputs = pieces[0]
+            .parts
+            .iter()
+            .map(|&(input, _)| input)
+            .filter(|&input| input < Inputs::MAX_LEN);
+        let parts = inputs.map(|input| {
+            let mut all = Vec::with_capacity(len);
+            pieces.iter().for_each(|piece| match piece.rows(input) {
+                Rows::Range(range) => all.extend(range),
+                Rows::List(list) => all.extend_from_slice(list),
+            });
+            (input, RowNumbers::List(all))
+        });
+        Some(Self { parts: parts.collect(), computed: pieces[0].computed.clone() })
+    }
+
+    /// The same tuples, at most `len` at a time.
+    pub fn chunks(&self, len: usize) -> impl Iterator<Item = Self> {
+        split(0..self.len() as u32, len as u32).map(|places| {
+            let parts = self.parts.iter().map(|(input, rows)| {
+                (
+                    *input,
+                    match rows {
+                        RowNumbers::Range(range) => {
+                            RowNumbers::Range(range.start + places.start..range.start + places.end)
+                        }
+                        RowNumbers::List(list) => RowNumbers::List(
+                            list[places.start as usize..places.end as usize].to_vec(),
+                        ),
+                    },
+                )
+            });
+            Self { parts: parts.collect(), computed: self.computed.clone() }
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -62,7 +110,7 @@ impl Tuples {
             };
             (*input, RowNumbers::List(taken))
         });
-        Self { parts: parts.collect() }
+        Self { parts: parts.collect(), computed: self.computed.clone() }
     }
 
     /// The tuples that pass `mask`.
@@ -76,6 +124,23 @@ impl Tuples {
     pub fn joined(mut self, input: usize, rows: Vec<u32>) -> Self {
         self.parts.push((input, RowNumbers::List(rows)));
         self
+    }
+
+    /// Extends each tuple by its own row of a computed input.
+    pub fn extended(mut self, input: usize, columns: Vec<ArrayRef>) -> Self {
+        self.parts.push((input, RowNumbers::Range(0..self.len() as u32)));
+        self.with_columns(input, columns)
+    }
+
+    /// Gives a computed input the values to which its rows refer.
+    pub fn with_columns(mut self, input: usize, columns: Vec<ArrayRef>) -> Self {
+        self.computed.push((input, columns.into()));
+        self
+    }
+
+    pub(super) fn computed_column(&self, input: usize, position: usize) -> &ArrayRef {
+        let columns = self.computed.iter().find(|(computed, _)| *computed == input);
+        &columns.expect("the plan computes an input before it reads it").1[position]
     }
 }
 

@@ -5,6 +5,7 @@ pub mod arithmetic;
 pub mod key_set;
 pub mod mask;
 pub mod pair;
+pub mod sort;
 pub mod sums;
 pub mod vector;
 

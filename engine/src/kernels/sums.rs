@@ -78,7 +78,7 @@ impl Sums {
             }
             (Self::Precise(sums), Self::Precise(other)) => {
                 let added = mask::gather(other, sources);
-                slots.zip(&added).for_each(|(slot, &value)| sums[slot] = sums[slot] + value);
+                slots.zip(&added).for_each(|(slot, &value)| sums[slot] += value);
                 added.into_iter().map(|value| value.high * step).collect()
             }
             _ => unreachable!("sums are only added to their widened kind"),
@@ -112,7 +112,7 @@ impl Sums {
                     for product in products {
                         sum += product;
                     }
-                    sums[0] = sums[0] + sum;
+                    sums[0] += sum;
                 }
             }
         }

@@ -41,7 +41,7 @@ impl<'a> Cells<'a> {
         Group {
             is_all_head: plan
                 .grouping
-                .is_all_head(self.partition.directory.key(slot), plan.joins.streamed),
+                .is_all_head(self.partition.directory.key(slot), plan.sampled),
             known: &self.known[slot * width..][..width],
             ..Group::new(&self.partition.moments, slot)
         }

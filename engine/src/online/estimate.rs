@@ -77,9 +77,7 @@ pub(super) fn group_batch(
                 let has_whole_head = estimator.is_some_and(Estimator::has_whole_head);
                 let is_final = |slot| {
                     has_whole_head
-                        && plan
-                            .grouping
-                            .is_all_head(partition.directory.key(slot), plan.joins.streamed)
+                        && plan.grouping.is_all_head(partition.directory.key(slot), plan.sampled)
                 };
                 let (values, bounds) = partition.picks[pick].values(
                     &plan.totals.picks[pick],

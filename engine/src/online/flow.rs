@@ -4,12 +4,11 @@ use dbo_storage::{Index, Matches};
 
 use super::join_table::JoinTable;
 use super::levelwise::{Partitioner, Tracer};
-use super::partial::Aggregator;
 use crate::error::Result;
 use crate::expr::{Inputs, NO_ROW, Survivors, Tuples};
 use crate::handle::Interrupt;
 use crate::kernels::mask;
-use crate::plan::Plan;
+use crate::plan::Joins;
 
 #[derive(Clone, Copy)]
 pub(super) enum Lookup<'a> {
@@ -34,9 +33,15 @@ pub(super) struct Sink<'a, 'b> {
     /// Takes them on their way to one join.
     pub partitioner: Option<&'a mut Partitioner<'b>>,
     /// Takes those that pass all the joins.
-    pub aggregator: Option<&'a mut Aggregator<'b>>,
+    pub consumer: Option<&'a mut dyn FnMut(Survivors) -> Result<()>>,
     /// Notes where those came from, if they are lucky tuples.
     pub tracer: Option<&'a mut Tracer<'b>>,
+}
+
+impl<'a> Sink<'a, '_> {
+    pub fn of(consumer: &'a mut dyn FnMut(Survivors) -> Result<()>) -> Self {
+        Self { partitioner: None, consumer: Some(consumer), tracer: None }
+    }
 }
 
 /// The tuples for which an outer join has found no row so far.
@@ -47,7 +52,7 @@ pub(super) struct Unmatched<'a> {
 }
 
 pub(super) struct Flow<'a, 'b, 'c> {
-    pub plan: &'a Plan,
+    pub joins: &'a Joins,
     pub lookups: &'a [Lookup<'a>],
     pub sink: &'a mut Sink<'b, 'c>,
     pub interrupt: Interrupt<'a>,
@@ -57,7 +62,7 @@ impl Flow<'_, '_, '_> {
     /// Takes tuples that have passed so many joins.
     pub fn push(&mut self, joins_done: usize, mut survivors: Survivors) -> Result<()> {
         self.interrupt.check()?;
-        let Sink { partitioner, aggregator, tracer } = &mut *self.sink;
+        let Sink { partitioner, consumer, tracer } = &mut *self.sink;
         if survivors.tuples.is_empty() {
             return Ok(());
         }
@@ -69,32 +74,29 @@ impl Flow<'_, '_, '_> {
         }
         let is_awaited =
             partitioner.as_ref().is_some_and(|partitioner| partitioner.join > joins_done);
-        let aggregator = aggregator
+        let consumer = consumer
             .as_mut()
             .filter(|_| !tracer.as_ref().is_some_and(|tracer| tracer.has_overflowed()));
-        match (self.plan.joins.steps.get(joins_done), aggregator) {
+        match (self.joins.steps.get(joins_done), consumer) {
             (_, None) if !is_awaited => Ok(()),
             (Some(step), _) => {
                 let tuples = survivors.selected();
                 // Only an outer join keeps track.
-                let is_outer = self.plan.inputs.list[step.input].is_optional;
-                let mask = &mut vec![1; if is_outer { tuples.len() } else { 0 }];
+                let mask = &mut vec![1; if step.is_optional { tuples.len() } else { 0 }];
                 self.join_any(joins_done, tuples, Unmatched { mask, is_final: true })
             }
-            (None, aggregator) => {
+            (None, consumer) => {
                 if let Some(tracer) = tracer {
                     survivors = survivors.selected().into();
-                    // A tuple has a slot for each grouping set.
-                    (0..self.plan.grouping.set_count())
-                        .try_for_each(|_| tracer.note_found(&survivors.tuples))?;
+                    (0..tracer.sets).try_for_each(|_| tracer.note_found(&survivors.tuples))?;
                 }
-                aggregator.map_or(Ok(()), |aggregator| aggregator.add(survivors))
+                consumer.map_or(Ok(()), |consume| consume(survivors))
             }
         }
     }
 
     fn pass_on(&mut self, step: usize, tuples: Tuples) -> Result<()> {
-        self.push(step + 1, self.plan.joins.steps[step].after.apply(tuples)?.into())
+        self.push(step + 1, self.joins.steps[step].after.apply(tuples)?.into())
     }
 
     /// Hands `emit` each tuple with each row that it matches.
@@ -104,7 +106,7 @@ impl Flow<'_, '_, '_> {
         tuples: &Tuples,
         mut emit: impl FnMut(&mut Self, Tuples) -> Result<()>,
     ) -> Result<()> {
-        let (joins, lookup) = (&self.plan.joins, self.lookups[number]);
+        let (joins, lookup) = (self.joins, self.lookups[number]);
         let step = &joins.steps[number];
         let (keys, positions) = step.probe.words(tuples)?.present();
         if let (Lookup::Sample(_), Some(tracer)) = (lookup, &mut self.sink.tracer) {
@@ -130,8 +132,8 @@ impl Flow<'_, '_, '_> {
 
     /// Joins the tuples to an input, of which the lookup may hold just one block.
     pub fn join_any(&mut self, number: usize, tuples: Tuples, unmatched: Unmatched) -> Result<()> {
-        let input = self.plan.joins.steps[number].input;
-        if !self.plan.inputs.list[input].is_optional {
+        let input = self.joins.steps[number].input;
+        if !self.joins.steps[number].is_optional {
             return self.join(number, &tuples, |flow, tuples| flow.pass_on(number, tuples));
         }
         // Each tuple carries its own position through the filters, as the row of a made-up input.

@@ -14,7 +14,7 @@ use crate::kernels::arithmetic;
 use crate::kernels::vector::Vector;
 
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
-pub(super) const MAX_QUICK_GROUPS: usize = 10_000;
+pub(crate) const MAX_QUICK_GROUPS: usize = 10_000;
 
 pub(crate) struct Grouping {
     pub(super) keys: Keys,
@@ -64,7 +64,7 @@ impl Grouping {
         Ok(Self { keys, sets })
     }
 
-    pub(super) fn could_be_many(&self) -> bool {
+    pub fn could_be_many(&self) -> bool {
         !matches!(&self.keys, Keys::Numbered(numbering) if numbering.domain <= MAX_QUICK_GROUPS as i64)
     }
 
@@ -133,7 +133,7 @@ impl Grouping {
     }
 
     /// For each tuple, a word that all the tuples of its group in one set share.
-    pub(super) fn words(&self, tuples: &Tuples, set: usize) -> Result<Vec<i64>> {
+    pub fn words(&self, tuples: &Tuples, set: usize) -> Result<Vec<i64>> {
         Ok(match &self.keys {
             Keys::Numbered(numbering) => {
                 self.numbers(numbering, set, &mut Frame::new(tuples))?.to_vec()

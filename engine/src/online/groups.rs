@@ -166,7 +166,12 @@ impl Groups {
                 Unit::Row => sample.add_single_rows(morsel.rows),
             }
         }
-        partials.iter().for_each(|partial| self.note_seen(partial));
+        // Head groups were picked for being unlike those that are still unseen.
+        let typical = morsels
+            .iter()
+            .zip(partials)
+            .filter(|(morsel, _)| morsel.unit != Unit::Head || !plan.is_groupwise());
+        typical.for_each(|(_, partial)| self.note_seen(partial));
         let entries: usize =
             partials.iter().flat_map(|partial| &partial.entries).map(Vec::len).sum();
         let partitions_per_task = if entries < MIN_PARALLEL_ENTRIES { PARTITIONS } else { 1 };

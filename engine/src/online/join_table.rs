@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::expr::{Selection, Tuples};
 use crate::handle::Interrupt;
 use crate::kernels::mask;
-use crate::plan::{JoinKey, JoinStep, Plan};
+use crate::plan::{JoinKey, JoinStep, Joins};
 
 /// An entry and its share of the buckets.
 pub(super) const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>();
@@ -58,14 +58,14 @@ fn bucket_of(code: u64, buckets: usize) -> usize {
 impl JoinTable {
     /// A table of the `rows` of a join's input that pass its filter, unless they are more than `max_rows`.
     pub fn build(
-        plan: &Plan,
+        joins: &Joins,
         join: usize,
         rows: &Selection,
         max_rows: usize,
         interrupt: Interrupt,
     ) -> Result<Option<Self>> {
-        let JoinStep { input, build: ref key, .. } = plan.joins.steps[join];
-        let (filter, passed) = (&plan.joins.filters[input], AtomicUsize::new(0));
+        let JoinStep { input, build: ref key, .. } = joins.steps[join];
+        let (filter, passed) = (&joins.filters[input], AtomicUsize::new(0));
         let partitions = ((rows.len() as f64 * filter.selectivity()) as usize / ROWS_PER_PARTITION)
             .clamp(1, 1024);
         let gather = |found: &mut Vec<Entry>, tuples: Tuples| {

@@ -81,8 +81,8 @@ fn add_set(
         .enumerate()
         .try_for_each(|(task, part)| {
             let mut partitioner = Partitioner::new(joins, spill.writer(task), partitions_of);
-            let sink = Sink { partitioner: Some(&mut partitioner), aggregator: None, tracer: None };
-            work.pipeline.push(plan, part, level, sink, interrupt)?;
+            let sink = Sink { partitioner: Some(&mut partitioner), consumer: None, tracer: None };
+            work.pipeline.push(&plan.joins, part, level, sink, interrupt)?;
             partitioner.finish()
         })?;
 

@@ -9,10 +9,11 @@ use super::join_table::{BUILDING_BYTES_PER_ROW, BYTES_PER_ROW, JoinTable};
 use super::levelwise::Level;
 use super::schedule::Part;
 use crate::budget::Budget;
-use crate::error::Result;
-use crate::expr::Selection;
+use crate::error::{Error, Result};
+use crate::expr::{Selection, Tuples};
 use crate::handle::Interrupt;
-use crate::plan::{JoinStep, Plan};
+use crate::kernels::VECTOR_LEN;
+use crate::plan::{JoinStep, Joins, Plan};
 
 pub(super) struct Pipeline {
     sources: Vec<Source>,
@@ -23,12 +24,12 @@ pub(super) struct Pipeline {
 /// The joins that should not fit in memory, going by the selectivities known before the query runs.
 pub(crate) fn expected_partitioned_joins(plan: &Plan, budget: &Budget) -> Vec<usize> {
     let mut joins: Vec<_> = (0..plan.joins.steps.len())
-        .filter(|&join| plan.joins.steps[join].index.is_none())
+        .filter(|&join| plan.joins.steps[join].index.is_none() && !plan.is_groupwise())
         .collect();
-    joins.sort_by_key(|&join| plan.table_of(join).rows());
+    joins.sort_by_key(|&join| plan.joins.steps[join].table.rows());
     let mut free_bytes = budget.table_bytes() as f64;
     joins.retain(|&join| {
-        let rows = plan.expected_rows(join)
+        let rows = plan.joins.expected_rows(join)
             * plan.joins.selectivity_of_due_sieves(plan.joins.steps[join].input);
         let fits = rows * BUILDING_BYTES_PER_ROW as f64 <= free_bytes;
         free_bytes -= if fits { rows * BYTES_PER_ROW as f64 } else { 0.0 };
@@ -57,11 +58,28 @@ impl Source {
 
 impl Pipeline {
     /// A pipeline with indexes, and for the other inputs empty samples.
-    pub fn new(plan: &Plan, max_table_bytes: usize) -> Self {
+    pub fn new(joins: &Joins, max_table_bytes: usize) -> Self {
         let source = |step: &JoinStep| {
             step.index.clone().map_or(Source::Sample(JoinTable::default()), Source::Index)
         };
-        Self { sources: plan.joins.steps.iter().map(source).collect(), max_table_bytes }
+        Self { sources: joins.steps.iter().map(source).collect(), max_table_bytes }
+    }
+
+    /// One in which every input is whole. Its hash tables are taken from `free_bytes`.
+    pub fn whole(joins: &mut Joins, free_bytes: &mut usize, interrupt: Interrupt) -> Result<Self> {
+        let mut pipeline = Self::new(joins, *free_bytes);
+        let mut hashed: Vec<_> = pipeline.sampled_joins().collect();
+        hashed.sort_by_key(|&join| joins.steps[join].table.rows());
+        for join in hashed {
+            if !pipeline.complete(joins, join, interrupt)? {
+                return Err(Error::OutOfMemory(format!(
+                    "{} does not fit in a hash table",
+                    joins.steps[join].table.name()
+                )));
+            }
+        }
+        *free_bytes = free_bytes.saturating_sub(pipeline.table_bytes());
+        Ok(pipeline)
     }
 
     /// The joins whose inputs are not whole.
@@ -90,64 +108,90 @@ impl Pipeline {
     /// Reads these rows of a join's input, in the place of its earlier sample.
     pub fn sample(
         &mut self,
-        plan: &Plan,
+        joins: &Joins,
         join: usize,
         rows: &Selection,
         interrupt: Interrupt,
     ) -> Result<()> {
         self.sources[join] = Source::Sample(JoinTable::default());
         self.sources[join] = Source::Sample(
-            JoinTable::build(plan, join, rows, usize::MAX, interrupt)?.unwrap_or_default(),
+            JoinTable::build(joins, join, rows, usize::MAX, interrupt)?.unwrap_or_default(),
         );
         Ok(())
     }
 
     /// Drops all samples, and reads a join's input whole into a hash table. False if that does not fit.
-    pub fn complete(&mut self, plan: &mut Plan, join: usize, interrupt: Interrupt) -> Result<bool> {
+    pub fn complete(
+        &mut self,
+        joins: &mut Joins,
+        join: usize,
+        interrupt: Interrupt,
+    ) -> Result<bool> {
         self.drop_samples();
-        plan.joins.sieve_before_hashing(join, interrupt)?;
-        if plan.expected_rows(join) > self.free_rows() as f64 {
+        joins.sieve_before_hashing(join, interrupt)?;
+        if joins.expected_rows(join) > self.free_rows() as f64 {
             return Ok(false);
         }
-        let rows = Selection::all(plan.table_of(join).rows());
-        let table = JoinTable::build(plan, join, &rows, self.free_rows(), interrupt)?;
+        let rows = Selection::all(joins.steps[join].table.rows());
+        let table = JoinTable::build(joins, join, &rows, self.free_rows(), interrupt)?;
         Ok(table.map(|table| self.sources[join] = Source::Table(table)).is_some())
     }
 
     /// The most tuples that one tuple becomes in a join, unless its key is one of `except`.
-    pub fn max_fan_out(&self, plan: &Plan, join: usize, except: &[i64]) -> f64 {
+    pub fn max_fan_out(&self, joins: &Joins, join: usize, except: &[i64]) -> f64 {
         let rows = match &self.sources[join] {
-            _ if plan.joins.steps[join].is_unique => 1,
+            _ if joins.steps[join].is_unique => 1,
             Source::Index(index) => index.max_fan_out(),
             Source::Table(table) | Source::Sample(table) => table.max_fan_out(except),
         };
         rows.max(1) as f64
     }
 
+    /// The most tuples that one tuple becomes in all the joins.
+    pub fn max_tuples(&self, joins: &Joins) -> f64 {
+        (0..joins.steps.len()).map(|join| self.max_fan_out(joins, join, &[])).product()
+    }
+
+    fn lookups(&self) -> Vec<Lookup<'_>> {
+        self.sources.iter().map(Source::lookup).collect()
+    }
+
+    /// Runs tuples that were computed, and not read from a table, through the joins.
+    pub fn push_tuples(
+        &self,
+        joins: &Joins,
+        tuples: &Tuples,
+        mut sink: Sink,
+        interrupt: Interrupt,
+    ) -> Result<()> {
+        let mut flow = Flow { joins, lookups: &self.lookups(), sink: &mut sink, interrupt };
+        tuples.chunks(2 * VECTOR_LEN).try_for_each(|tuples| {
+            flow.push(0, joins.filters[joins.streamed].apply(tuples)?.into())
+        })
+    }
+
     /// Runs a part of the streamed table, or a partition of `level`, through the joins.
     pub fn push(
         &self,
-        plan: &Plan,
+        joins: &Joins,
         part: &Part,
         level: Option<&Level>,
         mut sink: Sink,
         interrupt: Interrupt,
     ) -> Result<()> {
-        let lookups = || self.sources.iter().map(Source::lookup).collect::<Vec<_>>();
         match (part, level) {
             (Part::Rows(rows), _) => {
                 let (streamed, mut flow) = (
-                    plan.joins.streamed,
-                    Flow { plan, lookups: &lookups(), sink: &mut sink, interrupt },
+                    joins.streamed,
+                    Flow { joins, lookups: &self.lookups(), sink: &mut sink, interrupt },
                 );
-                plan.joins.filters[streamed]
-                    .scan(streamed, rows, |survivors| flow.push(0, survivors))
+                joins.filters[streamed].scan(streamed, rows, |survivors| flow.push(0, survivors))
             }
             (Part::Partition(share), Some(level)) => {
-                level.merge(share, plan, interrupt, |table, tuples, unmatched| {
-                    let mut lookups = lookups();
+                level.merge(share, joins, interrupt, |table, tuples, unmatched| {
+                    let mut lookups = self.lookups();
                     lookups[level.join()] = Lookup::Table(table);
-                    Flow { plan, lookups: &lookups, sink: &mut sink, interrupt }.join_any(
+                    Flow { joins, lookups: &lookups, sink: &mut sink, interrupt }.join_any(
                         level.join(),
                         tuples,
                         unmatched,

@@ -197,7 +197,7 @@ impl Leaders {
         let parts = groups
             .partitions
             .iter()
-            .map(|partition| compact(Part::new(plan, partition, None, 0)?.leader_rows));
+            .map(|partition| compact_rows(Part::new(plan, partition, None, 0)?.leader_rows));
         Ok(Self(parts.collect::<Result<_>>()?))
     }
 
@@ -206,7 +206,7 @@ impl Leaders {
         let outputs = &plan.outputs;
         if outputs.leaders().is_some_and(|leaders| self.len() / 2 > leaders) {
             let all = concat_batches(&outputs.group_schema, &std::mem::take(&mut self.0))?;
-            self.0.push(compact(take(&all, &first_rows(outputs, &all, 0)?)?)?);
+            self.0.push(compact_rows(take(&all, &first_rows(outputs, &all, 0)?)?)?);
         }
         Ok(())
     }
@@ -254,13 +254,16 @@ impl<'a> Part<'a> {
 }
 
 /// A few strings would otherwise keep alive the buffers of all those that they were taken from.
-fn compact(rows: RecordBatch) -> Result<RecordBatch> {
-    let columns = rows.columns().iter().map(|values| match values.data_type() {
-        DataType::Utf8View => Arc::new(values.as_string_view().gc()) as ArrayRef,
+pub(super) fn compact(values: &ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        DataType::Utf8View => Arc::new(values.as_string_view().gc()),
         DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
         _ => values.clone(),
-    });
-    Ok(RecordBatch::try_new(rows.schema(), columns.collect())?)
+    }
+}
+
+fn compact_rows(rows: RecordBatch) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?)
 }
 
 fn take(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {

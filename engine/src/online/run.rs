@@ -1,16 +1,12 @@
 //! Running a plan through its stages, until it is exact or a rule stops it.
 
-use std::time::Instant;
-
 use super::levelwise::{Level, Ripple, ScanPhase};
 use super::pipeline::expected_partitioned_joins;
 use super::stream::{Reading, Stream};
-use super::work::Work;
+use super::work::{Conditions, Work};
 use super::{overflow, summary};
-use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, Interrupt};
-use crate::options::Options;
 use crate::plan::Plan;
 use crate::snapshot::{Snapshot, State};
 
@@ -19,9 +15,7 @@ const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 128;
 
 pub(crate) struct OnlineRun {
     work: Work,
-    options: Options,
-    seed: u64,
-    started: Instant,
+    conditions: Conditions,
     /// `None` while one is running, and after an error.
     stage: Option<Stage>,
     /// The level under way, from 1, and the number of levels: only expected during the ripple join.
@@ -52,17 +46,15 @@ struct Call<'a> {
 }
 
 impl OnlineRun {
-    pub fn new(
-        plan: Plan,
-        options: Options,
-        budget: Budget,
-        seed: u64,
-        started: Instant,
-    ) -> Result<Self> {
-        let levels = expected_partitioned_joins(&plan, &budget).len() + 1;
-        let mut work = Work::new(plan, budget, seed)?;
+    pub fn new(plan: Plan, conditions: Conditions, interrupt: Interrupt) -> Result<Self> {
+        let levels = expected_partitioned_joins(&plan, &conditions.budget).len() + 1;
+        let mut work = Work::new(plan, conditions.budget.clone(), conditions.seed, interrupt)?;
+        let stage = match work.slicer {
+            Some(_) => Stage::Stream(Stream::new(1, None, &mut work).into()),
+            None => Stage::Ripple(Ripple::new(&mut work)),
+        };
         Ok(Self {
-            stage: Some(Stage::Ripple(Ripple::new(&mut work))),
+            stage: Some(stage),
             level: 1,
             ripple_progress: 0.0,
             progress: 0.0,
@@ -71,22 +63,20 @@ impl OnlineRun {
             last: None,
             work,
             levels,
-            options,
-            seed,
-            started,
+            conditions,
         })
     }
 
     pub fn has_time_limit(&self) -> bool {
-        self.options.time.is_some()
+        self.conditions.options.time.is_some()
     }
 
     /// Runs to the next snapshot, or with `to_the_end` to the last one.
     pub fn advance(&mut self, handle: &Handle, to_the_end: bool) -> Result<Snapshot> {
         loop {
             // A time limit waits for the first estimate.
-            let time = self.options.time.filter(|_| self.last.is_some());
-            let interrupt = handle.interrupt(time.and_then(|time| self.started.checked_add(time)));
+            let interrupt =
+                handle.interrupt(self.conditions.deadline().filter(|_| self.last.is_some()));
             let call = Call { handle, interrupt, to_the_end };
             let outcome = match self.stage.take().expect("a query ends at its first error") {
                 Stage::Ripple(ripple) => self.ripple(ripple, call),
@@ -157,10 +147,16 @@ impl OnlineRun {
     }
 
     fn stream(&mut self, stream: &mut Stream, call: Call) -> Result<Option<Snapshot>> {
-        let (before, fraction) = (self.progress_at(0.0), self.options.fraction.unwrap_or(1.0));
+        let (before, fraction) =
+            (self.progress_at(0.0), self.conditions.options.fraction.unwrap_or(1.0));
         let end = stream.rows_for((fraction - before) / (1.0 - before));
         let rows = self.work.groups.sample().rows();
-        if stream.level.is_none() {
+        let [done, left] = [rows, end.saturating_sub(rows)]
+            .map(|rows| rows as f64 / stream.population().max(1) as f64);
+        (self.conditions.on_checkpoint)(done, left)?;
+        if let Some(slicer) = &mut self.work.slicer {
+            slicer.build_due_sieves(done, left, call.interrupt)?;
+        } else if stream.level.is_none() {
             self.work.plan.joins.build_due_sieves(
                 rows,
                 end.saturating_sub(rows),
@@ -175,6 +171,9 @@ impl OnlineRun {
         self.progress = self.progress_at(share_done);
         let (groups, sample) = (&self.work.groups, self.work.groups.sample());
         if reading? == Reading::OutOfMemory {
+            if self.work.slicer.is_some() {
+                return Err(Error::OutOfMemory("its groups are too many".into()));
+            }
             // No estimate can be made from here on.
             let group_bytes = groups.bytes() as f64 / share_done;
             let show_progress = |share| show_progress(share_done + (1.0 - share_done) * share);
@@ -185,14 +184,19 @@ impl OnlineRun {
                 call.interrupt,
                 show_progress,
             )?;
-            return Ok(Some(self.stamped(summary::exact(&self.work.plan, rows, 0, &self.options))));
+            return Ok(Some(self.stamped(summary::exact(
+                &self.work.plan,
+                rows,
+                0,
+                &self.conditions.options,
+            ))));
         } else if sample.is_complete() {
-            return summary::complete(&self.work, &self.options, call.interrupt)
+            return summary::complete(&self.work, &self.conditions.options, call.interrupt)
                 .map(|snapshot| Some(self.stamped(snapshot)));
         }
         // A slow snapshot is made ahead, as an interruption will not wait for one.
         let is_wanted = !call.to_the_end
-            || self.options.error.is_some()
+            || self.conditions.options.error.is_some()
             || !groups.are_few()
             || self.last.is_none();
         let (rows, share) = (sample.rows(), sample.share());
@@ -207,9 +211,10 @@ impl OnlineRun {
         }
         // The square of an error falls as (1 - share) / share.
         self.aim = self
+            .conditions
             .options
             .error
-            .filter(|_| groups.rests_on_last_step() && !self.options.anytime)
+            .filter(|_| groups.rests_on_last_step() && !self.conditions.options.anytime)
             .and_then(|wanted| {
                 let odds = share / (1.0 - share) * (snapshot.relative_error()? / wanted).powi(2);
                 Some((odds / (1.0 + odds) * stream.population() as f64) as u64)
@@ -220,8 +225,9 @@ impl OnlineRun {
     /// `None` before any step has read anything, and if an expression fails on estimates, as it may
     /// not on the exact values. An interruption is met again by the next stage.
     fn estimate(&self, interrupt: Interrupt) -> Option<Snapshot> {
-        let mut snapshot = summary::estimate(&self.work, &self.options, interrupt).ok()??;
-        if self.options.fraction.is_some_and(|fraction| self.progress >= fraction) {
+        let mut snapshot =
+            summary::estimate(&self.work, &self.conditions.options, interrupt).ok()??;
+        if self.conditions.options.fraction.is_some_and(|fraction| self.progress >= fraction) {
             snapshot.state = State::Stopped;
         }
         Some(self.stamped(Snapshot { progress: self.progress, ..snapshot }))
@@ -231,8 +237,8 @@ impl OnlineRun {
         Snapshot {
             level: self.level,
             levels: self.levels,
-            seed: self.seed,
-            elapsed: self.started.elapsed(),
+            seed: self.conditions.seed,
+            elapsed: self.conditions.started.elapsed(),
             ..snapshot
         }
     }
@@ -242,7 +248,7 @@ impl OnlineRun {
         let fresh = self.work.groups.are_few().then(|| self.estimate(Interrupt::NEVER)).flatten();
         Ok(Snapshot {
             state: State::Stopped,
-            elapsed: self.started.elapsed(),
+            elapsed: self.conditions.started.elapsed(),
             ..fresh.unwrap_or(last)
         })
     }

@@ -19,6 +19,7 @@ use crate::expr::{Selection, split};
 const MIN_MORSEL_ROWS: u64 = 64;
 const MAX_MORSEL_ROWS: u64 = 1 << 17;
 const HEAD_MORSEL_ROWS: u32 = 1 << 12;
+const HEAD_MORSEL_GROUPS: u32 = 1 << 8;
 /// A morsel has this many times fewer rows than were read before it.
 const SAMPLE_PER_MORSEL: u64 = 128;
 /// The table is cut into about this many blocks, which are read in random order.
@@ -31,7 +32,7 @@ pub(super) struct Morsel {
 }
 
 pub(super) enum Part {
-    /// Rows of the streamed table.
+    /// Rows of the streamed table, or the places of groups for a [`Slicer`](super::slicer::Slicer).
     Rows(Selection),
     /// A partition of a join that did not fit in memory.
     Partition(PartitionShare),
@@ -118,6 +119,26 @@ impl Schedule {
             population,
             head_rows,
             min_morsel_rows: MIN_MORSEL_ROWS,
+        }
+    }
+
+    /// For so many groups that are numbered in random order, after which come those of the head.
+    pub fn of_groups(population: u32, head: u32) -> Self {
+        let rows = u64::from(population);
+        Self {
+            head: split(population..population + head, HEAD_MORSEL_GROUPS).collect(),
+            strata: (rows > 0)
+                .then(|| Stratum {
+                    blocks: std::iter::once(0..population).collect(),
+                    rows,
+                    taken: 0,
+                    rounding: 0,
+                })
+                .into_iter()
+                .collect(),
+            population: rows,
+            head_rows: head.into(),
+            ..Self::of_partitions(Vec::new())
         }
     }
 

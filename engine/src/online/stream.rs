@@ -5,7 +5,6 @@ use dbo_estimator::{Sample, Sampling, Step};
 use rand::prelude::*;
 use rayon::prelude::*;
 
-use super::flow::Sink;
 use super::groups::Groups;
 use super::levelwise::{Level, PARTITIONS_AT_ONCE};
 use super::partial::Aggregator;
@@ -18,6 +17,8 @@ use crate::plan::Pick;
 /// The first checkpoint comes after so many morsels, which are smaller if each row makes many tuples.
 const FIRST_CHECKPOINT_MORSELS: u64 = 64;
 const FIRST_MORSEL_TUPLES: f64 = 4096.0;
+/// A tuple of a groupwise query costs about as much as so many others.
+const GROUPED_TUPLE_COST: f64 = 4.0;
 const MIN_MORSELS: u64 = 4096;
 /// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
 const MAX_DOUBLED_ROWS: u64 = 1 << 17;
@@ -54,11 +55,22 @@ impl Stream {
         let (plan, seed) = (&work.plan, work.random.random());
         let later_joins =
             level.as_ref().map_or(0, |level| level.join() + 1)..plan.joins.steps.len();
-        let fan_out: f64 =
-            later_joins.clone().map(|join| work.pipeline.max_fan_out(plan, join, &[])).product();
-        let typical_fan_out: f64 =
+        let mut fan_out: f64 = later_joins
+            .clone()
+            .map(|join| work.pipeline.max_fan_out(&plan.joins, join, &[]))
+            .product();
+        let mut typical_fan_out: f64 =
             later_joins.map(|join| plan.joins.steps[join].fan_out.max(1.0)).product();
         let (mut schedule, own_fan_out, (typical, largest)) = match &level {
+            None if let Some(slicer) = &work.slicer => {
+                let (schedule, tuples) = slicer.schedule(seed);
+                (fan_out, typical_fan_out) = (
+                    fan_out * tuples,
+                    typical_fan_out * slicer.tuples_per_place().max(1.0) * GROUPED_TUPLE_COST,
+                );
+                // A head group may be of any size.
+                (schedule, f64::INFINITY, (1.0, 1.0))
+            }
             None => (Schedule::new(plan.streamed_table(), seed), 1.0, (1.0, 1.0)),
             Some(level) => {
                 (Schedule::of_partitions(level.morsels()), level.max_fan_out(), level.key_sizes())
@@ -148,9 +160,12 @@ impl Stream {
             let aggregate = |&Morsel { ref part, rows, unit }| {
                 let mut aggregator =
                     Aggregator::new(&work.plan, rows, unit, rows as f64 * self.max_fan_out);
-                let sink =
-                    Sink { partitioner: None, aggregator: Some(&mut aggregator), tracer: None };
-                work.pipeline.push(&work.plan, part, self.level.as_ref(), sink, interrupt)?;
+                work.push(
+                    part,
+                    self.level.as_ref(),
+                    &mut |survivors| aggregator.add(survivors),
+                    interrupt,
+                )?;
                 Ok(aggregator.finish())
             };
             let partials =

@@ -102,7 +102,7 @@ fn notes(plan: &Plan, step: &Step, options: &Options, undecided_hidden: usize) -
     let (outputs, mut notes) = (&plan.outputs, Vec::new());
     match &step.sampling {
         _ if !plan.grouping.has_keys() => {}
-        Sampling::Units(sample) if step.level == 1 => {
+        Sampling::Units(sample) if step.level == 1 && !plan.is_groupwise() => {
             // A group of n rows is missed with a probability of at most (1 - share)^n.
             let rows = ((1.0 - options.confidence).ln() / (-sample.share()).ln_1p()).ceil();
             let table = plan.streamed_table().name();

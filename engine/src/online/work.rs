@@ -1,19 +1,45 @@
 //! What the stages of one query share.
 
+use std::time::Instant;
+
 use rand::prelude::*;
 
+use super::flow::Sink;
 use super::groups::Groups;
-use super::levelwise::Skew;
+use super::levelwise::{Level, Skew};
 use super::pipeline::Pipeline;
+use super::schedule::Part;
+use super::slicer::Slicer;
 use crate::budget::Budget;
 use crate::error::Result;
+use crate::expr::Survivors;
+use crate::handle::Interrupt;
+use crate::options::Options;
 use crate::plan::Plan;
 
 /// Groups may take this much under any memory limit.
 pub(super) const MIN_GROUP_BYTES: usize = 8 << 20;
 
+/// What a run is given besides its plan.
+pub(crate) struct Conditions {
+    pub options: Options,
+    pub budget: Budget,
+    pub seed: u64,
+    pub started: Instant,
+    /// Told the shares of the work that are done and still to come, while no other part of the run is working.
+    pub on_checkpoint: Box<dyn Fn(f64, f64) -> Result<()> + Send + Sync>,
+}
+
+impl Conditions {
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.started.checked_add(self.options.time?)
+    }
+}
+
 pub(super) struct Work {
     pub plan: Plan,
+    /// Makes the tuples that a groupwise plan's pipeline starts from.
+    pub slicer: Option<Slicer>,
     pub pipeline: Pipeline,
     pub groups: Groups,
     pub skew: Skew,
@@ -23,15 +49,46 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn new(plan: Plan, budget: Budget, seed: u64) -> Result<Self> {
+    pub fn new(mut plan: Plan, budget: Budget, seed: u64, interrupt: Interrupt) -> Result<Self> {
+        let (mut random, free_bytes) = (StdRng::seed_from_u64(seed), &mut budget.table_bytes());
+        let slicer = plan
+            .groupwise
+            .take()
+            .map(|groupwise| {
+                Slicer::new(groupwise, Some(random.random()), &budget, free_bytes, interrupt)
+            })
+            .transpose()?;
+        let pipeline = if slicer.is_some() {
+            Pipeline::whole(&mut plan.joins, free_bytes, interrupt)?
+        } else {
+            Pipeline::new(&plan.joins, *free_bytes)
+        };
         Ok(Self {
-            pipeline: Pipeline::new(&plan, budget.table_bytes()),
             groups: Groups::with_grand_total(&plan)?,
             skew: Skew::default(),
-            random: StdRng::seed_from_u64(seed),
+            slicer,
+            pipeline,
+            random,
             plan,
             budget,
         })
+    }
+
+    /// Runs a part of the last stage through the whole plan.
+    pub fn push(
+        &self,
+        part: &Part,
+        level: Option<&Level>,
+        consume: &mut dyn FnMut(Survivors) -> Result<()>,
+        interrupt: Interrupt,
+    ) -> Result<()> {
+        let joins = &self.plan.joins;
+        match (&self.slicer, part) {
+            (Some(slicer), Part::Rows(places)) => slicer.run(places, interrupt, |tuples| {
+                self.pipeline.push_tuples(joins, &tuples, Sink::of(consume), interrupt)
+            }),
+            _ => self.pipeline.push(joins, part, level, Sink::of(consume), interrupt),
+        }
     }
 
     /// What the joins leave for the groups.

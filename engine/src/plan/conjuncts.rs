@@ -6,7 +6,7 @@ use datafusion::logical_expr::utils::{
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 
 use crate::error::Result;
-use crate::expr::{Compiler, InputSet, Inputs};
+use crate::expr::{Compiler, InputSet, Inputs, calls_subquery};
 
 #[derive(Clone)]
 pub(super) struct Conjunct {
@@ -19,12 +19,15 @@ pub(super) struct Conjuncts {
     pub inner: Vec<Conjunct>,
     /// For each input, those that decide whether its outer join finds a row.
     pub outer: Vec<Vec<Conjunct>>,
+    /// Those of `inner` that run a subquery. They wait for the place where the fewest tuples pass.
+    pub costly: Vec<Conjunct>,
 }
 
 impl Conjuncts {
     pub fn new(inner: Vec<Expr>, outer: Vec<Vec<Expr>>, compiler: &mut Compiler) -> Result<Self> {
         let inputs = compiler.inputs;
         let mut inner = split(inner, inputs);
+        let costly = inner.extract_if(.., |conjunct| calls_subquery(&conjunct.expr)).collect();
         let mut implied = transitive_equalities(&inner, inputs);
         for conjunct in inner.iter().filter(|conjunct| conjunct.inputs.count_ones() > 1) {
             for expr in (0..inputs.list.len())
@@ -37,7 +40,11 @@ impl Conjuncts {
             }
         }
         inner.extend(split(implied, inputs));
-        Ok(Self { inner, outer: outer.into_iter().map(|exprs| split(exprs, inputs)).collect() })
+        Ok(Self {
+            inner,
+            costly,
+            outer: outer.into_iter().map(|exprs| split(exprs, inputs)).collect(),
+        })
     }
 
     /// Those that can be tested when `input` is joined to the inputs of `joined`. `None` if it is
@@ -81,6 +88,29 @@ fn split(exprs: Vec<Expr>, inputs: &Inputs) -> Vec<Conjunct> {
     let parts =
         exprs.into_iter().flat_map(split_conjunction_owned).filter(|expr| *expr != lit(true));
     parts.map(|expr| Conjunct { inputs: inputs.used_by(&expr), expr }).collect()
+}
+
+/// The expressions that the `conditions` make equal to `expr`, and itself first.
+pub(crate) fn equals_of(expr: &Expr, conditions: &[Expr], inputs: &Inputs) -> Vec<Expr> {
+    let (conjuncts, mut equals) = (split(conditions.to_vec(), inputs), vec![expr.clone()]);
+    let pairs = || conjuncts.iter().filter_map(Conjunct::sides).flat_map(|(a, b)| [(a, b), (b, a)]);
+    while let Some((_, other)) = pairs().find(|(a, b)| equals.contains(a) && !equals.contains(b)) {
+        equals.push(other.clone());
+    }
+    equals
+}
+
+/// The columns of `input` that the `conditions` make equal to values of other inputs.
+pub(crate) fn join_columns<'a>(
+    input: usize,
+    conditions: impl IntoIterator<Item = &'a Expr>,
+    inputs: &Inputs,
+) -> Vec<usize> {
+    let conjuncts = split(conditions.into_iter().cloned().collect(), inputs);
+    conjuncts
+        .iter()
+        .filter_map(|conjunct| inputs.position_of(conjunct.key_for(input, inputs)?.1))
+        .collect()
 }
 
 /// `a = c` wherever `a = b` and `b = c` join three inputs.

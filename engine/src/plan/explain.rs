@@ -1,9 +1,10 @@
-//! EXPLAIN for a query that is estimated.
+//! EXPLAIN for a query that runs on our own pipeline.
 
 use datafusion::logical_expr::Expr;
 
-use super::{Certainty, JoinKey, Plan};
-use crate::expr::Input;
+use super::source::Layer;
+use super::{Certainty, Fetch, Groupwise, JoinKey, Joins, Plan, RowPlan};
+use crate::expr::{Input, Inputs};
 
 impl Plan {
     /// `partitioned` lists the joins that are not expected to fit in memory.
@@ -32,40 +33,33 @@ impl Plan {
         if !partitioned.is_empty() {
             lines.push(heading(1));
         }
-        let is_sampled =
-            self.streamed_table().segments().iter().any(|segment| !segment.shuffled().is_empty());
-        let arrival = if is_sampled { "streamed in random order" } else { "whole, as it is small" };
-        self.describe_input(self.joins.streamed, "read", arrival, &[], &mut lines);
-        for (number, step) in self.joins.steps.iter().enumerate() {
-            let Input { table, is_optional, .. } = &self.inputs.list[step.input];
-            let indexed = step.index.as_ref().and(step.build.column_position());
-            let level = partitioned.iter().position(|&join| join == number);
-            if let Some(level) = level {
-                lines.push(format!(
-                    "  write these tuples and {} to disk, in partitions",
-                    self.inputs.list[step.input].name
-                ));
-                lines.push(heading(level + 2));
-            }
-            let arrival = match (indexed, &step.build) {
-                _ if level.is_some() => "partition by partition, in random order".to_owned(),
-                (Some(position), _) => {
-                    format!("whole, by its index on {}", table.schema().field(position).name())
+        lines.extend(describe_source(
+            &self.inputs,
+            self.groupwise.as_ref(),
+            &self.joins,
+            "streamed in random order",
+            |join| {
+                let level = partitioned.iter().position(|&other| other == join);
+                let name = &self.inputs.list[self.joins.steps[join].input].name;
+                match level {
+                    Some(level) => Some((
+                        vec![
+                            format!("  write these tuples and {name} to disk, in partitions"),
+                            heading(level + 2),
+                        ],
+                        "partition by partition, in random order",
+                    )),
+                    None => {
+                        (!self.is_groupwise() && self.joins.is_sampled_at_first(join)).then(|| {
+                            (
+                                Vec::new(),
+                                "streamed in a ripple join, and then whole in a hash table",
+                            )
+                        })
+                    }
                 }
-                _ if self.joins.is_sampled_at_first(number, &self.inputs) => {
-                    "streamed in a ripple join, and then whole in a hash table".to_owned()
-                }
-                (_, JoinKey::Constant) => "whole, each row against each tuple".to_owned(),
-                _ => "whole, in a hash table".to_owned(),
-            };
-            self.describe_input(
-                step.input,
-                if *is_optional { "left join" } else { "join" },
-                &arrival,
-                &step.conditions,
-                &mut lines,
-            );
-        }
+            },
+        ));
         if !self.keys.is_empty() {
             lines.push(format!("  group by {}", list(&self.keys, ", ")));
         }
@@ -82,32 +76,129 @@ impl Plan {
         }
         lines
     }
+}
+
+impl RowPlan {
+    pub fn explain(&self) -> Vec<String> {
+        let mut lines = vec!["Exact rows, shown as they are found".to_owned()];
+        lines.extend(describe_source(
+            &self.inputs,
+            self.groupwise.as_ref(),
+            &self.joins,
+            "streamed",
+            |_| None,
+        ));
+        lines.extend(
+            (!self.order.is_empty()).then(|| format!("  sort by {} key(s)", self.order.len())),
+        );
+        lines.extend(self.fetch.map(|_| format!("  keep the first {} rows", self.leaders())));
+        lines
+    }
+}
+
+/// For a join whose input is not whole: the lines that come before it, and how that input arrives.
+type Sampled = Option<(Vec<String>, &'static str)>;
+
+fn describe_source(
+    inputs: &Inputs,
+    groupwise: Option<&Groupwise>,
+    joins: &Joins,
+    streaming: &str,
+    sampled: impl Fn(usize) -> Sampled,
+) -> Vec<String> {
+    let Some(Groupwise { key, fetch, layers, .. }) = groupwise else {
+        let is_large = inputs.list[joins.streamed]
+            .table
+            .segments()
+            .iter()
+            .any(|segment| !segment.shuffled().is_empty());
+        return joins.explain(
+            inputs,
+            if is_large { streaming } else { "whole, as it is small" },
+            sampled,
+        );
+    };
+    let arrival = format!(
+        "groupwise on {}, in whole groups {}",
+        list(&key.exprs, ", "),
+        match fetch {
+            Fetch::Rows => "of one row each",
+            Fetch::Index(..) => "fetched by its index",
+            Fetch::Partitions(_) => "after one pass that partitions it",
+        }
+    );
+    let of_layer = |layer: &Layer| {
+        [
+            layer.joins.explain(inputs, &arrival, |_| None),
+            vec![format!("  {}", layer.operation.text)],
+        ]
+        .concat()
+    };
+    layers.iter().flat_map(of_layer).chain(joins.explain(inputs, &arrival, sampled)).collect()
+}
+
+impl Joins {
+    /// `arrival` is that of the streamed input.
+    pub fn explain(
+        &self,
+        inputs: &Inputs,
+        arrival: &str,
+        sampled: impl Fn(usize) -> Sampled,
+    ) -> Vec<String> {
+        let mut lines = self.describe_input(inputs, self.streamed, "read", arrival, &[]);
+        for (number, step) in self.steps.iter().enumerate() {
+            let arrival = match (
+                sampled(number),
+                step.index.as_ref().and(step.build.column_position()),
+                &step.build,
+            ) {
+                (Some((before, arrival)), ..) => {
+                    lines.extend(before);
+                    arrival.to_owned()
+                }
+                (_, Some(position), _) => {
+                    format!("whole, by its index on {}", step.table.schema().field(position).name())
+                }
+                (.., JoinKey::Constant) => "whole, each row against each tuple".to_owned(),
+                _ => "whole, in a hash table".to_owned(),
+            };
+            lines.extend(self.describe_input(
+                inputs,
+                step.input,
+                if step.is_optional { "left join" } else { "join" },
+                &arrival,
+                &step.conditions,
+            ));
+        }
+        lines
+    }
 
     fn describe_input(
         &self,
+        inputs: &Inputs,
         input: usize,
         verb: &str,
         arrival: &str,
         on: &[Expr],
-        lines: &mut Vec<String>,
-    ) {
-        let Input { name, table, .. } = &self.inputs.list[input];
+    ) -> Vec<String> {
+        let Input { name, table, is_computed, .. } = &inputs.list[input];
         let alias = if name == table.name() { String::new() } else { format!(" AS {name}") };
-        lines.push(format!("  {verb} {}{alias} ({} rows): {arrival}", table.name(), table.rows()));
-        if !on.is_empty() {
-            lines.push(format!("      on {}", list(on, " AND ")));
-        }
-        if !self.joins.filter_exprs[input].is_empty() {
-            lines.push(format!("      where {}", list(&self.joins.filter_exprs[input], " AND ")));
-        }
-        let selectivity = self.joins.filters[input].selectivity();
-        if selectivity < 1.0 {
-            lines.push(format!("      about {:.2}% of its rows take part", 100.0 * selectivity));
-        }
+        let (conditions, selectivity) =
+            (&self.filter_exprs[input], self.filters[input].selectivity());
+        let lines = [
+            (!is_computed).then(|| {
+                format!("  {verb} {}{alias} ({} rows): {arrival}", table.name(), table.rows())
+            }),
+            (!on.is_empty()).then(|| format!("      on {}", list(on, " AND "))),
+            (!conditions.is_empty()).then(|| format!("      where {}", list(conditions, " AND "))),
+            (!is_computed && selectivity < 1.0)
+                .then(|| format!("      about {:.2}% of its rows take part", 100.0 * selectivity)),
+        ];
+        lines.into_iter().flatten().collect()
     }
 }
 
-fn list(exprs: &[Expr], separator: &str) -> String {
+pub(crate) fn list(exprs: &[Expr], separator: &str) -> String {
     let as_sql = |expr| {
         datafusion::sql::unparser::expr_to_sql(expr)
             .map_or_else(|_| expr.to_string(), |sql| sql.to_string())

@@ -1,145 +1,149 @@
-//! Flattening a logical plan into lists of expressions: those above its one aggregate, and those
-//! below it. Any other shape has no estimate.
+//! Flattening a logical plan into its inputs and lists of conditions on their columns.
+//!
+//! Selections, projections and joins make a *block*. A nested query in it is either an input of its
+//! own, to be computed whole beforehand, or a *layer*: an earlier block and what is done with its groups.
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, NullEquality, TableReference};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, DFSchemaRef, NullEquality, ScalarValue};
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Join, JoinType, LogicalPlan, Operator, SkipType, SortExpr,
-    TableScan, Volatility, binary_expr, when,
+    Expr, Join, JoinType, LogicalPlan, Operator, TableScan, binary_expr, cast, lit, when,
 };
+use dbo_storage::{Table, stored_type};
 
-use super::{Planned, no_estimate, sets, windows};
+use super::substitute::{OUTER, column, parameter, substitute};
+use super::{Planned, no_estimate, outer_joins};
 use crate::exact::stored_table;
-use crate::expr::{Input, Inputs, schema_with_rowid};
+use crate::expr::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
 
-/// Substituting columns can double an expression at every level of a query.
-const MAX_SUBSTITUTED_NODES: usize = 100_000;
-/// Compiling takes time in proportion to size times depth.
-const MAX_DEPTH: usize = 200;
-
-/// What is done with the groups, in terms of the aggregate's own columns.
-pub(super) struct Top<'a> {
-    pub aggregate: &'a Aggregate,
-    pub columns: Vec<Expr>,
-    pub having: Vec<Expr>,
-    /// Each adds a column, and `qualify` then filters as HAVING does before them.
-    pub windows: Vec<Expr>,
-    pub qualify: Vec<Expr>,
-    pub order: Vec<SortExpr>,
-    pub skip: usize,
-    pub fetch: Option<usize>,
+/// The tuples of a plan.
+#[derive(Default)]
+pub(crate) struct Body<'a> {
+    pub inputs: Vec<Input>,
+    /// For each input, the conditions of the outer join that makes it optional.
+    pub outer_conditions: Vec<Vec<Expr>>,
+    /// The inputs whose tables are still empty, each with the plan that fills it.
+    pub wholes: Vec<(usize, &'a LogicalPlan)>,
+    pub layers: Vec<Layer>,
+    /// The last.
+    pub block: Block,
+    columns: Vec<Expr>,
+    schema: Option<DFSchemaRef>,
+    /// The nested queries that are still to become layers, the innermost first.
+    inlined: Vec<&'a LogicalPlan>,
+    is_on_optional_side: bool,
 }
 
-/// What is aggregated, in terms of stored columns.
 #[derive(Default)]
-pub(super) struct Body {
-    pub inputs: Vec<Input>,
+pub(crate) struct Block {
+    /// Those that it adds, and the output of the layer before.
+    pub inputs: InputSet,
     /// Those of WHERE and of inner joins.
     pub conditions: Vec<Expr>,
-    /// For each input, those of the outer join that makes it optional.
-    pub outer_conditions: Vec<Vec<Expr>>,
+}
+
+pub(crate) struct Layer {
+    pub block: Block,
     pub keys: Vec<Expr>,
-    /// See [`sets::keys_and_sets`].
-    pub sets: Vec<u64>,
-    pub aggregates: Vec<Expr>,
+    /// Aggregates, after which a group is one tuple, or else window functions that share an order.
+    pub calls: Vec<Expr>,
+    pub is_aggregate: bool,
+    /// The computed input that has a column for each call.
+    pub output: usize,
 }
 
-pub(super) fn top(plan: &LogicalPlan) -> Planned<Top<'_>> {
-    let input = match plan {
-        LogicalPlan::Aggregate(aggregate) => {
-            let columns = aggregate.schema.iter().map(Expr::from).collect();
-            return Ok(Top {
-                aggregate,
-                columns,
-                having: Vec::new(),
-                windows: Vec::new(),
-                qualify: Vec::new(),
-                order: Vec::new(),
-                skip: 0,
-                fetch: None,
-            });
-        }
-        LogicalPlan::Projection(_)
+/// The inputs of a node that is part of a block, each with whether it is optional.
+pub(crate) fn inputs_in_block(plan: &LogicalPlan) -> Option<Vec<(&LogicalPlan, bool)>> {
+    let optional = match plan {
+        LogicalPlan::TableScan(_)
         | LogicalPlan::SubqueryAlias(_)
-        | LogicalPlan::Filter(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::Window(_)
-        | LogicalPlan::Limit(_) => plan.inputs()[0],
-        _ if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_))))? => {
-            return no_estimate("it computes no aggregate");
-        }
-        other => return no_estimate(format!("it has {} above an aggregate", describe(other))),
-    };
-    let mut top = top(input)?;
-    let is_limited = top.skip > 0 || top.fetch.is_some();
-    let resolve = |expr: &Expr| substitute(expr, input.schema(), &top.columns);
-    match plan {
-        LogicalPlan::Projection(projection) => {
-            top.columns = projection.expr.iter().map(resolve).collect::<Planned<_>>()?
-        }
-        LogicalPlan::SubqueryAlias(_) => {}
-        _ if is_limited => return no_estimate("it works on the result of a LIMIT"),
-        LogicalPlan::Filter(filter) if top.windows.is_empty() => {
-            top.having.push(resolve(&filter.predicate)?)
-        }
-        LogicalPlan::Filter(filter) => top.qualify.push(resolve(&filter.predicate)?),
-        LogicalPlan::Window(_) if !top.qualify.is_empty() => {
-            return no_estimate("it has a window function on rows that another has filtered");
-        }
-        LogicalPlan::Window(window) => {
-            for call in window.window_expr.iter().map(resolve).collect::<Planned<Vec<_>>>()? {
-                top.columns.push(Expr::Column(Column::new_unqualified(windows::column_name(
-                    top.windows.len(),
-                ))));
-                top.windows.push(call);
-            }
-        }
-        LogicalPlan::Sort(sort) => {
-            top.order = sort
-                .expr
-                .iter()
-                .map(|key| Ok(key.with_expr(resolve(&key.expr)?)))
-                .collect::<Planned<_>>()?;
-            top.fetch = sort.fetch;
-        }
-        LogicalPlan::Limit(limit) => match (limit.get_skip_type()?, limit.get_fetch_type()?) {
-            (SkipType::Literal(skip), FetchType::Literal(fetch)) => {
-                (top.skip, top.fetch) = (skip, fetch)
-            }
-            _ => return no_estimate("its LIMIT or OFFSET is not a plain number"),
+        | LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_) => None,
+        LogicalPlan::Sort(sort) if sort.fetch.is_none() => None,
+        LogicalPlan::Join(join) => match join.join_type {
+            JoinType::Inner => None,
+            JoinType::Left => Some(1),
+            JoinType::Right => Some(0),
+            _ => return None,
         },
-        _ => unreachable!("other nodes were refused above"),
+        _ => return None,
+    };
+    Some(
+        plan.inputs()
+            .into_iter()
+            .enumerate()
+            .map(|(side, input)| (input, Some(side) == optional))
+            .collect(),
+    )
+}
+
+impl<'a> Body<'a> {
+    /// `inlined` lists the nested queries that become layers, each one inside the one before.
+    pub fn new(plan: &'a LogicalPlan, inlined: &[&'a LogicalPlan]) -> Planned<Self> {
+        Self { inlined: inlined.iter().rev().copied().collect(), ..Self::default() }.of(plan)
     }
-    Ok(top)
-}
 
-pub(super) fn body(aggregate: &Aggregate) -> Planned<Body> {
-    let mut body = Body::default();
-    let columns = body.add(&aggregate.input, None)?;
-    let resolve = |expr| substitute(expr, aggregate.input.schema(), &columns);
-    let (keys, sets) = sets::keys_and_sets(&aggregate.group_expr)?;
-    (body.keys, body.sets) = (keys.into_iter().map(resolve).collect::<Planned<_>>()?, sets);
-    body.aggregates = aggregate.aggr_expr.iter().map(resolve).collect::<Planned<_>>()?;
-    Ok(body)
-}
+    /// For a subquery. Its first input is computed, and has a column for each outer reference.
+    pub fn with_parameters(plan: &'a LogicalPlan, references: &[Expr]) -> Planned<Self> {
+        let fields = references.iter().filter_map(|reference| match reference {
+            Expr::OuterReferenceColumn(field, name) => {
+                Some(Field::new(parameter(name).name, field.data_type().clone(), true))
+            }
+            _ => None,
+        });
+        let mut body = Self::default();
+        body.push(Input::computed(OUTER.into(), fields.collect()))?;
+        body.of(plan)
+    }
 
-impl Body {
+    fn of(mut self, plan: &'a LogicalPlan) -> Planned<Self> {
+        (self.columns, self.schema) = (self.add(plan, None)?, Some(plan.schema().clone()));
+        outer_joins::make_inner_where_possible(&mut self);
+        Ok(self)
+    }
+
+    /// Takes an expression on the plan's columns to one on those of the inputs.
+    pub fn resolve(&self, expr: &Expr) -> Planned<Expr> {
+        substitute(expr, self.schema.as_deref().unwrap_or(&DFSchema::empty()), &self.columns)
+    }
+
+    pub fn resolve_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Planned<Vec<Expr>> {
+        exprs.into_iter().map(|expr| self.resolve(expr)).collect()
+    }
+
     /// Takes in the inputs and conditions of `plan`, and gives its columns.
-    fn add(&mut self, plan: &LogicalPlan, alias: Option<&str>) -> Planned<Vec<Expr>> {
+    fn add(&mut self, plan: &'a LogicalPlan, alias: Option<&str>) -> Planned<Vec<Expr>> {
+        if self
+            .inlined
+            .pop_if(|next| std::ptr::eq(*next, plan) && !self.is_on_optional_side)
+            .is_some()
+        {
+            return self.add_layers(plan);
+        } else if inputs_in_block(plan).is_none() {
+            return self.add_whole(plan, alias);
+        }
         match plan {
             LogicalPlan::TableScan(scan) => self.add_scan(scan, alias),
             LogicalPlan::SubqueryAlias(named) => self.add(&named.input, Some(named.alias.table())),
             LogicalPlan::Projection(projection) => {
-                let columns = self.add(&projection.input, None)?;
+                let columns = self.add(&projection.input, alias)?;
                 projection
                     .expr
                     .iter()
                     .map(|expr| substitute(expr, projection.input.schema(), &columns))
                     .collect()
             }
+            // As with HAVING, the result is smaller for it.
+            LogicalPlan::Filter(filter)
+                if self.is_whole(&filter.input) && plan.all_out_ref_exprs().is_empty() =>
+            {
+                self.add_whole(plan, alias)
+            }
             LogicalPlan::Filter(filter) => {
-                let columns = self.add(&filter.input, None)?;
-                self.conditions.push(substitute(
+                let columns = self.add(&filter.input, alias)?;
+                self.block.conditions.push(substitute(
                     &filter.predicate,
                     filter.input.schema(),
                     &columns,
@@ -147,56 +151,166 @@ impl Body {
                 Ok(columns)
             }
             LogicalPlan::Join(join) => self.add_join(join),
-            other => no_estimate(format!(
-                "it has {} below its aggregate, which a sample of rows would bias",
-                describe(other)
-            )),
+            _ => self.add(plan.inputs()[0], alias),
         }
+    }
+
+    fn is_whole(&self, plan: &LogicalPlan) -> bool {
+        inputs_in_block(plan).is_none()
+            && !self.inlined.last().is_some_and(|next| std::ptr::eq(*next, plan))
+    }
+
+    /// Gives the input a name that no other has.
+    fn push(&mut self, mut input: Input) -> Planned<usize> {
+        if self.inputs.len() == Inputs::MAX_LEN {
+            return no_estimate(format!("it joins more than {} tables", Inputs::MAX_LEN));
+        }
+        while self.inputs.iter().any(|other| other.name == input.name) {
+            input.name.push('\'');
+        }
+        self.block.inputs |= 1 << self.inputs.len();
+        self.inputs.push(input);
+        self.outer_conditions.push(Vec::new());
+        Ok(self.inputs.len() - 1)
+    }
+
+    fn columns_of(&self, input: usize) -> Vec<Expr> {
+        let Input { name, table, .. } = &self.inputs[input];
+        schema_with_rowid(table).fields().iter().map(|field| column(name, field.name())).collect()
     }
 
     fn add_scan(&mut self, scan: &TableScan, alias: Option<&str>) -> Planned<Vec<Expr>> {
         let Some(table) = stored_table(scan) else {
             return no_estimate(format!("{} is not a stored table", scan.table_name));
         };
-        if self.inputs.len() == Inputs::MAX_LEN {
-            return no_estimate(format!("it joins more than {} tables", Inputs::MAX_LEN));
+        let input = self.push(Input::stored(alias.unwrap_or(table.name()).to_owned(), table))?;
+        if !scan.filters.is_empty() {
+            let schema = DFSchema::try_from_qualified_schema(
+                scan.table_name.clone(),
+                &scan.source.schema(),
+            )?;
+            for condition in &scan.filters {
+                self.block.conditions.push(substitute(
+                    condition,
+                    &schema,
+                    &self.columns_of(input),
+                )?);
+            }
         }
-        let mut name = alias.unwrap_or(table.name()).to_owned();
-        while self.inputs.iter().any(|input| input.name == name) {
-            name.push('\'');
-        }
-        let columns = scan
+        Ok(scan
             .projected_schema
             .fields()
             .iter()
-            .map(|field| column(&name, field.name()))
-            .collect();
-        self.inputs.push(Input { name, table, is_optional: false });
-        self.outer_conditions.push(Vec::new());
+            .map(|field| column(&self.inputs[input].name, field.name()))
+            .collect())
+    }
+
+    fn add_whole(&mut self, plan: &'a LogicalPlan, alias: Option<&str>) -> Planned<Vec<Expr>> {
+        if !plan.all_out_ref_exprs().is_empty() {
+            return no_estimate(format!("it has {} that refers to an outer query", describe(plan)));
+        }
+        let mut fields = own_fields(plan.schema().fields().iter().map(AsRef::as_ref));
+        for field in &mut fields {
+            let Some(stored) = stored_type(field.data_type()) else {
+                return no_estimate(format!(
+                    "a subquery gives values of type {}",
+                    field.data_type()
+                ));
+            };
+            field.set_data_type(stored);
+        }
+        let name = alias.unwrap_or("subquery");
+        let input = self.push(Input::stored(
+            name.into(),
+            Arc::new(Table::empty(name, Schema::new(fields).into())),
+        ))?;
+        self.wholes.push((input, plan));
+        let columns = self.columns_of(input).into_iter().zip(plan.schema().fields());
+        let typed = columns.map(|(column, field)| match field.data_type() {
+            DataType::Null => lit(ScalarValue::Null),
+            own if own.is_nested() || stored_type(own).as_ref() == Some(own) => column,
+            own => cast(column, own.clone()),
+        });
+        Ok(typed.collect())
+    }
+
+    fn add_layers(&mut self, plan: &'a LogicalPlan) -> Planned<Vec<Expr>> {
+        let (around, input) = (std::mem::take(&mut self.block), plan.inputs()[0]);
+        let columns = self.add(input, None)?;
+        let resolve = |exprs: &[Expr]| {
+            exprs
+                .iter()
+                .map(|expr| substitute(expr, input.schema(), &columns))
+                .collect::<Planned<Vec<_>>>()
+        };
+        let fields = |count: usize| &plan.schema().fields()[plan.schema().fields().len() - count..];
+        let columns = match plan {
+            LogicalPlan::Aggregate(aggregate) => {
+                let (keys, calls) =
+                    (resolve(&aggregate.group_expr)?, resolve(&aggregate.aggr_expr)?);
+                let fields = own_fields(fields(calls.len()).iter().map(AsRef::as_ref));
+                [keys.clone(), self.close_layer(keys, calls, fields, true)?].concat()
+            }
+            LogicalPlan::Window(window) => {
+                let (calls, mut all) = (resolve(&window.window_expr)?, columns.clone());
+                let (mut fields, arrangement) =
+                    (fields(calls.len()).iter(), |call: &Expr| match call {
+                        Expr::WindowFunction(call) => {
+                            (call.params.partition_by.clone(), call.params.order_by.clone())
+                        }
+                        _ => Default::default(),
+                    });
+                for alike in calls.chunk_by(|a, b| arrangement(a) == arrangement(b)) {
+                    let fields = own_fields(fields.by_ref().take(alike.len()).map(AsRef::as_ref));
+                    all.extend(self.close_layer(
+                        arrangement(&alike[0]).0,
+                        alike.to_vec(),
+                        fields,
+                        false,
+                    )?);
+                }
+                all
+            }
+            other => return no_estimate(format!("it has {}", describe(other))),
+        };
+        self.block = Block { inputs: around.inputs | self.block.inputs, ..around };
         Ok(columns)
     }
 
-    fn add_join(&mut self, join: &Join) -> Planned<Vec<Expr>> {
-        let optional_side = match join.join_type {
-            JoinType::Inner => None,
-            JoinType::Left => Some(1),
-            JoinType::Right => Some(0),
-            other => {
-                return no_estimate(format!("it has a {} join", other.to_string().to_uppercase()));
-            }
-        };
+    /// Ends the block under way, and gives the columns of the calls.
+    fn close_layer(
+        &mut self,
+        keys: Vec<Expr>,
+        calls: Vec<Expr>,
+        fields: Vec<Field>,
+        is_aggregate: bool,
+    ) -> Planned<Vec<Expr>> {
+        outer_joins::make_inner_where_possible(self);
+        let block = std::mem::take(&mut self.block);
+        let output =
+            self.push(Input::computed(format!("layer {}", self.layers.len() + 1), fields))?;
+        let columns = self.columns_of(output)[..calls.len()].to_vec();
+        self.layers.push(Layer { block, keys, calls, is_aggregate, output });
+        Ok(columns)
+    }
+
+    fn add_join(&mut self, join: &'a Join) -> Planned<Vec<Expr>> {
         let (mut columns, mut optional) = (Vec::new(), None);
-        for (side, plan) in [&join.left, &join.right].into_iter().enumerate() {
-            let (input, earlier_conditions) = (self.inputs.len(), self.conditions.len());
-            let side_columns = self.add(plan, None)?;
-            if optional_side == Some(side) {
-                if self.inputs.len() > input + 1 {
-                    return no_estimate("the optional side of an outer join is itself a join");
-                }
-                self.inputs[input].is_optional = true;
-                self.outer_conditions[input] = self.conditions.split_off(earlier_conditions);
-                optional = Some((input, columns.len()..columns.len() + side_columns.len()));
+        for (plan, keeps_other) in [(&join.left, JoinType::Right), (&join.right, JoinType::Left)] {
+            if join.join_type != keeps_other {
+                columns.extend(self.add(plan, None)?);
+                continue;
             }
+            let (input, earlier_conditions) = (self.inputs.len(), self.block.conditions.len());
+            self.is_on_optional_side = true;
+            let side_columns = match plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
+                true => self.add_whole(plan, None)?,
+                false => self.add(plan, None)?,
+            };
+            self.is_on_optional_side = false;
+            self.inputs[input].is_optional = true;
+            self.outer_conditions[input] = self.block.conditions.split_off(earlier_conditions);
+            optional = Some((input, columns.len()..columns.len() + side_columns.len()));
             columns.extend(side_columns);
         }
         let equals = if join.null_equality == NullEquality::NullEqualsNull {
@@ -211,7 +325,7 @@ impl Body {
             .map(|condition| substitute(&condition, &join.schema, &columns));
         let conditions = conditions.collect::<Planned<Vec<_>>>()?;
         let Some((input, positions)) = optional else {
-            self.conditions.extend(conditions);
+            self.block.conditions.extend(conditions);
             return Ok(columns);
         };
         self.outer_conditions[input].extend(conditions);
@@ -230,76 +344,30 @@ impl Body {
     }
 }
 
-fn column(input: &str, name: &str) -> Expr {
-    Expr::Column(Column::new(Some(TableReference::bare(input)), name))
-}
-
-/// Replaces each column of `schema` by the expression at its position in `columns`.
-fn substitute(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Planned<Expr> {
-    let mut nodes = 0;
-    let substituted = expr.clone().transform_up(|part| match part {
-        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
-        Expr::Column(name) if nodes <= MAX_SUBSTITUTED_NODES => {
-            let replacement = &columns[schema.index_of_column(&name)?];
-            replacement.apply(|_| {
-                nodes += 1;
-                Ok(TreeNodeRecursion::Continue)
-            })?;
-            Ok(Transformed::yes(replacement.clone()))
+/// Nullable, and with names that are in lower case and differ.
+fn own_fields<'f>(fields: impl Iterator<Item = &'f Field>) -> Vec<Field> {
+    let mut own: Vec<Field> = Vec::new();
+    for field in fields {
+        let mut name = field.name().to_lowercase();
+        while name == ROWID || own.iter().any(|other| *other.name() == name) {
+            name.push('\'');
         }
-        other => Ok(Transformed::no(other)),
-    })?;
-    match obstacle(&substituted.data) {
-        Some(reason) => no_estimate(reason),
-        None if nodes > MAX_SUBSTITUTED_NODES => no_estimate("one of its expressions is too large"),
-        None => Ok(substituted.data),
+        own.push(Field::new(name, field.data_type().clone(), true));
     }
+    own
 }
 
-/// Why our own kernels must leave `expr` to DataFusion's operators, if they must.
-pub(crate) fn obstacle(expr: &Expr) -> Option<&'static str> {
-    fn at_depth(expr: &Expr, depth: usize) -> Option<&'static str> {
-        let depth = match expr {
-            _ if depth > MAX_DEPTH => return Some("one of its expressions is too deep"),
-            Expr::ScalarSubquery(_)
-            | Expr::InSubquery(_)
-            | Expr::Exists(_)
-            | Expr::SetComparison(_)
-            | Expr::OuterReferenceColumn(..) => {
-                return Some("it has a subquery in an expression");
-            }
-            Expr::GroupingSet(_) => return Some("it has ROLLUP, CUBE or GROUPING SETS"),
-            Expr::HigherOrderFunction(_) | Expr::Placeholder(_) => {
-                return Some("it has a lambda or a placeholder");
-            }
-            Expr::ScalarFunction(call)
-                if call.func.signature().volatility == Volatility::Volatile =>
-            {
-                return Some("it calls a function whose value changes, such as random()");
-            }
-            // Chains of AND and OR are compiled as lists.
-            Expr::BinaryExpr(binary) if binary.op.is_logic_operator() => depth,
-            _ => depth + 1,
-        };
-        let mut found = None;
-        let visited = expr.apply_children(|child| {
-            found = found.or_else(|| at_depth(child, depth));
-            Ok(TreeNodeRecursion::Continue)
-        });
-        visited.ok().and(found)
-    }
-    at_depth(expr, 0)
-}
-
-fn describe(plan: &LogicalPlan) -> &'static str {
+pub(crate) fn describe(plan: &LogicalPlan) -> &'static str {
     match plan {
-        LogicalPlan::Aggregate(_) => "another aggregate",
-        LogicalPlan::Window(_) => "a window function",
+        LogicalPlan::Filter(filter) => describe(&filter.input),
+        LogicalPlan::Aggregate(_) => "an inner aggregate",
+        LogicalPlan::Window(_) => {
+            "a window function with no partition key that whole groups could be read by"
+        }
         LogicalPlan::Union(_) => "a UNION",
-        LogicalPlan::Distinct(_) => "DISTINCT",
-        LogicalPlan::Limit(_) => "a LIMIT",
-        LogicalPlan::Sort(_) => "an ORDER BY",
-        LogicalPlan::Join(_) => "a join",
+        LogicalPlan::Distinct(_) => "DISTINCT ON",
+        LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => "an inner LIMIT",
+        LogicalPlan::Join(_) => "a FULL join",
         LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => "a list of values",
         LogicalPlan::Unnest(_) => "UNNEST",
         _ => "a nested query",

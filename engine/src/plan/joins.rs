@@ -15,7 +15,9 @@ use super::conjuncts::{Conjunct, Conjuncts};
 use super::sieves::Sieve;
 use super::{Planned, no_estimate};
 use crate::error::Result;
-use crate::expr::{Compiler, Filter, Input, InputSet, Inputs, KeyBytes, Scalar, Tuples, Words};
+use crate::expr::{
+    Compiler, Filter, Input, InputSet, Inputs, KeyBytes, Scalar, Tuples, Words, members,
+};
 use crate::kernels::mask;
 use crate::kernels::vector::Vector;
 
@@ -23,9 +25,19 @@ use crate::kernels::vector::Vector;
 const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
 
 /// A smaller table is built into a hash table in about the time of a first snapshot.
-const MIN_SAMPLED_ROWS: u32 = 1 << 15;
+pub(crate) const MIN_SAMPLED_ROWS: u32 = 1 << 15;
 /// The variance has a term for each set of sampled inputs.
 pub(super) const MAX_SAMPLED_INPUTS: usize = 6;
+
+/// Which of a query's inputs are to be joined.
+#[derive(Clone, Copy)]
+pub(super) struct Scope {
+    /// Unless it is free to be chosen.
+    pub streamed: Option<usize>,
+    pub own: InputSet,
+    /// Those that the streamed tuples have already.
+    pub earlier: InputSet,
+}
 
 pub(crate) struct Joins {
     pub streamed: usize,
@@ -42,6 +54,8 @@ pub(crate) struct Joins {
 /// Joins one more input to the tuples.
 pub(crate) struct JoinStep {
     pub input: usize,
+    pub table: Arc<Table>,
+    pub is_optional: bool,
     /// The key on the tuples so far, and on the new input.
     pub probe: JoinKey,
     pub build: JoinKey,
@@ -51,7 +65,7 @@ pub(crate) struct JoinStep {
     pub index: Option<Arc<Index>>,
     /// What a pair of rows with equal keys must pass as well.
     pub residual: Filter,
-    /// For an outer join, what its tuples must pass, whether or not a row was found.
+    /// What its tuples must pass, whether or not an outer join found a row.
     pub after: Filter,
     /// The expected rows for each key, before any filter.
     pub fan_out: f64,
@@ -105,31 +119,36 @@ impl JoinKey {
 impl Joins {
     pub(super) fn new(
         mut conjuncts: Conjuncts,
+        Scope { streamed, own, earlier }: Scope,
         uses_indexes: bool,
         compiler: &mut Compiler,
     ) -> Planned<Self> {
         let inputs = &compiler.inputs.list;
-        let streamed = choose_streamed(&conjuncts, compiler.inputs)?;
+        let streamed = streamed.map_or_else(|| choose_streamed(&conjuncts, compiler.inputs), Ok)?;
+        let mut joined: InputSet = earlier | 1 << streamed;
         let (mut filters, mut filter_exprs) = (Vec::new(), Vec::new());
         for (number, input) in inputs.iter().enumerate() {
             let source =
                 if input.is_optional { &mut conjuncts.outer[number] } else { &mut conjuncts.inner };
             let is_own = |conjunct: &mut Conjunct| {
-                conjunct.inputs == 1 << number || conjunct.inputs == 0 && number == streamed
+                if number == streamed {
+                    conjunct.inputs & !joined == 0
+                } else {
+                    conjunct.inputs == 1 << number && own & 1 << number != 0
+                }
             };
             let own: Vec<_> = source.extract_if(.., is_own).collect();
             filters.push(filter(&own, Some(&Filter::sample(number, &input.table)), compiler)?);
             filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
         }
-        let sieves = Sieve::all(&conjuncts.inner, streamed, compiler)?;
+        let sieves = Sieve::all(&conjuncts.inner, streamed, own, compiler)?;
         let mut joins =
             Self { streamed, filters, steps: Vec::new(), sieves, sieved: 0, filter_exprs };
         joins.build_tiny_sieves()?;
 
-        let mut joined: InputSet = 1 << streamed;
-        while joins.steps.len() + 1 < inputs.len() {
+        while own & !joined != 0 {
             let mut candidates = Vec::new();
-            for input in (0..inputs.len()).filter(|input| joined & 1 << input == 0) {
+            for input in members(own & !joined) {
                 candidates.extend(Candidate::new(
                     input,
                     joined,
@@ -140,8 +159,7 @@ impl Joins {
             }
             let rank = |candidate: &Candidate| {
                 let input = &inputs[candidate.input];
-                let growth = candidate.fan_out * joins.join_selectivity(candidate.input);
-                let growth = if input.is_optional { growth.max(1.0) } else { growth };
+                let growth = joins.growth(candidate.input, candidate.fan_out, input.is_optional);
                 // A join with no equality waits until a key can no longer turn up for it.
                 let is_product = matches!(candidate.probe, JoinKey::Constant);
                 (
@@ -157,16 +175,76 @@ impl Joins {
             joined |= 1 << best.input;
             joins.steps.push(best.into_step(joined, &mut conjuncts, compiler)?);
         }
+        conjuncts
+            .costly
+            .iter()
+            .try_for_each(|conjunct| joins.place(conjunct, earlier, compiler))?;
         Ok(joins)
+    }
+
+    /// Has a condition tested where the fewest tuples are expected.
+    fn place(
+        &mut self,
+        conjunct: &Conjunct,
+        earlier: InputSet,
+        compiler: &mut Compiler,
+    ) -> Result<()> {
+        let is_ready = |&(done, _): &(usize, f64)| {
+            conjunct.inputs
+                & !self.inputs_before(done).iter().fold(earlier, |set, input| set | 1 << input)
+                == 0
+        };
+        let fewest = self
+            .tuples_per_row()
+            .into_iter()
+            .enumerate()
+            .filter(is_ready)
+            .min_by(|a, b| a.1.total_cmp(&b.1));
+        let (filter, exprs) = match fewest
+            .and_then(|(done, _)| done.checked_sub(1))
+            .map(|last| &mut self.steps[last])
+        {
+            Some(step) => (&mut step.after, &mut step.conditions),
+            None => (&mut self.filters[self.streamed], &mut self.filter_exprs[self.streamed]),
+        };
+        filter.push(compiler.predicate(&conjunct.expr)?, None);
+        exprs.push(conjunct.expr.clone());
+        Ok(())
+    }
+
+    fn growth(&self, input: usize, fan_out: f64, is_optional: bool) -> f64 {
+        (fan_out * self.join_selectivity(input)).max(is_optional.into())
+    }
+
+    /// The tuples that a streamed row is expected to have become before each join, and after the last.
+    pub fn tuples_per_row(&self) -> Vec<f64> {
+        let mut tuples = vec![self.filters[self.streamed].selectivity()];
+        for step in &self.steps {
+            tuples.push(
+                tuples[tuples.len() - 1]
+                    * self.growth(step.input, step.fan_out, step.is_optional)
+                    * step.residual.selectivity(),
+            );
+        }
+        tuples
+    }
+
+    pub fn final_tuples_per_row(&self) -> f64 {
+        self.tuples_per_row()[self.steps.len()]
+    }
+
+    /// About how many rows of a join's input pass its filter.
+    pub fn expected_rows(&self, join: usize) -> f64 {
+        f64::from(self.steps[join].table.rows())
+            * self.filters[self.steps[join].input].selectivity()
     }
 
     /// Whether the input of `step` is sampled until its hash table is worth building.
     ///
     /// An outer join must know every row to know that none matches.
-    pub fn is_sampled_at_first(&self, step: usize, inputs: &Inputs) -> bool {
+    pub fn is_sampled_at_first(&self, step: usize) -> bool {
         let is_candidate = |step: &&JoinStep| {
-            let Input { table, is_optional, .. } = &inputs.list[step.input];
-            step.index.is_none() && !is_optional && table.rows() >= MIN_SAMPLED_ROWS
+            step.index.is_none() && !step.is_optional && step.table.rows() >= MIN_SAMPLED_ROWS
         };
         is_candidate(&&self.steps[step])
             && self.steps[..=step].iter().filter(is_candidate).count() < MAX_SAMPLED_INPUTS
@@ -187,7 +265,7 @@ impl Joins {
 }
 
 /// About how many nanoseconds it takes to find a row in a table of this size and test it.
-pub(super) fn lookup_cost(table_rows: u32) -> f64 {
+pub(crate) fn lookup_cost(table_rows: u32) -> f64 {
     match table_rows {
         0..200_000 => 4.0,
         200_000..4_000_000 => 10.0,
@@ -360,8 +438,11 @@ impl Candidate {
         residual.retain(|conjunct| Some(&conjunct.expr) != settled.as_ref());
         let (residual, after) =
             (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
+        let Input { table, is_optional, .. } = compiler.inputs.list[input].clone();
         Ok(JoinStep {
             input,
+            table,
+            is_optional,
             probe,
             build,
             probe_input,

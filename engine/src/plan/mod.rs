@@ -1,6 +1,6 @@
 //! Deciding whether a bound statement can be estimated, and how.
 //!
-//! DataFusion's optimiser is not used here. It chooses no join order, and all that an estimable
+//! Subqueries are gone by now; see [`crate::nested`]. DataFusion's optimiser is not used here. It chooses no join order, and all that an estimable
 //! query needs of it is to bring every expression down to the stored columns.
 
 mod conjuncts;
@@ -10,25 +10,37 @@ mod joins;
 mod outer_joins;
 mod outputs;
 mod ranges;
+mod rows;
 mod sets;
 mod sieves;
+mod source;
 pub(crate) mod statistics;
+mod substitute;
+mod top;
 mod totals;
 mod union;
 pub(crate) mod windows;
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{self, Expr};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_storage::Table;
 
-pub(crate) use flatten::obstacle;
-pub(crate) use joins::{JoinKey, JoinStep, Joins};
+pub(crate) use conjuncts::{equals_of, join_columns};
+pub(crate) use explain::list;
+pub(crate) use flatten::{Body, describe, inputs_in_block};
+pub(crate) use joins::{JoinKey, JoinStep, Joins, MIN_SAMPLED_ROWS, lookup_cost};
 pub(crate) use outputs::{Certainty, Outputs};
+pub(crate) use ranges::constant;
+pub(crate) use rows::RowPlan;
+pub(crate) use source::{Fetch, Groupwise, Layer, Source};
+pub(crate) use substitute::{inline, obstacle, parameter};
+pub(crate) use top::Top;
 pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
 pub(crate) use union::Union;
 
@@ -39,7 +51,11 @@ use crate::online::Grouping;
 /// An aggregate over a select-project-join, compiled.
 pub(crate) struct Plan {
     pub inputs: Inputs,
+    /// What makes the tuples that `joins` start from, unless those are a table's rows.
+    pub groupwise: Option<Groupwise>,
     pub joins: Joins,
+    /// The input of which a sample is read.
+    pub sampled: usize,
     pub grouping: Grouping,
     pub totals: Totals,
     pub outputs: Outputs,
@@ -59,59 +75,96 @@ impl<E: Into<Error>> From<E> for Unplanned {
     }
 }
 
-type Planned<T> = Result<T, Unplanned>;
+impl Unplanned {
+    /// Whether DataFusion may yet give the answer. It spills what our nested queries cannot.
+    pub fn is_for_exact_engine(&self) -> bool {
+        matches!(self, Self::NoEstimate(_) | Self::Failed(Error::OutOfMemory(_)))
+    }
 
-fn no_estimate<T>(reason: impl ToString) -> Planned<T> {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::NoEstimate(reason) => Error::Execution(reason),
+            Self::Failed(error) => error,
+        }
+    }
+}
+
+pub(crate) type Planned<T> = Result<T, Unplanned>;
+
+/// Runs a rewrite of DataFusion's kind with a `step` that may refuse.
+pub(crate) fn rewriting<T, Done>(
+    mut step: impl FnMut(T) -> Planned<Transformed<T>>,
+    rewrite: impl FnOnce(
+        &mut dyn FnMut(T) -> datafusion::common::Result<Transformed<T>>,
+    ) -> datafusion::common::Result<Done>,
+) -> Planned<Done> {
+    let mut refusal = None;
+    let done = rewrite(&mut |node| {
+        step(node).map_err(|reason| {
+            refusal = Some(reason);
+            Error::Cancelled.into()
+        })
+    });
+    refusal.map_or_else(|| Ok(done?), Err)
+}
+
+pub(crate) fn no_estimate<T>(reason: impl ToString) -> Planned<T> {
     Err(Unplanned::NoEstimate(reason.to_string()))
 }
 
 impl Plan {
-    pub fn new(bound: &LogicalPlan, state: &SessionState, uses_indexes: bool) -> Planned<Self> {
-        let top = flatten::top(bound)?;
-        let mut body = flatten::body(top.aggregate)?;
-        outer_joins::make_inner_where_possible(&mut body);
-        let inputs = Inputs::new(std::mem::take(&mut body.inputs))?;
-        let simplifier = simplifier(&inputs.schema, state);
-        let simplify = |exprs: Vec<Expr>| {
-            exprs.into_iter().map(|expr| simplifier.simplify(expr)).collect::<Result<Vec<_>, _>>()
-        };
-        let mut compiler = Compiler::new(&inputs, state.execution_props());
+    pub fn new(
+        source: &Source,
+        top: Top,
+        aggregate: &logical_expr::Aggregate,
+        result: &DFSchema,
+    ) -> Planned<Self> {
+        let (body, inputs) = (&source.body, Inputs::new(source.body.inputs.clone())?);
+        let simplifier = simplifier(&inputs.schema, source.state);
+        let mut compiler = Compiler::new(&inputs, source.state.execution_props());
 
-        let keys = simplify(body.keys)?;
-        let grouping = Grouping::new(&keys, body.sets, &mut compiler)?;
-        let outer_conditions =
-            body.outer_conditions.into_iter().map(simplify).collect::<Result<Vec<_>, _>>()?;
-        let conjuncts =
-            conjuncts::Conjuncts::new(simplify(body.conditions)?, outer_conditions, &mut compiler)?;
-        let joins = Joins::new(conjuncts, uses_indexes, &mut compiler)?;
-        let totals = Totals::new(&body.aggregates, joins.streamed, &simplifier, &mut compiler)?;
-        let outputs = Outputs::new(top, bound.schema(), &totals.aggregates, state)?;
-        Ok(Self { joins, grouping, totals, outputs, keys, inputs })
+        let (keys, sets) = sets::keys_and_sets(&aggregate.group_expr)?;
+        let keys = body.resolve_all(keys)?;
+        let (groupwise, joins) = source.compile(&keys, &simplifier, &mut compiler)?;
+        let keys = simplify_all(&keys, &simplifier)?;
+        let grouping = Grouping::new(&keys, sets, &mut compiler)?;
+        let sampled = groupwise
+            .as_ref()
+            .map_or(joins.streamed, |groupwise| groupwise.layers[0].joins.streamed);
+        let totals = Totals::new(
+            &body.resolve_all(&aggregate.aggr_expr)?,
+            sampled,
+            &simplifier,
+            &mut compiler,
+        )?;
+        let outputs = Outputs::new(top, result, &totals.aggregates, source.state)?;
+        Ok(Self { groupwise, joins, sampled, grouping, totals, outputs, keys, inputs })
     }
 
     pub fn streamed_table(&self) -> &Arc<Table> {
-        &self.inputs.list[self.joins.streamed].table
+        &self.inputs.list[self.sampled].table
     }
 
-    pub fn table_of(&self, join: usize) -> &Arc<Table> {
-        &self.inputs.list[self.joins.steps[join].input].table
+    pub fn is_groupwise(&self) -> bool {
+        self.sampled != self.joins.streamed
     }
 
     /// Whether lucky tuples can be sought while the inputs of these joins are not whole. An outer
     /// join must know every row to know that none matches.
     pub fn can_search(&self, joins: &[usize]) -> bool {
         joins.len() < joins::MAX_SAMPLED_INPUTS
-            && joins.iter().all(|&join| !self.inputs.list[self.joins.steps[join].input].is_optional)
-    }
-
-    /// About how many rows of a join's input pass its filter.
-    pub fn expected_rows(&self, join: usize) -> f64 {
-        f64::from(self.table_of(join).rows())
-            * self.joins.filters[self.joins.steps[join].input].selectivity()
+            && joins.iter().all(|&join| !self.joins.steps[join].is_optional)
     }
 }
 
-fn simplifier(schema: &DFSchemaRef, state: &SessionState) -> ExprSimplifier {
+pub(crate) fn simplify_all(
+    exprs: &[Expr],
+    simplifier: &ExprSimplifier,
+) -> Result<Vec<Expr>, Error> {
+    exprs.iter().map(|expr| Ok(simplifier.simplify(expr.clone())?)).collect()
+}
+
+pub(crate) fn simplifier(schema: &DFSchemaRef, state: &SessionState) -> ExprSimplifier {
     let context = SimplifyContext::builder()
         .with_schema(schema.clone())
         .with_config_options(Arc::clone(state.config_options()))

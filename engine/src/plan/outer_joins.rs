@@ -5,16 +5,18 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::flatten::Body;
+use crate::expr::members;
 use crate::sql::arithmetic_parts;
 
 pub(super) fn make_inner_where_possible(body: &mut Body) {
     // The condition of one that becomes inner may do the same for another.
-    while let Some(input) = body.inputs.iter().position(|input| {
-        let mut conjuncts = body.conditions.iter().flat_map(split_conjunction);
+    while let Some(input) = members(body.block.inputs).find(|&input| {
+        let (input, mut conjuncts) =
+            (&body.inputs[input], body.block.conditions.iter().flat_map(split_conjunction));
         input.is_optional && conjuncts.any(|conjunct| rejects_missing(conjunct, &input.name))
     }) {
         body.inputs[input].is_optional = false;
-        body.conditions.append(&mut body.outer_conditions[input]);
+        body.block.conditions.append(&mut body.outer_conditions[input]);
     }
 }
 

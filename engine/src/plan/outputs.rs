@@ -12,10 +12,9 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_estimator::{Formula, Function, Layout};
 
-use super::flatten::Top;
 use super::ranges::{constant, resolution};
 use super::windows::{self, Window};
-use super::{Aggregate, simplifier};
+use super::{Aggregate, Top, simplifier};
 use crate::error::Result;
 use crate::expr::physical;
 use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
@@ -63,7 +62,7 @@ impl Outputs {
         aggregates: &[Aggregate],
         state: &SessionState,
     ) -> Result<Self> {
-        let nullable = top.aggregate.schema.iter().map(|(qualifier, field)| {
+        let nullable = top.base.schema().iter().map(|(qualifier, field)| {
             (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
         });
         let mut fields: Vec<_> = nullable.collect();
@@ -99,8 +98,7 @@ impl Outputs {
         };
 
         // A frame must hold the same groups in the end, and no row may be in two of them.
-        let has_sets =
-            top.aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)));
+        let has_sets = top.base.expressions().iter().any(|key| matches!(key, Expr::GroupingSet(_)));
         let are_frames_fixed =
             !has_sets && !top.having.iter().any(|condition| builder.is_estimated(condition));
         let windows = top

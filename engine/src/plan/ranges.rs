@@ -25,7 +25,10 @@ fn value_range(
     streamed: Option<usize>,
     compiler: &mut Compiler,
 ) -> Result<Option<Interval>> {
-    let Some(scalar) = compiler.infallible(expr)?.filter(|scalar| scalar.dictionary.is_none())
+    // The words of a computed column know only the range of their type.
+    let is_known = !compiler.inputs.is_computed(expr);
+    let Some(scalar) =
+        compiler.infallible(expr)?.filter(|scalar| is_known && scalar.dictionary.is_none())
     else {
         return derived_range(expr, streamed, compiler);
     };
@@ -137,7 +140,7 @@ fn either<'a>(
 }
 
 /// The value of a numeric literal, under any casts.
-pub(super) fn constant(expr: &Expr) -> Option<f64> {
+pub(crate) fn constant(expr: &Expr) -> Option<f64> {
     match expr {
         Expr::Literal(value, _) => doubles(&value.to_array().ok()?)?.iter().next()?,
         Expr::Cast(cast) if cast.field.data_type().is_floating() => constant(&cast.expr),

@@ -13,7 +13,7 @@ use dbo_storage::{MAX_HEAD_ROWS, Table};
 use super::conjuncts::Conjunct;
 use super::joins::{JoinKey, JoinStep, Joins, comparable, lookup_cost};
 use crate::error::Result;
-use crate::expr::{Compiler, Filter, Predicate, Scalar, split};
+use crate::expr::{Compiler, Filter, InputSet, Predicate, Scalar, split};
 use crate::handle::Interrupt;
 use crate::kernels::key_set::KeySet;
 
@@ -42,11 +42,12 @@ impl Sieve {
     pub(super) fn all(
         conjuncts: &[Conjunct],
         streamed: usize,
+        own: InputSet,
         compiler: &mut Compiler,
     ) -> Result<Vec<Self>> {
         let inputs = compiler.inputs;
         let rows = |input: usize| inputs.list[input].table.rows();
-        let is_required = |input: &usize| !inputs.list[*input].is_optional;
+        let is_required = |input: &usize| own & 1 << input != 0 && !inputs.list[*input].is_optional;
         let mut sieves: Vec<Self> = Vec::new();
         for source in
             (0..inputs.list.len()).filter(|input| *input != streamed && is_required(input))
@@ -56,7 +57,11 @@ impl Sieve {
             {
                 let used = inputs.used_by(probe);
                 let target = used.trailing_zeros() as usize;
-                if used.count_ones() > 1 || !is_required(&target) || rows(target) < rows(source) {
+                if used.count_ones() > 1
+                    || !is_required(&target)
+                    || inputs.list[target].is_computed
+                    || rows(target) < rows(source)
+                {
                     continue;
                 }
                 let sides = comparable(compiler.infallible(probe)?, compiler.infallible(build)?);

@@ -106,9 +106,6 @@ impl Totals {
         simplifier: &ExprSimplifier,
         compiler: &mut Compiler,
     ) -> Planned<Self> {
-        if calls.is_empty() {
-            return no_estimate("it computes no aggregate");
-        }
         let mut totals = Self {
             list: Vec::new(),
             picks: Vec::new(),

@@ -19,6 +19,7 @@ use sqlparser::ast::{
     self, ExactNumberInfo, Ident, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
 };
 
+use super::clauses;
 use super::dialect::narrow_wide_decimals;
 use super::mender::mend;
 use super::names::{Spellings, name_outputs};
@@ -141,6 +142,7 @@ impl<'a> Binder<'a> {
     fn plan(&mut self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
         let mut relations = Relations::default();
         name_outputs(&mut query.body);
+        let has_own_clauses = clauses::syntax(&mut query, &self.state)?;
         let _ = query.visit(&mut relations);
         self.spellings.fold(&mut query);
 
@@ -177,9 +179,10 @@ impl<'a> Binder<'a> {
         self.spellings.restore_members(&mut query);
         let mut statement = ast::Statement::Query(query);
         mend(&mut statement, self.spellings.is_used(ROWID).then(|| Rowid::new(self.catalog)))?;
-        Ok(futures::executor::block_on(
+        let plan = futures::executor::block_on(
             self.state.statement_to_plan(Parsed::Statement(statement.into())),
-        )?)
+        )?;
+        if has_own_clauses { clauses::lower(plan) } else { Ok(plan) }
     }
 
     fn learn(&mut self, schema: &Schema) {

@@ -1,6 +1,7 @@
 //! From text to a bound logical plan: tokens, limits, syntax, then DataFusion in our dialect.
 
 mod bind;
+mod clauses;
 mod dialect;
 mod limits;
 mod mender;

@@ -121,7 +121,7 @@ fn time_unit(word: &str) -> String {
     if word.starts_with("millisecond") { "ms".into() } else { word }
 }
 
-fn is(token: &TokenWithSpan, keyword: &str) -> bool {
+pub(super) fn is(token: &TokenWithSpan, keyword: &str) -> bool {
     matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(keyword))
 }
 

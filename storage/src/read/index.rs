@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::Column;
 use super::packed::{Packed, Rows};
 use crate::error::{Error, Result};
 use crate::file::MappedFile;
@@ -71,7 +72,7 @@ impl Index {
     }
 
     /// The number of rows with each of `keys`.
-    pub(crate) fn counts(&self, keys: &[i64]) -> Result<Vec<u32>> {
+    pub fn counts(&self, keys: &[i64]) -> Result<Vec<u32>> {
         let mut counts = vec![0; keys.len()];
         for part in &self.parts {
             let ranks = part.ranks(keys)?;
@@ -91,6 +92,67 @@ impl Index {
     /// The number of distinct keys, counting a key once for each segment that holds it.
     pub fn distinct_keys(&self) -> u64 {
         self.parts.iter().map(|part| u64::from(part.entry.distinct_keys)).sum()
+    }
+
+    /// The keys with these ranks, which are below [`Self::distinct_keys`] and in order, of the indexed
+    /// `column`. A key has a rank for each segment that holds it, so each comes with whether this is its first.
+    pub fn keys_at(&self, ranks: &[u32], column: &Column) -> Result<Vec<(i64, bool)>> {
+        let (mut all, mut first_rank) = (Vec::new(), 0);
+        for (number, part) in self.parts.iter().enumerate() {
+            let end = first_rank + part.entry.distinct_keys;
+            let own = &ranks[ranks.partition_point(|&rank| rank < first_rank)
+                ..ranks.partition_point(|&rank| rank < end)];
+            let mut places: Vec<u32> = own.iter().map(|rank| rank - first_rank).collect();
+            let mut keys: Vec<i64> =
+                places.iter().map(|&rank| part.entry.min_key.wrapping_add(rank.into())).collect();
+            if !matches!(part.directory, DirectoryEntry::Dense) {
+                if let Some(starts) = &part.starts {
+                    places = starts
+                        .read_vec(&Rows::List(&places), 0)?
+                        .into_iter()
+                        .map(|start| start as u32)
+                        .collect();
+                }
+                column.read_words(
+                    &Rows::List(&part.fetch(Matches { probes: Vec::new(), rows: places })?.rows),
+                    &mut keys,
+                )?;
+            }
+            let known = all.len();
+            all.extend(keys.iter().map(|&key| (key, true)));
+            for earlier in &self.parts[..number] {
+                earlier
+                    .ranks(&keys)?
+                    .probes
+                    .into_iter()
+                    .for_each(|probe| all[known + probe as usize].1 = false);
+            }
+            first_rank = end;
+        }
+        Ok(all)
+    }
+
+    /// The rank and the rows of each key that has more than so many rows in one segment.
+    pub fn crowded_ranks(&self, rows: u32) -> Result<Vec<(u32, u32)>> {
+        let (mut crowded, mut first_rank) = (Vec::new(), 0);
+        for part in &self.parts {
+            let keys = part.entry.distinct_keys;
+            if let Some(starts) = part.starts.as_ref().filter(|_| part.entry.max_fan_out > rows) {
+                for first in (0..keys).step_by(Matches::MAX_LEN) {
+                    let (starts, ends) = starts.read_spans(
+                        &Rows::Range(
+                            first..keys.min(first.saturating_add(Matches::MAX_LEN as u32)),
+                        ),
+                        0,
+                    )?;
+                    let sizes = starts.iter().zip(ends).map(|(start, end)| (end - start) as u32);
+                    crowded
+                        .extend((first_rank + first..).zip(sizes).filter(|&(_, size)| size > rows));
+                }
+            }
+            first_rank += keys;
+        }
+        Ok(crowded)
     }
 
     /// Hands `emit` every row whose word is among `keys`. Within a segment, matches come in the

@@ -64,7 +64,8 @@ impl Table {
         Ok(table)
     }
 
-    pub(crate) fn empty(name: &str, schema: SchemaRef) -> Self {
+    /// A table of no rows, and in no database.
+    pub fn empty(name: &str, schema: SchemaRef) -> Self {
         let with_rowid = 0..=schema.fields().len();
         Self {
             name: name.to_owned(),

@@ -1,6 +1,6 @@
 //! Building a key index in bounded memory: one pass over the column for each range of keys.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array};
 use hashbrown::HashSet;
@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::packed::{Spill, pack};
 use crate::error::Result;
-use crate::file::FileWriter;
+use crate::file::{FileWriter, MappedFile};
 use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD, PackedEntry};
 use crate::physical::is_word_type;
 use crate::read::{Index, Rows, Table};
@@ -37,13 +37,13 @@ pub(super) fn looks_unique(segment: &Table, column: usize) -> Result<bool> {
 /// Indexes a column of a table of one segment, and finds those of the `key_columns` that make a
 /// unique pair with it. `others` is the index of the table's other segments.
 pub(crate) fn build(
-    directory: &Path,
+    mut writer: FileWriter,
     segment: &Table,
     column: usize,
     key_columns: &[usize],
     others: Option<&Index>,
     memory_bytes: usize,
-) -> Result<IndexEntry> {
+) -> Result<(IndexEntry, Arc<MappedFile>)> {
     let is_partner = |&&other: &&usize| {
         other != column && is_word_type(segment.schema().field(other).data_type())
     };
@@ -52,8 +52,7 @@ pub(crate) fn build(
         .filter(is_partner)
         .map(|&column| Partner { column, key: 0, values: HashSet::new(), is_unique: true })
         .collect();
-    let mut writer = FileWriter::named(directory)?;
-    let (mut keys, mut starts) = (Spill::new(directory), Spill::new(directory));
+    let (mut keys, mut starts) = (Spill::new(writer.directory()), Spill::new(writer.directory()));
     let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
     let last_row = i64::from(segment.rows()) - 1;
     let extent = writer.buffer(|writer| {
@@ -82,7 +81,10 @@ pub(crate) fn build(
     })?;
     starts.push(listed)?;
     let ((min_key, max_key), distinct_keys) = (keys.range(), keys.len() as u32);
-    Ok(IndexEntry {
+    let starts = (listed > distinct_keys.into()).then(|| starts.write(&mut writer)).transpose()?;
+    let directory = write_directory(&mut writer, keys)?;
+    let (file, mapped) = writer.finish()?;
+    let entry = IndexEntry {
         column,
         min_key,
         max_key,
@@ -94,10 +96,11 @@ pub(crate) fn build(
             .map(|partner| partner.column)
             .collect(),
         rows: PackedEntry { min: 0, max: last_row, extent },
-        starts: (listed > distinct_keys.into()).then(|| starts.write(&mut writer)).transpose()?,
-        directory: write_directory(&mut writer, keys)?,
-        file: writer.finish()?.0,
-    })
+        starts,
+        directory,
+        file,
+    };
+    Ok((entry, mapped))
 }
 
 /// Another column, watched for a value that one key has twice.

@@ -13,6 +13,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::index;
 use super::segment::{MAX_HEAD_ROWS, SegmentBuilder};
 use crate::error::{Error, Result};
+use crate::file::FileWriter;
 use crate::manifest::{SegmentEntry, TableEntry};
 use crate::physical::stored_type;
 use crate::read::{Rows, Segment, Table};
@@ -164,7 +165,9 @@ impl<'a> Loader<'a> {
         self.entry.segments = kept;
 
         let directory = self.transaction.directory();
-        if let Some((mut new, file)) = self.builder.finish(|share| progress(share / 2.0))? {
+        if let Some((mut new, file)) =
+            self.builder.finish(FileWriter::named, |share| progress(share / 2.0))?
+        {
             let mut segment = Table::empty(self.old.name(), self.schema.clone());
             segment.push(new.clone(), file, Vec::new());
             let (others, indexed) = (
@@ -173,14 +176,17 @@ impl<'a> Loader<'a> {
             );
             for (done, &column) in indexed.iter().enumerate() {
                 let others = others.index(column)?.map(AsRef::as_ref);
-                new.indexes.push(index::build(
-                    directory,
-                    &segment,
-                    column,
-                    &self.entry.key_columns(),
-                    others,
-                    self.memory_bytes,
-                )?);
+                new.indexes.push(
+                    index::build(
+                        FileWriter::named(directory)?,
+                        &segment,
+                        column,
+                        &self.entry.key_columns(),
+                        others,
+                        self.memory_bytes,
+                    )?
+                    .0,
+                );
                 progress(0.5 + (done + 1) as f64 / indexed.len() as f64 / 2.0);
             }
             self.entry.segments.push(new);

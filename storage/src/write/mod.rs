@@ -7,10 +7,12 @@ mod head;
 pub(crate) mod index;
 mod loader;
 mod packed;
+mod scratch;
 mod segment;
 mod shuffle;
 mod values;
 
 pub(crate) use dictionary::MAX_DICTIONARY_ENTRIES;
 pub use loader::{LoadOptions, Loader, MAX_TABLE_ROWS};
+pub use scratch::ScratchTable;
 pub use segment::MAX_HEAD_ROWS;

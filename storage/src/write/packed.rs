@@ -4,6 +4,7 @@ use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use multiversion::multiversion;
 use tempfile::SpooledTempFile;
 
 use crate::error::{At, Result};
@@ -24,6 +25,27 @@ pub(super) fn pack(words: impl Iterator<Item = i64>, min: i64, max: i64) -> Vec<
         2 => narrow(offsets.map(|offset| offset as u16)),
         4 => narrow(offsets.map(|offset| offset as u32)),
         _ => narrow(offsets),
+    }
+}
+
+/// As [`pack`], for the words at `order`. They are narrowed first, so that gathering stays in the cache.
+pub(super) fn pack_in_order(words: &[i64], order: &[u32], min: i64, max: i64) -> Vec<u8> {
+    #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+    fn narrow<const WIDTH: usize>(words: &[i64], min: i64, max: i64) -> Vec<[u8; WIDTH]> {
+        let mut lanes = vec![[0; WIDTH]; words.len()];
+        for (lane, &word) in lanes.iter_mut().zip(words) {
+            lane.copy_from_slice(&word.max(min).min(max).wrapping_sub(min).to_le_bytes()[..WIDTH]);
+        }
+        lanes
+    }
+    fn gather<const WIDTH: usize>(lanes: &[[u8; WIDTH]], order: &[u32]) -> Vec<u8> {
+        order.iter().map(|&place| lanes[place as usize]).collect::<Vec<_>>().into_flattened()
+    }
+    match packed_width(min, max) {
+        1 => gather(&narrow::<1>(words, min, max), order),
+        2 => gather(&narrow::<2>(words, min, max), order),
+        4 => gather(&narrow::<4>(words, min, max), order),
+        _ => gather(&narrow::<8>(words, min, max), order),
     }
 }
 

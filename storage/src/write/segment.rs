@@ -112,6 +112,7 @@ impl SegmentBuilder {
     /// `None` if there are no rows. `progress` is told the share of this call's work that is done.
     pub fn finish(
         mut self,
+        new_file: impl FnOnce(&Path) -> Result<FileWriter>,
         mut progress: impl FnMut(f64),
     ) -> Result<Option<(SegmentEntry, Arc<MappedFile>)>> {
         if self.rows() == 0 {
@@ -124,7 +125,7 @@ impl SegmentBuilder {
             .par_iter_mut()
             .zip(&self.fields)
             .for_each(|(column, field)| column.seal(!is_opaque(field.data_type())));
-        let (mut writer, mut chunks) = (FileWriter::named(&self.directory)?, Vec::new());
+        let (mut writer, mut chunks) = (new_file(&self.directory)?, Vec::new());
         let mut head_rows = self.rows;
         if self.runs.is_empty() {
             let (order, shared) = (self.pending_order(), Mutex::new(writer));
@@ -165,6 +166,8 @@ impl SegmentBuilder {
                     chunks.push(column.write_merged(&mut writer, &runs, &deal)?);
                     progress(chunks.len() as f64 / self.fields.len() as f64);
                 }
+                // Removing a large file takes a while.
+                rayon::spawn(|| drop(runs));
             }
         }
         let ((file, mapped), rows) = (writer.finish()?, self.rows);

@@ -3,7 +3,7 @@
 use fsst::Compressor;
 
 use super::head::MAX_FEW_VALUES;
-use super::packed::pack;
+use super::packed::pack_in_order;
 use crate::manifest::BodyEntry;
 
 /// Byte strings, end to end.
@@ -135,7 +135,7 @@ impl Values {
         let positions = || order.iter().map(|&position| position as usize);
         Piece {
             lanes: word_range
-                .map(|(min, max)| pack(positions().map(|position| self.words[position]), min, max))
+                .map(|(min, max)| pack_in_order(&self.words, order, min, max))
                 .unwrap_or_default(),
             strings: if word_range.is_none() {
                 self.strings.take(positions())

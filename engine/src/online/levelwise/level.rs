@@ -19,7 +19,7 @@ use crate::online::flow::Unmatched;
 use crate::online::join_table::{BUILDING_BYTES_PER_ROW, JoinTable};
 use crate::online::schedule::{Morsel, Part, Unit};
 use crate::online::work::Work;
-use crate::plan::{JoinKey, Plan};
+use crate::plan::{JoinKey, Joins, Plan};
 
 /// Every number of rounds divides this, and it divides the number of hashed partitions.
 pub(in crate::online) const MAX_ROUNDS: u32 = 64;
@@ -115,7 +115,8 @@ impl Level {
             .max(VECTOR_LEN * BUILDING_BYTES_PER_ROW);
         let for_groups =
             if plan.grouping.could_be_many() { tuples * GROUP_BYTES_PER_TUPLE } else { 0.0 };
-        let bytes = for_groups.max(2.0 * plan.expected_rows(join) * BUILDING_BYTES_PER_ROW as f64);
+        let bytes =
+            for_groups.max(2.0 * plan.joins.expected_rows(join) * BUILDING_BYTES_PER_ROW as f64);
         let hashed = (bytes as usize / partition_bytes)
             .clamp(MIN_PARTITIONS, MAX_PARTITIONS)
             .next_multiple_of(MAX_ROUNDS as usize);
@@ -175,7 +176,8 @@ impl Level {
     ) -> Result<()> {
         let step = &plan.joins.steps[self.join];
         let end_of = |part| {
-            (u64::from(plan.table_of(self.join).rows()) * u64::from(part) / u64::from(parts)) as u32
+            (u64::from(plan.joins.steps[self.join].table.rows()) * u64::from(part)
+                / u64::from(parts)) as u32
         };
         let rows = Selection::from(end_of(part)..end_of(part + 1));
         let task_rows =
@@ -283,11 +285,11 @@ impl Level {
     pub fn merge(
         &self,
         share: &PartitionShare,
-        plan: &Plan,
+        joins: &Joins,
         interrupt: Interrupt,
         mut join: impl FnMut(&JoinTable, Tuples, Unmatched) -> Result<()>,
     ) -> Result<()> {
-        let (step, partition) = (&plan.joins.steps[self.join], share.partition);
+        let (step, partition) = (&joins.steps[self.join], share.partition);
         let narrowed = |tuples: Tuples, input: usize| match share.part {
             Some((round, rounds)) if self.kinds[partition] == Kind::Crowded(input) => {
                 let is_in_round = |row| {
@@ -308,7 +310,7 @@ impl Level {
                 (JoinTable::of_rows(step.input, &narrowed(rows, step.input), &step.build)?, 0);
             self.probe.read(partition, VECTOR_LEN, |tuples| {
                 interrupt.check()?;
-                let tuples = narrowed(tuples, plan.joins.streamed);
+                let tuples = narrowed(tuples, joins.streamed);
                 let mask = &mut is_unmatched[done..][..tuples.len()];
                 done += tuples.len();
                 join(&table, tuples, Unmatched { mask, is_final: rows_left == 0 })

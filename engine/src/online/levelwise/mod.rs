@@ -26,4 +26,5 @@ pub(super) use ripple::Ripple;
 pub(super) use scan_phase::ScanPhase;
 pub(super) use search::{Lineage, Tracer};
 pub(super) use skew::Skew;
+pub(super) use slices::scramble;
 pub(super) use spill::{MAX_PARTITIONS, Partitioner, Spill, bucket_of};

@@ -36,8 +36,7 @@ pub(in crate::online) struct Ripple {
 impl Ripple {
     pub fn new(work: &mut Work) -> Self {
         let (plan, joins) = (&work.plan, 0..work.plan.joins.steps.len());
-        let sampled =
-            joins.clone().filter(|&join| plan.joins.is_sampled_at_first(join, &plan.inputs));
+        let sampled = joins.clone().filter(|&join| plan.joins.is_sampled_at_first(join));
         Self {
             sample_rows: FIRST_SAMPLE_ROWS,
             seeds: (0..=joins.end).map(|_| work.random.random()).collect(),
@@ -56,7 +55,7 @@ impl Ripple {
             rows * work.pipeline.sampled_joins().count() as u64 > work.pipeline.free_rows() as u64;
         let is_due = |&join: &usize| {
             is_out_of_room
-                || !work.plan.joins.is_sampled_at_first(join, &work.plan.inputs)
+                || !work.plan.joins.is_sampled_at_first(join)
                 || rows > rows_of(&work.plan, join).min(streamed_rows) / WHOLE_DIVISOR
         };
         let (due, sampled): (Vec<_>, Vec<_>) = work.pipeline.sampled_joins().partition(is_due);
@@ -94,10 +93,8 @@ impl Ripple {
 
     fn end(&mut self, sampled: Vec<usize>, work: &mut Work, interrupt: Interrupt) -> Result<bool> {
         complete(sampled, work, interrupt)?;
-        let left = work
-            .pipeline
-            .sampled_joins()
-            .filter(|&join| work.plan.joins.is_sampled_at_first(join, &work.plan.inputs));
+        let left =
+            work.pipeline.sampled_joins().filter(|&join| work.plan.joins.is_sampled_at_first(join));
         let read = self.joined_rows - left.map(|join| rows_of(&work.plan, join)).sum::<u64>();
         let all = self.joined_rows + u64::from(work.plan.streamed_table().rows());
         self.progress = self.progress.max(read as f64 / all.max(1) as f64);
@@ -110,10 +107,10 @@ fn complete(mut joins: Vec<usize>, work: &mut Work, interrupt: Interrupt) -> Res
     // The sieves of the smaller tables thin out the larger.
     joins.sort_by_key(|&join| rows_of(&work.plan, join));
     joins.into_iter().try_fold(true, |all_fit, join| {
-        Ok(all_fit & work.pipeline.complete(&mut work.plan, join, interrupt)?)
+        Ok(all_fit & work.pipeline.complete(&mut work.plan.joins, join, interrupt)?)
     })
 }
 
 fn rows_of(plan: &Plan, join: usize) -> u64 {
-    plan.table_of(join).rows().into()
+    plan.joins.steps[join].table.rows().into()
 }

@@ -54,7 +54,7 @@ impl ScanPhase {
             .as_ref()
             .map_or(f64::from(plan.streamed_table().rows()), |level| level.probe_tuples() as f64);
         let slice_tuples = work.pipeline.free_rows().max(1) as f64 / remaining.len() as f64;
-        let fitting_share = |join: usize| slice_tuples / plan.expected_rows(join).max(1.0);
+        let fitting_share = |join: usize| slice_tuples / plan.joins.expected_rows(join).max(1.0);
         let for_memory = remaining.iter().map(|&join| SEARCHED_SHARE / fitting_share(join));
         let rounds = for_memory.fold(tuples / MAX_ROUND_TUPLES, f64::max);
         let rounds = (rounds as u32).clamp(MIN_ROUNDS, MAX_ROUNDS).next_power_of_two();
@@ -62,7 +62,7 @@ impl ScanPhase {
         let round_share = f64::from(rounds).recip();
         let searched = remaining.iter().filter(|_| plan.can_search(&remaining)).map(|&join| {
             let affordable = (SEARCHED_SHARE * round_share)
-                .max(SMALL_SLICE_ROWS / f64::from(plan.table_of(join).rows()));
+                .max(SMALL_SLICE_ROWS / f64::from(plan.joins.steps[join].table.rows()));
             (join, round_share.min(affordable).min(fitting_share(join)), work.random.random())
         });
         let searched: Vec<_> = searched.collect();

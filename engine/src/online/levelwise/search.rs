@@ -99,7 +99,7 @@ impl Search {
     ) -> Result<Round> {
         for (join, slices) in &mut self.sampled {
             let rows = slices.next().and(slices.head.rows());
-            work.pipeline.sample(&work.plan, *join, &rows, interrupt)?;
+            work.pipeline.sample(&work.plan.joins, *join, &rows, interrupt)?;
         }
         let tasks = main.next_tasks(&work.plan);
         let max_tuples = (work.budget.memory_bytes / MEMORY_PER_LUCKY_TUPLE)
@@ -115,12 +115,13 @@ impl Search {
             let mut aggregator = Aggregator::new(plan, 0, Unit::Row, 1.0);
             let mut tracer = self.tracer(task.unit, plan, &room);
             let is_searched = !self.sampled.is_empty();
+            let mut add = |survivors| aggregator.add(survivors);
             let sink = Sink {
                 partitioner: partitioner.as_mut(),
-                aggregator: is_searched.then_some(&mut aggregator),
+                consumer: is_searched.then_some(&mut add),
                 tracer: is_searched.then_some(&mut tracer),
             };
-            work.pipeline.push(plan, &task.part, main.level(), sink, interrupt)?;
+            work.pipeline.push(&plan.joins, &task.part, main.level(), sink, interrupt)?;
             partitioner.map(|partitioner| partitioner.finish()).transpose()?;
             Ok((aggregator.finish(), tracer.lineage))
         });
@@ -142,6 +143,7 @@ impl Search {
     ) -> Tracer<'a> {
         Tracer {
             main_unit,
+            sets: plan.grouping.set_count(),
             sampled: self
                 .sampled
                 .iter()
@@ -216,7 +218,7 @@ impl Search {
             typical *= own;
             excess = f64::max(
                 excess,
-                work.pipeline.max_fan_out(&work.plan, join, settled_keys(join, work)) / own,
+                work.pipeline.max_fan_out(&work.plan.joins, join, settled_keys(join, work)) / own,
             );
         }
         typical * excess
@@ -231,7 +233,7 @@ fn settled_keys(join: usize, work: &Work) -> &[i64] {
 /// The tuples that a tuple outside the heads would typically become in a join, were its input whole.
 fn typical_fan_out(join: usize, work: &Work) -> f64 {
     let fan_out = match work.skew.of(join).filter(|_| !settled_keys(join, work).is_empty()) {
-        Some(skew) => skew.build.typical_share * work.plan.expected_rows(join),
+        Some(skew) => skew.build.typical_share * work.plan.joins.expected_rows(join),
         None => work.plan.joins.steps[join].fan_out,
     };
     fan_out.max(1.0)
@@ -291,6 +293,8 @@ pub(in crate::online) struct Lineage {
 pub(in crate::online) struct Tracer<'a> {
     /// `None` for head rows.
     main_unit: Option<UnitOf<'a>>,
+    /// A tuple has a slot for each grouping set.
+    pub sets: usize,
     sampled: Vec<(usize, &'a Head)>,
     lineage: Lineage,
     /// The tuples that all the tasks of the round may still find.

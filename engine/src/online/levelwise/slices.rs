@@ -107,7 +107,7 @@ impl Slices {
 
 /// A random permutation of the numbers below `count` that takes no memory: a Feistel network, run
 /// again until its result is in range (Black and Rogaway, CT-RSA 2002).
-fn scramble(mut number: u64, count: u64, hasher: &FixedState) -> u64 {
+pub(in crate::online) fn scramble(mut number: u64, count: u64, hasher: &FixedState) -> u64 {
     let half_bits = (count.ilog2() + 1).div_ceil(2);
     let mask = (1 << half_bits) - 1;
     loop {

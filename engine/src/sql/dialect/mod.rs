@@ -67,6 +67,9 @@ pub(crate) fn base_state() -> Result<SessionState> {
     for function in aggregates::widening().into_iter().chain([quantile::discrete()]) {
         state.register_udaf(Arc::new(function))?;
     }
+    for marker in super::clauses::functions() {
+        state.register_udf(Arc::new(marker))?;
+    }
     Ok(state)
 }
 

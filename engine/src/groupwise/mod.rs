@@ -1,0 +1,21 @@
+//! Nested queries that can run group by group, after Chatziantoniou and Ross, *Groupwise processing of
+//! relational queries* (VLDB 1997).
+//!
+//! If every inner GROUP BY and window partition of a query contains some key, the query gives the same
+//! on all rows as on any slices of them that keep each key's rows together. [`recognise`] finds that
+//! key. An [`Operation`] then runs on thousands of groups at once, and a random slice is a valid sample.
+//!
+//! A slice stays tuples of row numbers throughout. An aggregate keeps one tuple of each group, from
+//! which its keys can be read, so a column that only the result needs is read only for the result.
+
+mod aggregates;
+mod cardinality;
+mod operation;
+pub(crate) mod recognise;
+mod window;
+
+pub(crate) use aggregates::Aggregates;
+pub(crate) use cardinality::Cardinality;
+pub(crate) use operation::Operation;
+pub(crate) use recognise::SliceKey;
+pub(crate) use window::as_aggregate;

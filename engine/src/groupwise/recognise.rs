@@ -1,0 +1,195 @@
+//! Finding the nested queries that can run group by group, and the key that makes their groups.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use dbo_storage::{Column, Index};
+
+use super::Cardinality;
+use crate::error::Result;
+use crate::exact::stored_table;
+use crate::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
+use crate::plan::{Body, MIN_SAMPLED_ROWS, Planned, equals_of, inputs_in_block, join_columns};
+
+/// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
+pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
+
+/// What slices keep together.
+#[derive(Clone)]
+pub(crate) struct SliceKey {
+    /// The stored input on which `exprs` rest.
+    pub input: usize,
+    pub exprs: Vec<Expr>,
+    /// Those, and all that are equal to one of them.
+    equals: Vec<Expr>,
+    /// Of a key that is a column with no NULL.
+    pub index: Option<(Arc<Index>, Arc<Column>)>,
+    pub groups: f64,
+}
+
+impl SliceKey {
+    pub fn is_unique(&self) -> bool {
+        self.index.as_ref().is_some_and(|(index, _)| index.max_fan_out() <= 1)
+    }
+
+    /// Whether `expr` has one value throughout each group.
+    pub fn settles(&self, expr: &Expr, inputs: &Inputs) -> bool {
+        self.equals.contains(expr)
+            || self.is_unique() && inputs.used_by(expr) & !(1 << self.input) == 0
+    }
+}
+
+fn largest_table(plan: &LogicalPlan) -> Result<u32> {
+    let mut rows = 0;
+    plan.apply(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            rows = stored_table(scan).map_or(rows, |table| table.rows().max(rows));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(rows)
+}
+
+/// That of the `keys` on the rows of `input`.
+pub(crate) fn cardinality(
+    keys: &[Expr],
+    input: &LogicalPlan,
+    state: &SessionState,
+) -> Planned<Cardinality> {
+    let body = Body::new(input, &[])?;
+    let inputs = Inputs::new(body.inputs.clone())?;
+    Ok(Cardinality::of_all(
+        &body.resolve_all(keys)?,
+        &mut Compiler::new(&inputs, state.execution_props()),
+    )?)
+}
+
+/// The aggregates and windows between `block` and its largest table, from the outermost, as far as
+/// each could run on slices.
+pub(crate) fn nested_queries<'a>(
+    block: &'a LogicalPlan,
+    state: &SessionState,
+) -> Planned<Vec<&'a LogicalPlan>> {
+    let (mut pending, mut leaves) = (vec![(block, false)], Vec::new());
+    while let Some((node, is_optional)) = pending.pop() {
+        match inputs_in_block(node).filter(|inputs| !is_optional && !inputs.is_empty()) {
+            Some(inputs) => pending.extend(inputs),
+            None => {
+                let is_nested = !is_optional
+                    && matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
+                leaves.push(((largest_table(node)?, is_nested), node));
+            }
+        }
+    }
+    let Some(((_, true), node)) = leaves.into_iter().max_by_key(|(rank, _)| *rank) else {
+        return Ok(Vec::new());
+    };
+    let inner = nested_queries(node.inputs()[0], state)?;
+    let is_sliced = match node {
+        LogicalPlan::Aggregate(aggregate) => match &aggregate.group_expr[..] {
+            [] | [Expr::GroupingSet(_)] => false,
+            keys => {
+                !inner.is_empty()
+                    || cardinality(keys, &aggregate.input, state)?.groups >= MIN_SLICED_GROUPS
+            }
+        },
+        _ => true,
+    };
+    Ok(if is_sliced { [vec![node], inner].concat() } else { Vec::new() })
+}
+
+/// The best key that all the layers of `body` share, if they share one.
+pub(crate) fn slice_key(
+    body: &Body,
+    uses_indexes: bool,
+    state: &SessionState,
+) -> Result<Option<SliceKey>> {
+    let ([first, later @ ..], inputs) = (&body.layers[..], Inputs::new(body.inputs.clone())?)
+    else {
+        return Ok(None);
+    };
+    let mut compiler = Compiler::new(&inputs, state.execution_props());
+    let classes = first.keys.iter().map(|key| equals_of(key, &first.block.conditions, &inputs));
+    let shared: Vec<_> = classes
+        .filter(|equals| {
+            later.iter().all(|layer| layer.keys.iter().any(|key| equals.contains(key)))
+        })
+        .collect();
+
+    let mut candidates = Vec::new();
+    for input in members(first.block.inputs) {
+        let is_whole = body.wholes.iter().any(|(whole, _)| *whole == input);
+        if is_whole
+            || inputs.list[input].is_optional
+            || !reaches_large_tables(input, body, uses_indexes, &inputs)?
+        {
+            continue;
+        }
+        let is_own = |expr: &&Expr| inputs.used_by(expr) == 1 << input && !calls_subquery(expr);
+        let own: Vec<_> = shared
+            .iter()
+            .filter_map(|equals| Some((equals.iter().find(is_own)?, equals)))
+            .collect();
+        for keys in own.chunks(1).chain((own.len() > 1).then_some(&own[..])) {
+            let (table, exprs) = (
+                &inputs.list[input].table,
+                keys.iter().map(|&(key, _)| key.clone()).collect::<Vec<_>>(),
+            );
+            let mut index = None;
+            if let Some(position) =
+                inputs.position_of(&exprs[0]).filter(|_| uses_indexes && exprs.len() == 1)
+            {
+                let column = table.column(position)?;
+                // Floats have two words for zero.
+                index = table
+                    .index(position)?
+                    .filter(|_| !column.has_nulls() && !column.data_type().is_floating())
+                    .map(|index| (index.clone(), column.clone()));
+            }
+            let groups = Cardinality::of(&exprs, input, &mut compiler)?.groups;
+            candidates.push(SliceKey {
+                input,
+                exprs,
+                equals: keys.iter().flat_map(|&(_, equals)| equals.clone()).collect(),
+                index,
+                groups,
+            });
+        }
+    }
+    Ok(candidates.into_iter().max_by_key(|key| {
+        let is_fine = key.groups >= MIN_SLICED_GROUPS;
+        (is_fine, is_fine && key.is_unique(), is_fine && key.index.is_some(), key.groups as u64)
+    }))
+}
+
+/// Whether, with slices of the input `sliced`, every large table could be joined by an index.
+fn reaches_large_tables(
+    sliced: usize,
+    body: &Body,
+    uses_indexes: bool,
+    inputs: &Inputs,
+) -> Result<bool> {
+    let rows = |input: usize| inputs.list[input].table.rows();
+    let blocks = body.layers.iter().map(|layer| &layer.block).chain([&body.block]);
+    for (block, number) in blocks.zip(0..) {
+        // After a layer, the table could be streamed instead, beside the whole result of the layer.
+        let most = MIN_SAMPLED_ROWS.max(if number == 0 { rows(sliced) } else { rows(sliced) / 2 });
+        let others: InputSet = block.inputs & !(1 << sliced);
+        for input in members(others).filter(|&input| rows(input) > most) {
+            let columns = join_columns(
+                input,
+                block.conditions.iter().chain(&body.outer_conditions[input]),
+                inputs,
+            );
+            let indexes =
+                columns.into_iter().map(|position| inputs.list[input].table.index(position));
+            if !uses_indexes || indexes.collect::<Result<Vec<_>, _>>()?.iter().all(Option::is_none)
+            {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}

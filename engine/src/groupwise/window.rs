@@ -1,0 +1,238 @@
+//! Window functions on all the groups of a slice at once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array, UInt64Array, new_empty_array};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{SortOptions, concat, is_null, take};
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, WindowFunctionDefinition, cast};
+use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_planner::create_window_expr;
+
+use super::Aggregates;
+use crate::error::Result;
+use crate::expr::{Columns, Compiler, Tuples, Values};
+use crate::kernels::mask::gather;
+use crate::kernels::sort::{SortKeys, by_group};
+use crate::plan::{Planned, constant, no_estimate};
+
+/// Functions that share their partitions and their order.
+pub(super) struct Windows {
+    order: Vec<(Values, SortOptions)>,
+    functions: Vec<Function>,
+    /// How many of each group's first tuples can pass a later condition on their row number.
+    pub kept: Option<usize>,
+}
+
+enum Function {
+    RowNumber,
+    Rank {
+        is_dense: bool,
+    },
+    /// LAG, or with a negative distance LEAD.
+    Shift {
+        values: Values,
+        distance: i64,
+        default: Option<Values>,
+    },
+    Whole(Aggregates),
+    /// DataFusion runs it on one group at a time.
+    Other(Arc<dyn WindowExpr>, Columns),
+}
+
+fn is_over_whole_partition(params: &WindowFunctionParams) -> bool {
+    params.order_by.is_empty()
+        && params.window_frame.start_bound.is_unbounded()
+        && params.window_frame.end_bound.is_unbounded()
+}
+
+/// The same call without its window, if that is the whole partition.
+pub(crate) fn as_aggregate(call: &Expr) -> Option<Expr> {
+    let Expr::WindowFunction(call) = call else { return None };
+    let (WindowFunctionDefinition::AggregateUDF(function), params) =
+        (&call.fun, call.params.clone())
+    else {
+        return None;
+    };
+    is_over_whole_partition(&params).then(|| {
+        Expr::AggregateFunction(AggregateFunction::new_udf(
+            function.clone(),
+            params.args,
+            params.distinct,
+            params.filter,
+            Vec::new(),
+            params.null_treatment,
+        ))
+    })
+}
+
+impl Windows {
+    pub fn new(
+        calls: &[Expr],
+        output: usize,
+        later: &[Expr],
+        compiler: &mut Compiler,
+    ) -> Planned<Self> {
+        let functions =
+            calls.iter().map(|call| Function::new(call, compiler)).collect::<Planned<Vec<_>>>()?;
+        let Expr::WindowFunction(first) = &calls[0] else {
+            unreachable!("its function was compiled")
+        };
+        let order = first.params.order_by.iter().map(|key| {
+            Ok((Values::new(&key.expr, compiler)?, SortOptions::new(!key.asc, key.nulls_first)))
+        });
+        let order = order.collect::<Result<_>>()?;
+        let limit = |condition: &Expr| match condition {
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: Operator::Lt | Operator::LtEq | Operator::Eq,
+                right,
+            }) if matches!(**left, Expr::Column(_))
+                && compiler.inputs.used_by(left) == 1 << output =>
+            {
+                constant(right).map(|most| most as usize)
+            }
+            _ => None,
+        };
+        let kept = later
+            .iter()
+            .flat_map(split_conjunction)
+            .filter_map(limit)
+            .min()
+            .filter(|_| matches!(functions[..], [Function::RowNumber]));
+        Ok(Self { order, functions, kept })
+    }
+
+    /// The tuples by group and in order, and the functions' values.
+    pub fn apply(
+        &self,
+        tuples: &Tuples,
+        ids: &[u32],
+        groups: usize,
+    ) -> Result<(Tuples, Vec<ArrayRef>)> {
+        let keys = self.order.iter().map(|(key, options)| Ok((key.evaluate(tuples)?, *options)));
+        let keys = SortKeys::new(&keys.collect::<Result<Vec<_>>>()?, tuples.len())?;
+        let (mut places, starts) = by_group(ids, groups);
+        let kept = self.kept.unwrap_or(usize::MAX);
+        if !self.order.is_empty() {
+            keys.sort(&mut places, &starts, kept);
+        }
+        let mut spans: Vec<_> =
+            starts.windows(2).map(|ends| ends[0] as usize..ends[1] as usize).collect();
+        if self.kept.is_some() {
+            let mut firsts = Vec::new();
+            for span in &mut spans {
+                let start = firsts.len();
+                firsts.extend(places[span.clone()].iter().take(kept));
+                *span = start..firsts.len();
+            }
+            places = firsts;
+        }
+        let sorted = tuples.take(&places);
+        let columns = self.functions.iter().map(|function| match function {
+            Function::RowNumber => Ok(Arc::new(UInt64Array::from_iter_values(
+                spans.iter().flat_map(|span| 1..=span.len() as u64),
+            )) as _),
+            Function::Rank { is_dense } => Ok(ranks(&spans, *is_dense, |place| {
+                keys.are_equal(places[place - 1], places[place])
+            })),
+            Function::Shift { values, distance, default } => {
+                let sources = shifted(&spans, *distance);
+                let found = take(&values.evaluate(&sorted)?, &sources, None)?;
+                default.as_ref().map_or(Ok(found.clone()), |default| {
+                    Ok(zip(&is_null(&sources)?, &default.evaluate(&sorted)?, &found)?)
+                })
+            }
+            Function::Whole(aggregate) => Ok(take(
+                &aggregate.of_groups(tuples, ids, groups)?[0],
+                &UInt32Array::from(gather(ids, &places)),
+                None,
+            )?),
+            Function::Other(function, columns) => {
+                let rows = columns.read(&sorted)?;
+                let parts =
+                    spans.iter().map(|span| function.evaluate(&rows.slice(span.start, span.len())));
+                let parts = parts.collect::<Result<Vec<_>, _>>()?;
+                Ok(if parts.is_empty() {
+                    new_empty_array(function.field()?.data_type())
+                } else {
+                    concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
+                })
+            }
+        });
+        let columns = columns.collect::<Result<_>>()?;
+        Ok((sorted, columns))
+    }
+}
+
+impl Function {
+    fn new(call: &Expr, compiler: &mut Compiler) -> Planned<Self> {
+        let Expr::WindowFunction(window) = call else {
+            return no_estimate(format!("{call} is no window function"));
+        };
+        let arguments = &window.params.args;
+        let distance = arguments
+            .get(1)
+            .map_or(Some(1.0), constant)
+            .filter(|_| window.params.null_treatment.is_none());
+        Ok(match (window.fun.name(), distance, as_aggregate(call)) {
+            (.., Some(aggregate)) => Self::Whole(Aggregates::new(&[aggregate], compiler)?),
+            ("row_number", ..) => Self::RowNumber,
+            (name @ ("rank" | "dense_rank"), ..) => Self::Rank { is_dense: name == "dense_rank" },
+            (name @ ("lag" | "lead"), Some(distance), _) => {
+                let data_type = compiler.data_type(call)?;
+                let mut typed =
+                    |expr: &Expr| Values::new(&cast(expr.clone(), data_type.clone()), compiler);
+                Self::Shift {
+                    values: typed(&arguments[0])?,
+                    distance: if name == "lag" { distance } else { -distance } as i64,
+                    default: arguments.get(2).map(typed).transpose()?,
+                }
+            }
+            _ => {
+                let columns = Columns::of(call, compiler.inputs)?;
+                Self::Other(
+                    create_window_expr(
+                        call,
+                        &columns.schema,
+                        compiler.properties,
+                        &PhysicalPlanningContext::default(),
+                    )?,
+                    columns,
+                )
+            }
+        })
+    }
+}
+
+/// `is_tied` says whether a place has the keys of the one before.
+fn ranks(spans: &[Range<usize>], is_dense: bool, is_tied: impl Fn(usize) -> bool) -> ArrayRef {
+    let mut ranks: Vec<u64> = Vec::new();
+    for (span, place) in spans.iter().flat_map(|span| span.clone().map(move |place| (span, place)))
+    {
+        ranks.push(match place - span.start {
+            0 => 1,
+            _ if is_tied(place) => ranks[place - 1],
+            _ if is_dense => ranks[place - 1] + 1,
+            before => before as u64 + 1,
+        });
+    }
+    Arc::new(UInt64Array::from(ranks))
+}
+
+/// For each place the one so far before it, or NULL if that is in another group.
+fn shifted(spans: &[Range<usize>], distance: i64) -> UInt32Array {
+    let source = |span: &Range<usize>, place: usize| {
+        usize::try_from((place as i64).checked_sub(distance)?)
+            .ok()
+            .filter(|source| span.contains(source))
+    };
+    spans
+        .iter()
+        .flat_map(|span| span.clone().map(move |place| Some(source(span, place)? as u32)))
+        .collect()
+}

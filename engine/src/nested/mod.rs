@@ -1,0 +1,342 @@
+//! Planning a whole statement, whatever is nested in it.
+//!
+//! Sampling the rows under a subquery, a window or an inner GROUP BY would bias the answer. So each
+//! nested part is made one of three things, none of which ever sees only some of its rows:
+//!
+//! - An uncorrelated one is run first, exactly, and becomes a constant or a scratch table.
+//! - A correlated one becomes a function of the outer row, which looks up that row's whole group.
+//! - One that is [groupwise](crate::groupwise) on the largest table is run on slices of whole groups.
+
+mod correlated;
+mod reduction;
+mod rewrites;
+mod subqueries;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Aggregate, LogicalPlan};
+use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
+
+use self::correlated::Correlated;
+pub(crate) use self::rewrites::same;
+pub(crate) use self::subqueries::{as_outer, too_many_rows};
+use crate::budget::Budget;
+use crate::error::Result;
+use crate::exact::{Delivery, ExactRun, stored_table};
+use crate::expr::Inputs;
+use crate::groupwise::SliceKey;
+use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality, nested_queries, slice_key};
+use crate::handle::Handle;
+use crate::online::{Conditions, Finding, MAX_QUICK_GROUPS, OnlineRun};
+use crate::options::Options;
+use crate::plan::{
+    Body, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, join_columns, no_estimate,
+};
+use crate::workers::Workers;
+
+/// Smaller groups never have the units that bounds need.
+const MAX_TINY_GROUP_TUPLES: f64 = dbo_estimator::MIN_CONTRIBUTING_UNITS as f64;
+/// If joins leave less of a table than this, reading all its groups whole would cost more than the query.
+const MIN_JOINED_SHARE: f64 = 0.1;
+
+/// How a statement runs on our own pipeline.
+pub(crate) enum Online {
+    Estimated(Box<Plan>),
+    Found(Box<RowPlan>),
+}
+
+/// That of one statement.
+pub(crate) struct Planner {
+    state: Arc<SessionState>,
+    budget: Budget,
+    workers: Arc<Workers>,
+    handle: Handle,
+    uses_indexes: bool,
+    made: Mutex<Made>,
+}
+
+#[derive(Default)]
+struct Made {
+    subqueries: Vec<Arc<Correlated>>,
+    tables: Vec<(LogicalPlan, Arc<Table>)>,
+    /// What the subqueries' hash tables take.
+    bytes: usize,
+    /// For EXPLAIN.
+    lines: Vec<String>,
+}
+
+impl Planner {
+    pub fn new(
+        state: Arc<SessionState>,
+        budget: Budget,
+        workers: Arc<Workers>,
+        handle: Handle,
+        uses_indexes: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self { state, budget, workers, handle, uses_indexes, made: Mutex::default() })
+    }
+
+    /// It runs the nested parts that must be whole.
+    pub fn plan(self: &Arc<Self>, bound: &LogicalPlan) -> Planned<Online> {
+        check_tables(bound)?;
+        let plan = rewrites::apply(self.without_subqueries(bound.clone())?, &self.state)?;
+        let Some((top, aggregate)) = Top::of_aggregate(&plan) else {
+            return self.rows(&plan, bound);
+        };
+        let (body, key) = self.flatten(&aggregate.input)?;
+        if key.is_some() && self.has_whole_groups(&plan, top.base, false)? {
+            return self.rows(&plan, bound);
+        }
+        let is_flat = key.is_none();
+        let estimated = Plan::new(&self.source(body, key, true)?, top, aggregate, bound.schema())?;
+        if is_flat && self.has_tiny_groups(&plan, aggregate, &estimated)? {
+            return self.rows(&plan, bound);
+        }
+        Ok(Online::Estimated(estimated.into()))
+    }
+
+    /// What the nested parts do, for EXPLAIN.
+    pub fn explain(&self) -> Vec<String> {
+        self.made().lines.clone()
+    }
+
+    /// For one of so many runs that share the memory.
+    pub fn conditions(
+        self: &Arc<Self>,
+        options: Options,
+        seed: u64,
+        started: Instant,
+        runs: usize,
+    ) -> Conditions {
+        let (planner, made) = (self.clone(), self.made());
+        let subqueries: Vec<_> =
+            made.subqueries.iter().map(|subquery| (subquery.clone(), subquery.lookups())).collect();
+        Conditions {
+            budget: Budget {
+                memory_bytes: (self.budget.memory_bytes - made.bytes) / runs,
+                ..self.budget.clone()
+            },
+            on_checkpoint: Box::new(move |done, left| {
+                subqueries.iter().try_for_each(|(subquery, before)| {
+                    subquery.make_whole_if_due(subquery.lookups() - before, left / done, &planner)
+                })
+            }),
+            options,
+            seed,
+            started,
+        }
+    }
+
+    /// Hands `consume` the exact rows of `plan`, in batches that are not empty.
+    pub fn for_each_batch(
+        self: &Arc<Self>,
+        plan: &LogicalPlan,
+        mut consume: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let mut has_rows = false;
+        let online = self.run_online(plan, &mut |batch| {
+            has_rows |= batch.num_rows() > 0;
+            if batch.num_rows() > 0 { consume(batch) } else { Ok(()) }
+        });
+        match online {
+            Err(error) if has_rows || !error.is_for_exact_engine() => {
+                return Err(error.into_error());
+            }
+            Err(_) => {}
+            Ok(()) => return Ok(()),
+        }
+        let mut run = ExactRun::start(
+            plan.clone(),
+            (*self.state).clone(),
+            self.budget.clone(),
+            self.workers.clone(),
+            Delivery::Batches,
+        )?;
+        while let Some((batch, _)) = run.next(&self.handle)? {
+            (batch.num_rows() > 0).then(|| consume(batch)).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn run_online(
+        self: &Arc<Self>,
+        plan: &LogicalPlan,
+        consume: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Planned<()> {
+        let (pool, handle, interrupt) =
+            (&self.workers.pool, &self.handle, self.handle.interrupt(None));
+        let online = pool.install(|| self.plan(plan))?;
+        let conditions = self.conditions(Options::default(), 0, Instant::now(), 1);
+        let last = match online {
+            Online::Found(plan) if Finding::can_stream(&plan) => {
+                let mut finding = pool.install(|| Finding::new(*plan, conditions, interrupt))?;
+                while let Some(batches) = pool.install(|| finding.next_batches(handle))? {
+                    batches.into_iter().try_for_each(&mut *consume)?;
+                }
+                return Ok(());
+            }
+            Online::Found(plan) => {
+                pool.install(|| Finding::new(*plan, conditions, interrupt)?.advance(handle, true))?
+            }
+            Online::Estimated(plan) => pool
+                .install(|| OnlineRun::new(*plan, conditions, interrupt)?.advance(handle, true))?,
+        };
+        // Only a cancellation stops it early.
+        interrupt.check()?;
+        Ok(consume(last.rows)?)
+    }
+
+    fn made(&self) -> MutexGuard<'_, Made> {
+        self.made.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn rows(self: &Arc<Self>, plan: &LogicalPlan, bound: &LogicalPlan) -> Planned<Online> {
+        let top = Top::of_rows(plan)?;
+        let (mut body, key) = self.flatten(top.base)?;
+        body.block.conditions.extend(body.resolve_all(&top.having)?);
+        Ok(Online::Found(
+            RowPlan::new(&self.source(body, key, false)?, &top, bound.schema())?.into(),
+        ))
+    }
+
+    /// With layers if they have a key in common, and otherwise with every nested query whole.
+    fn flatten<'a>(&self, plan: &'a LogicalPlan) -> Planned<(Body<'a>, Option<SliceKey>)> {
+        let nested = nested_queries(plan, &self.state)?;
+        let body = Body::new(plan, &nested)?;
+        match slice_key(&body, self.uses_indexes, &self.state)? {
+            None if !nested.is_empty() => Ok((Body::new(plan, &[])?, None)),
+            key => Ok((body, key)),
+        }
+    }
+
+    /// Whether slices can hold whole groups of `aggregate`, which is at the top of `plan`.
+    fn has_whole_groups(
+        &self,
+        plan: &LogicalPlan,
+        aggregate: &LogicalPlan,
+        needs_many: bool,
+    ) -> Planned<bool> {
+        let Ok(top) = Top::of_rows(plan) else { return Ok(false) };
+        let is_layer = nested_queries(top.base, &self.state)?
+            .iter()
+            .any(|nested| std::ptr::eq(*nested, aggregate));
+        Ok(is_layer
+            && self
+                .flatten(top.base)?
+                .1
+                .is_some_and(|key| !needs_many || key.groups >= MIN_SLICED_GROUPS))
+    }
+
+    /// Whether exact groups, as they are found, serve better than estimates that never get bounds.
+    fn has_tiny_groups(
+        &self,
+        plan: &LogicalPlan,
+        aggregate: &Aggregate,
+        estimated: &Plan,
+    ) -> Planned<bool> {
+        let Some((top, _)) = Top::of_aggregate(plan).filter(|_| estimated.grouping.could_be_many())
+        else {
+            return Ok(false);
+        };
+        if !self.has_whole_groups(plan, top.base, true)? {
+            return Ok(false);
+        }
+        let (joins, groups) =
+            (&estimated.joins, cardinality(&aggregate.group_expr, &aggregate.input, &self.state)?);
+        let key = self.flatten(Top::of_rows(plan)?.base)?.1;
+        let joined_share = joins.final_tuples_per_row() / joins.tuples_per_row()[0];
+        let is_cheap = key.is_some_and(|key| key.is_unique())
+            || joins.steps.is_empty()
+            || joined_share.min(joins.final_tuples_per_row()) >= MIN_JOINED_SHARE;
+        Ok(is_cheap
+            && groups.groups > MAX_QUICK_GROUPS as f64
+            && groups.typical_rows * joins.final_tuples_per_row() < MAX_TINY_GROUP_TUPLES)
+    }
+
+    /// Fills the inputs that are results of nested queries.
+    fn source<'a>(
+        self: &'a Arc<Self>,
+        mut body: Body<'a>,
+        key: Option<SliceKey>,
+        is_aggregated: bool,
+    ) -> Planned<Source<'a>> {
+        // Nothing would be left for us but to read what the exact engine has written.
+        if let ([_], [(_, whole)]) = (&body.inputs[..], &body.wholes[..])
+            && !(is_aggregated
+                && Top::of_aggregate(whole).is_some_and(|(top, _)| top.windows.is_empty()))
+        {
+            return no_estimate(format!("it has {}", describe(whole)));
+        }
+        let inputs = Inputs::new(body.inputs.clone())?;
+        for &(input, plan) in &body.wholes {
+            let blocks = body.layers.iter().map(|layer| &layer.block).chain([&body.block]);
+            let conditions =
+                blocks.flat_map(|block| &block.conditions).chain(&body.outer_conditions[input]);
+            let empty = &inputs.list[input].table;
+            let key = join_columns(input, conditions, &inputs)
+                .into_iter()
+                .find(|&column| is_word_type(empty.schema().field(column).data_type()));
+            body.inputs[input].table =
+                self.table(plan, empty, key.filter(|_| self.uses_indexes))?;
+        }
+        Ok(Source { body, key, state: &self.state, uses_indexes: self.uses_indexes })
+    }
+
+    /// The rows of `plan` in a table like `empty`, with an index on the column at `key`.
+    fn table(
+        self: &Arc<Self>,
+        plan: &LogicalPlan,
+        empty: &Table,
+        key: Option<usize>,
+    ) -> Result<Arc<Table>> {
+        if let Some((_, table)) = self.made().tables.iter().find(|(known, _)| known == plan) {
+            return Ok(table.clone());
+        }
+        let (schema, options) =
+            (empty.schema(), LoadOptions { seed: 0, memory_bytes: self.budget.partition_bytes() });
+        let mut table = ScratchTable::new(&self.budget.spill_directory, schema.clone(), options);
+        self.for_each_batch(plan, |batch| {
+            let columns = batch
+                .columns()
+                .iter()
+                .zip(schema.fields())
+                .map(|(values, field)| cast(values, field.data_type()));
+            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(table.push(&RecordBatch::try_new_with_options(
+                schema.clone(),
+                columns.collect::<Result<_, _>>()?,
+                &rows,
+            )?)?)
+        })?;
+        let (table, mut made) = (Arc::new(table.finish(empty.name(), key)?), self.made());
+        made.lines.push(format!(
+            "{} is {}, computed whole beforehand",
+            table.name(),
+            describe(plan)
+        ));
+        made.tables.push((plan.clone(), table.clone()));
+        Ok(table)
+    }
+}
+
+fn check_tables(plan: &LogicalPlan) -> Planned<()> {
+    let (mut has_table, mut other) = (false, None);
+    plan.apply_with_subqueries(|node| {
+        match node {
+            LogicalPlan::TableScan(scan) if stored_table(scan).is_some() => has_table = true,
+            LogicalPlan::TableScan(scan) => other = Some(scan.table_name.clone()),
+            _ => {}
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    match other {
+        Some(name) => no_estimate(format!("{name} is not a stored table")),
+        None if has_table => Ok(()),
+        None => Err(Unplanned::NoEstimate("it reads no table".into())),
+    }
+}

@@ -1,0 +1,207 @@
+//! Rewrites that bring a nested query into a shape that can be run group by group, or sampled by rows.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, JoinType, LogicalPlan,
+    LogicalPlanBuilder, Window, lit, when,
+};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+
+use crate::error::Result;
+use crate::groupwise::as_aggregate;
+use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality};
+use crate::plan::{Planned, Top, inputs_in_block};
+
+/// The start of the names of the columns that [`as_join`] makes.
+const PARTITION: &str = "partition";
+
+pub(super) fn apply(plan: LogicalPlan, state: &SessionState) -> Planned<LogicalPlan> {
+    let mut made = 0;
+    let rewrite = |node: LogicalPlan| {
+        made += 1;
+        let rewritten = match &node {
+            LogicalPlan::Distinct(Distinct::All(rows)) => {
+                Some(LogicalPlan::Aggregate(Aggregate::try_new(
+                    rows.clone(),
+                    rows.schema().iter().map(Expr::from).collect(),
+                    Vec::new(),
+                )?))
+            }
+            LogicalPlan::Aggregate(aggregate) => without_distinct(aggregate, made)?,
+            LogicalPlan::Window(window) => as_join(window, made, state)?,
+            _ => None,
+        };
+        Ok(rewritten.map_or(Transformed::no(node), Transformed::yes))
+    };
+    let plan = plan.transform_up(rewrite).data()?;
+    let block = match Top::of_aggregate(&plan) {
+        Some((_, aggregate)) => &aggregate.input,
+        None => Top::of_rows(&plan).map_or(&plan, |top| top.base),
+    };
+    if !is_nested(block)? {
+        return Ok(plan);
+    }
+    // A nested query must not compute rows and columns that the query around it drops.
+    let rules = Optimizer::with_rules(vec![
+        Arc::new(PushDownFilter::new()),
+        Arc::new(OptimizeProjections::new()),
+    ]);
+    Ok(rules.optimize(plan, state, |_, _| {})?)
+}
+
+fn is_nested(plan: &LogicalPlan) -> Result<bool> {
+    Ok(plan.exists(|node| Ok(inputs_in_block(node).is_none()))?)
+}
+
+/// IS NOT DISTINCT FROM, as equalities that can be the keys of any join. `a` is of `schema`.
+pub(crate) fn same(a: Expr, b: Expr, schema: &DFSchema) -> Result<Expr> {
+    let (data_type, is_nullable) = (a.get_type(schema)?, a.nullable(schema)?);
+    if !is_nullable {
+        return Ok(a.eq(b));
+    }
+    let filler = lit(ScalarValue::new_default(&data_type)?);
+    let filled = |side: &Expr| when(side.clone().is_null(), filler.clone()).otherwise(side.clone());
+    Ok(filled(&a)?.eq(filled(&b)?).and(a.is_null().eq(b.is_null())))
+}
+
+fn named(name: String) -> Expr {
+    Expr::Column(Column::new_unqualified(name))
+}
+
+/// A distinct count is a count of groups, and so is groupwise on what it counts.
+fn without_distinct(aggregate: &Aggregate, number: usize) -> Result<Option<LogicalPlan>> {
+    let calls = aggregate.aggr_expr.iter().map(|call| match call.clone().unalias_nested().data {
+        Expr::AggregateFunction(call) => Some(call),
+        _ => None,
+    });
+    let Some(mut calls) = calls.collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let is_distinct = |call: &AggregateFunction| {
+        call.params.distinct
+            && call.params.order_by.is_empty()
+            && !matches!(call.func.name(), "min" | "max")
+    };
+    let has_sets = matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]);
+    let Some(first) = calls
+        .iter()
+        .find(|call| is_distinct(call))
+        .filter(|_| !has_sets)
+        .map(|call| call.params.clone())
+    else {
+        return Ok(None);
+    };
+    let (mut input, mut keys) =
+        (LogicalPlanBuilder::from(aggregate.input.clone()), aggregate.group_expr.clone());
+    if first.filter.is_none() && calls.iter().all(|call| is_distinct(call) && call.params == first)
+    {
+        let names =
+            || (0..first.args.len()).map(|position| format!("distinct {number}.{position}"));
+        let values = first.args.iter().zip(names()).map(|(value, name)| value.clone().alias(name));
+        input = LogicalPlan::Aggregate(Aggregate::try_new(
+            aggregate.input.clone(),
+            keys.iter().cloned().chain(values).collect(),
+            Vec::new(),
+        )?)
+        .into();
+        keys = input.schema().iter().take(keys.len()).map(Expr::from).collect();
+        calls.iter_mut().for_each(|call| {
+            (call.params.args, call.params.distinct) = (names().map(named).collect(), false)
+        });
+    }
+    // Beside other aggregates, only the first row with each value counts.
+    for (call, position) in calls.iter_mut().zip(0..).filter(|(call, _)| is_distinct(call)) {
+        let (params, name) = (&mut call.params, format!("repeat {number}.{position}"));
+        let parts = keys
+            .iter()
+            .chain(&params.args)
+            .chain(params.filter.as_deref())
+            .map(|part| part.clone().unalias());
+        input = input.window([row_number().partition_by(parts.collect()).build()?.alias(&name)])?;
+        let is_first = named(name).eq(lit(1u64));
+        (params.filter, params.distinct) = (
+            Some(
+                params
+                    .filter
+                    .take()
+                    .map_or(is_first.clone(), |filter| is_first.and(*filter))
+                    .into(),
+            ),
+            false,
+        );
+    }
+    let names = aggregate.schema.iter().skip(keys.len());
+    let calls = calls.into_iter().zip(names).map(|(call, (qualifier, field))| {
+        Expr::AggregateFunction(call).alias_qualified(qualifier.cloned(), field.name())
+    });
+    Ok(Some(LogicalPlan::Aggregate(Aggregate::try_new(
+        input.build()?.into(),
+        keys,
+        calls.collect(),
+    )?)))
+}
+
+/// Aggregates over a few large partitions are computed first and joined, so that rows can be sampled.
+fn as_join(window: &Window, number: usize, state: &SessionState) -> Result<Option<LogicalPlan>> {
+    let calls: Vec<_> =
+        window.window_expr.iter().map(|call| call.clone().unalias_nested().data).collect();
+    let keys_of = |call: &Expr| {
+        if let Expr::WindowFunction(call) = call {
+            call.params.partition_by.clone()
+        } else {
+            Vec::new()
+        }
+    };
+    let (keys, aggregates) =
+        (keys_of(&calls[0]), calls.iter().map(as_aggregate).collect::<Option<Vec<_>>>());
+    let Some(aggregates) = aggregates.filter(|_| calls.iter().all(|call| keys_of(call) == keys))
+    else {
+        return Ok(None);
+    };
+    let is_rewritten = |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(made) if made.schema.field(0).name().starts_with(PARTITION));
+    let is_plain =
+        !window.input.exists(|node| Ok(inputs_in_block(node).is_none() && !is_rewritten(node)))?;
+    // Each such join reads its input twice.
+    let joined = window.input.exists(|node| {
+        Ok(node.inputs().iter().any(|input| {
+            is_rewritten(input)
+                && input.inputs()[0].exists(|inner| Ok(is_rewritten(inner))).unwrap_or(true)
+        }))
+    })?;
+    if !is_plain
+        || joined
+        || !cardinality(&keys, &window.input, state)
+            .is_ok_and(|keys| keys.groups < MIN_SLICED_GROUPS)
+    {
+        return Ok(None);
+    }
+    let name = |position: usize| format!("{PARTITION} {number}.{position}");
+    let own = keys
+        .iter()
+        .chain(&aggregates)
+        .enumerate()
+        .map(|(position, expr)| expr.clone().alias(name(position)));
+    let mut group_keys: Vec<_> = own.collect();
+    let aggregates = group_keys.split_off(keys.len());
+    let groups =
+        LogicalPlan::Aggregate(Aggregate::try_new(window.input.clone(), group_keys, aggregates)?);
+    let on = keys
+        .iter()
+        .enumerate()
+        .map(|(position, key)| same(key.clone(), named(name(position)), window.input.schema()));
+    let on = on.chain([Ok(lit(true))]).collect::<Result<Vec<_>>>()?;
+    let width = window.input.schema().fields().len();
+    let results = window.schema.fields()[width..]
+        .iter()
+        .zip(keys.len()..)
+        .map(|(field, position)| named(name(position)).alias(field.name()));
+    let joined =
+        LogicalPlanBuilder::from(window.input.clone()).join_on(groups, JoinType::Inner, on)?;
+    Ok(Some(joined.project(window.input.schema().iter().map(Expr::from).chain(results))?.build()?))
+}

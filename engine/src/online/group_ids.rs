@@ -1,0 +1,64 @@
+//! Numbering the groups of one slice.
+
+use foldhash::fast::FixedState;
+use hashbrown::HashMap;
+
+use super::grouping::{Grouping, Keys};
+use crate::error::Result;
+use crate::expr::{Frame, Tuples};
+use crate::kernels::VECTOR_LEN;
+
+/// An array with up to so many places for each tuple is quicker than a hash table.
+const PLACES_PER_TUPLE: usize = 4;
+const VACANT: u32 = u32::MAX;
+
+impl Grouping {
+    /// The group of each tuple, numbered in the order in which they appear, and the first tuple of each.
+    pub fn ids(&self, tuples: &Tuples) -> Result<(Vec<u32>, Vec<u32>)> {
+        let numbering = match &self.keys {
+            Keys::Numbered(numbering) => numbering,
+            Keys::Bytes(encoding) => {
+                let (rows, mut known) =
+                    (encoding.encode(tuples)?.0, HashMap::with_hasher(FixedState::default()));
+                return Ok(number(rows.iter().map(|row| row.data()), |key, next| {
+                    *known.entry(key).or_insert(next)
+                }));
+            }
+        };
+        let mut numbers = Vec::with_capacity(tuples.len());
+        for tuples in tuples.chunks(4 * VECTOR_LEN) {
+            numbers.extend_from_slice(&self.numbers(numbering, 0, &mut Frame::new(&tuples))?);
+        }
+        let (least, most) = numbers
+            .iter()
+            .fold((i64::MAX, 0), |(least, most), &number| (least.min(number), most.max(number)));
+        if numbers.is_empty() || (most - least) as usize >= PLACES_PER_TUPLE * numbers.len() {
+            let mut known =
+                HashMap::with_capacity_and_hasher(numbers.len() / 4, FixedState::default());
+            return Ok(number(numbers.into_iter(), |key, next| *known.entry(key).or_insert(next)));
+        }
+        let mut known = vec![VACANT; (most - least) as usize + 1];
+        Ok(number(numbers.into_iter(), |key, next| {
+            let id = &mut known[(key - least) as usize];
+            *id = next.min(*id);
+            *id
+        }))
+    }
+}
+
+/// `find` gives the id of a key, which for a new one is the next that it is offered.
+fn number<Key>(
+    keys: impl ExactSizeIterator<Item = Key>,
+    mut find: impl FnMut(Key, u32) -> u32,
+) -> (Vec<u32>, Vec<u32>) {
+    let (mut firsts, mut count) = (vec![0; keys.len()], 0);
+    let ids = keys.zip(0..).map(|(key, place)| {
+        let id = find(key, count);
+        firsts[count as usize] = place;
+        count += u32::from(id == count);
+        id
+    });
+    let ids = ids.collect();
+    firsts.truncate(count as usize);
+    (ids, firsts)
+}

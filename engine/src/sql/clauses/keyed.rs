@@ -1,0 +1,529 @@
+//! Rewriting a query over one group into one over all groups, in which each row carries its group's keys.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
+use datafusion::functions_aggregate::count::count;
+use datafusion::functions_aggregate::min_max::max;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Filter, Join,
+    JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, SkipType, SortExpr, Subquery,
+    WindowFrame, lit, when,
+};
+
+use super::markers::{self, SOURCE};
+use crate::error::{Error, Result};
+use crate::nested::{as_outer, same};
+use crate::plan::{Unplanned, inline, obstacle, rewriting};
+
+/// Gives hidden columns names that nothing else has.
+#[derive(Default)]
+pub(super) struct Names(usize);
+
+impl Names {
+    /// The expression under a new name, and a reference to that.
+    pub fn give(&mut self, expr: Expr) -> (Expr, Expr) {
+        self.0 += 1;
+        let name = format!("group column {}", self.0);
+        (expr.alias(&name), Expr::Column(Column::new_unqualified(name)))
+    }
+
+    fn give_all(&mut self, exprs: impl IntoIterator<Item = Expr>) -> (Vec<Expr>, Vec<Expr>) {
+        exprs.into_iter().map(|expr| self.give(expr)).unzip()
+    }
+}
+
+/// A plan with all the columns of the one that it stands for, and some hidden ones.
+#[derive(Clone)]
+pub(super) struct Keyed {
+    pub plan: LogicalPlan,
+    pub keys: Vec<Expr>,
+    /// That of each group's rows, for a limit above.
+    order: Vec<SortExpr>,
+    /// Whether every group has a row.
+    is_total: bool,
+}
+
+impl Keyed {
+    fn then(
+        self,
+        build: impl FnOnce(LogicalPlanBuilder) -> datafusion::common::Result<LogicalPlanBuilder>,
+    ) -> Result<Self> {
+        Ok(Self { plan: build(self.plan.into())?.build()?, ..self })
+    }
+
+    fn filtered(self, condition: Expr) -> Result<Self> {
+        Ok(Self { is_total: false, ..self.then(|plan| plan.filter(condition))? })
+    }
+
+    fn project(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
+        let hidden: Vec<_> =
+            self.keys.iter().chain(self.order.iter().map(|key| &key.expr)).cloned().collect();
+        self.then(|plan| plan.project(columns.into_iter().chain(hidden)))
+    }
+
+    /// For a join with the rows of the same group in `other`.
+    fn same_group(&self, other: &[Expr]) -> Result<Vec<Expr>> {
+        self.keys
+            .iter()
+            .zip(other)
+            .map(|(own, other)| same(own.clone(), other.clone(), self.plan.schema()))
+            .collect()
+    }
+
+    fn left_join(self, other: Self) -> Result<Self> {
+        let on = self.same_group(&other.keys)?;
+        self.then(|plan| {
+            plan.join_on(
+                other.plan,
+                if other.is_total { JoinType::Inner } else { JoinType::Left },
+                on,
+            )
+        })
+    }
+}
+
+/// The aggregate `call` as a window over all the rows with the same `keys`.
+pub(super) fn over(call: &Expr, keys: &[Expr]) -> Option<Expr> {
+    let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else { return None };
+    let (fun, params) = (call.func.into(), call.params);
+    params.order_by.is_empty().then(|| {
+        let params = WindowFunctionParams {
+            args: params.args,
+            partition_by: keys.to_vec(),
+            order_by: Vec::new(),
+            window_frame: WindowFrame::new(None),
+            filter: params.filter,
+            null_treatment: params.null_treatment,
+            distinct: params.distinct,
+        };
+        WindowFunction { fun, params }.into()
+    })
+}
+
+fn columns(schema: &DFSchema) -> Vec<Expr> {
+    schema.iter().map(Expr::from).collect()
+}
+
+/// Gives the expressions the names of the fields of `schema`, from the `first`.
+pub(super) fn named_as(exprs: Vec<Expr>, schema: &DFSchema, first: usize) -> Vec<Expr> {
+    let rename =
+        |(expr, (table, field)): (Expr, (Option<&_>, &Arc<arrow::datatypes::Field>))| match expr
+            .qualified_name()
+            == (table.cloned(), field.name().clone())
+        {
+            true => expr,
+            false => expr.unalias().alias_qualified(table.cloned(), field.name()),
+        };
+    exprs.into_iter().zip(schema.iter().skip(first)).map(rename).collect()
+}
+
+fn unsupported<T>(what: &str) -> Result<T> {
+    Err(Error::refused(format!("{what} is not supported inside gapply")))
+}
+
+pub(super) struct Lowering<'a> {
+    /// That of the gapply.
+    pub number: i64,
+    /// The keys of each row that it partitions.
+    pub key_rows: &'a LogicalPlan,
+    pub names: &'a mut Names,
+}
+
+impl Lowering<'_> {
+    /// The keys and the other conditions, if `filter` is the one that marks the partitioned rows.
+    fn source(&self, filter: &Filter) -> Option<(Vec<Expr>, Vec<Expr>)> {
+        let mut conditions = split_conjunction(&filter.predicate);
+        let keys = markers::bound(conditions.pop()?, SOURCE)
+            .filter(|(number, _)| *number == self.number)?
+            .1;
+        Some((keys.to_vec(), conditions.into_iter().cloned().collect()))
+    }
+
+    fn uses_group(&self, plan: &LogicalPlan) -> Result<bool> {
+        let is_source = |node: &LogicalPlan| matches!(node, LogicalPlan::Filter(filter) if self.source(filter).is_some());
+        Ok(plan.apply_with_subqueries(|node| {
+            Ok(if is_source(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        })? == TreeNodeRecursion::Stop)
+    }
+
+    /// One row for each group.
+    fn groups(&mut self) -> Result<Keyed> {
+        let rows = self.keyed(self.key_rows)?;
+        Ok(Keyed {
+            plan: LogicalPlanBuilder::from(rows.plan)
+                .aggregate(rows.keys.clone(), Vec::<Expr>::new())?
+                .build()?,
+            ..rows
+        })
+    }
+
+    pub fn keyed(&mut self, plan: &LogicalPlan) -> Result<Keyed> {
+        if !self.uses_group(plan)? {
+            let is_total =
+                matches!(plan, LogicalPlan::EmptyRelation(empty) if empty.produce_one_row);
+            return Ok(Keyed {
+                is_total,
+                ..self.groups()?.then(|groups| {
+                    if is_total { Ok(groups) } else { groups.cross_join(plan.clone()) }
+                })?
+            });
+        }
+        match plan {
+            LogicalPlan::Filter(filter) if let Some((keys, conditions)) = self.source(filter) => {
+                let (named, keys) = self.names.give_all(keys);
+                let rows = Keyed {
+                    plan: (*filter.input).clone(),
+                    keys,
+                    order: Vec::new(),
+                    is_total: true,
+                };
+                rows.then(|rows| {
+                    conjunction(conditions)
+                        .into_iter()
+                        .try_fold(rows, LogicalPlanBuilder::filter)?
+                        .project(columns(plan.schema()).into_iter().chain(named))
+                })
+            }
+            LogicalPlan::Filter(filter) => {
+                let (input, mut exprs) =
+                    self.input_for(&filter.input, vec![filter.predicate.clone()])?;
+                input.filtered(exprs.remove(0))
+            }
+            LogicalPlan::Projection(projection) => {
+                let (input, exprs) = self.input_for(&projection.input, projection.expr.clone())?;
+                input.project(named_as(exprs, plan.schema(), 0))
+            }
+            LogicalPlan::SubqueryAlias(named) => self
+                .keyed(&named.input)?
+                .project(columns(named.input.schema()))?
+                .then(|input| input.alias(named.alias.clone())),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
+            LogicalPlan::Window(window) => {
+                let (input, mut calls) = self.input_for(
+                    &window.input,
+                    window
+                        .window_expr
+                        .iter()
+                        .map(|call| call.clone().unalias_nested().data)
+                        .collect(),
+                )?;
+                for call in &mut calls {
+                    let Expr::WindowFunction(call) = call else {
+                        return unsupported("this window");
+                    };
+                    call.params.partition_by.splice(..0, input.keys.clone());
+                }
+                input.then(|input| {
+                    input.window(named_as(
+                        calls,
+                        plan.schema(),
+                        window.input.schema().fields().len(),
+                    ))
+                })
+            }
+            LogicalPlan::Sort(sort) => {
+                let (input, exprs) = self.input_for(
+                    &sort.input,
+                    sort.expr.iter().map(|key| key.expr.clone()).collect(),
+                )?;
+                let (named, hidden) = self.names.give_all(exprs);
+                let input = Keyed { order: Vec::new(), ..input }
+                    .project(columns(plan.schema()).into_iter().chain(named))?;
+                let sorted = Keyed {
+                    order: sort
+                        .expr
+                        .iter()
+                        .zip(hidden)
+                        .map(|(key, hidden)| key.with_expr(hidden))
+                        .collect(),
+                    ..input
+                };
+                if sort.fetch.is_some() {
+                    self.limit(sorted, &[], 0, sort.fetch)
+                } else {
+                    Ok(sorted)
+                }
+            }
+            LogicalPlan::Limit(limit) => match (limit.get_skip_type()?, limit.get_fetch_type()?) {
+                (SkipType::Literal(skip), FetchType::Literal(fetch)) => {
+                    let input = self.keyed(&limit.input)?;
+                    self.limit(input, &[], skip, fetch)
+                }
+                _ => unsupported("a LIMIT that is not a plain number"),
+            },
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                Keyed { order: Vec::new(), ..self.keyed(input)? }
+                    .project(columns(plan.schema()))?
+                    .then(LogicalPlanBuilder::distinct)
+            }
+            LogicalPlan::Distinct(Distinct::On(on)) => {
+                let input = Keyed {
+                    order: on.sort_expr.clone().unwrap_or_default(),
+                    ..self.keyed(&on.input)?
+                };
+                Keyed { order: Vec::new(), ..self.limit(input, &on.on_expr, 0, Some(1))? }
+                    .project(named_as(on.select_expr.clone(), plan.schema(), 0))
+            }
+            LogicalPlan::Union(union) => {
+                let branch = |input: &Arc<LogicalPlan>| {
+                    Keyed { order: Vec::new(), ..self.keyed(input)? }
+                        .project(columns(input.schema()))
+                };
+                let mut branches = union.inputs.iter().map(branch).collect::<Result<Vec<_>>>()?;
+                let first = branches.remove(0);
+                branches.into_iter().try_fold(first, |all, next| {
+                    Keyed { is_total: all.is_total || next.is_total, ..all }
+                        .then(|all| all.union(next.plan))
+                })
+            }
+            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::Unnest(unnest) => Keyed { is_total: false, ..self.keyed(&unnest.input)? }
+                .then(|input| {
+                    input.unnest_columns_with_options(
+                        unnest.exec_columns.clone(),
+                        unnest.options.clone(),
+                    )
+                }),
+            _ => unsupported("a LATERAL or recursive use of the group"),
+        }
+    }
+
+    /// Keeps some first rows of each group, or of each part of it with the same `values`.
+    fn limit(
+        &mut self,
+        input: Keyed,
+        values: &[Expr],
+        skip: usize,
+        fetch: Option<usize>,
+    ) -> Result<Keyed> {
+        let numbered = row_number()
+            .partition_by([&input.keys, values].concat())
+            .order_by(input.order.clone())
+            .window_frame(WindowFrame::new(Some(true)))
+            .build()?;
+        let ((named, number), is_total) =
+            (self.names.give(numbered), input.is_total && skip == 0 && fetch != Some(0));
+        let ends = [
+            (skip > 0).then(|| number.clone().gt(lit(skip as u64))),
+            fetch.map(|fetch| number.lt_eq(lit(fetch.saturating_add(skip) as u64))),
+        ];
+        let kept = input
+            .then(|input| input.window([named]))?
+            .filtered(conjunction(ends.into_iter().flatten()).unwrap_or(lit(true)))?;
+        Ok(Keyed { is_total, ..kept })
+    }
+
+    fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Keyed> {
+        let (input, mut own_keys) = self.input_for(
+            &aggregate.input,
+            [&aggregate.group_expr[..], &aggregate.aggr_expr].concat(),
+        )?;
+        let calls = own_keys.split_off(aggregate.group_expr.len());
+        let calls = named_as(
+            calls,
+            &aggregate.schema,
+            aggregate.schema.fields().len() - aggregate.aggr_expr.len(),
+        );
+        let keys = match &own_keys[..] {
+            [Expr::GroupingSet(_)] if !input.is_total => {
+                return unsupported("ROLLUP, CUBE or GROUPING SETS after a filter");
+            }
+            [Expr::GroupingSet(_)] => [own_keys, input.keys.clone()].concat(),
+            _ => [named_as(own_keys, &aggregate.schema, 0), input.keys.clone()].concat(),
+        };
+        let grouped =
+            Keyed { order: Vec::new(), ..input }.then(|input| input.aggregate(keys, calls))?;
+        if grouped.is_total || !aggregate.group_expr.is_empty() {
+            return Ok(grouped);
+        }
+        // An aggregate of no rows still gives one.
+        let mut results = Vec::new();
+        for (call, column) in aggregate.aggr_expr.iter().zip(columns(&aggregate.schema)) {
+            let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
+                return unsupported("this aggregate");
+            };
+            let empty = call.func.default_value(&column.get_type(&aggregate.schema)?)?;
+            results.push(if empty.is_null() {
+                column
+            } else {
+                when(column.clone().is_null(), lit(empty)).otherwise(column)?
+            });
+        }
+        self.groups()?.left_join(grouped)?.project(named_as(results, &aggregate.schema, 0))
+    }
+
+    fn join(&mut self, join: &Join) -> Result<Keyed> {
+        use JoinType::{Full, Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
+        let (keeps_left, keeps_right) = (
+            matches!(join.join_type, Left | LeftSemi | LeftAnti | Full),
+            matches!(join.join_type, Right | RightSemi | RightAnti | Full),
+        );
+        let mut side = |plan: &LogicalPlan, is_needed: bool| {
+            (is_needed || self.uses_group(plan)?).then(|| self.keyed(plan)).transpose()
+        };
+        let (left, right) = (side(&join.left, keeps_left)?, side(&join.right, keeps_right)?);
+        if join.filter.iter().any(|condition| {
+            condition
+                .exists(|part| {
+                    Ok(subquery_of(&mut part.clone()).is_some_and(|subquery| {
+                        self.uses_group(&subquery.subquery).unwrap_or(true)
+                    }))
+                })
+                .unwrap_or(true)
+        }) {
+            return unsupported("a subquery over the group in ON (move it to WHERE)");
+        }
+        let mut on: Vec<_> = join.filter.iter().cloned().collect();
+        if let (Some(left), Some(right)) = (&left, &right) {
+            on.extend(left.same_group(&right.keys)?);
+        }
+        let plans = [(&left, &join.left), (&right, &join.right)].map(|(keyed, plain)| {
+            keyed.as_ref().map_or(plain.clone(), |keyed| keyed.plan.clone().into())
+        });
+        let [left_plan, right_plan] = plans;
+        let plan = LogicalPlan::Join(Join::try_new(
+            left_plan,
+            right_plan,
+            join.on.clone(),
+            conjunction(on),
+            join.join_type,
+            JoinConstraint::On,
+            join.null_equality,
+            join.null_aware,
+        )?);
+        let keyed = |keys, is_total| Keyed { plan, keys, order: Vec::new(), is_total };
+        Ok(match (left, right) {
+            (Some(left), Some(right)) if join.join_type == Full => {
+                let either = left
+                    .keys
+                    .into_iter()
+                    .zip(right.keys)
+                    .map(|(left, right)| when(left.clone().is_null(), right).otherwise(left));
+                let (named, keys) = self.names.give_all(either.collect::<Result<Vec<_>, _>>()?);
+                keyed(keys, left.is_total || right.is_total)
+                    .then(|plan| plan.project(columns(&join.schema).into_iter().chain(named)))?
+            }
+            (Some(left), _) if !keeps_right => {
+                keyed(left.keys, left.is_total && join.join_type == Left)
+            }
+            (_, Some(right)) if keeps_right || join.join_type == Inner => {
+                keyed(right.keys, right.is_total && join.join_type == Right)
+            }
+            _ => return unsupported("this join"),
+        })
+    }
+
+    /// The keyed `input` of some expressions, and what they are once their subqueries see one group.
+    fn input_for(&mut self, input: &LogicalPlan, exprs: Vec<Expr>) -> Result<(Keyed, Vec<Expr>)> {
+        let mut keyed = self.keyed(input)?;
+        let of_part = |mut part: Expr| {
+            let is_scalar = matches!(part, Expr::ScalarSubquery(_));
+            let Some(subquery) = subquery_of(&mut part) else { return Ok(Transformed::no(part)) };
+            if !self.uses_group(&subquery.subquery)? {
+                return Ok(Transformed::no(part));
+            } else if is_scalar && subquery.outer_ref_columns.is_empty() {
+                return Ok(Transformed::yes(self.attach(&subquery.subquery, input, &mut keyed)?));
+            }
+            let plan = self.correlated(subquery, &keyed)?;
+            (subquery.outer_ref_columns, subquery.subquery) =
+                (plan.all_out_ref_exprs(), plan.into());
+            Ok(Transformed::yes(part))
+        };
+        let exprs = rewriting(of_part, |of_part| {
+            exprs.into_iter().map(|expr| expr.transform_up(&mut *of_part).data()).collect()
+        });
+        Ok((keyed, exprs.map_err(Unplanned::into_error)?))
+    }
+
+    /// The subquery on the group of the row of `outer` that asks.
+    fn correlated(&mut self, subquery: &Subquery, outer: &Keyed) -> Result<LogicalPlan> {
+        let outer_keys = outer
+            .keys
+            .iter()
+            .map(|key| as_outer(key.clone(), outer.plan.schema()))
+            .collect::<Result<Vec<_>>>()?;
+        if subquery.outer_ref_columns.is_empty() {
+            let inner = self.keyed(&subquery.subquery)?;
+            let condition = conjunction(inner.same_group(&outer_keys)?).unwrap_or(lit(true));
+            return Ok(inner
+                .then(|inner| {
+                    inner.filter(condition)?.project(columns(subquery.subquery.schema()))
+                })?
+                .plan);
+        }
+        let restrict = |node: LogicalPlan| {
+            let LogicalPlan::Filter(filter) = &node else { return Ok(Transformed::no(node)) };
+            let Some((keys, mut conditions)) = self.source(filter) else {
+                return Ok(Transformed::no(node));
+            };
+            for (key, outer) in keys.into_iter().zip(&outer_keys) {
+                conditions.push(same(key, outer.clone(), filter.input.schema())?);
+            }
+            Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(
+                conjunction(conditions).unwrap_or(lit(true)),
+                filter.input.clone(),
+            )?)))
+        };
+        Ok((*subquery.subquery).clone().transform_up_with_subqueries(restrict).data()?)
+    }
+
+    /// Gives each row of `keyed`, which stands for `input`, the value that `subquery` has for its group.
+    fn attach(
+        &mut self,
+        subquery: &LogicalPlan,
+        input: &LogicalPlan,
+        keyed: &mut Keyed,
+    ) -> Result<Expr> {
+        // An aggregate of the very same rows needs no second reading of them.
+        if let LogicalPlan::Projection(projection) = subquery
+            && let LogicalPlan::Aggregate(aggregate) = &*projection.input
+            && aggregate.group_expr.is_empty()
+            && *aggregate.input == *input
+            && subquery
+                .expressions()
+                .iter()
+                .chain(&aggregate.aggr_expr)
+                .all(|expr| obstacle(expr).is_none())
+            && let Some(calls) = aggregate
+                .aggr_expr
+                .iter()
+                .map(|call| over(call, &keyed.keys))
+                .collect::<Option<Vec<_>>>()
+        {
+            let (named, results) = self.names.give_all(calls);
+            *keyed = keyed.clone().then(|rows| rows.window(named))?;
+            return inline(&projection.expr[0], &aggregate.schema, &results);
+        }
+        let (mut inner, own) = (
+            Keyed { order: Vec::new(), ..self.keyed(subquery)? },
+            Expr::from(subquery.schema().qualified_field(0)),
+        );
+        let value = if subquery.max_rows().is_some_and(|rows| rows <= 1) {
+            let (named, value) = self.names.give(own);
+            inner = inner.project([named])?;
+            value
+        } else {
+            let ((named, results), keys) =
+                (self.names.give_all([count(lit(1)), max(own)]), inner.keys.clone());
+            inner = inner.then(|rows| rows.aggregate(keys, named))?;
+            when(markers::is_at_most_one(results[0].clone()), results[1].clone()).end()?
+        };
+        *keyed = keyed.clone().left_join(inner)?;
+        Ok(value)
+    }
+}
+
+fn subquery_of(expr: &mut Expr) -> Option<&mut Subquery> {
+    match expr {
+        Expr::ScalarSubquery(subquery) => Some(subquery),
+        Expr::Exists(test) => Some(&mut test.subquery),
+        Expr::InSubquery(test) => Some(&mut test.subquery),
+        Expr::SetComparison(test) => Some(&mut test.subquery),
+        _ => None,
+    }
+}

@@ -1,0 +1,125 @@
+//! The functions that stand for our clauses until the plan is bound. Views are stored with them, so
+//! their names are part of the storage format.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray};
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    create_udf,
+};
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
+
+use crate::nested::too_many_rows;
+
+/// In the text: the inner query and the names of its columns; the variables after a GROUP BY; their conditions.
+pub(super) const GAPPLY: &str = "gapply query";
+pub(super) const VARIABLES: &str = "group variables";
+pub(super) const SUCH_THAT: &str = "such that";
+/// In a plan: the join of a gapply's keys to its inner query; the rows that it partitions, with their keys.
+pub(super) const APPLIED: &str = "gapply applied";
+pub(super) const SOURCE: &str = "gapply source";
+/// The filter of an aggregate over one variable; that of one which stands for the value of a single row.
+pub(super) const MEMBER: &str = "member of";
+pub(super) const ROW_VALUE: &str = "row value";
+
+pub(in crate::sql) fn functions() -> impl Iterator<Item = ScalarUDF> {
+    [SUCH_THAT, APPLIED, SOURCE, MEMBER, ROW_VALUE].into_iter().map(|name| {
+        Marker { name, signature: Signature::variadic_any(Volatility::Volatile) }.into()
+    })
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Marker {
+    name: &'static str,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Marker {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        plan_err!("\"{}\" is not a function that can be called", self.name)
+    }
+}
+
+/// A call with a number, and then the `arguments`.
+pub(super) fn call(
+    name: &str,
+    number: usize,
+    arguments: impl IntoIterator<Item = ast::Expr>,
+) -> ast::Expr {
+    let number = ast::Expr::value(ast::Value::Number(number.to_string(), false));
+    let mut call = crate::sql::mender::call(name, [number].into_iter().chain(arguments));
+    if let ast::Expr::Function(function) = &mut call {
+        function.name = Ident::with_quote('"', name).into();
+    }
+    call
+}
+
+/// The number and the other arguments, if `expr` is such a call.
+pub(super) fn bound<'a>(expr: &'a Expr, name: &str) -> Option<(i64, &'a [Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let [Expr::Literal(ScalarValue::Int64(Some(number)), _), arguments @ ..] = &call.args[..]
+    else {
+        return None;
+    };
+    (call.name() == name).then_some((*number, arguments))
+}
+
+/// The arguments, if `expr` calls the marker.
+pub(super) fn written(expr: &ast::Expr, name: &str) -> Option<Vec<ast::Expr>> {
+    let ast::Expr::Function(ast::Function {
+        name: own, args: FunctionArguments::List(list), ..
+    }) = expr
+    else {
+        return None;
+    };
+    own.0.first()?.as_ident().filter(|own| own.value == name)?;
+    let plain = |argument: &FunctionArg| {
+        if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument {
+            Some(expr.clone())
+        } else {
+            None
+        }
+    };
+    list.args.iter().map(plain).collect()
+}
+
+pub(super) fn take_from_group_by(select: &mut ast::Select, name: &str) -> Option<Vec<ast::Expr>> {
+    let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return None };
+    let arguments = written(keys.last()?, name)?;
+    keys.pop();
+    Some(arguments)
+}
+
+/// True, unless the count is above 1, which is an error.
+pub(super) fn is_at_most_one(count: Expr) -> Expr {
+    let check = |arguments: &[ColumnarValue]| {
+        let counts = ColumnarValue::values_to_arrays(arguments)?.remove(0);
+        if counts.as_primitive::<Int64Type>().iter().any(|count| count > Some(1)) {
+            return Err(too_many_rows().into());
+        }
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(vec![true; counts.len()]))))
+    };
+    create_udf(
+        "is_at_most_one",
+        vec![DataType::Int64],
+        DataType::Boolean,
+        Volatility::Immutable,
+        Arc::new(check),
+    )
+    .call(vec![count])
+}

@@ -1,0 +1,74 @@
+//! A table that belongs to no database, for the result of a subquery. Its files have no names, so it
+//! disappears however the process ends.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
+
+use super::segment::SegmentBuilder;
+use super::{LoadOptions, MAX_TABLE_ROWS, index};
+use crate::error::{Error, Result};
+use crate::file::FileWriter;
+use crate::read::Table;
+
+pub struct ScratchTable {
+    directory: PathBuf,
+    schema: SchemaRef,
+    builder: SegmentBuilder,
+    memory_bytes: usize,
+}
+
+impl ScratchTable {
+    /// The columns of `schema` must have [stored types](crate::stored_type).
+    pub fn new(directory: &Path, schema: SchemaRef, options: LoadOptions) -> Self {
+        let builder = SegmentBuilder::new(directory, &schema, options);
+        Self {
+            directory: directory.to_owned(),
+            schema,
+            builder,
+            memory_bytes: options.memory_bytes,
+        }
+    }
+
+    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        let first = i64::from(self.builder.rows());
+        let end = first + batch.num_rows() as i64;
+        if end > MAX_TABLE_ROWS.into() {
+            return Err(Error::Invalid(format!(
+                "a subquery passes the limit of {MAX_TABLE_ROWS} rows"
+            )));
+        }
+        let rowids: ArrayRef = Arc::new(Int64Array::from_iter_values(first..end));
+        self.builder.push(&[batch.columns(), &[rowids]].concat())
+    }
+
+    /// The table, with an index on the column at `key`, which must have words.
+    pub fn finish(self, name: &str, key: Option<usize>) -> Result<Table> {
+        let Some((mut entry, file)) = self.builder.finish(FileWriter::temporary, |_| {})? else {
+            return Ok(Table::empty(name, self.schema));
+        };
+        let fields = self.schema.fields().iter().zip(&entry.chunks);
+        let fields = fields
+            .map(|(field, chunk)| field.as_ref().clone().with_nullable(chunk.nulls.is_some()));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let table_of = |entry, index_files| {
+            let mut table = Table::empty(name, schema.clone());
+            table.push(entry, file.clone(), index_files);
+            table
+        };
+        let Some(key) = key else { return Ok(table_of(entry, Vec::new())) };
+        let writer = FileWriter::temporary(&self.directory)?;
+        let (index, index_file) = index::build(
+            writer,
+            &table_of(entry.clone(), Vec::new()),
+            key,
+            &[],
+            None,
+            self.memory_bytes,
+        )?;
+        entry.indexes.push(index);
+        Ok(table_of(entry, vec![index_file]))
+    }
+}
