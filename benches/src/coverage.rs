@@ -24,8 +24,9 @@ pub fn run(database: &Database, scale: f64, seeds: u64) -> Result<()> {
     println!("query{}", rules.iter().map(|(name, _)| format!("{name:>18}")).collect::<String>());
 
     let (mut totals, mut strays) = (vec![(0, 0); rules.len()], Vec::new());
-    for Named { name, sql } in
-        demo_queries().into_iter().chain(tpch_queries([1, 5, 6, 7, 8, 9, 12, 14, 19], scale))
+    for Named { name, sql } in demo_queries()
+        .into_iter()
+        .chain(tpch_queries([1, 4, 5, 6, 7, 8, 9, 12, 13, 14, 17, 19, 22], scale))
     {
         let truth =
             database.query(&sql, &Options { exact: true, ..Options::default() })?.finish()?;

@@ -1,19 +1,19 @@
 //! The peer: the newest DuckDB from PyPI, in an environment and a process of its own.
 
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use arrow::ipc::writer::StreamWriter;
 use serde::Deserialize;
 
-use crate::python;
+use crate::python::{self, Peer};
 
 const SCRIPT: &str = include_str!("../duckdb_peer.py");
 
 pub struct DuckDb {
-    process: Child,
+    process: Peer,
 }
 
 #[derive(Deserialize)]
@@ -49,23 +49,11 @@ impl DuckDb {
             }
             std::fs::rename(draft_file, &file)?;
         }
-        Ok(Self { process: peer(&file, &["serve"])? })
+        Ok(Self { process: Peer(peer(&file, &["serve"])?) })
     }
 
     /// Runs a query, which DuckDB's process times from the SQL text to the last row.
     pub fn query(&mut self, sql: &str) -> Result<Answer> {
-        let (input, output) =
-            self.process.stdin.as_mut().zip(self.process.stdout.as_mut()).context("no pipe")?;
-        writeln!(input, "{}", serde_json::to_string(sql)?)?;
-        // The peer says nothing more until it is asked again, so no reader need be kept.
-        let line = BufReader::new(output).lines().next().context("DuckDB failed")??;
-        Ok(serde_json::from_str(&line)?)
-    }
-}
-
-impl Drop for DuckDb {
-    fn drop(&mut self) {
-        // Waiting closes its input, on which it ends.
-        let _ = self.process.wait();
+        self.process.ask(&sql)
     }
 }

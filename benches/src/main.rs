@@ -6,6 +6,7 @@ mod load;
 mod python;
 mod skewed;
 mod speed;
+mod workload;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -52,6 +53,18 @@ enum Benchmark {
         #[arg(long, conflicts_with_all = ["file", "all"])]
         no_index: bool,
     },
+    /// Time a file of queries from benches/workloads beside the fastest peer
+    Workload {
+        file: PathBuf,
+        /// The size of its tables
+        #[arg(long, default_value = "10000000")]
+        rows: u64,
+        #[arg(long, default_value = "5")]
+        runs: NonZeroUsize,
+        /// Only the cases whose names hold this text
+        #[arg(long)]
+        only: Option<String>,
+    },
     /// Time loads of lineitem from Parquet and CSV beside the newest DuckDB
     Load {
         #[arg(long, default_value = "1")]
@@ -95,12 +108,16 @@ fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Nam
 
 fn main() -> Result<()> {
     let Arguments { benchmark, data, threads, memory_mb } = Arguments::parse();
+    std::fs::create_dir_all(&data)?;
     let mut resources = Resources::default();
     resources.threads = threads.unwrap_or(resources.threads);
     resources.memory_bytes =
         memory_mb.map_or(resources.memory_bytes, |megabytes| megabytes * 1_000_000);
     let scale = match benchmark {
         Benchmark::Skewed { seeds } => return skewed::run(&data, resources, seeds),
+        Benchmark::Workload { file, rows, runs, only } => {
+            return workload::run_file(&file, &data, resources, rows, runs.get(), only.as_deref());
+        }
         Benchmark::Speed { scale, .. }
         | Benchmark::Load { scale, .. }
         | Benchmark::Coverage { scale, .. } => scale,
@@ -111,7 +128,9 @@ fn main() -> Result<()> {
         dbo_tpch::load(database.store(), scale, LoadOptions::default(), |_, _| {})?;
     }
     match benchmark {
-        Benchmark::Skewed { .. } => unreachable!("it needs no TPC-H data"),
+        Benchmark::Skewed { .. } | Benchmark::Workload { .. } => {
+            unreachable!("it needs no TPC-H data")
+        }
         Benchmark::Load { runs, .. } => load::run(&database, &data, scale, runs.get()),
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
         Benchmark::Speed { runs, file, all, no_index, .. } => {
@@ -145,6 +164,7 @@ fn main() -> Result<()> {
                 None if all => race.exact(&tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale)),
                 None => {
                     race.estimates(&demo_queries())?;
+                    race.nested(&tpch_queries([4, 13, 17, 22], scale))?;
                     race.exact(
                         &demo_queries()
                             .into_iter()

@@ -1,9 +1,33 @@
 //! A Python environment of the benchmarks' own, for what they take from PyPI.
 
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A process that answers each line of JSON with one.
+pub struct Peer(pub Child);
+
+impl Peer {
+    pub fn ask<T: DeserializeOwned>(&mut self, question: &impl Serialize) -> Result<T> {
+        let (input, output) =
+            self.0.stdin.as_mut().zip(self.0.stdout.as_mut()).context("no pipe")?;
+        writeln!(input, "{}", serde_json::to_string(question)?)?;
+        // It says nothing more until it is asked again, so no reader need be kept.
+        let line = BufReader::new(output).lines().next().context("the peer failed")??;
+        Ok(serde_json::from_str(&line)?)
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        // Waiting closes its input, on which it ends.
+        let _ = self.0.wait();
+    }
+}
 
 /// The interpreter of an environment under `data`, after `pip install` with these arguments.
 pub fn with(data: &Path, packages: &[&str]) -> Result<PathBuf> {

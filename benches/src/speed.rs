@@ -57,6 +57,15 @@ impl<'a> Race<'a> {
         Ok(())
     }
 
+    pub fn nested(&mut self, queries: &[Named]) -> Result<()> {
+        let options = Options { error: Some(ERRORS[0]), ..Options::default() };
+        let stopped =
+            |database: &Database, sql: &str| Ok(database.query(sql, &options)?.finish()?);
+        self.report("Nested queries, every cell within ±5%", queries, stopped, |_, _| {
+            Ok(String::new())
+        })
+    }
+
     pub fn exact(&mut self, queries: &[Named]) -> Result<()> {
         self.exact_with(queries, &Options::default())
     }
@@ -88,11 +97,7 @@ impl<'a> Race<'a> {
             );
             ratios.push(ratio);
         }
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        println!(
-            "geometric mean {mean:.1}x, worst {:.1}x",
-            ratios.into_iter().fold(f64::INFINITY, f64::min)
-        );
+        print_mean(&ratios);
         Ok(())
     }
 
@@ -117,6 +122,14 @@ impl<'a> Race<'a> {
         }
         Ok(Timing { peer_ms: median(peer_ms), own_ms: median(own_ms), progress: median(progress) })
     }
+}
+
+pub fn print_mean(ratios: &[f64]) {
+    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    println!(
+        "geometric mean {mean:.1}x, worst {:.1}x",
+        ratios.iter().copied().fold(f64::INFINITY, f64::min)
+    );
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {

@@ -112,9 +112,12 @@ fn a_script_is_read_however_it_was_saved() {
 fn a_statement_without_an_estimate_says_why() {
     let directory = tpch();
     assert!(
-        run(&directory, &["query", "--tpch", "4", "--error", "1%"])
-            .2
-            .contains("because it has a subquery")
+        run(
+            &directory,
+            &["query", "SELECT sum(r_regionkey) FROM (FROM region LIMIT 2)", "--error", "1%"]
+        )
+        .2
+        .contains("because it has an inner LIMIT")
     );
     assert!(
         run(

@@ -115,7 +115,7 @@ impl Launch {
         if self.explain == Explain::Plan {
             let lines = plans.iter().map(|plan| match plan {
                 Online::Estimated(plan) => {
-                    plan.explain(&expected_partitioned_joins(plan, &conditions(0).budget))
+                    plan.explain(&expected_partitioned_joins(&plan.joins, &conditions(0).budget))
                 }
                 Online::Found(plan) => plan.explain(),
             });

@@ -71,7 +71,7 @@ fn random_changes_agree_with_a_map_and_leave_few_segments() {
             let check = "SELECT count(*), coalesce(sum(id), 0) FROM probes JOIN t USING (k) WHERE label = 'k1'";
             assert_eq!(
                 texts(&run_online(&database, check, &Options { no_index, ..seeded(1) }).rows),
-                [expected.clone()],
+                std::slice::from_ref(&expected),
                 "{sql}"
             );
         }

@@ -274,8 +274,8 @@ fn stop_rules_are_met_in_the_levels_before_the_last() {
 fn groups_that_do_not_fit_go_to_disk() {
     let database = small_tpch(2);
     for sql in [
-        "SELECT l_orderkey, l_linenumber, sum(l_extendedprice) AS price FROM lineitem GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 7 OFFSET 2",
-        "SELECT l_comment, count(*) FROM lineitem GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
+        "SELECT l_orderkey, l_linenumber, sum(l_extendedprice) AS price FROM lineitem GROUP BY ROLLUP (l_orderkey, l_linenumber) ORDER BY 3 DESC, 1, 2 LIMIT 7 OFFSET 2",
+        "SELECT l_comment || r_name, count(*) FROM lineitem JOIN region ON r_regionkey = l_linenumber % 5 GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
         "SELECT l_comment, count(*) FROM lineitem JOIN orders ON l_orderkey = o_orderkey GROUP BY 1 HAVING count(*) > 40",
     ] {
         let last = run_online(&limited(&database, 4 << 20), sql, &unindexed(1));

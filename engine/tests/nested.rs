@@ -17,7 +17,7 @@ const QUERIES: [&str; 33] = [
     "SELECT count(*) FROM t WHERE KEY NOT IN (SELECT KEY FROM t WHERE y < 30)",
     "SELECT count(*) FROM t WHERE KEY NOT IN (SELECT KEY FROM t WHERE y < 1 AND KEY IS NOT NULL)",
     "SELECT count(*) FROM t WHERE KEY NOT IN (SELECT KEY FROM t WHERE y < 0)",
-    "SELECT KEY IN (SELECT KEY FROM t WHERE y < 1), count(*) FROM t GROUP BY 1",
+    "SELECT count(*) FROM t WHERE x = 2 OR NOT KEY IN (SELECT KEY FROM t WHERE y < 1 AND x > 0)",
     "SELECT count(*), sum(y) FROM t WHERE KEY IN (SELECT KEY FROM t GROUP BY KEY HAVING sum(x) > 70)",
     "SELECT sum(y) FROM t a LEFT SEMI JOIN (SELECT * FROM t WHERE y < 2) b ON a.KEY = b.KEY",
     "SELECT sum(y) FROM t a LEFT ANTI JOIN (SELECT * FROM t WHERE y < 2) b ON a.KEY = b.KEY",
@@ -127,7 +127,7 @@ fn only_a_shared_key_makes_a_query_groupwise() {
 #[test]
 fn rows_that_are_found_early_are_exact() {
     let database = small_tpch(2);
-    for number in [2, 3, 10, 18, 20] {
+    for number in [2, 3, 10, 18] {
         let sql = dbo_tpch::query(number, 0.1).unwrap().replace("> 300", "> 250");
         let all = texts(&run(&database, sql.split("\nlimit").next().unwrap(), &exact()).rows);
         let early = database

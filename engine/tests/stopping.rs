@@ -11,10 +11,14 @@ const BY_FLAG: &str = "SELECT l_returnflag, sum(l_extendedprice) AS total FROM l
 #[test]
 fn a_seed_repeats_every_snapshot_on_any_number_of_threads() {
     let doubles = "SELECT l_suppkey, sum(l_extendedprice / l_quantity) FROM lineitem GROUP BY 1";
-    let many_groups = "SELECT l_orderkey, l_shipmode, count(*) FROM lineitem GROUP BY 1, 2";
+    let many_groups = "SELECT l_orderkey, l_shipmode, count(*) FROM lineitem GROUP BY ROLLUP (l_orderkey, l_shipmode)";
+    let nested = dbo_tpch::query(13, 0.1).unwrap();
     let databases = [1, 2, 5].map(small_tpch);
-    for sql in dbo_tpch::DEMO_QUERIES.map(|(_, sql)| sql).into_iter().chain([doubles, many_groups])
-    {
+    for sql in dbo_tpch::DEMO_QUERIES.map(|(_, sql)| sql).into_iter().chain([
+        doubles,
+        many_groups,
+        &nested,
+    ]) {
         let history = |database: usize, seed| -> Vec<_> {
             let snapshots =
                 databases[database].query(sql, &seeded(seed)).unwrap().map(Result::unwrap);

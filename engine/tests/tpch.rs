@@ -13,6 +13,14 @@ fn all_22_queries_give_the_published_answers_on_both_engines() {
     for number in 1..=dbo_tpch::QUERY_COUNT {
         let (sql, published) =
             (dbo_tpch::query(number, 1.0).unwrap(), dbo_tpch::published_answer(number).unwrap());
+        if [2, 3, 10, 18, 20, 21].contains(&number) {
+            let mut snapshots = database.query(&sql, &seeded(1)).unwrap().map(Result::unwrap);
+            assert_eq!(
+                snapshots.find(|snapshot| snapshot.rows.num_rows() > 0).unwrap().state,
+                State::Running,
+                "Q{number}"
+            );
+        }
         for options in [Options::default(), exact()] {
             let rows = texts(&run(&database, &sql, &options).rows);
             assert_eq!(rows.len(), published.len(), "Q{number}");

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use crate::error::{At, Error, Result};
 use crate::manifest::{Extent, FileEntry};
+use crate::prefetch::prefetch;
 
 const PAGE_BYTES: usize = 4096;
 const CHECKSUM_BYTES: usize = size_of::<u32>();
@@ -23,6 +24,7 @@ const WRITE_BYTES: usize = 2 << 20;
 const TEMPORARY_WRITE_BYTES: usize = 256 << 10;
 /// The disk is set to work after each so many pages, so that little is left for the last sync.
 const PAGES_BETWEEN_SYNCS: usize = 1 << 15;
+const SHORT_STRING_BYTES: usize = 32;
 const NAME_DIGITS: usize = 32;
 const NAME_SUFFIX: &str = ".dbo";
 
@@ -236,6 +238,13 @@ impl Buffer {
             offsets.try_for_each(|offset| self.verify(self.page_of(offset)))?;
         }
         Ok(self.unverified())
+    }
+
+    /// Asks for a short string at `offset`, which will soon be read.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        let start = self.file.map.as_ptr().wrapping_add(self.extent.offset + offset);
+        [start, start.wrapping_add(SHORT_STRING_BYTES)].into_iter().for_each(prefetch::<_, false>);
     }
 
     #[inline]

@@ -22,6 +22,7 @@ mod file;
 pub mod files;
 mod manifest;
 mod physical;
+mod prefetch;
 mod read;
 mod store;
 mod transaction;

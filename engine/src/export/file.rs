@@ -39,7 +39,7 @@ pub(crate) struct FileWriter {
 }
 
 enum Encoder {
-    Text(Output),
+    Text(Box<Output>),
     Parquet(Box<ArrowWriter<Output>>),
     Arrow(Box<arrow::ipc::writer::FileWriter<Output>>),
 }
@@ -197,7 +197,7 @@ impl FileWriter {
         };
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         Ok(match self.format {
-            Format::Csv | Format::Json => Encoder::Text(out),
+            Format::Csv | Format::Json => Encoder::Text(out.into()),
             Format::Parquet => {
                 Encoder::Parquet(ArrowWriter::try_new(out, schema, Some(properties))?.into())
             }
@@ -215,7 +215,7 @@ impl FileWriter {
         let Self { path, draft, encoder, rows, .. } = self;
         let close = || -> Result<(), Failure> {
             let out = match encoder.expect("a batch was written") {
-                Encoder::Text(out) => out,
+                Encoder::Text(out) => *out,
                 Encoder::Parquet(writer) => writer.into_inner()?,
                 Encoder::Arrow(writer) => writer.into_inner()?,
             };

@@ -9,11 +9,13 @@ use super::Aggregates;
 use super::window::{Windows, as_aggregate};
 use crate::error::Result;
 use crate::expr::{Compiler, Tuples};
-use crate::online::Grouping;
+use crate::online::{Grouping, dense_ids};
 use crate::plan::{Planned, list};
 
 pub(crate) struct Operation {
     grouping: Grouping,
+    /// A computed input that has a row for each of the same groups already.
+    pub grouped_as: Option<usize>,
     kind: Kind,
     /// The computed input that gets the results, and its columns.
     output: usize,
@@ -56,23 +58,40 @@ impl Operation {
         Ok(Self {
             schema: input.table.schema().clone(),
             grouping: Grouping::new(keys, Vec::new(), compiler)?,
+            grouped_as: None,
             kind,
             output,
             text,
         })
     }
 
+    /// Whether its output has one row for each group.
+    pub fn has_row_per_group(&self) -> bool {
+        !matches!(self.kind, Kind::Windows(_))
+    }
+
+    /// If it keeps only so many first tuples of each group: no others are needed of any part of one.
+    pub fn kept(&self) -> Option<usize> {
+        if let Kind::Windows(windows) = &self.kind { windows.kept } else { None }
+    }
+
     /// The most tuples that it leaves of one of its groups.
     pub fn max_tuples(&self) -> Option<f64> {
-        match &self.kind {
-            Kind::Reduce(_) => Some(1.0),
-            Kind::Annotate(_) => None,
-            Kind::Windows(windows) => windows.kept.map(|kept| kept.max(1) as f64),
+        if matches!(self.kind, Kind::Reduce(_)) {
+            Some(1.0)
+        } else {
+            self.kept().map(|kept| kept.max(1) as f64)
         }
     }
 
     pub fn apply(&self, tuples: Tuples) -> Result<Tuples> {
-        let (ids, firsts) = self.grouping.ids(&tuples)?;
+        let (ids, firsts) = match self.grouped_as.map(|input| tuples.row_list(input)) {
+            Some(rows) => dense_ids(
+                rows.iter().map(|&row| row as usize),
+                rows.iter().max().map_or(0, |&last| last as usize + 1),
+            ),
+            None => self.grouping.ids(&tuples)?,
+        };
         Ok(match &self.kind {
             Kind::Reduce(aggregates) => tuples.take(&firsts).extended(
                 self.output,

@@ -8,6 +8,7 @@
 //! - One that is [groupwise](crate::groupwise) on the largest table is run on slices of whole groups.
 
 mod correlated;
+mod partitions;
 mod reduction;
 mod rewrites;
 mod subqueries;
@@ -23,6 +24,7 @@ use datafusion::logical_expr::{Aggregate, LogicalPlan};
 use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
 
 use self::correlated::Correlated;
+pub(crate) use self::reduction::or_empty;
 pub(crate) use self::rewrites::same;
 pub(crate) use self::subqueries::{as_outer, too_many_rows};
 use crate::budget::Budget;
@@ -32,10 +34,11 @@ use crate::expr::Inputs;
 use crate::groupwise::SliceKey;
 use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality, nested_queries, slice_key};
 use crate::handle::Handle;
-use crate::online::{Conditions, Finding, MAX_QUICK_GROUPS, OnlineRun};
+use crate::online::{Conditions, Finding, MAX_QUICK_GROUPS, OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
 use crate::plan::{
-    Body, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, join_columns, no_estimate,
+    Body, Layer, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, join_columns,
+    no_estimate,
 };
 use crate::workers::Workers;
 
@@ -84,18 +87,26 @@ impl Planner {
     /// It runs the nested parts that must be whole.
     pub fn plan(self: &Arc<Self>, bound: &LogicalPlan) -> Planned<Online> {
         check_tables(bound)?;
-        let plan = rewrites::apply(self.without_subqueries(bound.clone())?, &self.state)?;
+        let plan = self.rewritten(self.without_subqueries(bound.clone())?)?;
         let Some((top, aggregate)) = Top::of_aggregate(&plan) else {
-            return self.rows(&plan, bound);
+            return self.rows(&plan, bound).map(Online::Found);
         };
         let (body, key) = self.flatten(&aggregate.input)?;
         if key.is_some() && self.has_whole_groups(&plan, top.base, false)? {
-            return self.rows(&plan, bound);
+            return self.rows(&plan, bound).map(Online::Found);
         }
         let is_flat = key.is_none();
         let estimated = Plan::new(&self.source(body, key, true)?, top, aggregate, bound.schema())?;
         if is_flat && self.has_tiny_groups(&plan, aggregate, &estimated)? {
-            return self.rows(&plan, bound);
+            let (found, half) = (
+                self.rows(&plan, bound)?,
+                Budget { memory_bytes: self.budget.memory_bytes / 2, ..self.budget.clone() },
+            );
+            // Only an estimated query can take its joins to disk.
+            let fits = |layer: &Layer| expected_partitioned_joins(&layer.joins, &half).is_empty();
+            if found.groupwise.iter().flat_map(|groupwise| &groupwise.layers).all(fits) {
+                return Ok(Online::Found(found));
+            }
         }
         Ok(Online::Estimated(estimated.into()))
     }
@@ -195,13 +206,11 @@ impl Planner {
         self.made.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn rows(self: &Arc<Self>, plan: &LogicalPlan, bound: &LogicalPlan) -> Planned<Online> {
+    fn rows(self: &Arc<Self>, plan: &LogicalPlan, bound: &LogicalPlan) -> Planned<Box<RowPlan>> {
         let top = Top::of_rows(plan)?;
         let (mut body, key) = self.flatten(top.base)?;
         body.block.conditions.extend(body.resolve_all(&top.having)?);
-        Ok(Online::Found(
-            RowPlan::new(&self.source(body, key, false)?, &top, bound.schema())?.into(),
-        ))
+        Ok(RowPlan::new(&self.source(body, key, false)?, &top, bound.schema())?.into())
     }
 
     /// With layers if they have a key in common, and otherwise with every nested query whole.
@@ -281,8 +290,7 @@ impl Planner {
             let key = join_columns(input, conditions, &inputs)
                 .into_iter()
                 .find(|&column| is_word_type(empty.schema().field(column).data_type()));
-            body.inputs[input].table =
-                self.table(plan, empty, key.filter(|_| self.uses_indexes))?;
+            body.inputs[input].table = self.table(plan, empty, key)?;
         }
         Ok(Source { body, key, state: &self.state, uses_indexes: self.uses_indexes })
     }
@@ -313,7 +321,8 @@ impl Planner {
                 &rows,
             )?)?)
         })?;
-        let (table, mut made) = (Arc::new(table.finish(empty.name(), key)?), self.made());
+        let (table, mut made) =
+            (Arc::new(table.finish(empty.name(), key.filter(|_| self.uses_indexes))?), self.made());
         made.lines.push(format!(
             "{} is {}, computed whole beforehand",
             table.name(),

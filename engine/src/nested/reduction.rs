@@ -30,6 +30,19 @@ fn call_column(number: usize) -> Expr {
     Expr::Column(Column::new_unqualified(call_name(number)))
 }
 
+/// The `column` of `schema` that holds the results of an aggregate `call`, with its result on no rows for NULL.
+pub(crate) fn or_empty(column: Expr, call: &Expr, schema: &DFSchema) -> Result<Expr> {
+    let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
+        return Ok(column);
+    };
+    let empty = call.func.default_value(&column.get_type(schema)?)?;
+    Ok(if empty.is_null() {
+        column
+    } else {
+        when(column.clone().is_null(), lit(empty)).otherwise(column)?
+    })
+}
+
 /// `plan` without what cannot change which values it has, and what its column at `position` is then.
 pub(super) fn bare_rows(
     mut plan: &LogicalPlan,
@@ -239,16 +252,12 @@ impl Reduction {
             .map(|((_, outer), key)| Expr::from(key).eq((*outer).clone()))
             .collect();
         // An outer row meets one group at most. With none, a count is still 0.
-        let mut results = Vec::new();
-        for (number, call) in self.calls.iter().enumerate() {
-            let Expr::AggregateFunction(call) = call else { return Ok(None) };
-            let empty = call.func.default_value(&call_column(number).get_type(&groups.schema)?)?;
-            results.push(if empty.is_null() {
-                call_column(number)
-            } else {
-                when(call_column(number).is_null(), lit(empty)).otherwise(call_column(number))?
-            });
-        }
+        let results = self
+            .calls
+            .iter()
+            .enumerate()
+            .map(|(number, call)| or_empty(call_column(number), call, &groups.schema));
+        let results = results.collect::<Result<Vec<_>>>()?;
         let names = DFSchema::from_unqualified_fields(
             groups.schema.fields()[pairs.len()..].into(),
             Metadata::default(),

@@ -4,60 +4,56 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::execution::SessionState;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, JoinType, LogicalPlan,
-    LogicalPlanBuilder, Window, lit, when,
+    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
+    lit, when,
 };
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 
+use super::Planner;
 use crate::error::Result;
-use crate::groupwise::as_aggregate;
-use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality};
 use crate::plan::{Planned, Top, inputs_in_block};
 
-/// The start of the names of the columns that [`as_join`] makes.
-const PARTITION: &str = "partition";
-
-pub(super) fn apply(plan: LogicalPlan, state: &SessionState) -> Planned<LogicalPlan> {
-    let mut made = 0;
-    let rewrite = |node: LogicalPlan| {
-        made += 1;
-        let rewritten = match &node {
-            LogicalPlan::Distinct(Distinct::All(rows)) => {
-                Some(LogicalPlan::Aggregate(Aggregate::try_new(
-                    rows.clone(),
-                    rows.schema().iter().map(Expr::from).collect(),
-                    Vec::new(),
-                )?))
-            }
-            LogicalPlan::Aggregate(aggregate) => without_distinct(aggregate, made)?,
-            LogicalPlan::Window(window) => as_join(window, made, state)?,
-            _ => None,
+impl Planner {
+    pub(super) fn rewritten(self: &Arc<Self>, plan: LogicalPlan) -> Planned<LogicalPlan> {
+        let mut made = 0;
+        let rewrite = |node: LogicalPlan| {
+            made += 1;
+            let rewritten = match &node {
+                LogicalPlan::Distinct(Distinct::All(rows)) => {
+                    Some(LogicalPlan::Aggregate(Aggregate::try_new(
+                        rows.clone(),
+                        rows.schema().iter().map(Expr::from).collect(),
+                        Vec::new(),
+                    )?))
+                }
+                LogicalPlan::Aggregate(aggregate) => without_distinct(aggregate, made)?,
+                _ => None,
+            };
+            Ok(rewritten.map_or(Transformed::no(node), Transformed::yes))
         };
-        Ok(rewritten.map_or(Transformed::no(node), Transformed::yes))
-    };
-    let plan = plan.transform_up(rewrite).data()?;
-    let block = match Top::of_aggregate(&plan) {
-        Some((_, aggregate)) => &aggregate.input,
-        None => Top::of_rows(&plan).map_or(&plan, |top| top.base),
-    };
-    if !is_nested(block)? {
-        return Ok(plan);
+        let plan = plan.transform_up(rewrite).data()?;
+        let block = match Top::of_aggregate(&plan) {
+            Some((_, aggregate)) => &aggregate.input,
+            None => Top::of_rows(&plan).map_or(&plan, |top| top.base),
+        };
+        if !is_nested(block)? {
+            return Ok(plan);
+        }
+        // A nested query must not compute rows and columns that the query around it drops.
+        let rules = Optimizer::with_rules(vec![
+            Arc::new(PushDownFilter::new()),
+            Arc::new(OptimizeProjections::new()),
+        ]);
+        self.without_large_partitions(rules.optimize(plan, &*self.state, |_, _| {})?)
     }
-    // A nested query must not compute rows and columns that the query around it drops.
-    let rules = Optimizer::with_rules(vec![
-        Arc::new(PushDownFilter::new()),
-        Arc::new(OptimizeProjections::new()),
-    ]);
-    Ok(rules.optimize(plan, state, |_, _| {})?)
 }
 
-fn is_nested(plan: &LogicalPlan) -> Result<bool> {
+pub(super) fn is_nested(plan: &LogicalPlan) -> Result<bool> {
     Ok(plan.exists(|node| Ok(inputs_in_block(node).is_none()))?)
 }
 
@@ -72,7 +68,7 @@ pub(crate) fn same(a: Expr, b: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(filled(&a)?.eq(filled(&b)?).and(a.is_null().eq(b.is_null())))
 }
 
-fn named(name: String) -> Expr {
+pub(super) fn named(name: String) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
 
@@ -145,63 +141,4 @@ fn without_distinct(aggregate: &Aggregate, number: usize) -> Result<Option<Logic
         keys,
         calls.collect(),
     )?)))
-}
-
-/// Aggregates over a few large partitions are computed first and joined, so that rows can be sampled.
-fn as_join(window: &Window, number: usize, state: &SessionState) -> Result<Option<LogicalPlan>> {
-    let calls: Vec<_> =
-        window.window_expr.iter().map(|call| call.clone().unalias_nested().data).collect();
-    let keys_of = |call: &Expr| {
-        if let Expr::WindowFunction(call) = call {
-            call.params.partition_by.clone()
-        } else {
-            Vec::new()
-        }
-    };
-    let (keys, aggregates) =
-        (keys_of(&calls[0]), calls.iter().map(as_aggregate).collect::<Option<Vec<_>>>());
-    let Some(aggregates) = aggregates.filter(|_| calls.iter().all(|call| keys_of(call) == keys))
-    else {
-        return Ok(None);
-    };
-    let is_rewritten = |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(made) if made.schema.field(0).name().starts_with(PARTITION));
-    let is_plain =
-        !window.input.exists(|node| Ok(inputs_in_block(node).is_none() && !is_rewritten(node)))?;
-    // Each such join reads its input twice.
-    let joined = window.input.exists(|node| {
-        Ok(node.inputs().iter().any(|input| {
-            is_rewritten(input)
-                && input.inputs()[0].exists(|inner| Ok(is_rewritten(inner))).unwrap_or(true)
-        }))
-    })?;
-    if !is_plain
-        || joined
-        || !cardinality(&keys, &window.input, state)
-            .is_ok_and(|keys| keys.groups < MIN_SLICED_GROUPS)
-    {
-        return Ok(None);
-    }
-    let name = |position: usize| format!("{PARTITION} {number}.{position}");
-    let own = keys
-        .iter()
-        .chain(&aggregates)
-        .enumerate()
-        .map(|(position, expr)| expr.clone().alias(name(position)));
-    let mut group_keys: Vec<_> = own.collect();
-    let aggregates = group_keys.split_off(keys.len());
-    let groups =
-        LogicalPlan::Aggregate(Aggregate::try_new(window.input.clone(), group_keys, aggregates)?);
-    let on = keys
-        .iter()
-        .enumerate()
-        .map(|(position, key)| same(key.clone(), named(name(position)), window.input.schema()));
-    let on = on.chain([Ok(lit(true))]).collect::<Result<Vec<_>>>()?;
-    let width = window.input.schema().fields().len();
-    let results = window.schema.fields()[width..]
-        .iter()
-        .zip(keys.len()..)
-        .map(|(field, position)| named(name(position)).alias(field.name()));
-    let joined =
-        LogicalPlanBuilder::from(window.input.clone()).join_on(groups, JoinType::Inner, on)?;
-    Ok(Some(joined.project(window.input.schema().iter().map(Expr::from).chain(results))?.build()?))
 }

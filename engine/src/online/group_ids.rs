@@ -10,6 +10,7 @@ use crate::kernels::VECTOR_LEN;
 
 /// An array with up to so many places for each tuple is quicker than a hash table.
 const PLACES_PER_TUPLE: usize = 4;
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 const VACANT: u32 = u32::MAX;
 
 impl Grouping {
@@ -33,17 +34,42 @@ impl Grouping {
             .iter()
             .fold((i64::MAX, 0), |(least, most), &number| (least.min(number), most.max(number)));
         if numbers.is_empty() || (most - least) as usize >= PLACES_PER_TUPLE * numbers.len() {
-            let mut known =
-                HashMap::with_capacity_and_hasher(numbers.len() / 4, FixedState::default());
-            return Ok(number(numbers.into_iter(), |key, next| *known.entry(key).or_insert(next)));
+            // Linear probing, in a table that is at most half full.
+            let bits = (2 * numbers.len()).max(2).next_power_of_two().ilog2();
+            let (mut places, mut known) = (vec![VACANT; 1 << bits], Vec::new());
+            return Ok(number(numbers.into_iter(), |key, next| {
+                let mut place =
+                    ((key as u64).wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - bits)) as usize;
+                loop {
+                    match known.get(places[place] as usize) {
+                        Some(&other) if other == key => return places[place],
+                        Some(_) => place = (place + 1) & ((1 << bits) - 1),
+                        None => {
+                            known.push(key);
+                            places[place] = next;
+                            return next;
+                        }
+                    }
+                }
+            }));
         }
-        let mut known = vec![VACANT; (most - least) as usize + 1];
-        Ok(number(numbers.into_iter(), |key, next| {
-            let id = &mut known[(key - least) as usize];
-            *id = next.min(*id);
-            *id
-        }))
+        Ok(dense_ids(
+            numbers.into_iter().map(|key| (key - least) as usize),
+            (most - least) as usize + 1,
+        ))
     }
+}
+
+/// As [`Grouping::ids`], for keys that are below `count`.
+pub(crate) fn dense_ids(
+    keys: impl ExactSizeIterator<Item = usize>,
+    count: usize,
+) -> (Vec<u32>, Vec<u32>) {
+    let mut known = vec![VACANT; count];
+    number(keys, |key, next| {
+        known[key] = next.min(known[key]);
+        known[key]
+    })
 }
 
 /// `find` gives the id of a key, which for a new one is the next that it is offered.

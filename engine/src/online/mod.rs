@@ -28,6 +28,7 @@ mod work;
 
 pub(crate) use branches::Branches;
 pub(crate) use finding::Finding;
+pub(crate) use group_ids::dense_ids;
 pub(crate) use grouping::{Grouping, MAX_QUICK_GROUPS};
 pub(crate) use pipeline::expected_partitioned_joins;
 pub(crate) use probe::Probe;

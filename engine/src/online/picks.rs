@@ -40,7 +40,11 @@ fn inverted(word: i64, is_max: bool) -> i64 {
 }
 
 fn keep_least(own: &mut Option<i64>, word: i64) {
-    *own = Some(own.map_or(word, |own| own.min(word)));
+    // A new least is rare, and the next tuple need not wait for a store that is not made.
+    if own.is_none_or(|own| word < own) {
+        std::hint::cold_path();
+        *own = Some(word);
+    }
 }
 
 fn keep_bytes(own: &mut Option<Box<[u8]>>, bytes: &[u8], is_max: bool) {
@@ -117,6 +121,14 @@ impl Picked {
                     .min()
                     .into_iter()
                     .for_each(|word| keep_least(&mut own[0], word));
+            }
+            (Self::Words(own), &Pick::Extreme { is_max, .. })
+                if let (Some(slots), None) = (slots, &words.valid) =>
+            {
+                let own = &mut own[..];
+                slots.iter().zip(words.values.iter()).for_each(|(&slot, &word)| {
+                    keep_least(&mut own[slot as usize], inverted(word, is_max))
+                })
             }
             (Self::Words(own), &Pick::Extreme { is_max, .. }) => {
                 present.for_each(|(tuple, &word)| {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::expr::{Selection, Tuples};
 use crate::handle::Interrupt;
 use crate::kernels::VECTOR_LEN;
-use crate::plan::{JoinStep, Joins, Plan};
+use crate::plan::{JoinStep, Joins};
 
 pub(super) struct Pipeline {
     sources: Vec<Source>,
@@ -22,21 +22,20 @@ pub(super) struct Pipeline {
 }
 
 /// The joins that should not fit in memory, going by the selectivities known before the query runs.
-pub(crate) fn expected_partitioned_joins(plan: &Plan, budget: &Budget) -> Vec<usize> {
-    let mut joins: Vec<_> = (0..plan.joins.steps.len())
-        .filter(|&join| plan.joins.steps[join].index.is_none() && !plan.is_groupwise())
-        .collect();
-    joins.sort_by_key(|&join| plan.joins.steps[join].table.rows());
+pub(crate) fn expected_partitioned_joins(joins: &Joins, budget: &Budget) -> Vec<usize> {
+    let mut hashed: Vec<_> =
+        (0..joins.steps.len()).filter(|&join| joins.steps[join].index.is_none()).collect();
+    hashed.sort_by_key(|&join| joins.steps[join].table.rows());
     let mut free_bytes = budget.table_bytes() as f64;
-    joins.retain(|&join| {
-        let rows = plan.joins.expected_rows(join)
-            * plan.joins.selectivity_of_due_sieves(plan.joins.steps[join].input);
+    hashed.retain(|&join| {
+        let rows =
+            joins.expected_rows(join) * joins.selectivity_of_due_sieves(joins.steps[join].input);
         let fits = rows * BUILDING_BYTES_PER_ROW as f64 <= free_bytes;
         free_bytes -= if fits { rows * BYTES_PER_ROW as f64 } else { 0.0 };
         !fits
     });
-    joins.sort_unstable();
-    joins
+    hashed.sort_unstable();
+    hashed
 }
 
 enum Source {

@@ -17,8 +17,7 @@ use super::levelwise::{MAX_PARTITIONS, Spill, bucket_of, scramble};
 use super::schedule::{Morsel, Part, Schedule, Unit};
 use crate::budget::Budget;
 use crate::error::Result;
-use crate::expr::{Filter, Selection, split};
-use crate::handle::Interrupt;
+use crate::expr::{Selection, Tuples, split};
 
 /// The tuples of a slice, unless a group has more. What they read then stays in the cache.
 pub(super) const SLICE_TUPLES: f64 = 16_384.0;
@@ -31,6 +30,8 @@ const MIN_CROWD_COUNT: usize = 8;
 const MIN_PARTITIONS: usize = 256;
 const HEAD_PARTITIONS: usize = 64;
 const TASK_ROWS: u32 = 1 << 20;
+
+type Scan<'a> = &'a (dyn Fn(&Selection, &mut dyn FnMut(Tuples) -> Result<()>) -> Result<()> + Sync);
 
 pub(super) enum Places {
     Rows(Arc<Table>),
@@ -88,24 +89,21 @@ impl Places {
         }))
     }
 
-    /// Partitions the rows that pass `filter`. With a `seed` they are fit to be sampled.
+    /// Partitions the rows that `scan` lets through, which are about this `share`. With a `seed` they are
+    /// fit to be sampled.
     pub fn of_partitions(
         table: &Table,
         input: usize,
-        filter: &Filter,
+        (scan, share): (Scan, f64),
         key: &Grouping,
         seed: Option<u64>,
         budget: &Budget,
-        interrupt: Interrupt,
     ) -> Result<Self> {
         let mut head: HashSet<i64> = HashSet::new();
         if seed.is_some() {
             let words_of = |rows: Selection| {
                 let mut words = Vec::new();
-                filter
-                    .scan(input, &rows, |survivors| {
-                        key.words(&survivors.selected(), 0).map(|more| words.extend(more))
-                    })
+                scan(&rows, &mut |tuples| key.words(&tuples, 0).map(|more| words.extend(more)))
                     .map(|()| words)
             };
             let samples = table.segments().iter().map(|segment| {
@@ -121,7 +119,7 @@ impl Places {
             head.extend(runs().filter(|run| run.len() > crowd).map(|run| run[0]));
             head.extend(words_of(head_rows(table).collect::<Vec<_>>().into())?);
         }
-        let partitions = ((f64::from(table.rows()) * filter.selectivity() / SLICE_TUPLES) as usize)
+        let partitions = ((f64::from(table.rows()) * share / SLICE_TUPLES) as usize)
             .clamp(if seed.is_some() { MIN_PARTITIONS } else { 1 }, MAX_PARTITIONS);
         let (spill, hasher) = (
             Spill::new(vec![input], HEAD_PARTITIONS + partitions, budget)?,
@@ -131,9 +129,7 @@ impl Places {
             &Selection::all(table.rows()).split(TASK_ROWS),
             0,
             |rows, writer| {
-                filter.scan(input, rows, |survivors| {
-                    interrupt.check()?;
-                    let tuples = survivors.selected();
+                scan(rows, &mut |tuples| {
                     let partition_of = |word| match !head.is_empty() && head.contains(&word) {
                         true => bucket_of(hasher.hash_one(word), HEAD_PARTITIONS),
                         false => HEAD_PARTITIONS + bucket_of(hasher.hash_one(word), partitions),

@@ -47,7 +47,11 @@ struct Call<'a> {
 
 impl OnlineRun {
     pub fn new(plan: Plan, conditions: Conditions, interrupt: Interrupt) -> Result<Self> {
-        let levels = expected_partitioned_joins(&plan, &conditions.budget).len() + 1;
+        let levels = if plan.is_groupwise() {
+            1
+        } else {
+            expected_partitioned_joins(&plan.joins, &conditions.budget).len() + 1
+        };
         let mut work = Work::new(plan, conditions.budget.clone(), conditions.seed, interrupt)?;
         let stage = match work.slicer {
             Some(_) => Stage::Stream(Stream::new(1, None, &mut work).into()),

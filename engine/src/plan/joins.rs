@@ -23,6 +23,8 @@ use crate::kernels::vector::Vector;
 
 /// With more rows than this for a part of a composite key, a table on the whole key is better.
 const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
+/// In a nested query few tuples may ask, and nothing is shown while a table is being built.
+const MAX_NESTED_PARTIAL_KEY_FAN_OUT: f64 = 128.0;
 
 /// A smaller table is built into a hash table in about the time of a first snapshot.
 pub(crate) const MIN_SAMPLED_ROWS: u32 = 1 << 15;
@@ -382,7 +384,10 @@ impl Candidate {
             });
         }
         // An index gives the first estimate sooner than a table that must first be built.
-        let is_selective = |key: &Self| keys.len() == 1 || key.fan_out <= MAX_PARTIAL_KEY_FAN_OUT;
+        let is_nested = members(joined).any(|input| inputs.list[input].is_computed);
+        let max_fan_out =
+            if is_nested { MAX_NESTED_PARTIAL_KEY_FAN_OUT } else { MAX_PARTIAL_KEY_FAN_OUT };
+        let is_selective = |key: &Self| keys.len() == 1 || key.fan_out <= max_fan_out;
         let preference = |a: &Self, b: &Self| {
             b.index.is_some().cmp(&a.index.is_some()).then(a.fan_out.total_cmp(&b.fan_out))
         };

@@ -95,8 +95,18 @@ impl Sieve {
 
 impl Joins {
     /// Sieves of tiny tables cost next to nothing, and tell the join order how selective their
-    /// neighbours really are.
+    /// neighbours really are. So does the range of any key that is narrower than theirs.
     pub(super) fn build_tiny_sieves(&mut self) -> Result<()> {
+        for Sieve { key, targets, .. } in &self.sieves {
+            for (target, table, probe) in targets.iter().filter(|(.., probe)| {
+                key.range.intersection(probe.range).len() <= probe.range.len() / 2
+            }) {
+                self.filters[*target].push(
+                    Predicate::Range(probe.clone(), key.range),
+                    Some(&Filter::sample(*target, table)),
+                );
+            }
+        }
         let tiny: Vec<_> =
             self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_HEAD_ROWS).collect();
         for sieve in tiny {

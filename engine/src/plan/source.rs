@@ -12,6 +12,7 @@ use super::flatten::Block;
 use super::joins::Scope;
 use super::{Body, Joins, Planned, simplify_all};
 use crate::expr::{Compiler, InputSet};
+use crate::groupwise::recognise::MIN_SLICED_GROUPS;
 use crate::groupwise::{Operation, SliceKey};
 use crate::online::Grouping;
 
@@ -68,7 +69,7 @@ impl Source<'_> {
             let next = body.layers.get(number + 1).map_or(&body.block, |next| &next.block);
             let [keys, calls, later] = [&layer.keys, &layer.calls, &next.conditions]
                 .map(|exprs| simplify_all(exprs, simplifier));
-            let operation = Operation::new(
+            let mut operation = Operation::new(
                 &keys?,
                 &calls?,
                 layer.is_aggregate,
@@ -76,6 +77,12 @@ impl Source<'_> {
                 &later?,
                 compiler,
             )?;
+            let mut before = body.layers.iter().zip(&layers);
+            operation.grouped_as = before
+                .find(|(other, compiled): &(_, &Layer)| {
+                    other.keys == layer.keys && compiled.operation.has_row_per_group()
+                })
+                .map(|(other, _)| other.output);
             let is_fixed =
                 |key: &Expr| self.key.as_ref().is_some_and(|own| own.settles(key, compiler.inputs));
             let max_tuples = operation.max_tuples().and_then(|most| match &layer.keys {
@@ -95,7 +102,9 @@ impl Source<'_> {
         let fetch = match &key.index {
             Some((index, _)) if index.max_fan_out() <= 1 => Fetch::Rows,
             Some((index, column))
-                if layers[0].joins.filters[key.input].selectivity() >= MIN_INDEXED_SELECTIVITY =>
+                if (key.groups >= MIN_SLICED_GROUPS || layers[0].operation.kept().is_none())
+                    && layers[0].joins.filters[key.input].selectivity()
+                        >= MIN_INDEXED_SELECTIVITY =>
             {
                 Fetch::Index(index.clone(), column.clone())
             }

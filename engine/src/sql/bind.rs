@@ -1,5 +1,6 @@
 //! Binding a query to the tables, views and files that it names.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider, SchemaProvider, TableProvider,
 };
+use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
@@ -182,6 +184,7 @@ impl<'a> Binder<'a> {
         let plan = futures::executor::block_on(
             self.state.statement_to_plan(Parsed::Statement(statement.into())),
         )?;
+        let plan = plan.transform_up_with_subqueries(|node| Ok(without_repeated_keys(node)))?.data;
         if has_own_clauses { clauses::lower(plan) } else { Ok(plan) }
     }
 
@@ -219,6 +222,15 @@ impl<'a> Binder<'a> {
             plan => Ok(Some(Arc::new(ViewTable::new(plan?, None)))),
         }
     }
+}
+
+/// An aggregate has one column for a key however often it is named. All later stages go by position.
+fn without_repeated_keys(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
+    let LogicalPlan::Aggregate(aggregate) = &mut node else { return Transformed::no(node) };
+    let (len, mut met) = (aggregate.group_expr.len(), HashSet::new());
+    aggregate.group_expr.retain(|key| len == 1 || met.insert(key.clone()));
+    let has_changed = aggregate.group_expr.len() < len;
+    Transformed::new_transformed(node, has_changed)
 }
 
 /// Finds what a query reads, and gives each file a name as a table.

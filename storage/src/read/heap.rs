@@ -14,6 +14,8 @@ use crate::manifest::HeapEntry;
 /// The longest symbol, and so the most that one compressed byte can stand for.
 pub(crate) const SYMBOL_BYTES: usize = 8;
 const MAX_SYMBOLS: usize = 255;
+/// How many strings ahead memory is asked for.
+const PREFETCH_DISTANCE: usize = 16;
 
 pub(crate) struct Heap {
     symbols: Box<[Symbol; MAX_SYMBOLS]>,
@@ -59,7 +61,12 @@ impl Heap {
         let mut bytes = Vec::new();
         let mut offsets = Vec::with_capacity(rows.len() + 1);
         offsets.push(0);
-        for (start, end) in starts.into_iter().zip(ends) {
+        let scattered = if matches!(rows, Rows::List(_)) { &starts[..] } else { &[] };
+        for (place, (&start, end)) in starts.iter().zip(ends).enumerate() {
+            scattered
+                .get(place + PREFETCH_DISTANCE)
+                .into_iter()
+                .for_each(|&ahead| self.strings.prefetch(ahead as usize));
             let compressed = self.strings.read(start as usize..end as usize)?;
             bytes.reserve(decompressor.max_decompression_capacity(compressed) + SYMBOL_BYTES);
             let written = decompressor.decompress_into(compressed, bytes.spare_capacity_mut());

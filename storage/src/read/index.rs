@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use multiversion::multiversion;
+
 use super::Column;
 use super::packed::{Packed, Rows};
 use crate::error::{Error, Result};
@@ -193,6 +195,12 @@ impl Part {
         let slots = |shift: u32| -> Vec<u32> {
             keys.iter().map(|&key| (offset(key).min(span) >> shift) as u32).collect()
         };
+        if matches!(self.directory, DirectoryEntry::Dense)
+            && self.entry.distinct_keys > 0
+            && let Some(rows) = offsets_within(keys, self.entry.min_key, span)
+        {
+            return Ok(Matches { probes: (0..keys.len() as u32).collect(), rows });
+        }
         let mut found = Matches { probes: vec![0; keys.len()], rows: vec![0; keys.len()] };
         let mut count = 0;
         let mut note = |probe: usize, rank: u32, is_present: bool| {
@@ -236,6 +244,17 @@ impl Part {
         }
         Ok(places)
     }
+}
+
+/// How far each key is above `least`, if none is by more than `span`.
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn offsets_within(keys: &[i64], least: i64, span: u64) -> Option<Vec<u32>> {
+    let (mut offsets, mut farthest) = (vec![0; keys.len()], 0);
+    for (offset, key) in offsets.iter_mut().zip(keys) {
+        farthest = (key.wrapping_sub(least) as u64).max(farthest);
+        *offset = key.wrapping_sub(least) as u32;
+    }
+    (farthest <= span).then_some(offsets)
 }
 
 fn search<T: Copy + Into<u64>>(lanes: &[T], sought: u64) -> Option<usize> {

@@ -5,6 +5,8 @@
 
 use multiversion::multiversion;
 
+use crate::prefetch::prefetch;
+
 /// A buffer of up to this size stays in the cache, and gains nothing from prefetching.
 const CACHED_BYTES: usize = 1 << 20;
 /// How many rows ahead a scattered gather asks for memory.
@@ -54,19 +56,5 @@ pub(super) fn gather<T: Copy + Into<u64>>(
 pub(super) fn prefetch_after(bytes: &[u8]) {
     for offset in (0..bytes.len()).step_by(CACHE_LINE_BYTES) {
         prefetch::<_, true>(bytes.as_ptr_range().end.wrapping_add(offset));
-    }
-}
-
-/// What is read only once is kept out of the outer caches, which lookups need.
-#[inline(always)]
-fn prefetch<T, const IS_READ_ONCE: bool>(_address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it never faults, whatever the address.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_NTA, _MM_HINT_T0, _mm_prefetch};
-        match IS_READ_ONCE {
-            true => _mm_prefetch(_address.cast(), _MM_HINT_NTA),
-            false => _mm_prefetch(_address.cast(), _MM_HINT_T0),
-        }
     }
 }

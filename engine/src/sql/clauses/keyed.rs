@@ -8,16 +8,16 @@ use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::min_max::max;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::expr_rewriter::normalize_cols;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Filter, Join,
-    JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, SkipType, SortExpr, Subquery,
-    WindowFrame, lit, when,
+    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, Join, JoinConstraint, JoinType,
+    LogicalPlan, LogicalPlanBuilder, SkipType, SortExpr, Subquery, WindowFrame, lit, when,
 };
 
 use super::markers::{self, SOURCE};
 use crate::error::{Error, Result};
-use crate::nested::{as_outer, same};
+use crate::nested::{as_outer, or_empty, same};
 use crate::plan::{Unplanned, inline, obstacle, rewriting};
 
 /// Gives hidden columns names that nothing else has.
@@ -66,9 +66,14 @@ impl Keyed {
         self.then(|plan| plan.project(columns.into_iter().chain(hidden)))
     }
 
+    /// With the name of any table that they have come to be in.
+    fn qualified_keys(&self) -> Result<Vec<Expr>> {
+        Ok(normalize_cols(self.keys.clone(), &self.plan)?)
+    }
+
     /// For a join with the rows of the same group in `other`.
     fn same_group(&self, other: &[Expr]) -> Result<Vec<Expr>> {
-        self.keys
+        self.qualified_keys()?
             .iter()
             .zip(other)
             .map(|(own, other)| same(own.clone(), other.clone(), self.plan.schema()))
@@ -76,7 +81,7 @@ impl Keyed {
     }
 
     fn left_join(self, other: Self) -> Result<Self> {
-        let on = self.same_group(&other.keys)?;
+        let on = self.same_group(&other.qualified_keys()?)?;
         self.then(|plan| {
             plan.join_on(
                 other.plan,
@@ -342,18 +347,12 @@ impl Lowering<'_> {
             return Ok(grouped);
         }
         // An aggregate of no rows still gives one.
-        let mut results = Vec::new();
-        for (call, column) in aggregate.aggr_expr.iter().zip(columns(&aggregate.schema)) {
-            let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
-                return unsupported("this aggregate");
-            };
-            let empty = call.func.default_value(&column.get_type(&aggregate.schema)?)?;
-            results.push(if empty.is_null() {
-                column
-            } else {
-                when(column.clone().is_null(), lit(empty)).otherwise(column)?
-            });
-        }
+        let results = aggregate
+            .aggr_expr
+            .iter()
+            .zip(columns(&aggregate.schema))
+            .map(|(call, column)| or_empty(column, call, &aggregate.schema));
+        let results = results.collect::<Result<_>>()?;
         self.groups()?.left_join(grouped)?.project(named_as(results, &aggregate.schema, 0))
     }
 
@@ -380,7 +379,7 @@ impl Lowering<'_> {
         }
         let mut on: Vec<_> = join.filter.iter().cloned().collect();
         if let (Some(left), Some(right)) = (&left, &right) {
-            on.extend(left.same_group(&right.keys)?);
+            on.extend(left.same_group(&right.qualified_keys()?)?);
         }
         let plans = [(&left, &join.left), (&right, &join.right)].map(|(keyed, plain)| {
             keyed.as_ref().map_or(plain.clone(), |keyed| keyed.plan.clone().into())
@@ -447,29 +446,44 @@ impl Lowering<'_> {
             .iter()
             .map(|key| as_outer(key.clone(), outer.plan.schema()))
             .collect::<Result<Vec<_>>>()?;
-        if subquery.outer_ref_columns.is_empty() {
-            let inner = self.keyed(&subquery.subquery)?;
-            let condition = conjunction(inner.same_group(&outer_keys)?).unwrap_or(lit(true));
-            return Ok(inner
-                .then(|inner| {
-                    inner.filter(condition)?.project(columns(subquery.subquery.schema()))
-                })?
-                .plan);
-        }
         let restrict = |node: LogicalPlan| {
-            let LogicalPlan::Filter(filter) = &node else { return Ok(Transformed::no(node)) };
-            let Some((keys, mut conditions)) = self.source(filter) else {
+            if matches!(node, LogicalPlan::Subquery(_))
+                || !node.all_out_ref_exprs().is_empty()
+                || !self.uses_group(&node)?
+            {
                 return Ok(Transformed::no(node));
-            };
-            for (key, outer) in keys.into_iter().zip(&outer_keys) {
-                conditions.push(same(key, outer.clone(), filter.input.schema())?);
             }
-            Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(
-                conjunction(conditions).unwrap_or(lit(true)),
-                filter.input.clone(),
-            )?)))
+            // DataFusion can correlate a subquery only by its plain columns.
+            let inner = self.keyed(&node)?;
+            let conditions =
+                inner.same_group(&outer_keys)?.into_iter().flat_map(split_conjunction_owned);
+            let sides = conditions.filter_map(|condition| {
+                if let Expr::BinaryExpr(equality) = condition {
+                    Some((*equality.left, *equality.right))
+                } else {
+                    None
+                }
+            });
+            let (own, outer): (Vec<_>, Vec<_>) = sides.unzip();
+            let (named, own) = self.names.give_all(own);
+            let condition =
+                conjunction(own.into_iter().zip(outer).map(|(own, outer)| own.eq(outer)))
+                    .unwrap_or(lit(true));
+            let restricted = inner.then(|inner| {
+                inner.project(columns(node.schema()).into_iter().chain(named))?.filter(condition)
+            })?;
+            Ok(Transformed::new(restricted.plan, true, TreeNodeRecursion::Jump))
         };
-        Ok((*subquery.subquery).clone().transform_up_with_subqueries(restrict).data()?)
+        let with_hidden = |node: LogicalPlan| node.recompute_schema().map(Transformed::yes);
+        let plan = rewriting(restrict, |restrict| {
+            (*subquery.subquery).clone().transform_down_with_subqueries(restrict).data()
+        })
+        .map_err(Unplanned::into_error)?;
+        let plan = plan.transform_up_with_subqueries(with_hidden).data()?;
+        if plan.schema().fields().len() == subquery.subquery.schema().fields().len() {
+            return Ok(plan);
+        }
+        Ok(LogicalPlanBuilder::from(plan).project(columns(subquery.subquery.schema()))?.build()?)
     }
 
     /// Gives each row of `keyed`, which stands for `input`, the value that `subquery` has for its group.
