@@ -51,6 +51,8 @@ def digest(rows: polars.DataFrame) -> list[float]:
     """The rows, and for each column the sum of its numbers or of the lengths of its texts."""
     sums = [float(rows.height)]
     for column in rows.get_columns():
+        if isinstance(column.dtype, polars.List):
+            column = column.explode()
         if column.dtype.is_numeric():
             sums.append(float(column.cast(polars.Float64).sum()))
         elif column.dtype == polars.String:

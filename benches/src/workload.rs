@@ -102,12 +102,18 @@ pub fn run(
     println!("| Query | dbo, ms | Fastest peer | Its ms | Ratio |\n|---|--:|---|--:|--:|");
     let (mut ratios, mut versions) = (Vec::new(), BTreeSet::new());
     for Case { name, sql, rivals } in cases {
+        let (statements, mut options) = (Statement::split(sql)?, Options::default());
+        let (query, settings) = statements.split_last().context("a case has no query")?;
+        settings
+            .iter()
+            .try_for_each(|setting| database.execute(setting, &mut options).map(drop))?;
         let mut times = vec![Vec::new(); rivals.len() + 1];
         // The first turn warms all.
         for turn in 0..=runs {
             let started = Instant::now();
             let rows = database
-                .query(sql, &Options::default())?
+                .execute(query, &mut options)?
+                .context("a case ends in SET")?
                 .finish()
                 .with_context(|| name.clone())?
                 .rows;
@@ -161,6 +167,7 @@ pub fn run(
 fn digest(rows: &RecordBatch) -> Result<Vec<f64>> {
     let mut sums = vec![rows.num_rows() as f64];
     for values in rows.columns() {
+        let values = values.as_list_opt::<i32>().map_or(values, |lists| lists.values());
         if values.data_type().is_numeric() {
             sums.push(
                 sum(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(0.0),

@@ -91,6 +91,11 @@ impl From<DataFusionError> for Error {
                 Self::OutOfMemory("the exact engine ran out".into())
             }
             DataFusionError::External(cause)
+                if let Some(Self::Sql { message, location: own }) = cause.downcast_ref() =>
+            {
+                Self::Sql { message: message.clone(), location: own.or(location) }
+            }
+            DataFusionError::External(cause)
                 if let Some(Self::Cancelled) = cause.downcast_ref() =>
             {
                 Self::Cancelled

@@ -49,6 +49,7 @@ mod launch;
 mod nested;
 mod online;
 mod options;
+mod ordered;
 mod plan;
 mod query;
 mod snapshot;

@@ -8,6 +8,7 @@ mod gapply;
 mod levelwise;
 mod limits;
 mod nested;
+mod ordered;
 mod random_queries;
 mod skewed;
 mod stopping;

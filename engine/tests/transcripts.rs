@@ -58,3 +58,8 @@ fn refusals() {
 fn changes() {
     check("changes");
 }
+
+#[test]
+fn ordered() {
+    check("ordered");
+}

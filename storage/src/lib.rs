@@ -37,4 +37,5 @@ pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table}
 pub use store::{Catalog, Store};
 pub use transaction::{MAX_COLUMNS, TableDefinition, Transaction};
 pub use types::{convert, supertype, type_name};
+pub use waves::in_order;
 pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable};

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 const ITEMS_PER_THREAD: usize = 4;
 
 /// Has `work` done on a wave of `items` in parallel while the results of the wave before are consumed.
-pub(crate) fn in_order<Item: Send, Done: Send, E: Send>(
+pub fn in_order<Item: Send, Done: Send, E: Send>(
     mut items: impl Iterator<Item = Item> + Send,
     work: impl Fn(Item) -> Done + Sync,
     mut consume: impl FnMut(Done) -> Result<(), E> + Send,

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Metadata};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::DFSchema;
@@ -15,7 +14,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::inputs::ColumnReader;
-use super::{Compiler, Inputs, Scalar, Tuples, Words};
+use super::{Compiler, Inputs, Scalar, Tuples};
 use crate::error::Result;
 
 pub fn physical(
@@ -108,6 +107,19 @@ impl Values {
         })
     }
 
+    /// Any values that order as those of `expr` do, such as the codes of a column's dictionary.
+    pub fn for_sorting(expr: &Expr, compiler: &mut Compiler) -> Result<Self> {
+        match compiler.infallible(expr)?.filter(|scalar| {
+            !scalar.data_type.is_floating()
+                && (scalar.dictionary.is_none() || scalar.column_position().is_some())
+        }) {
+            Some(scalar) => {
+                Ok(Self::Words(Scalar { data_type: DataType::Int64, dictionary: None, ..scalar }))
+            }
+            None => Self::new(expr, compiler),
+        }
+    }
+
     pub fn data_type(&self) -> Result<DataType> {
         match self {
             Self::Words(scalar) => Ok(scalar.data_type.clone()),
@@ -117,13 +129,7 @@ impl Values {
 
     pub fn evaluate(&self, tuples: &Tuples) -> Result<ArrayRef> {
         match self {
-            Self::Words(scalar) => {
-                let Words { values, valid } = scalar.evaluate(tuples)?;
-                let nulls = valid.map(|valid| {
-                    BooleanBuffer::collect_bool(valid.len(), |place| valid[place] == 1).into()
-                });
-                scalar.decode(&Int64Array::new(values.to_vec().into(), nulls))
-            }
+            Self::Words(scalar) => scalar.decode(&scalar.evaluate(tuples)?.into_array()),
             Self::Fallback(fallback) => fallback.evaluate(tuples),
         }
     }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 
@@ -61,6 +62,13 @@ impl Words {
             Vector::from_words(positions.iter().map(|&place| self.values[place as usize])),
             Some(positions),
         )
+    }
+
+    pub fn into_array(self) -> Int64Array {
+        let nulls = self.valid.map(|valid| {
+            BooleanBuffer::collect_bool(valid.len(), |place| valid[place] == 1).into()
+        });
+        Int64Array::new(self.values.to_vec().into(), nulls)
     }
 
     pub fn validity(&self) -> Vec<u8> {

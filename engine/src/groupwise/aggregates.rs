@@ -9,6 +9,7 @@ use datafusion::logical_expr::{EmitTo, Expr, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 
+use super::words::WordAggregate;
 use crate::error::Result;
 use crate::expr::{Compiler, Frame, Predicate, Tuples, Values};
 use crate::kernels::{VECTOR_LEN, mask};
@@ -23,12 +24,29 @@ struct Call {
     /// Its arguments, and then any keys of its order.
     arguments: Vec<Values>,
     filter: Option<Predicate>,
+    /// A quicker way, if there is one.
+    on_words: Option<WordAggregate>,
+}
+
+enum State {
+    Words(WordAggregate),
+    Any(Box<dyn GroupsAccumulator>),
 }
 
 /// The aggregates of some groups so far.
 pub(crate) struct Accumulators<'a> {
     calls: &'a [Call],
-    states: Vec<Box<dyn GroupsAccumulator>>,
+    states: Vec<State>,
+}
+
+pub(crate) fn accumulator(
+    function: &Arc<AggregateFunctionExpr>,
+) -> Result<Box<dyn GroupsAccumulator>> {
+    let function = function.clone();
+    match function.groups_accumulator_supported() {
+        true => Ok(function.create_groups_accumulator()?),
+        false => Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator()))),
+    }
 }
 
 impl Aggregates {
@@ -62,6 +80,7 @@ impl Aggregates {
                     .as_ref()
                     .map(|condition| compiler.predicate(condition))
                     .transpose()?,
+                on_words: WordAggregate::new(aggregate, function.field().data_type(), compiler)?,
                 function,
             })
         };
@@ -70,13 +89,10 @@ impl Aggregates {
 
     pub fn start(&self) -> Result<Accumulators<'_>> {
         let states = self.0.iter().map(|call| {
-            let function = call.function.clone();
-            match function.groups_accumulator_supported() {
-                true => function.create_groups_accumulator(),
-                false => Ok(Box::new(GroupsAccumulatorAdapter::new(move || {
-                    function.create_accumulator()
-                })) as _),
-            }
+            call.on_words.clone().map_or_else(
+                || accumulator(&call.function).map(State::Any),
+                |empty| Ok(State::Words(empty)),
+            )
         });
         Ok(Accumulators { calls: &self.0, states: states.collect::<Result<_, _>>()? })
     }
@@ -105,16 +121,22 @@ impl Accumulators<'_> {
         groups: usize,
         are_all_met: bool,
     ) -> Result<()> {
-        let all_ids: Vec<usize> = ids.iter().map(|&id| id as usize).collect();
         for (call, state) in self.calls.iter().zip(&mut self.states) {
             let mut passed = None;
             if let Some(filter) = &call.filter {
                 let mut places = Vec::new();
                 mask::select(&filter.mask(&mut Frame::new(tuples))?, 0, &mut places);
-                passed = Some((tuples.take(&places), mask::gather(&all_ids, &places)));
+                passed = Some((tuples.take(&places), mask::gather(ids, &places)));
             }
             let (tuples, ids) =
-                passed.as_ref().map_or((tuples, &all_ids), |(tuples, ids)| (tuples, ids));
+                passed.as_ref().map_or((tuples, ids), |(tuples, ids)| (tuples, ids));
+            let state = match state {
+                State::Words(state) => {
+                    state.add(tuples, ids, groups)?;
+                    continue;
+                }
+                State::Any(state) => state,
+            };
             let values = call
                 .arguments
                 .iter()
@@ -123,13 +145,22 @@ impl Accumulators<'_> {
             // Without a filter, an accumulator takes it that no group is empty.
             let filter = (passed.is_some() || !are_all_met)
                 .then(|| BooleanArray::from(BooleanBuffer::new_set(ids.len())));
-            state.update_batch(&values, ids, filter.as_ref(), groups)?;
+            state.update_batch(
+                &values,
+                &ids.iter().map(|&id| id as usize).collect::<Vec<_>>(),
+                filter.as_ref(),
+                groups,
+            )?;
         }
         Ok(())
     }
 
     pub fn finish(self, groups: usize) -> Result<Vec<ArrayRef>> {
-        let finish = |(call, mut state): (&Call, Box<dyn GroupsAccumulator>)| {
+        let finish = |(call, state): (&Call, State)| {
+            let mut state = match state {
+                State::Words(state) => return state.finish(groups),
+                State::Any(state) => state,
+            };
             // This makes room for the groups that had no tuple.
             let none = call
                 .arguments

@@ -9,13 +9,17 @@
 //! which its keys can be read, so a column that only the result needs is read only for the result.
 
 mod aggregates;
+mod arrangement;
 mod cardinality;
 mod operation;
+mod programs;
 pub(crate) mod recognise;
 mod window;
+mod words;
 
-pub(crate) use aggregates::Aggregates;
+pub(crate) use aggregates::{Aggregates, accumulator};
+pub(crate) use arrangement::{Order, is_rowid, within};
 pub(crate) use cardinality::Cardinality;
-pub(crate) use operation::Operation;
+pub(crate) use operation::{Operation, order_of};
 pub(crate) use recognise::SliceKey;
 pub(crate) use window::as_aggregate;

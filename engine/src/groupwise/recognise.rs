@@ -4,17 +4,24 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use dbo_storage::{Column, Index};
 
-use super::Cardinality;
+use super::{Cardinality, within};
 use crate::error::Result;
 use crate::exact::stored_table;
 use crate::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
-use crate::plan::{Body, MIN_SAMPLED_ROWS, Planned, equals_of, inputs_in_block, join_columns};
+use crate::ordered::udfs::VectorFunction;
+use crate::plan::{
+    Body, FlatLayer, LayerKind, MIN_SAMPLED_ROWS, Planned, Totals, equals_of, inputs_in_block,
+    join_columns,
+};
+use crate::sql::is_flatten;
 
 /// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
 pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
+/// A range of an index holds all the rows of its keys.
+const MAX_TIED_ROWS: u64 = 1 << 17;
 
 /// What slices keep together.
 #[derive(Clone)]
@@ -24,14 +31,28 @@ pub(crate) struct SliceKey {
     pub exprs: Vec<Expr>,
     /// Those, and all that are equal to one of them.
     equals: Vec<Expr>,
-    /// Of a key that is a column with no NULL.
-    pub index: Option<(Arc<Index>, Arc<Column>)>,
+    pub index: Option<Indexed>,
     pub groups: f64,
+    /// Whether all tuples are one long vector, whose order begins with `exprs`, and a slice is a range of it.
+    pub is_ordered: bool,
+}
+
+pub(crate) type Indexed = (Arc<Index>, Arc<Column>);
+
+/// If `key` is a column whose index lists all its rows. Floats have two words for zero.
+pub(crate) fn index_on(key: &Expr, inputs: &Inputs) -> Result<Option<Indexed>> {
+    let Some(position) = inputs.position_of(key) else { return Ok(None) };
+    let table = &inputs.list[inputs.used_by(key).trailing_zeros() as usize].table;
+    let column = table.column(position)?;
+    Ok(table
+        .index(position)?
+        .filter(|_| !column.has_nulls() && !column.data_type().is_floating())
+        .map(|index| (index.clone(), column.clone())))
 }
 
 impl SliceKey {
     pub fn is_unique(&self) -> bool {
-        self.index.as_ref().is_some_and(|(index, _)| index.max_fan_out() <= 1)
+        !self.is_ordered && self.index.as_ref().is_some_and(|(index, _)| index.max_fan_out() <= 1)
     }
 
     /// Whether `expr` has one value throughout each group.
@@ -66,6 +87,10 @@ pub(crate) fn cardinality(
     )?)
 }
 
+pub(crate) fn is_estimable(aggregate: &Aggregate) -> bool {
+    aggregate.aggr_expr.iter().all(|call| matches!(call.clone().unalias_nested().data, Expr::AggregateFunction(call) if Totals::knows(call.func.name())))
+}
+
 /// The aggregates and windows between `block` and its largest table, from the outermost, as far as
 /// each could run on slices.
 pub(crate) fn nested_queries<'a>(
@@ -78,7 +103,10 @@ pub(crate) fn nested_queries<'a>(
             Some(inputs) => pending.extend(inputs),
             None => {
                 let is_nested = !is_optional
-                    && matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
+                    && matches!(
+                        node,
+                        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_)
+                    );
                 leaves.push(((largest_table(node)?, is_nested), node));
             }
         }
@@ -92,9 +120,11 @@ pub(crate) fn nested_queries<'a>(
             [] | [Expr::GroupingSet(_)] => false,
             keys => {
                 !inner.is_empty()
+                    || !is_estimable(aggregate)
                     || cardinality(keys, &aggregate.input, state)?.groups >= MIN_SLICED_GROUPS
             }
         },
+        LogicalPlan::Unnest(unnest) => !inner.is_empty() && is_flatten(unnest),
         _ => true,
     };
     Ok(if is_sliced { [vec![node], inner].concat() } else { Vec::new() })
@@ -110,21 +140,61 @@ pub(crate) fn slice_key(
     else {
         return Ok(None);
     };
-    let mut compiler = Compiler::new(&inputs, state.execution_props());
+    let is_sliceable = |input: usize| -> Result<bool> {
+        let is_stored = body.wholes.iter().all(|(whole, _)| *whole != input)
+            && first.block.inputs & 1 << input != 0;
+        Ok(is_stored
+            && !inputs.list[input].is_optional
+            && reaches_large_tables(input, body, uses_indexes, &inputs)?)
+    };
+    if first.keys.is_empty() {
+        let order = within(&first.order, &[]);
+        let is_alike = |layer: &FlatLayer| {
+            layer.kind == LayerKind::Window
+                && layer.keys.is_empty()
+                && within(&layer.order, &[]) == order
+                && layer.calls.iter().all(|call| VectorFunction::of(call).is_some())
+        };
+        let used = order.first().map_or(0, |(key, _)| inputs.used_by(key));
+        let exprs: Vec<_> = order
+            .iter()
+            .map(|(key, _)| key)
+            .take_while(|key| inputs.used_by(key) == used && !calls_subquery(key))
+            .cloned()
+            .collect();
+        let input = used.trailing_zeros() as usize;
+        if !used.is_power_of_two()
+            || exprs.is_empty()
+            || !body.layers.iter().all(is_alike)
+            || !is_sliceable(input)?
+        {
+            return Ok(None);
+        }
+        let index = index_on(&exprs[0], &inputs)?
+            .filter(|(index, _)| uses_indexes && index.max_fan_out() <= MAX_TIED_ROWS);
+        return Ok(Some(SliceKey {
+            input,
+            exprs,
+            equals: Vec::new(),
+            index,
+            groups: 1.0,
+            is_ordered: true,
+        }));
+    }
+    let (mut compiler, later) = (
+        Compiler::new(&inputs, state.execution_props()),
+        later.iter().filter(|layer| layer.kind != LayerKind::Unnest),
+    );
     let classes = first.keys.iter().map(|key| equals_of(key, &first.block.conditions, &inputs));
     let shared: Vec<_> = classes
         .filter(|equals| {
-            later.iter().all(|layer| layer.keys.iter().any(|key| equals.contains(key)))
+            later.clone().all(|layer| layer.keys.iter().any(|key| equals.contains(key)))
         })
         .collect();
 
     let mut candidates = Vec::new();
     for input in members(first.block.inputs) {
-        let is_whole = body.wholes.iter().any(|(whole, _)| *whole == input);
-        if is_whole
-            || inputs.list[input].is_optional
-            || !reaches_large_tables(input, body, uses_indexes, &inputs)?
-        {
+        if !is_sliceable(input)? {
             continue;
         }
         let is_own = |expr: &&Expr| inputs.used_by(expr) == 1 << input && !calls_subquery(expr);
@@ -133,21 +203,8 @@ pub(crate) fn slice_key(
             .filter_map(|equals| Some((equals.iter().find(is_own)?, equals)))
             .collect();
         for keys in own.chunks(1).chain((own.len() > 1).then_some(&own[..])) {
-            let (table, exprs) = (
-                &inputs.list[input].table,
-                keys.iter().map(|&(key, _)| key.clone()).collect::<Vec<_>>(),
-            );
-            let mut index = None;
-            if let Some(position) =
-                inputs.position_of(&exprs[0]).filter(|_| uses_indexes && exprs.len() == 1)
-            {
-                let column = table.column(position)?;
-                // Floats have two words for zero.
-                index = table
-                    .index(position)?
-                    .filter(|_| !column.has_nulls() && !column.data_type().is_floating())
-                    .map(|index| (index.clone(), column.clone()));
-            }
+            let exprs: Vec<_> = keys.iter().map(|&(key, _)| key.clone()).collect();
+            let index = index_on(&exprs[0], &inputs)?.filter(|_| uses_indexes && exprs.len() == 1);
             let groups = Cardinality::of(&exprs, input, &mut compiler)?.groups;
             candidates.push(SliceKey {
                 input,
@@ -155,6 +212,7 @@ pub(crate) fn slice_key(
                 equals: keys.iter().flat_map(|&(_, equals)| equals.clone()).collect(),
                 index,
                 groups,
+                is_ordered: false,
             });
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, UInt64Array, new_empty_array};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{SortOptions, concat, is_null, take};
+use arrow::compute::{concat, is_null, take};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -14,18 +14,18 @@ use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_planner::create_window_expr;
 
 use super::Aggregates;
+use super::arrangement::{Arranged, Arrangement, Order};
+use super::programs::VectorCall;
 use crate::error::Result;
 use crate::expr::{Columns, Compiler, Tuples, Values};
 use crate::kernels::mask::gather;
-use crate::kernels::sort::{SortKeys, by_group};
+use crate::ordered::{Run, Starts, shifted, spans};
 use crate::plan::{Planned, constant, no_estimate};
 
 /// Functions that share their partitions and their order.
 pub(super) struct Windows {
-    order: Vec<(Values, SortOptions)>,
+    pub arrangement: Arrangement,
     functions: Vec<Function>,
-    /// How many of each group's first tuples can pass a later condition on their row number.
-    pub kept: Option<usize>,
 }
 
 enum Function {
@@ -40,6 +40,7 @@ enum Function {
         default: Option<Values>,
     },
     Whole(Aggregates),
+    Vector(VectorCall),
     /// DataFusion runs it on one group at a time.
     Other(Arc<dyn WindowExpr>, Columns),
 }
@@ -73,19 +74,14 @@ pub(crate) fn as_aggregate(call: &Expr) -> Option<Expr> {
 impl Windows {
     pub fn new(
         calls: &[Expr],
+        keys: &[Expr],
+        order: &Order,
         output: usize,
         later: &[Expr],
         compiler: &mut Compiler,
     ) -> Planned<Self> {
         let functions =
             calls.iter().map(|call| Function::new(call, compiler)).collect::<Planned<Vec<_>>>()?;
-        let Expr::WindowFunction(first) = &calls[0] else {
-            unreachable!("its function was compiled")
-        };
-        let order = first.params.order_by.iter().map(|key| {
-            Ok((Values::new(&key.expr, compiler)?, SortOptions::new(!key.asc, key.nulls_first)))
-        });
-        let order = order.collect::<Result<_>>()?;
         let limit = |condition: &Expr| match condition {
             Expr::BinaryExpr(BinaryExpr {
                 left,
@@ -98,13 +94,31 @@ impl Windows {
             }
             _ => None,
         };
+        // No more tuples of a group can pass a later condition on their row number.
         let kept = later
             .iter()
             .flat_map(split_conjunction)
             .filter_map(limit)
             .min()
             .filter(|_| matches!(functions[..], [Function::RowNumber]));
-        Ok(Self { order, functions, kept })
+        Ok(Self {
+            arrangement: Arrangement::new(order, keys, kept.map(|kept| [kept, 0]), compiler)?,
+            functions,
+        })
+    }
+
+    /// The functions, if they can all take one long vector piece by piece.
+    pub fn causal(&self) -> Option<Vec<&VectorCall>> {
+        self.functions
+            .iter()
+            .map(|function| {
+                if let Function::Vector(call) = function {
+                    Some(call).filter(|call| call.compiled.is_causal())
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     /// The tuples by group and in order, and the functions' values.
@@ -114,34 +128,22 @@ impl Windows {
         ids: &[u32],
         groups: usize,
     ) -> Result<(Tuples, Vec<ArrayRef>)> {
-        let keys = self.order.iter().map(|(key, options)| Ok((key.evaluate(tuples)?, *options)));
-        let keys = SortKeys::new(&keys.collect::<Result<Vec<_>>>()?, tuples.len())?;
-        let (mut places, starts) = by_group(ids, groups);
-        let kept = self.kept.unwrap_or(usize::MAX);
-        if !self.order.is_empty() {
-            keys.sort(&mut places, &starts, kept);
-        }
-        let mut spans: Vec<_> =
-            starts.windows(2).map(|ends| ends[0] as usize..ends[1] as usize).collect();
-        if self.kept.is_some() {
-            let mut firsts = Vec::new();
-            for span in &mut spans {
-                let start = firsts.len();
-                firsts.extend(places[span.clone()].iter().take(kept));
-                *span = start..firsts.len();
-            }
-            places = firsts;
-        }
+        let Arranged { places, starts } = self.arrangement.arrange(tuples, ids, groups)?;
+        let (spans, starts): (Vec<_>, Starts) = (spans(&starts).collect(), starts.into());
         let sorted = tuples.take(&places);
         let columns = self.functions.iter().map(|function| match function {
             Function::RowNumber => Ok(Arc::new(UInt64Array::from_iter_values(
                 spans.iter().flat_map(|span| 1..=span.len() as u64),
             )) as _),
-            Function::Rank { is_dense } => Ok(ranks(&spans, *is_dense, |place| {
-                keys.are_equal(places[place - 1], places[place])
-            })),
+            Function::Rank { is_dense } => {
+                let keys = self.arrangement.sort_keys(&sorted)?;
+                Ok(ranks(&spans, *is_dense, |place| keys.are_equal(place as u32 - 1, place as u32)))
+            }
+            Function::Vector(call) => {
+                call.run(&mut Run::default(), &call.read(&sorted)?, &starts)?.along(&starts)
+            }
             Function::Shift { values, distance, default } => {
-                let sources = shifted(&spans, *distance);
+                let sources = shifted(spans.iter().cloned(), *distance);
                 let found = take(&values.evaluate(&sorted)?, &sources, None)?;
                 default.as_ref().map_or(Ok(found.clone()), |default| {
                     Ok(zip(&is_null(&sources)?, &default.evaluate(&sorted)?, &found)?)
@@ -174,6 +176,9 @@ impl Function {
         let Expr::WindowFunction(window) = call else {
             return no_estimate(format!("{call} is no window function"));
         };
+        if let Some(call) = VectorCall::new(call, compiler)? {
+            return Ok(Self::Vector(call));
+        }
         let arguments = &window.params.args;
         let distance = arguments
             .get(1)
@@ -222,17 +227,4 @@ fn ranks(spans: &[Range<usize>], is_dense: bool, is_tied: impl Fn(usize) -> bool
         });
     }
     Arc::new(UInt64Array::from(ranks))
-}
-
-/// For each place the one so far before it, or NULL if that is in another group.
-fn shifted(spans: &[Range<usize>], distance: i64) -> UInt32Array {
-    let source = |span: &Range<usize>, place: usize| {
-        usize::try_from((place as i64).checked_sub(distance)?)
-            .ok()
-            .filter(|source| span.contains(source))
-    };
-    spans
-        .iter()
-        .flat_map(|span| span.clone().map(move |place| Some(source(span, place)? as u32)))
-        .collect()
 }

@@ -111,26 +111,31 @@ impl SortKeys {
         first: usize,
     ) -> Result<Vec<u32>> {
         let mut places: Vec<u32> = (0..len as u32).collect();
-        Self::new(keys, len)?.sort(&mut places, &[0, len as u32], first);
-        places.truncate(first);
+        Self::new(keys, len)?.sort_ends(&mut places, &mut [0, len as u32], Some([first, 0]));
         Ok(places)
     }
 
-    /// Puts in order the `first` places of each group, which lies between two of `starts`. Ties go by place.
-    pub fn sort(&self, places: &mut [u32], starts: &[u32], first: usize) {
+    /// Sorts each group, which lies between two of `starts`. Ties go by place. With `ends`, only so many
+    /// first and last places of each are kept.
+    pub fn sort_ends(&self, places: &mut Vec<u32>, starts: &mut [u32], ends: Option<[usize; 2]>) {
+        self.sort(places, starts, ends.unwrap_or([usize::MAX, 0]));
+        ends.into_iter().for_each(|ends| keep_ends(places, starts, ends));
+    }
+
+    fn sort(&self, places: &mut [u32], starts: &[u32], ends: [usize; 2]) {
         fn by_number<T: Copy + Ord + Send + Into<u128>>(
             keys: &[T],
             places: &mut [u32],
             starts: &[u32],
-            first: usize,
+            ends: [usize; 2],
         ) {
             let mut packed = super::mask::gather(keys, places);
-            sort_groups(&mut packed, starts, first, T::cmp);
+            sort_groups(&mut packed, starts, ends, T::cmp);
             places.iter_mut().zip(packed).for_each(|(place, packed)| *place = packed.into() as u32);
         }
         match self {
-            Self::Narrow(keys) => by_number(keys, places, starts, first),
-            Self::Wide(keys) => by_number(keys, places, starts, first),
+            Self::Narrow(keys) => by_number(keys, places, starts, ends),
+            Self::Wide(keys) => by_number(keys, places, starts, ends),
             Self::Bytes(rows) => {
                 // Most comparisons end within a prefix that is at hand.
                 let prefixed = places.iter().map(|&place| {
@@ -147,7 +152,7 @@ impl SortKeys {
                 });
                 let mut prefixed: Vec<_> = prefixed.collect();
                 let whole = |place: u32| (rows.row(place as usize), place);
-                sort_groups(&mut prefixed, starts, first, |a, b| {
+                sort_groups(&mut prefixed, starts, ends, |a, b| {
                     a.0.cmp(&b.0).then_with(|| whole(a.1).cmp(&whole(b.1)))
                 });
                 places.iter_mut().zip(prefixed).for_each(|(place, (_, sorted))| *place = sorted);
@@ -168,20 +173,54 @@ impl SortKeys {
 fn sort_groups<T: Send>(
     items: &mut [T],
     starts: &[u32],
-    first: usize,
+    ends: [usize; 2],
     compare: impl Fn(&T, &T) -> Ordering + Sync,
 ) {
-    for ends in starts.windows(2) {
-        let mut group = &mut items[ends[0] as usize..ends[1] as usize];
-        if first < group.len() {
-            (group, ..) = group.select_nth_unstable_by(first, &compare);
-        }
-        if group.len() < MIN_PARALLEL_ROWS {
-            group.sort_unstable_by(&compare);
+    let sort = |part: &mut [T]| {
+        if part.len() < MIN_PARALLEL_ROWS {
+            part.sort_unstable_by(&compare)
         } else {
-            group.par_sort_unstable_by(&compare);
+            part.par_sort_unstable_by(&compare)
+        }
+    };
+    for span in starts.windows(2) {
+        let (group, [first, last]) = (&mut items[span[0] as usize..span[1] as usize], ends);
+        if first.saturating_add(last) >= group.len() {
+            sort(group);
+            continue;
+        }
+        let middle = group.len() - first - last;
+        if first > 0 {
+            sort(group.select_nth_unstable_by(first, &compare).0);
+        }
+        if last > 0 {
+            sort(group[first..].select_nth_unstable_by(middle - 1, &compare).2);
         }
     }
+}
+
+/// Keeps so many first and last places of each group.
+pub fn keep_ends(places: &mut Vec<u32>, starts: &mut [u32], [first, last]: [usize; 2]) {
+    let (mut kept, mut start) = (Vec::new(), 0);
+    for end in &mut starts[1..] {
+        let (firsts, rest) =
+            places[start..*end as usize].split_at(first.min(*end as usize - start));
+        kept.extend(firsts.iter().chain(&rest[rest.len().saturating_sub(last)..]));
+        start = std::mem::replace(end, kept.len() as u32) as usize;
+    }
+    *places = kept;
+}
+
+/// A number for each row, which two share just if their words do, unless that takes more than 63 bits.
+pub fn numbers(keys: &[Int64Array], len: usize) -> Option<Vec<i64>> {
+    let (mut numbers, mut shift) = (vec![0u64; len], 0);
+    for key in keys {
+        let digits = Digits::new(key, SortOptions::default())
+            .filter(|digits| shift + digits.bits() < u64::BITS)?;
+        digits.add_to(&mut numbers, shift);
+        shift += digits.bits();
+    }
+    Some(numbers.into_iter().map(|number| number as i64).collect())
 }
 
 /// The places of `ids`, which are below `count`, by id and then by place, and where those of each id start.

@@ -32,10 +32,13 @@ use crate::error::Result;
 use crate::exact::{Delivery, ExactRun, stored_table};
 use crate::expr::Inputs;
 use crate::groupwise::SliceKey;
-use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality, nested_queries, slice_key};
+use crate::groupwise::recognise::{
+    MIN_SLICED_GROUPS, cardinality, is_estimable, nested_queries, slice_key,
+};
 use crate::handle::Handle;
 use crate::online::{Conditions, Finding, MAX_QUICK_GROUPS, OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
+use crate::ordered::udfs::VectorFunction;
 use crate::plan::{
     Body, Layer, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, join_columns,
     no_estimate,
@@ -46,6 +49,10 @@ use crate::workers::Workers;
 const MAX_TINY_GROUP_TUPLES: f64 = dbo_estimator::MIN_CONTRIBUTING_UNITS as f64;
 /// If joins leave less of a table than this, reading all its groups whole would cost more than the query.
 const MIN_JOINED_SHARE: f64 = 0.1;
+/// A limit of up to this share of the tuples is found sooner by an index than by a scan.
+const MAX_INDEXED_SHARE: f64 = 0.05;
+/// Fewer tuples are sorted at once.
+const MIN_RANGED_TUPLES: f64 = 200_000.0;
 
 /// How a statement runs on our own pipeline.
 pub(crate) enum Online {
@@ -92,8 +99,13 @@ impl Planner {
             return self.rows(&plan, bound).map(Online::Found);
         };
         let (body, key) = self.flatten(&aggregate.input)?;
-        if key.is_some() && self.has_whole_groups(&plan, top.base, false)? {
+        if (key.is_some() || !is_estimable(aggregate))
+            && self.has_whole_groups(&plan, top.base, false)?
+        {
             return self.rows(&plan, bound).map(Online::Found);
+        }
+        if !is_estimable(aggregate) {
+            return no_estimate("one of its aggregates has no estimator");
         }
         let is_flat = key.is_none();
         let estimated = Plan::new(&self.source(body, key, true)?, top, aggregate, bound.schema())?;
@@ -137,6 +149,7 @@ impl Planner {
                     subquery.make_whole_if_due(subquery.lookups() - before, left / done, &planner)
                 })
             }),
+            is_watched: true,
             options,
             seed,
             started,
@@ -182,7 +195,10 @@ impl Planner {
         let (pool, handle, interrupt) =
             (&self.workers.pool, &self.handle, self.handle.interrupt(None));
         let online = pool.install(|| self.plan(plan))?;
-        let conditions = self.conditions(Options::default(), 0, Instant::now(), 1);
+        let conditions = Conditions {
+            is_watched: false,
+            ..self.conditions(Options::default(), 0, Instant::now(), 1)
+        };
         let last = match online {
             Online::Found(plan) if Finding::can_stream(&plan) => {
                 let mut finding = pool.install(|| Finding::new(*plan, conditions, interrupt))?;
@@ -208,24 +224,66 @@ impl Planner {
 
     fn rows(self: &Arc<Self>, plan: &LogicalPlan, bound: &LogicalPlan) -> Planned<Box<RowPlan>> {
         let top = Top::of_rows(plan)?;
-        let (mut body, key) = self.flatten(top.base)?;
-        body.block.conditions.extend(body.resolve_all(&top.having)?);
-        Ok(RowPlan::new(&self.source(body, key, false)?, &top, bound.schema())?.into())
+        let flattened = || -> Planned<_> {
+            let (mut body, key) = self.flatten(top.base)?;
+            body.block.conditions.extend(body.resolve_all(&top.having)?);
+            Ok((body, key))
+        };
+        let (body, key) = flattened()?;
+        let plain = RowPlan::new(&self.source(body, key, false)?, &top, bound.schema())?;
+        if plain.groupwise.is_some() || plain.order.is_empty() {
+            return Ok(plain.into());
+        }
+        // Rows that are read in order need no sort at the end, and a limit then stops the reading.
+        let (mut body, _) = flattened()?;
+        body.sort(top.order_in(&body)?)?;
+        let tuples = f64::from(plain.inputs.list[plain.joins.streamed].table.rows())
+            * plain.joins.final_tuples_per_row();
+        let is_worthwhile = |key: &SliceKey| match (plain.leaders() as f64, &key.index) {
+            (leaders, Some(_)) if top.fetch.is_some() && leaders < MAX_INDEXED_SHARE * tuples => {
+                true
+            }
+            (leaders, index) => {
+                leaders >= tuples && (index.is_some() || tuples >= MIN_RANGED_TUPLES)
+            }
+        };
+        let Some(key) = slice_key(&body, self.uses_indexes, &self.state)?.filter(is_worthwhile)
+        else {
+            return Ok(plain.into());
+        };
+        Ok(RowPlan::new(&self.source(body, Some(key), false)?, &top, bound.schema())?.into())
     }
 
     /// With layers if they have a key in common, and otherwise with every nested query whole.
-    fn flatten<'a>(&self, plan: &'a LogicalPlan) -> Planned<(Body<'a>, Option<SliceKey>)> {
+    fn flatten<'a>(
+        self: &Arc<Self>,
+        plan: &'a LogicalPlan,
+    ) -> Planned<(Body<'a>, Option<SliceKey>)> {
         let nested = nested_queries(plan, &self.state)?;
         let body = Body::new(plan, &nested)?;
-        match slice_key(&body, self.uses_indexes, &self.state)? {
-            None if !nested.is_empty() => Ok((Body::new(plan, &[])?, None)),
-            key => Ok((body, key)),
+        let key = slice_key(&body, self.uses_indexes, &self.state)?;
+        if key.is_some() || nested.is_empty() {
+            return Ok((body, key));
         }
+        // Groups can be taken from what one long vector gives, once that is whole.
+        let is_of_all_rows = |node: &&&LogicalPlan| {
+            matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().all(|call| VectorFunction::of(call).is_some()))
+                && body.layers[0].keys.is_empty()
+        };
+        let grouped = nested.len() - nested.iter().rev().take_while(is_of_all_rows).count();
+        if (1..nested.len()).contains(&grouped) {
+            let mut body = Body::new(plan, &nested[..grouped])?;
+            self.fill(&mut body)?;
+            if let key @ Some(_) = slice_key(&body, self.uses_indexes, &self.state)? {
+                return Ok((body, key));
+            }
+        }
+        Ok((Body::new(plan, &[])?, None))
     }
 
     /// Whether slices can hold whole groups of `aggregate`, which is at the top of `plan`.
     fn has_whole_groups(
-        &self,
+        self: &Arc<Self>,
         plan: &LogicalPlan,
         aggregate: &LogicalPlan,
         needs_many: bool,
@@ -243,7 +301,7 @@ impl Planner {
 
     /// Whether exact groups, as they are found, serve better than estimates that never get bounds.
     fn has_tiny_groups(
-        &self,
+        self: &Arc<Self>,
         plan: &LogicalPlan,
         aggregate: &Aggregate,
         estimated: &Plan,
@@ -267,7 +325,6 @@ impl Planner {
             && groups.typical_rows * joins.final_tuples_per_row() < MAX_TINY_GROUP_TUPLES)
     }
 
-    /// Fills the inputs that are results of nested queries.
     fn source<'a>(
         self: &'a Arc<Self>,
         mut body: Body<'a>,
@@ -281,8 +338,14 @@ impl Planner {
         {
             return no_estimate(format!("it has {}", describe(whole)));
         }
+        self.fill(&mut body)?;
+        Ok(Source { body, key, state: &self.state, uses_indexes: self.uses_indexes })
+    }
+
+    /// Computes the inputs that are results of nested queries.
+    fn fill(self: &Arc<Self>, body: &mut Body) -> Result<()> {
         let inputs = Inputs::new(body.inputs.clone())?;
-        for &(input, plan) in &body.wholes {
+        for (input, plan) in std::mem::take(&mut body.wholes) {
             let blocks = body.layers.iter().map(|layer| &layer.block).chain([&body.block]);
             let conditions =
                 blocks.flat_map(|block| &block.conditions).chain(&body.outer_conditions[input]);
@@ -292,7 +355,7 @@ impl Planner {
                 .find(|&column| is_word_type(empty.schema().field(column).data_type()));
             body.inputs[input].table = self.table(plan, empty, key)?;
         }
-        Ok(Source { body, key, state: &self.state, uses_indexes: self.uses_indexes })
+        Ok(())
     }
 
     /// The rows of `plan` in a table like `empty`, with an index on the column at `key`.

@@ -173,14 +173,19 @@ impl Finding {
         let end =
             ((fraction * f64::from(self.places)).ceil() as u32).clamp(self.done + 1, self.places);
         let parts: Vec<_> = split(self.done..end, part_places).take(parts).collect();
+        let (done, parts) = (
+            parts[parts.len() - 1].end,
+            parts.into_iter().map(Selection::from).collect::<Vec<_>>(),
+        );
+        self.slicer.iter_mut().try_for_each(|slicer| slicer.prepare(parts.iter(), interrupt))?;
         let bytes = AtomicUsize::new(self.found.iter().map(|piece| piece.bytes).sum());
         let pieces = parts
-            .par_iter()
+            .into_par_iter()
             .with_max_len(1)
-            .map(|places| self.read(places.clone().into(), &bytes, interrupt));
+            .map(|places| self.read(places, &bytes, interrupt));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
         self.found.extend(pieces.into_iter().flatten());
-        (self.done, self.waves) = (parts[parts.len() - 1].end, self.waves + 1);
+        (self.done, self.waves) = (done, self.waves + 1);
         handle.set_progress(self.progress());
         if !self.plan.order.is_empty() && self.len() / 2 > self.plan.leaders() {
             let Piece { columns, len, .. } = self.first_rows(self.plan.leaders())?;

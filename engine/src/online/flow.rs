@@ -108,7 +108,7 @@ impl Flow<'_, '_, '_> {
     ) -> Result<()> {
         let (joins, lookup) = (self.joins, self.lookups[number]);
         let step = &joins.steps[number];
-        let (keys, positions) = step.probe.words(tuples)?.present();
+        let (keys, positions) = step.sought(tuples)?;
         if let (Lookup::Sample(_), Some(tracer)) = (lookup, &mut self.sink.tracer) {
             tracer.note_sought(number, &keys);
         }

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use super::grouping::{Grouping, Keys};
 use crate::error::Result;
 use crate::expr::{Frame, Tuples};
-use crate::kernels::VECTOR_LEN;
+use crate::kernels::{VECTOR_LEN, sort};
 
 /// An array with up to so many places for each tuple is quicker than a hash table.
 const PLACES_PER_TUPLE: usize = 4;
@@ -18,6 +18,19 @@ impl Grouping {
     pub fn ids(&self, tuples: &Tuples) -> Result<(Vec<u32>, Vec<u32>)> {
         let numbering = match &self.keys {
             Keys::Numbered(numbering) => numbering,
+            // The values of a slice often lie closer together than their types say.
+            Keys::Bytes(_)
+                if let Some(scalars) = &self.scalars
+                    && let Some(numbers) = sort::numbers(
+                        &scalars
+                            .iter()
+                            .map(|scalar| Ok(scalar.evaluate(tuples)?.into_array()))
+                            .collect::<Result<Vec<_>>>()?,
+                        tuples.len(),
+                    ) =>
+            {
+                return Ok(ids_of_numbers(numbers));
+            }
             Keys::Bytes(encoding) => {
                 let (rows, mut known) =
                     (encoding.encode(tuples)?.0, HashMap::with_hasher(FixedState::default()));
@@ -30,34 +43,35 @@ impl Grouping {
         for tuples in tuples.chunks(4 * VECTOR_LEN) {
             numbers.extend_from_slice(&self.numbers(numbering, 0, &mut Frame::new(&tuples))?);
         }
-        let (least, most) = numbers
-            .iter()
-            .fold((i64::MAX, 0), |(least, most), &number| (least.min(number), most.max(number)));
-        if numbers.is_empty() || (most - least) as usize >= PLACES_PER_TUPLE * numbers.len() {
-            // Linear probing, in a table that is at most half full.
-            let bits = (2 * numbers.len()).max(2).next_power_of_two().ilog2();
-            let (mut places, mut known) = (vec![VACANT; 1 << bits], Vec::new());
-            return Ok(number(numbers.into_iter(), |key, next| {
-                let mut place =
-                    ((key as u64).wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - bits)) as usize;
-                loop {
-                    match known.get(places[place] as usize) {
-                        Some(&other) if other == key => return places[place],
-                        Some(_) => place = (place + 1) & ((1 << bits) - 1),
-                        None => {
-                            known.push(key);
-                            places[place] = next;
-                            return next;
-                        }
+        Ok(ids_of_numbers(numbers))
+    }
+}
+
+fn ids_of_numbers(numbers: Vec<i64>) -> (Vec<u32>, Vec<u32>) {
+    let (least, most) = numbers
+        .iter()
+        .fold((i64::MAX, 0), |(least, most), &number| (least.min(number), most.max(number)));
+    if numbers.is_empty() || (most - least) as usize >= PLACES_PER_TUPLE * numbers.len() {
+        // Linear probing, in a table that is at most half full.
+        let bits = (2 * numbers.len()).max(2).next_power_of_two().ilog2();
+        let (mut places, mut known) = (vec![VACANT; 1 << bits], Vec::new());
+        return number(numbers.into_iter(), |key, next| {
+            let mut place =
+                ((key as u64).wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - bits)) as usize;
+            loop {
+                match known.get(places[place] as usize) {
+                    Some(&other) if other == key => return places[place],
+                    Some(_) => place = (place + 1) & ((1 << bits) - 1),
+                    None => {
+                        known.push(key);
+                        places[place] = next;
+                        return next;
                     }
                 }
-            }));
-        }
-        Ok(dense_ids(
-            numbers.into_iter().map(|key| (key - least) as usize),
-            (most - least) as usize + 1,
-        ))
+            }
+        });
     }
+    dense_ids(numbers.into_iter().map(|key| (key - least) as usize), (most - least) as usize + 1)
 }
 
 /// As [`Grouping::ids`], for keys that are below `count`.

@@ -20,6 +20,8 @@ pub(crate) struct Grouping {
     pub(super) keys: Keys,
     /// The number that GROUPING gives each grouping set. Empty for a plain GROUP BY.
     sets: Vec<u64>,
+    /// If all keys have words that are equal just when their values are.
+    pub(super) scalars: Option<Vec<Scalar>>,
 }
 
 pub(super) enum Keys {
@@ -54,6 +56,10 @@ enum Source {
 
 impl Grouping {
     pub fn new(keys: &[Expr], sets: Vec<u64>, compiler: &mut Compiler) -> Result<Self> {
+        let scalars = keys
+            .iter()
+            .map(|key| Ok(compiler.scalar(key)?.filter(|scalar| !scalar.data_type.is_floating())))
+            .collect::<Result<_>>()?;
         let keys = match Numbering::new(keys, sets.len(), compiler)? {
             Some(numbering) => Keys::Numbered(numbering),
             None => Keys::Bytes(KeyBytes::new(
@@ -61,7 +67,7 @@ impl Grouping {
                 compiler,
             )?),
         };
-        Ok(Self { keys, sets })
+        Ok(Self { keys, sets, scalars })
     }
 
     pub fn could_be_many(&self) -> bool {

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::expr::{Selection, Tuples};
 use crate::handle::Interrupt;
 use crate::kernels::mask;
-use crate::plan::{JoinKey, JoinStep, Joins};
+use crate::plan::{JoinStep, Joins};
 
 /// An entry and its share of the buckets.
 pub(super) const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>();
@@ -64,13 +64,13 @@ impl JoinTable {
         max_rows: usize,
         interrupt: Interrupt,
     ) -> Result<Option<Self>> {
-        let JoinStep { input, build: ref key, .. } = joins.steps[join];
+        let (step, input) = (&joins.steps[join], joins.steps[join].input);
         let (filter, passed) = (&joins.filters[input], AtomicUsize::new(0));
         let partitions = ((rows.len() as f64 * filter.selectivity()) as usize / ROWS_PER_PARTITION)
             .clamp(1, 1024);
         let gather = |found: &mut Vec<Entry>, tuples: Tuples| {
             if passed.fetch_add(tuples.len(), Relaxed) <= max_rows {
-                found.extend(entries(input, &tuples, key)?);
+                found.extend(entries(step, &tuples)?);
             }
             Ok(())
         };
@@ -97,8 +97,8 @@ impl JoinTable {
     }
 
     /// A table of a few rows, built on this thread.
-    pub fn of_rows(input: usize, rows: &Tuples, key: &JoinKey) -> Result<Self> {
-        Ok(Self { partitions: vec![Partition::new(entries(input, rows, key)?.collect())] })
+    pub fn of_rows(step: &JoinStep, rows: &Tuples) -> Result<Self> {
+        Ok(Self { partitions: vec![Partition::new(entries(step, rows)?.collect())] })
     }
 
     pub fn bytes(&self) -> usize {
@@ -147,12 +147,8 @@ impl JoinTable {
 }
 
 /// An entry for each row whose key is not NULL.
-fn entries(
-    input: usize,
-    tuples: &Tuples,
-    key: &JoinKey,
-) -> Result<impl Iterator<Item = Entry> + use<>> {
-    let (keys, rows) = key.present_rows(input, tuples)?;
+fn entries(step: &JoinStep, tuples: &Tuples) -> Result<impl Iterator<Item = Entry> + use<>> {
+    let (keys, rows) = step.entries(tuples)?;
     Ok(rows
         .into_iter()
         .enumerate()

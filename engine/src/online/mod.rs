@@ -17,6 +17,7 @@ mod picks;
 mod pipeline;
 mod places;
 mod probe;
+mod ranges;
 mod report;
 mod run;
 mod schedule;

@@ -58,7 +58,7 @@ fn add_set(
     let partitions = (2.0 * group_bytes / max_bytes as f64) as usize * PARTITIONS_AT_ONCE;
     let (joins, partitions) =
         (plan.joins.steps.len(), partitions.clamp(PARTITIONS_AT_ONCE, MAX_PARTITIONS));
-    let spill = Spill::new(plan.joins.inputs_before(joins), partitions, &work.budget)?;
+    let spill = Spill::new(plan.joins.inputs_before(joins), partitions, &work.budget, 0);
     let parts: Vec<_> = match level {
         Some(level) => level.morsels().into_iter().map(|morsel| morsel.part).collect(),
         None => Selection::all(plan.streamed_table().rows())

@@ -17,7 +17,7 @@ use crate::sql::discrete_rank;
 #[derive(Clone)]
 pub(super) enum Picked {
     /// The least word. For MAX, all are inverted.
-    Words(Vec<Option<i64>>),
+    Words(Vec<Least>),
     Bytes(Vec<Option<Box<[u8]>>>),
     /// A morsel's values for a quantile, each with its slot.
     Listed(Vec<(u32, i64)>),
@@ -39,12 +39,23 @@ fn inverted(word: i64, is_max: bool) -> i64 {
     word ^ -i64::from(is_max)
 }
 
-fn keep_least(own: &mut Option<i64>, word: i64) {
-    // A new least is rare, and the next tuple need not wait for a store that is not made.
-    if own.is_none_or(|own| word < own) {
-        std::hint::cold_path();
-        *own = Some(word);
+/// Like an `Option`, but one that takes a word without a branch, which a small morsel could not foretell.
+#[derive(Clone, Copy)]
+pub(super) struct Least {
+    word: i64,
+    is_met: bool,
+}
+
+impl Least {
+    const NONE: Self = Self { word: i64::MAX, is_met: false };
+
+    fn get(self) -> Option<i64> {
+        self.is_met.then_some(self.word)
     }
+}
+
+fn keep_least(own: &mut Least, word: i64) {
+    *own = Least { word: own.word.min(word), is_met: true };
 }
 
 fn keep_bytes(own: &mut Option<Box<[u8]>>, bytes: &[u8], is_max: bool) {
@@ -65,7 +76,7 @@ impl Picked {
 
     pub fn resize(&mut self, slots: usize) {
         match self {
-            Self::Words(words) => words.resize(slots, None),
+            Self::Words(words) => words.resize(slots, Least::NONE),
             Self::Bytes(strings) => strings.resize(slots, None),
             Self::Listed(_) => {}
             Self::Ranked(ranks) => ranks.resize_with(slots, Ranks::default),
@@ -156,7 +167,7 @@ impl Picked {
             slots.iter().zip(sources).map(|(&slot, &source)| (slot as usize, source as usize));
         match (self, other, pick) {
             (Self::Words(own), Self::Words(other), _) => pairs.for_each(|(slot, source)| {
-                other[source].into_iter().for_each(|word| keep_least(&mut own[slot], word))
+                other[source].get().into_iter().for_each(|word| keep_least(&mut own[slot], word))
             }),
             (Self::Bytes(own), Self::Bytes(other), &Pick::ExtremeBytes { is_max, .. }) => {
                 pairs.for_each(|(slot, source)| {
@@ -196,7 +207,10 @@ impl Picked {
         let (values, bounds) = match (self, pick) {
             (Self::Words(words), Pick::Extreme { scalar, is_max, limits }) => {
                 let values = scalar.decode(
-                    &words.iter().map(|word| word.map(|word| inverted(word, *is_max))).collect(),
+                    &words
+                        .iter()
+                        .map(|word| word.get().map(|word| inverted(word, *is_max)))
+                        .collect(),
                 )?;
                 let bounds = estimator.zip(doubles(&values)).map(|(estimator, seen)| {
                     let limits = limits.map_or(Interval::EVERYTHING, |limits| {

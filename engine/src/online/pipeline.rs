@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::expr::{Selection, Tuples};
 use crate::handle::Interrupt;
 use crate::kernels::VECTOR_LEN;
-use crate::plan::{JoinStep, Joins};
+use crate::plan::{Band, JoinStep, Joins};
 
 pub(super) struct Pipeline {
     sources: Vec<Source>,
@@ -143,7 +143,7 @@ impl Pipeline {
             Source::Index(index) => index.max_fan_out(),
             Source::Table(table) | Source::Sample(table) => table.max_fan_out(except),
         };
-        rows.max(1) as f64
+        (rows * joins.steps[join].band.as_ref().map_or(1, |_| Band::MAX_BUCKETS)).max(1) as f64
     }
 
     /// The most tuples that one tuple becomes in all the joins.

@@ -1,5 +1,5 @@
 //! Where the groups of a groupwise query lie. Each *place* stands for the rows of whole groups: of one
-//! row, of one key of an index, or of a partition.
+//! row, of one key of an index, or of a partition. For one long vector it stands for a range of its order.
 //!
 //! An estimate would hang on a group that is far larger than the rest, or that holds one of the table's
 //! head rows. For a random order, those are set apart as the head.
@@ -8,24 +8,26 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use dbo_storage::{Column, Index, Rows, Table};
 use foldhash::quality::FixedState;
 use hashbrown::HashSet;
 
 use super::grouping::Grouping;
 use super::levelwise::{MAX_PARTITIONS, Spill, bucket_of, scramble};
+use super::ranges::{IndexRanges, Splitters};
 use super::schedule::{Morsel, Part, Schedule, Unit};
 use crate::budget::Budget;
 use crate::error::Result;
-use crate::expr::{Selection, Tuples, split};
+use crate::expr::{Selection, Tuples, Values, split};
 
 /// The tuples of a slice, unless a group has more. What they read then stays in the cache.
 pub(super) const SLICE_TUPLES: f64 = 16_384.0;
 /// A group with so many times the mean rows is head, if it is among so many of the largest.
 const CROWD_FACTOR: u64 = 4;
 const MAX_CROWDS: usize = 4096;
-/// Without an index, a crowd is a key that a sample holds so often.
-const CROWD_SAMPLE_ROWS: u32 = 1 << 16;
+const SAMPLE_ROWS: u32 = 1 << 16;
+/// Without an index, a crowd is a key that the sample holds so often.
 const MIN_CROWD_COUNT: usize = 8;
 const MIN_PARTITIONS: usize = 256;
 const HEAD_PARTITIONS: usize = 64;
@@ -36,6 +38,7 @@ type Scan<'a> = &'a (dyn Fn(&Selection, &mut dyn FnMut(Tuples) -> Result<()>) ->
 pub(super) enum Places {
     Rows(Arc<Table>),
     Keys(IndexedKeys),
+    Ranges(IndexRanges),
     Partitions { spill: Spill, sizes: Vec<u64> },
 }
 
@@ -47,6 +50,63 @@ pub(super) struct IndexedKeys {
     /// In order. Their places come after those of all ranks.
     head: Vec<i64>,
     max_rows: u64,
+}
+
+/// One pass over a table.
+pub(super) struct Pass<'a> {
+    pub table: &'a Table,
+    pub input: usize,
+    /// Hands on those of some rows that count, which are about this `share`.
+    pub scan: Scan<'a>,
+    pub share: f64,
+    pub budget: &'a Budget,
+}
+
+impl Pass<'_> {
+    fn partitions(&self) -> usize {
+        ((f64::from(self.table.rows()) * self.share / SLICE_TUPLES) as usize)
+            .clamp(1, MAX_PARTITIONS)
+    }
+
+    fn passing(&self, stretches: Vec<Range<u32>>) -> Result<Tuples> {
+        let mut rows = Vec::new();
+        (self.scan)(&stretches.into(), &mut |tuples| {
+            rows.extend(tuples.row_list(self.input));
+            Ok(())
+        })?;
+        Ok(Tuples::list(self.input, rows))
+    }
+
+    fn sample(&self) -> Result<Tuples> {
+        let share = (f64::from(SAMPLE_ROWS) / f64::from(self.table.rows())).min(1.0);
+        let firsts = self
+            .table
+            .segments()
+            .iter()
+            .map(|segment| segment.shuffled())
+            .map(|rows| rows.start..rows.start + (rows.len() as f64 * share) as u32);
+        self.passing(firsts.collect())
+    }
+
+    fn run(
+        &self,
+        partitions: usize,
+        order: Option<&IndexRanges>,
+        partitions_of: impl Fn(&Tuples) -> Result<Vec<usize>> + Sync,
+    ) -> Result<Places> {
+        let spill =
+            Spill::new(vec![self.input], partitions, self.budget, self.budget.partition_bytes());
+        let tasks: Vec<_> = order
+            .map_or(split(0..self.table.rows(), TASK_ROWS), |order| {
+                split(0..order.len(), TASK_ROWS / SLICE_TUPLES as u32)
+            })
+            .collect();
+        spill.write_in_parallel(&tasks, 0, |task, writer| {
+            let rows = order.map_or(Ok(task.clone().into()), |order| order.rows(task.clone()))?;
+            (self.scan)(&rows, &mut |tuples| writer.push(&tuples, &partitions_of(&tuples)?))
+        })?;
+        Ok(Places::Partitions { sizes: spill.sizes(), spill })
+    }
 }
 
 fn head_rows(table: &Table) -> impl Iterator<Item = Range<u32>> {
@@ -89,59 +149,40 @@ impl Places {
         }))
     }
 
-    /// Partitions the rows that `scan` lets through, which are about this `share`. With a `seed` they are
-    /// fit to be sampled.
+    /// With a `seed` they are fit to be sampled. With an `order`, each has its rows in that.
     pub fn of_partitions(
-        table: &Table,
-        input: usize,
-        (scan, share): (Scan, f64),
+        pass: &Pass,
         key: &Grouping,
+        order: Option<&IndexRanges>,
         seed: Option<u64>,
-        budget: &Budget,
     ) -> Result<Self> {
         let mut head: HashSet<i64> = HashSet::new();
         if seed.is_some() {
-            let words_of = |rows: Selection| {
-                let mut words = Vec::new();
-                scan(&rows, &mut |tuples| key.words(&tuples, 0).map(|more| words.extend(more)))
-                    .map(|()| words)
-            };
-            let samples = table.segments().iter().map(|segment| {
-                let (rows, share) =
-                    (segment.shuffled(), f64::from(CROWD_SAMPLE_ROWS) / f64::from(table.rows()));
-                rows.start..rows.start + (rows.len() as f64 * share.min(1.0)) as u32
-            });
-            let mut sample = words_of(samples.collect::<Vec<_>>().into())?;
+            let mut sample = key.words(&pass.sample()?, 0)?;
             sample.sort_unstable();
             let runs = || sample.chunk_by(i64::eq);
             let crowd = MIN_CROWD_COUNT
                 .max(CROWD_FACTOR as usize * sample.len().div_ceil(runs().count().max(1)));
             head.extend(runs().filter(|run| run.len() > crowd).map(|run| run[0]));
-            head.extend(words_of(head_rows(table).collect::<Vec<_>>().into())?);
+            head.extend(key.words(&pass.passing(head_rows(pass.table).collect())?, 0)?);
         }
-        let partitions = ((f64::from(table.rows()) * share / SLICE_TUPLES) as usize)
-            .clamp(if seed.is_some() { MIN_PARTITIONS } else { 1 }, MAX_PARTITIONS);
-        let (spill, hasher) = (
-            Spill::new(vec![input], HEAD_PARTITIONS + partitions, budget)?,
+        let (partitions, hasher) = (
+            pass.partitions().max(if seed.is_some() { MIN_PARTITIONS } else { 1 }),
             FixedState::with_seed(seed.unwrap_or(0)),
         );
-        spill.write_in_parallel(
-            &Selection::all(table.rows()).split(TASK_ROWS),
-            0,
-            |rows, writer| {
-                scan(rows, &mut |tuples| {
-                    let partition_of = |word| match !head.is_empty() && head.contains(&word) {
-                        true => bucket_of(hasher.hash_one(word), HEAD_PARTITIONS),
-                        false => HEAD_PARTITIONS + bucket_of(hasher.hash_one(word), partitions),
-                    };
-                    writer.push(
-                        &tuples,
-                        &key.words(&tuples, 0)?.into_iter().map(partition_of).collect::<Vec<_>>(),
-                    )
-                })
-            },
-        )?;
-        Ok(Self::Partitions { sizes: spill.sizes(), spill })
+        let partition_of = |word| match !head.is_empty() && head.contains(&word) {
+            true => bucket_of(hasher.hash_one(word), HEAD_PARTITIONS),
+            false => HEAD_PARTITIONS + bucket_of(hasher.hash_one(word), partitions),
+        };
+        pass.run(HEAD_PARTITIONS + partitions, order, |tuples| {
+            Ok(key.words(tuples, 0)?.into_iter().map(partition_of).collect())
+        })
+    }
+
+    /// Partitions that are ranges of `keys`, in their order.
+    pub fn of_ranges(pass: &Pass, keys: &[(Values, SortOptions)]) -> Result<Self> {
+        let splitters = Splitters::new(keys, &pass.sample()?, pass.partitions())?;
+        pass.run(pass.partitions(), None, |tuples| splitters.ranges(tuples))
     }
 
     /// Without those of the head keys of an index.
@@ -149,6 +190,7 @@ impl Places {
         match self {
             Self::Rows(table) => table.rows(),
             Self::Keys(keys) => keys.index.distinct_keys() as u32,
+            Self::Ranges(ranges) => ranges.len(),
             Self::Partitions { sizes, .. } => sizes.len() as u32,
         }
     }
@@ -169,6 +211,7 @@ impl Places {
             Self::Keys(keys) => {
                 return (Schedule::of_groups(self.len(), keys.head.len() as u32), keys.max_rows);
             }
+            Self::Ranges(_) => return (self.whole_schedule(), 1),
             Self::Partitions { sizes, .. } => sizes,
         };
         let mut usual = sizes[HEAD_PARTITIONS..].to_vec();
@@ -190,6 +233,20 @@ impl Places {
         )
     }
 
+    /// All in their order, with no sample among them.
+    pub fn whole_schedule(&self) -> Schedule {
+        Schedule::of_partitions(
+            (0..self.len())
+                .rev()
+                .map(|place| Morsel {
+                    part: Part::Rows((place..place + 1).into()),
+                    rows: 1,
+                    unit: Unit::Head,
+                })
+                .collect(),
+        )
+    }
+
     /// Hands `visit` the rows of these `places`, in slices of about so many rows.
     pub fn for_each_slice(
         &self,
@@ -204,6 +261,7 @@ impl Places {
             Self::Keys(keys) => {
                 numbers.try_for_each(|places| keys.for_each_slice(places, slice_rows, &mut visit))
             }
+            Self::Ranges(ranges) => numbers.try_for_each(|places| visit(ranges.rows(places)?)),
             Self::Partitions { spill, .. } => numbers.flatten().try_for_each(|partition| {
                 spill.read(partition as usize, usize::MAX, |tuples| {
                     visit(Selection { stretches: Vec::new(), rows: tuples.row_list(input) })

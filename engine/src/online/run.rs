@@ -155,6 +155,9 @@ impl OnlineRun {
             (self.progress_at(0.0), self.conditions.options.fraction.unwrap_or(1.0));
         let end = stream.rows_for((fraction - before) / (1.0 - before));
         let rows = self.work.groups.sample().rows();
+        if !self.conditions.is_watched {
+            stream.enlarge_morsels();
+        }
         let [done, left] = [rows, end.saturating_sub(rows)]
             .map(|rows| rows as f64 / stream.population().max(1) as f64);
         (self.conditions.on_checkpoint)(done, left)?;
@@ -206,7 +209,7 @@ impl OnlineRun {
         let (rows, share) = (sample.rows(), sample.share());
         if rows >= end {
             self.progress = self.progress.max(fraction);
-        } else if !is_wanted || rows < self.next_snapshot_rows {
+        } else if !is_wanted || !self.conditions.is_watched || rows < self.next_snapshot_rows {
             return Ok(None);
         }
         let Some(snapshot) = self.estimate(call.interrupt) else { return Ok(None) };

@@ -17,7 +17,7 @@ use super::levelwise::PartitionShare;
 use crate::expr::{Selection, split};
 
 const MIN_MORSEL_ROWS: u64 = 64;
-const MAX_MORSEL_ROWS: u64 = 1 << 17;
+pub(super) const MAX_MORSEL_ROWS: u64 = 1 << 17;
 const HEAD_MORSEL_ROWS: u32 = 1 << 12;
 const HEAD_MORSEL_GROUPS: u32 = 1 << 8;
 /// A morsel has this many times fewer rows than were read before it.

@@ -1,18 +1,20 @@
 //! Running the layers of a groupwise query on slices of whole groups.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use dbo_storage::Table;
+use dbo_storage::{Table, in_order};
 
 use super::flow::Sink;
 use super::pipeline::Pipeline;
-use super::places::{Places, SLICE_TUPLES};
+use super::places::{Pass, Places, SLICE_TUPLES};
+use super::ranges::IndexRanges;
 use super::schedule::{Part, Schedule};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::expr::{Filter, Selection, Survivors, Tuples};
 use crate::groupwise::SliceKey;
 use crate::handle::Interrupt;
+use crate::ordered::Run;
 use crate::plan::{Fetch, Groupwise, Layer};
 
 /// About what a tuple of a slice takes, with its keys, its order and its results.
@@ -27,6 +29,9 @@ pub(super) struct Slicer {
     pub places: Places,
     layers: Vec<(Layer, Pipeline)>,
     max_slice_tuples: usize,
+    /// For one long vector: what each layer carries from one place to the next, and the places that are ready.
+    runs: Option<Mutex<Vec<Vec<Run>>>>,
+    ready: Vec<(u32, Tuples)>,
 }
 
 /// How many rows make about a slice's worth of tuples.
@@ -37,7 +42,7 @@ pub(super) fn slice_rows(tuples_per_row: f64) -> u32 {
 impl Slicer {
     /// With a `seed` the groups are fit to be sampled. Hash tables are taken from `free_bytes`.
     pub fn new(
-        Groupwise { table, fetch, layers, key: SliceKey { groups, .. } }: Groupwise,
+        Groupwise { table, fetch, layers, key: SliceKey { groups, is_ordered, .. } }: Groupwise,
         seed: Option<u64>,
         budget: &Budget,
         free_bytes: &mut usize,
@@ -51,60 +56,125 @@ impl Slicer {
         let max_slice_tuples =
             (budget.table_bytes() / rayon::current_num_threads() / BYTES_PER_TUPLE)
                 .max(8 * SLICE_TUPLES as usize);
-        let (input, first) = (layers[0].0.joins.streamed, &layers[0]);
+        let input = layers[0].0.joins.streamed;
         let leading_share =
-            first.0.operation.kept().map_or(1.0, |kept| kept as f64 * groups / SLICE_TUPLES);
+            layers[0].0.operation.kept().map_or(1.0, |kept| kept as f64 * groups / SLICE_TUPLES);
+        let seeks_leaders = leading_share <= MAX_LEADING_SHARE;
+        let mut filter = Filter::default();
+        if matches!(fetch, Fetch::Partitions(..) | Fetch::Ranges(_)) && !seeks_leaders {
+            std::mem::swap(&mut filter, &mut layers[0].0.joins.filters[input]);
+        }
+        let scan = |rows: &Selection, emit: &mut dyn FnMut(Tuples) -> Result<()>| {
+            if !seeks_leaders {
+                return filter.scan(input, rows, |survivors| {
+                    interrupt.check().and_then(|()| emit(survivors.selected()))
+                });
+            }
+            // The first tuples of a few large groups are among the first of any rows that hold them.
+            rows.split(slice_rows(layers[0].0.joins.final_tuples_per_row()))
+                .into_iter()
+                .try_for_each(|rows| {
+                    let mut rows = run_layers(&layers[..1], rows, max_slice_tuples, interrupt)?
+                        .map_or(Vec::new(), |leaders| leaders.row_list(input));
+                    rows.sort_unstable();
+                    rows.dedup();
+                    emit(Tuples::list(input, rows))
+                })
+        };
+        let pass = Pass {
+            table: &table,
+            input,
+            scan: &scan,
+            share: if seeks_leaders { leading_share } else { filter.selectivity() },
+            budget,
+        };
         let places = match fetch {
             Fetch::Rows => Places::Rows(table.clone()),
-            Fetch::Index(index, column) => Places::of_index(&table, index, column, seed)?,
-            // The first tuples of a few large groups are among the first of any rows that hold them.
-            Fetch::Partitions(key) if leading_share <= MAX_LEADING_SHARE => {
-                let leading = |rows: &Selection, emit: &mut dyn FnMut(Tuples) -> Result<()>| {
-                    for rows in rows.split(slice_rows(first.0.joins.final_tuples_per_row())) {
-                        let leaders = run_layers(
-                            std::slice::from_ref(first),
-                            rows,
-                            max_slice_tuples,
-                            interrupt,
-                        )?;
-                        let mut rows =
-                            leaders.map_or(Vec::new(), |leaders| leaders.row_list(input));
-                        rows.sort_unstable();
-                        rows.dedup();
-                        emit(Tuples::list(input, rows))?;
-                    }
-                    Ok(())
-                };
-                Places::of_partitions(&table, input, (&leading, leading_share), &key, seed, budget)?
+            Fetch::Index((index, column)) => Places::of_index(&table, index, column, seed)?,
+            Fetch::Partitions(key, order) => Places::of_partitions(
+                &pass,
+                &key,
+                order
+                    .map(|(index, column)| IndexRanges::new(index, column, false))
+                    .transpose()?
+                    .as_ref(),
+                seed,
+            )?,
+            Fetch::IndexOrder((index, column), is_descending) => {
+                Places::Ranges(IndexRanges::new(index, column, is_descending)?)
             }
-            Fetch::Partitions(key) => {
-                let filter: Filter = std::mem::take(&mut layers[0].0.joins.filters[input]);
-                let passing = |rows: &Selection, emit: &mut dyn FnMut(Tuples) -> Result<()>| {
-                    filter.scan(input, rows, |survivors| {
-                        interrupt.check().and_then(|()| emit(survivors.selected()))
-                    })
-                };
-                Places::of_partitions(
-                    &table,
-                    input,
-                    (&passing, filter.selectivity()),
-                    &key,
-                    seed,
-                    budget,
-                )?
-            }
+            Fetch::Ranges(keys) => Places::of_ranges(&pass, &keys)?,
         };
-        Ok(Self { table, places, layers, max_slice_tuples })
+        let runs = is_ordered.then(|| Mutex::new(layers.iter().map(|_| Vec::new()).collect()));
+        Ok(Self { table, places, layers, max_slice_tuples, runs, ready: Vec::new() })
     }
 
     /// The order in which to sample the groups, and the most tuples that one outside the head gives a cell.
     pub fn schedule(&self, seed: u64) -> (Schedule, f64) {
-        let (schedule, rows) = self.places.schedule(seed);
-        let grow = |tuples: f64, (layer, pipeline): &(Layer, Pipeline)| {
-            (tuples * pipeline.max_tuples(&layer.joins))
-                .min(layer.max_tuples.unwrap_or(f64::INFINITY))
+        let (schedule, rows) = if self.runs.is_some() {
+            (self.places.whole_schedule(), 1)
+        } else {
+            self.places.schedule(seed)
         };
-        (schedule, self.layers.iter().fold(rows as f64, grow))
+        let (mut tuples, mut most) = (rows as f64, 1.0);
+        for (Layer { joins, operation, max_tuples }, pipeline) in &self.layers {
+            // A list has no more elements than its group had tuples.
+            tuples = if operation.is_unnest() { most } else { tuples } * pipeline.max_tuples(joins);
+            (most, tuples) = (tuples.max(most), tuples.min(max_tuples.unwrap_or(f64::INFINITY)));
+        }
+        (schedule, tuples)
+    }
+
+    /// Comes before each wave of `parts` is run. The places of one long vector come in their order, and
+    /// here go through the vector functions in turn. All else that they need is done in parallel.
+    pub fn prepare<'a>(
+        &mut self,
+        parts: impl Iterator<Item = &'a Selection>,
+        interrupt: Interrupt,
+    ) -> Result<()> {
+        let Some(runs) = &self.runs else { return Ok(()) };
+        let mut pieces: Vec<_> = parts
+            .flat_map(|part| part.stretches.iter().cloned().flatten())
+            .map(|place| (place, None))
+            .collect();
+        self.ready.clear();
+        for (number, layer) in self.layers.iter().enumerate() {
+            let begin = |(place, tuples): (u32, Option<Tuples>)| {
+                let mut rows = Selection::default();
+                if tuples.is_none() {
+                    self.places.for_each_slice(
+                        &(place..place + 1).into(),
+                        layer.0.joins.streamed,
+                        0,
+                        |all| {
+                            rows = all;
+                            Ok(())
+                        },
+                    )?;
+                }
+                let joined = run_block(
+                    layer,
+                    &Part::Rows(rows),
+                    tuples.as_ref(),
+                    self.max_slice_tuples,
+                    interrupt,
+                )?;
+                joined.map(|tuples| Ok((place, layer.0.operation.begin_piece(tuples)?))).transpose()
+            };
+            let mut ended = Vec::new();
+            in_order(pieces.into_iter(), begin, |begun: Result<Option<_>>| {
+                let Some((place, piece)) = begun? else { return Ok(()) };
+                let runs = &mut runs.lock().unwrap_or_else(PoisonError::into_inner)[number];
+                layer
+                    .0
+                    .operation
+                    .end_piece(piece, runs)
+                    .map(|tuples| ended.push((place, Some(tuples))))
+            })?;
+            pieces = ended;
+        }
+        self.ready.extend(pieces.into_iter().filter_map(|(place, tuples)| Some((place, tuples?))));
+        Ok(())
     }
 
     /// The tuples that the first block is expected to make of one place.
@@ -130,6 +200,13 @@ impl Slicer {
         interrupt: Interrupt,
         mut emit: impl FnMut(Tuples) -> Result<()>,
     ) -> Result<()> {
+        if self.runs.is_some() {
+            let mut own = self
+                .ready
+                .iter()
+                .filter(|(place, _)| places.stretches.iter().any(|places| places.contains(place)));
+            return own.try_for_each(|(_, tuples)| emit(tuples.clone()));
+        }
         let first = &self.layers[0].0.joins;
         self.places.for_each_slice(
             places,
@@ -151,24 +228,35 @@ fn run_layers(
     interrupt: Interrupt,
 ) -> Result<Option<Tuples>> {
     let (rows, mut slice) = (Part::Rows(rows), None);
-    for (Layer { joins, operation, .. }, pipeline) in layers {
-        let (mut pieces, mut len) = (Vec::new(), 0);
-        let mut keep = |survivors: Survivors| {
-            len += pieces.push_mut(survivors.selected()).len();
-            if len > max_tuples {
-                Err(Error::OutOfMemory("one of its groups is too large".into()))
-            } else {
-                Ok(())
-            }
-        };
-        match &slice {
-            None => pipeline.push(joins, &rows, None, Sink::of(&mut keep), interrupt)?,
-            Some(tuples) => pipeline.push_tuples(joins, tuples, Sink::of(&mut keep), interrupt)?,
-        }
-        let Some(tuples) = Tuples::concat(pieces).filter(|tuples| !tuples.is_empty()) else {
+    for layer in layers {
+        let Some(tuples) = run_block(layer, &rows, slice.as_ref(), max_tuples, interrupt)? else {
             return Ok(None);
         };
-        slice = Some(operation.apply(tuples)?);
+        slice = Some(layer.0.operation.apply(tuples)?);
     }
     Ok(slice)
+}
+
+/// What a layer's joins make of the `tuples` of the layer before or, for the first, of the `rows`.
+fn run_block(
+    (Layer { joins, .. }, pipeline): &(Layer, Pipeline),
+    rows: &Part,
+    tuples: Option<&Tuples>,
+    max_tuples: usize,
+    interrupt: Interrupt,
+) -> Result<Option<Tuples>> {
+    let (mut pieces, mut len) = (Vec::new(), 0);
+    let mut keep = |survivors: Survivors| {
+        len += pieces.push_mut(survivors.selected()).len();
+        if len > max_tuples {
+            Err(Error::OutOfMemory("one of its groups is too large".into()))
+        } else {
+            Ok(())
+        }
+    };
+    match tuples {
+        None => pipeline.push(joins, rows, None, Sink::of(&mut keep), interrupt)?,
+        Some(tuples) => pipeline.push_tuples(joins, tuples, Sink::of(&mut keep), interrupt)?,
+    }
+    Ok(Tuples::concat(pieces).filter(|tuples| !tuples.is_empty()))
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::groups::Groups;
 use super::levelwise::{Level, PARTITIONS_AT_ONCE};
 use super::partial::Aggregator;
-use super::schedule::{Morsel, Schedule, Unit};
+use super::schedule::{MAX_MORSEL_ROWS, Morsel, Part, Schedule, Unit};
 use super::work::Work;
 use crate::error::Result;
 use crate::handle::Interrupt;
@@ -20,6 +20,7 @@ const FIRST_MORSEL_TUPLES: f64 = 4096.0;
 /// A tuple of a groupwise query costs about as much as so many others.
 const GROUPED_TUPLE_COST: f64 = 4.0;
 const MIN_MORSELS: u64 = 4096;
+const UNWATCHED_MORSELS: u64 = 160;
 /// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
 const MAX_DOUBLED_ROWS: u64 = 1 << 17;
 /// Then each checkpoint adds a fifth to it, and always at most a twentieth of the table.
@@ -100,6 +101,13 @@ impl Stream {
         }
     }
 
+    /// Small morsels serve only the bounds of early snapshots.
+    pub fn enlarge_morsels(&mut self) {
+        self.schedule.min_morsel_rows =
+            (self.population() / UNWATCHED_MORSELS).clamp(1, MAX_MORSEL_ROWS);
+        self.first_checkpoint = self.schedule.min_morsel_rows * rayon::current_num_threads() as u64;
+    }
+
     /// The rows outside the head.
     pub fn population(&self) -> u64 {
         self.schedule.population
@@ -156,6 +164,14 @@ impl Stream {
                     .collect();
             if morsels.is_empty() {
                 return Ok(Reading::Done);
+            }
+            if let Some(slicer) = &mut work.slicer {
+                slicer.prepare(
+                    morsels.iter().filter_map(|morsel| {
+                        if let Part::Rows(places) = &morsel.part { Some(places) } else { None }
+                    }),
+                    interrupt,
+                )?;
             }
             let aggregate = |&Morsel { ref part, rows, unit }| {
                 let mut aggregator =

@@ -24,6 +24,8 @@ pub(super) const MIN_GROUP_BYTES: usize = 8 << 20;
 pub(crate) struct Conditions {
     pub options: Options,
     pub budget: Budget,
+    /// Whether anyone will see a snapshot before the exact one.
+    pub is_watched: bool,
     pub seed: u64,
     pub started: Instant,
     /// Told the shares of the work that are done and still to come, while no other part of the run is working.

@@ -66,6 +66,12 @@ impl Plan {
         for (column, field) in self.outputs.columns.iter().zip(self.outputs.schema.fields()) {
             match column.certainty {
                 Certainty::Exact => {}
+                _ if self.groupwise.as_ref().is_some_and(|groupwise| groupwise.key.is_ordered) => {
+                    lines.push(format!(
+                        "  compute {}, which no sample of an order could estimate",
+                        field.name()
+                    ))
+                }
                 Certainty::Bounded(_) | Certainty::Picked(_) => {
                     lines.push(format!("  estimate {}, with bounds", field.name()))
                 }
@@ -118,21 +124,45 @@ fn describe_source(
             sampled,
         );
     };
-    let arrival = format!(
-        "groupwise on {}, in whole groups {}",
-        list(&key.exprs, ", "),
-        match fetch {
-            Fetch::Rows => "of one row each",
-            Fetch::Index(..) => "fetched by its index",
-            Fetch::Partitions(_) => "after one pass that partitions it",
+    let keys = list(&key.exprs, ", ");
+    let arrival = match fetch {
+        Fetch::Rows => format!("groupwise on {keys}, in whole groups of one row each"),
+        Fetch::Index(..) => format!("groupwise on {keys}, in whole groups fetched by its index"),
+        Fetch::Partitions(_, None) => {
+            format!("groupwise on {keys}, in whole groups after one pass that partitions it")
         }
-    );
-    let of_layer = |layer: &Layer| {
-        [
-            layer.joins.explain(inputs, &arrival, |_| None),
-            vec![format!("  {}", layer.operation.text)],
-        ]
-        .concat()
+        Fetch::Partitions(..) => {
+            format!("groupwise on {keys}, in whole groups after one pass in the order of an index")
+        }
+        Fetch::IndexOrder(..) => format!("in the order of {keys}, by its index"),
+        Fetch::Ranges(_) => {
+            format!("in the order of {keys}, after one pass that cuts it into ranges")
+        }
+    };
+    let of_layer = |Layer { joins, operation, .. }: &Layer| {
+        let sort = operation.arrangement().map(|arrangement| {
+            let keys = list(
+                &arrangement.order.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>(),
+                ", ",
+            );
+            match arrangement.ends {
+                _ if arrangement.is_given => {
+                    format!("      no sort: the tuples come in the order of {keys}")
+                }
+                Some([first, last]) => format!(
+                    "      no sort: only the first {first} and last {last} by {keys} are picked"
+                ),
+                None => format!(
+                    "      sort each {} by {keys}",
+                    if key.is_ordered { "range" } else { "group" }
+                ),
+            }
+        });
+        joins
+            .explain(inputs, &arrival, |_| None)
+            .into_iter()
+            .chain([format!("  {}", operation.text)])
+            .chain(sort)
     };
     layers.iter().flat_map(of_layer).chain(joins.explain(inputs, &arrival, sampled)).collect()
 }
@@ -159,6 +189,7 @@ impl Joins {
                 (_, Some(position), _) => {
                     format!("whole, by its index on {}", step.table.schema().field(position).name())
                 }
+                _ if step.band.is_some() => "whole, in a hash table of bands".to_owned(),
                 (.., JoinKey::Constant) => "whole, each row against each tuple".to_owned(),
                 _ => "whole, in a hash table".to_owned(),
             };

@@ -17,6 +17,7 @@ use super::substitute::{OUTER, column, parameter, substitute};
 use super::{Planned, no_estimate, outer_joins};
 use crate::exact::stored_table;
 use crate::expr::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
+use crate::groupwise::{Order, order_of};
 
 /// The tuples of a plan.
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub(crate) struct Body<'a> {
     pub outer_conditions: Vec<Vec<Expr>>,
     /// The inputs whose tables are still empty, each with the plan that fills it.
     pub wholes: Vec<(usize, &'a LogicalPlan)>,
-    pub layers: Vec<Layer>,
+    pub layers: Vec<FlatLayer>,
     /// The last.
     pub block: Block,
     columns: Vec<Expr>,
@@ -44,14 +45,22 @@ pub(crate) struct Block {
     pub conditions: Vec<Expr>,
 }
 
-pub(crate) struct Layer {
+pub(crate) struct FlatLayer {
     pub block: Block,
     pub keys: Vec<Expr>,
-    /// Aggregates, after which a group is one tuple, or else window functions that share an order.
+    pub kind: LayerKind,
+    /// Aggregates, window functions or lists, and the order that any of them needs.
     pub calls: Vec<Expr>,
-    pub is_aggregate: bool,
+    pub order: Order,
     /// The computed input that has a column for each call.
     pub output: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LayerKind {
+    Aggregate,
+    Window,
+    Unnest,
 }
 
 /// The inputs of a node that is part of a block, each with whether it is optional.
@@ -111,6 +120,17 @@ impl<'a> Body<'a> {
 
     pub fn resolve_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Planned<Vec<Expr>> {
         exprs.into_iter().map(|expr| self.resolve(expr)).collect()
+    }
+
+    /// Adds a layer that only puts all tuples in order.
+    pub fn sort(&mut self, order: Order) -> Planned<()> {
+        self.close_layer(Vec::new(), Vec::new(), Vec::new(), LayerKind::Window)?;
+        self.layers
+            .last_mut()
+            .into_iter()
+            .zip([order])
+            .for_each(|(layer, order)| layer.order = order);
+        Ok(())
     }
 
     /// Takes in the inputs and conditions of `plan`, and gives its columns.
@@ -249,7 +269,8 @@ impl<'a> Body<'a> {
                 let (keys, calls) =
                     (resolve(&aggregate.group_expr)?, resolve(&aggregate.aggr_expr)?);
                 let fields = own_fields(fields(calls.len()).iter().map(AsRef::as_ref));
-                [keys.clone(), self.close_layer(keys, calls, fields, true)?].concat()
+                [keys.clone(), self.close_layer(keys, calls, fields, LayerKind::Aggregate)?]
+                    .concat()
             }
             LogicalPlan::Window(window) => {
                 let (calls, mut all) = (resolve(&window.window_expr)?, columns.clone());
@@ -266,9 +287,26 @@ impl<'a> Body<'a> {
                         arrangement(&alike[0]).0,
                         alike.to_vec(),
                         fields,
-                        false,
+                        LayerKind::Window,
                     )?);
                 }
+                all
+            }
+            LogicalPlan::Unnest(unnest) => {
+                let lists: Vec<_> =
+                    unnest.list_type_columns.iter().map(|&(list, _)| list).collect();
+                let fields =
+                    own_fields(lists.iter().map(|&list| plan.schema().field(list).as_ref()));
+                let (elements, mut all) = (
+                    self.close_layer(
+                        Vec::new(),
+                        lists.iter().map(|&list| columns[list].clone()).collect(),
+                        fields,
+                        LayerKind::Unnest,
+                    )?,
+                    columns.clone(),
+                );
+                lists.into_iter().zip(elements).for_each(|(list, element)| all[list] = element);
                 all
             }
             other => return no_estimate(format!("it has {}", describe(other))),
@@ -283,14 +321,21 @@ impl<'a> Body<'a> {
         keys: Vec<Expr>,
         calls: Vec<Expr>,
         fields: Vec<Field>,
-        is_aggregate: bool,
+        kind: LayerKind,
     ) -> Planned<Vec<Expr>> {
         outer_joins::make_inner_where_possible(self);
         let block = std::mem::take(&mut self.block);
         let output =
             self.push(Input::computed(format!("layer {}", self.layers.len() + 1), fields))?;
         let columns = self.columns_of(output)[..calls.len()].to_vec();
-        self.layers.push(Layer { block, keys, calls, is_aggregate, output });
+        self.layers.push(FlatLayer {
+            order: calls.iter().map(order_of).find(|order| !order.is_empty()).unwrap_or_default(),
+            block,
+            keys,
+            calls,
+            kind,
+            output,
+        });
         Ok(columns)
     }
 

@@ -13,7 +13,7 @@ use foldhash::fast::FixedState;
 
 use super::conjuncts::{Conjunct, Conjuncts};
 use super::sieves::Sieve;
-use super::{Planned, no_estimate};
+use super::{Band, Planned, no_estimate};
 use crate::error::Result;
 use crate::expr::{
     Compiler, Filter, Input, InputSet, Inputs, KeyBytes, Scalar, Tuples, Words, members,
@@ -61,6 +61,8 @@ pub(crate) struct JoinStep {
     /// The key on the tuples so far, and on the new input.
     pub probe: JoinKey,
     pub build: JoinKey,
+    /// With constant keys, it may yet tell which rows are near enough to match.
+    pub band: Option<Band>,
     /// The input on which the probe key rests, if that is just one.
     pub probe_input: Option<usize>,
     /// Without one, the input is read whole into a hash table.
@@ -95,8 +97,7 @@ impl JoinKey {
 
     /// The keys and the rows of those tuples of one input whose key is not NULL.
     pub fn present_rows(&self, input: usize, tuples: &Tuples) -> Result<(Vector, Vec<u32>)> {
-        let ((keys, positions), rows) = (self.words(tuples)?.present(), tuples.row_list(input));
-        Ok((keys, positions.map(|positions| mask::gather(&rows, &positions)).unwrap_or(rows)))
+        Ok(present_rows(self.words(tuples)?, tuples.row_list(input)))
     }
 
     pub fn words(&self, tuples: &Tuples) -> Result<Words> {
@@ -114,6 +115,29 @@ impl JoinKey {
                 }))
             }
             Self::Constant => Ok(Words { values: Vector::filled(0, tuples.len()), valid: None }),
+        }
+    }
+}
+
+fn present_rows(keys: Words, rows: Vec<u32>) -> (Vector, Vec<u32>) {
+    let (keys, positions) = keys.present();
+    (keys, positions.map(|positions| mask::gather(&rows, &positions)).unwrap_or(rows))
+}
+
+impl JoinStep {
+    /// What a hash table holds of some `rows` of its input: each key, and its row.
+    pub fn entries(&self, rows: &Tuples) -> Result<(Vector, Vec<u32>)> {
+        Ok(present_rows(
+            self.band.as_ref().map_or_else(|| self.build.words(rows), |band| band.buckets(rows))?,
+            rows.row_list(self.input),
+        ))
+    }
+
+    /// The keys that `tuples` look up and, unless each has just one, whose they are.
+    pub fn sought(&self, tuples: &Tuples) -> Result<(Vector, Option<Vec<u32>>)> {
+        match &self.band {
+            Some(band) => band.sought(tuples).map(|(keys, positions)| (keys, Some(positions))),
+            None => Ok(self.probe.words(tuples)?.present()),
         }
     }
 }
@@ -151,19 +175,19 @@ impl Joins {
         while own & !joined != 0 {
             let mut candidates = Vec::new();
             for input in members(own & !joined) {
-                candidates.extend(Candidate::new(
-                    input,
-                    joined,
-                    &conjuncts,
-                    uses_indexes,
-                    compiler,
-                )?);
+                let on_keys = Candidate::new(input, joined, &conjuncts, uses_indexes, compiler)?;
+                candidates.extend(
+                    on_keys
+                        .map(|on_keys| on_keys.or_band(joined, &conjuncts, compiler))
+                        .transpose()?,
+                );
             }
             let rank = |candidate: &Candidate| {
                 let input = &inputs[candidate.input];
                 let growth = joins.growth(candidate.input, candidate.fan_out, input.is_optional);
                 // A join with no equality waits until a key can no longer turn up for it.
-                let is_product = matches!(candidate.probe, JoinKey::Constant);
+                let is_product =
+                    matches!(candidate.probe, JoinKey::Constant) && candidate.band.is_none();
                 (
                     is_product,
                     (growth - 1.0) / (lookup_cost(input.table.rows()) * candidate.fan_out.max(1.0)),
@@ -324,6 +348,7 @@ struct Candidate {
     input: usize,
     probe: JoinKey,
     build: JoinKey,
+    band: Option<Band>,
     probe_inputs: InputSet,
     index: Option<Arc<Index>>,
     fan_out: f64,
@@ -380,6 +405,7 @@ impl Candidate {
                 index,
                 fan_out,
                 is_unique: false,
+                band: None,
                 settled: Some(conjunct.expr.clone()),
             });
         }
@@ -419,7 +445,39 @@ impl Candidate {
             fan_out,
             is_unique: false,
             settled: None,
+            band: None,
         }))
+    }
+
+    /// Takes a band in the place of the keys if that finds far fewer rows.
+    fn or_band(
+        self,
+        joined: InputSet,
+        conjuncts: &Conjuncts,
+        compiler: &mut Compiler,
+    ) -> Result<Self> {
+        let ready = conjuncts
+            .ready_for(self.input, joined, compiler.inputs)
+            .filter(|_| self.fan_out > MAX_PARTIAL_KEY_FAN_OUT);
+        let band = Band::find(
+            self.input,
+            ready.into_iter().flatten().map(|conjunct| &conjunct.expr),
+            compiler,
+        )?;
+        Ok(match band.filter(|band| 2.0 * band.fan_out < self.fan_out) {
+            Some(band) => Self {
+                probe: JoinKey::Constant,
+                build: JoinKey::Constant,
+                probe_inputs: 0,
+                index: None,
+                fan_out: band.fan_out,
+                is_unique: false,
+                settled: None,
+                band: Some(band),
+                ..self
+            },
+            None => self,
+        })
     }
 
     /// Takes from `conjuncts` all that can be tested once the inputs of `joined` are there.
@@ -429,7 +487,8 @@ impl Candidate {
         conjuncts: &mut Conjuncts,
         compiler: &mut Compiler,
     ) -> Result<JoinStep> {
-        let Self { input, probe, build, probe_inputs, index, fan_out, is_unique, settled } = self;
+        let Self { input, probe, build, band, probe_inputs, index, fan_out, is_unique, settled } =
+            self;
         let probe_input =
             probe_inputs.is_power_of_two().then_some(probe_inputs.trailing_zeros() as usize);
         let ready =
@@ -450,6 +509,7 @@ impl Candidate {
             is_optional,
             probe,
             build,
+            band,
             probe_input,
             index,
             residual,

@@ -3,6 +3,7 @@
 //! Subqueries are gone by now; see [`crate::nested`]. DataFusion's optimiser is not used here. It chooses no join order, and all that an estimable
 //! query needs of it is to bring every expression down to the stored columns.
 
+mod bands;
 mod conjuncts;
 mod explain;
 mod flatten;
@@ -31,9 +32,10 @@ use datafusion::logical_expr::{self, Expr};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_storage::Table;
 
+pub(crate) use bands::Band;
 pub(crate) use conjuncts::{equals_of, join_columns};
 pub(crate) use explain::list;
-pub(crate) use flatten::{Body, describe, inputs_in_block};
+pub(crate) use flatten::{Body, FlatLayer, LayerKind, describe, inputs_in_block};
 pub(crate) use joins::{JoinKey, JoinStep, Joins, MIN_SAMPLED_ROWS, lookup_cost};
 pub(crate) use outputs::{Certainty, Outputs};
 pub(crate) use ranges::constant;
@@ -41,7 +43,7 @@ pub(crate) use rows::RowPlan;
 pub(crate) use source::{Fetch, Groupwise, Layer, Source};
 pub(crate) use substitute::{inline, obstacle, parameter};
 pub(crate) use top::Top;
-pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
+pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals, without_widening};
 pub(crate) use union::Union;
 
 use crate::error::Error;

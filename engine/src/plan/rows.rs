@@ -9,6 +9,7 @@ use datafusion::common::DFSchema;
 use super::{Groupwise, Joins, Planned, Source, Top, simplifier, simplify_all};
 use crate::error::Result;
 use crate::expr::{Compiler, Inputs, Values};
+use crate::groupwise::within;
 
 pub(crate) struct RowPlan {
     pub inputs: Inputs,
@@ -31,11 +32,19 @@ impl RowPlan {
         let (groupwise, joins) = source.compile(&[], &simplifier, &mut compiler)?;
 
         let (mut exprs, mut order) = (source.body.resolve_all(&top.columns)?, Vec::new());
-        for key in &top.order {
-            let expr = source.body.resolve(&key.expr)?;
+        let wanted = within(&top.order_in(&source.body)?, &[]);
+        // Joins may hand their tuples on in any order.
+        let is_given = groupwise.as_ref().is_some_and(|groupwise| groupwise.key.is_ordered)
+            && joins.steps.is_empty()
+            && source
+                .body
+                .layers
+                .last()
+                .is_some_and(|last| within(&last.order, &[]).starts_with(&wanted));
+        for (expr, options) in wanted.into_iter().filter(|_| !is_given) {
             let position = exprs.iter().position(|column| *column == expr).unwrap_or(exprs.len());
             exprs.extend((position == exprs.len()).then_some(expr));
-            order.push((position, SortOptions::new(!key.asc, key.nulls_first)));
+            order.push((position, options));
         }
         let columns = simplify_all(&exprs, &simplifier)?
             .iter()

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use dbo_storage::{Column, Index, Table};
+use dbo_storage::Table;
 
 use super::conjuncts::Conjuncts;
 use super::flatten::Block;
 use super::joins::Scope;
-use super::{Body, Joins, Planned, simplify_all};
-use crate::expr::{Compiler, InputSet};
-use crate::groupwise::recognise::MIN_SLICED_GROUPS;
-use crate::groupwise::{Operation, SliceKey};
+use super::{Body, Joins, LayerKind, Planned, no_estimate, simplify_all};
+use crate::expr::{Compiler, InputSet, Values};
+use crate::groupwise::recognise::{Indexed, MIN_SLICED_GROUPS, index_on};
+use crate::groupwise::{Operation, SliceKey, is_rowid, within};
 use crate::online::Grouping;
 
 /// With a filter that passes less, a scan for its rows costs less than fetching all by the index.
@@ -40,9 +41,13 @@ pub(crate) struct Groupwise {
 pub(crate) enum Fetch {
     /// Each row is a group.
     Rows,
-    Index(Arc<Index>, Arc<Column>),
-    /// After one pass that partitions the rows by a hash of this key.
-    Partitions(Grouping),
+    Index(Indexed),
+    /// After one pass that partitions the rows by a hash of this key, and takes them in the order of any index.
+    Partitions(Grouping, Option<Indexed>),
+    /// For one long vector: ranges of an index, from its end if the order descends.
+    IndexOrder(Indexed, bool),
+    /// For one long vector: after one pass that partitions the rows by ranges of these keys.
+    Ranges(Vec<(Values, SortOptions)>),
 }
 
 pub(crate) struct Layer {
@@ -69,14 +74,35 @@ impl Source<'_> {
             let next = body.layers.get(number + 1).map_or(&body.block, |next| &next.block);
             let [keys, calls, later] = [&layer.keys, &layer.calls, &next.conditions]
                 .map(|exprs| simplify_all(exprs, simplifier));
+            let order = layer
+                .order
+                .iter()
+                .map(|(key, options)| Ok((simplifier.simplify(key.clone())?, *options)))
+                .collect::<Planned<_>>()?;
             let mut operation = Operation::new(
+                layer.kind,
                 &keys?,
                 &calls?,
-                layer.is_aggregate,
+                &order,
                 layer.output,
                 &later?,
                 compiler,
             )?;
+            if self.key.as_ref().is_some_and(|key| key.is_ordered) && !operation.is_causal() {
+                return no_estimate("a function needs all rows at once");
+            }
+            // A window leaves its tuples in its order, and a filter keeps that.
+            let before = number
+                .checked_sub(1)
+                .map(|before| &body.layers[before])
+                .filter(|before| before.kind == LayerKind::Window && joins.steps.is_empty());
+            if before.is_some_and(|before| {
+                before.keys.iter().all(|key| layer.keys.contains(key))
+                    && within(&before.order, &layer.keys)
+                        .starts_with(&within(&layer.order, &layer.keys))
+            }) {
+                operation.skip_sort();
+            }
             let mut before = body.layers.iter().zip(&layers);
             operation.grouped_as = before
                 .find(|(other, compiled): &(_, &Layer)| {
@@ -98,23 +124,65 @@ impl Source<'_> {
         }
         let joins = self.joins(&body.block, streamed, earlier, simplifier, compiler)?;
         let Some(key) = self.key.clone() else { return Ok((None, joins)) };
-        let table = body.inputs[key.input].table.clone();
-        let fetch = match &key.index {
-            Some((index, _)) if index.max_fan_out() <= 1 => Fetch::Rows,
-            Some((index, column))
-                if (key.groups >= MIN_SLICED_GROUPS || layers[0].operation.kept().is_none())
-                    && layers[0].joins.filters[key.input].selectivity()
-                        >= MIN_INDEXED_SELECTIVITY =>
-            {
-                Fetch::Index(index.clone(), column.clone())
-            }
-            _ => Fetch::Partitions(Grouping::new(
-                &simplify_all(&key.exprs, simplifier)?,
-                Vec::new(),
-                compiler,
-            )?),
+        let fetch = self.fetch(&key, &mut layers[0], simplifier, compiler)?;
+        Ok((
+            Some(Groupwise { table: body.inputs[key.input].table.clone(), key, fetch, layers }),
+            joins,
+        ))
+    }
+
+    /// It tells the `first` layer if its groups will come in order.
+    fn fetch(
+        &self,
+        key: &SliceKey,
+        first: &mut Layer,
+        simplifier: &ExprSimplifier,
+        compiler: &mut Compiler,
+    ) -> Planned<Fetch> {
+        let (inputs, exprs) = (compiler.inputs, simplify_all(&key.exprs, simplifier)?);
+        let is_dense = first.joins.filters[key.input].selectivity() >= MIN_INDEXED_SELECTIVITY;
+        let (order, is_all) = (
+            within(&self.body.layers[0].order, &self.body.layers[0].keys),
+            first.operation.kept().is_none(),
+        );
+        // An index lists the rows of one segment by key, and then in load order.
+        let is_listed = |(key, options): &(Expr, SortOptions), rest: &[(Expr, SortOptions)]| {
+            !options.descending
+                && inputs.used_by(key) == 1 << first.joins.streamed
+                && rest.iter().all(|(key, options)| !options.descending && is_rowid(key, inputs))
         };
-        Ok((Some(Groupwise { table, key, fetch, layers }), joins))
+        let is_plain = is_dense
+            && self.uses_indexes
+            && first.joins.steps.is_empty()
+            && inputs.list[key.input].table.segments().len() == 1;
+        let listing = match order
+            .split_first()
+            .filter(|(key, rest)| is_plain && is_all && is_listed(key, rest))
+        {
+            Some(((key, _), _)) => index_on(key, inputs)?,
+            None => None,
+        };
+        let fetch = match key.index.clone() {
+            Some(index) if key.is_ordered && is_dense => {
+                Fetch::IndexOrder(index, order[0].1.descending)
+            }
+            _ if key.is_ordered => Fetch::Ranges(
+                exprs
+                    .iter()
+                    .zip(&order)
+                    .map(|(key, (_, options))| Ok((Values::for_sorting(key, compiler)?, *options)))
+                    .collect::<Planned<_>>()?,
+            ),
+            _ if key.is_unique() => Fetch::Rows,
+            Some(index) if is_dense && (is_all || key.groups >= MIN_SLICED_GROUPS) => {
+                Fetch::Index(index)
+            }
+            _ => Fetch::Partitions(Grouping::new(&exprs, Vec::new(), compiler)?, listing.clone()),
+        };
+        if listing.is_some() && matches!(fetch, Fetch::IndexOrder(..) | Fetch::Partitions(..)) {
+            first.operation.skip_sort();
+        }
+        Ok(fetch)
     }
 
     fn joins(

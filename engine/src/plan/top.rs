@@ -1,10 +1,12 @@
 //! What a query does last, as lists of expressions: HAVING, windows, order, limit and result columns.
 
+use arrow::compute::SortOptions;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType, SortExpr};
 
 use super::substitute::substitute;
-use super::{Planned, no_estimate, windows};
+use super::{Body, Planned, no_estimate, windows};
+use crate::groupwise::Order;
 
 /// All is in terms of the columns of `base`.
 pub(crate) struct Top<'a> {
@@ -44,6 +46,14 @@ impl<'a> Top<'a> {
             .take_while(is_selection)
             .filter(|plan| matches!(plan, LogicalPlan::Sort(_) | LogicalPlan::Limit(_)));
         top(plan, cuts.last().and_then(below).unwrap_or(plan))
+    }
+
+    /// In terms of the inputs of `body`, which is that of the base.
+    pub fn order_in(&self, body: &Body) -> Planned<Order> {
+        self.order
+            .iter()
+            .map(|key| Ok((body.resolve(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first))))
+            .collect()
     }
 
     pub fn is_limited(&self) -> bool {

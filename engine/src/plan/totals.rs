@@ -279,6 +279,21 @@ impl Totals {
         Ok(Some(Side { factor: Factor { scalar, shift: word }, shift, scale, range }))
     }
 
+    /// Whether there is an estimator for an aggregate function of this name.
+    pub fn knows(name: &str) -> bool {
+        matches!(
+            name,
+            "count"
+                | "sum"
+                | "avg"
+                | "min"
+                | "max"
+                | "median"
+                | "percentile_cont"
+                | "percentile_disc"
+        ) || statistics::formula(name, [0.0; 2], |_| Formula::Constant(0.0)).is_some()
+    }
+
     /// Whether they may be computed on tuples that the query rejects.
     pub fn are_infallible(&self) -> bool {
         self.picks.is_empty()
@@ -358,7 +373,7 @@ fn ordered_words(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Scalar>>
 }
 
 /// Looks through the casts that only make room for a sum. Ours are exact without them.
-fn without_widening<'a>(
+pub(crate) fn without_widening<'a>(
     expr: &'a Expr,
     gives_double: bool,
     compiler: &Compiler,

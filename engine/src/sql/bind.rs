@@ -10,7 +10,7 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider, SchemaProvider, TableProvider,
 };
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
@@ -75,7 +75,7 @@ impl<'a> Binder<'a> {
 
     /// Casts the result's columns to `types`, if there are any.
     pub fn bind_as(mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
-        let mut plan = self.plan(query)?;
+        let mut plan = without_idle_sorts(self.plan(query)?, true)?.data;
         if let Some(types) = types {
             let schema = plan.schema().clone();
             if schema.fields().len() != types.len() {
@@ -222,6 +222,26 @@ impl<'a> Binder<'a> {
             plan => Ok(Some(Arc::new(ViewTable::new(plan?, None)))),
         }
     }
+}
+
+/// Drops the sorts of subqueries whose order nothing sees.
+fn without_idle_sorts(
+    plan: LogicalPlan,
+    is_seen: bool,
+) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+    let is_input_seen = match plan {
+        LogicalPlan::Sort(sort) if !is_seen && sort.fetch.is_none() => {
+            return without_idle_sorts(Arc::unwrap_or_clone(sort.input), false)
+                .map(|plan| Transformed::yes(plan.data));
+        }
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) => {
+            is_seen
+        }
+        _ => matches!(plan, LogicalPlan::Limit(_)),
+    };
+    plan.map_subqueries(|subquery| without_idle_sorts(subquery, false))?.transform_sibling(|plan| {
+        plan.map_children(|input| without_idle_sorts(input, is_input_seen))
+    })
 }
 
 /// An aggregate has one column for a key however often it is named. All later stages go by position.

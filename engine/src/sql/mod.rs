@@ -13,6 +13,7 @@ pub(crate) mod summarize;
 mod using;
 
 pub(crate) use bind::{Binder, Bound};
+pub(crate) use clauses::is_flatten;
 pub(crate) use dialect::{
     ROUND_TO_EVEN, arithmetic_parts, base_state, discrete_rank, is_descending,
 };

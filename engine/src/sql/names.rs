@@ -132,6 +132,10 @@ pub(super) fn name_outputs(body: &mut ast::SetExpr) {
         ast::SetExpr::Query(query) => return name_outputs(&mut query.body),
         _ => return,
     };
+    name_items(select);
+}
+
+pub(super) fn name_items(select: &mut ast::Select) {
     let mut taken = HashSet::new();
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };

@@ -115,10 +115,7 @@ impl Index {
                         .map(|start| start as u32)
                         .collect();
                 }
-                column.read_words(
-                    &Rows::List(&part.fetch(Matches { probes: Vec::new(), rows: places })?.rows),
-                    &mut keys,
-                )?;
+                keys = part.keys_of(places, column)?;
             }
             let known = all.len();
             all.extend(keys.iter().map(|&key| (key, true)));
@@ -132,6 +129,40 @@ impl Index {
             first_rank = end;
         }
         Ok(all)
+    }
+
+    /// Keys in order, between two of which no segment has more than `rows`, unless one key has.
+    pub fn splitters(&self, rows: usize, column: &Column) -> Result<Vec<i64>> {
+        let keys = self.parts.iter().map(|part| {
+            part.keys_of((0..part.rows.len() as u32).step_by(rows).skip(1).collect(), column)
+        });
+        let mut keys = keys.collect::<Result<Vec<_>>>()?.concat();
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys)
+    }
+
+    /// The rows with keys from `low` and below `high`. Those of each segment come by key, and then in load order.
+    pub fn rows_between(
+        &self,
+        low: Option<i64>,
+        high: Option<i64>,
+        column: &Column,
+    ) -> Result<Vec<u32>> {
+        let mut rows = Vec::new();
+        for part in &self.parts {
+            let (first, end) = (
+                low.map_or(Ok(0), |key| part.place_of(key, column))?,
+                high.map_or(Ok(part.rows.len() as u32), |key| part.place_of(key, column))?,
+            );
+            rows.extend(
+                part.rows
+                    .read_vec(&Rows::Range(first..end), 0)?
+                    .into_iter()
+                    .map(|row| part.first_row + row as u32),
+            );
+        }
+        Ok(rows)
     }
 
     /// The rank and the rows of each key that has more than so many rows in one segment.
@@ -234,6 +265,30 @@ impl Part {
         found.probes.truncate(count);
         found.rows.truncate(count);
         Ok(found)
+    }
+
+    /// Those at some `places` in the list of rows.
+    fn keys_of(&self, places: Vec<u32>, column: &Column) -> Result<Vec<i64>> {
+        let mut keys = vec![0; places.len()];
+        column.read_words(
+            &Rows::List(&self.fetch(Matches { probes: Vec::new(), rows: places })?.rows),
+            &mut keys,
+        )?;
+        Ok(keys)
+    }
+
+    /// The first place in the list of rows whose key is not below `key`.
+    fn place_of(&self, key: i64, column: &Column) -> Result<u32> {
+        let (mut low, mut high) = (0, self.rows.len() as u32);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.keys_of(vec![middle], column)?[0] < key {
+                low = middle + 1
+            } else {
+                high = middle
+            }
+        }
+        Ok(low)
     }
 
     /// Turns places in the list of rows into the rows' numbers in the table.

@@ -138,8 +138,8 @@ impl Level {
             hasher: FixedState::with_seed(work.random.random()),
             hashed,
             heavy_keys: heavy_keys.collect(),
-            build: Spill::new(vec![joins.steps[join].input], partitions, &work.budget)?,
-            probe: Spill::new(joins.inputs_before(join), partitions, &work.budget)?,
+            build: Spill::new(vec![joins.steps[join].input], partitions, &work.budget, 0),
+            probe: Spill::new(joins.inputs_before(join), partitions, &work.budget, 0),
             block_rows: partition_bytes / BUILDING_BYTES_PER_ROW,
             kinds: Vec::new(),
             key_sizes: (1.0, 1.0),
@@ -306,8 +306,7 @@ impl Level {
         let mut is_unmatched = vec![1; self.probe.size(partition) as usize];
         let mut join_block = |rows: Tuples| {
             rows_left -= rows.len() as u64;
-            let (table, mut done) =
-                (JoinTable::of_rows(step.input, &narrowed(rows, step.input), &step.build)?, 0);
+            let (table, mut done) = (JoinTable::of_rows(step, &narrowed(rows, step.input))?, 0);
             self.probe.read(partition, VECTOR_LEN, |tuples| {
                 interrupt.check()?;
                 let tuples = narrowed(tuples, joins.streamed);

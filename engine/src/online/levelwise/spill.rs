@@ -1,7 +1,8 @@
-//! Tuples on disk, in partitions. A tuple is only its row numbers, so it takes a few bytes.
+//! Tuples in partitions, on disk if need be. A tuple is only its row numbers, so it takes a few bytes.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
@@ -28,27 +29,36 @@ pub(in crate::online) struct Spill {
 }
 
 struct Stored {
-    file: File,
+    /// Made when the first chunk does not fit in `free_bytes`.
+    file: Option<File>,
+    free_bytes: usize,
     chunks: Vec<Chunk>,
 }
 
 /// What one task wrote at one time: its tuples of every partition, end to end.
 struct Chunk {
     task: usize,
+    /// Unless they are in the file, at this offset.
+    words: Option<Vec<u32>>,
     offset: u64,
     /// Where each partition starts, in row numbers, and the end.
     starts: Vec<u32>,
 }
 
 impl Spill {
-    pub fn new(inputs: Vec<usize>, partitions: usize, budget: &Budget) -> Result<Self> {
-        let file = budget.spill_file()?;
-        Ok(Self {
+    /// The first `memory_bytes` of tuples stay in memory.
+    pub fn new(
+        inputs: Vec<usize>,
+        partitions: usize,
+        budget: &Budget,
+        memory_bytes: usize,
+    ) -> Self {
+        Self {
             inputs,
             partitions,
             budget: budget.clone(),
-            stored: Mutex::new(Stored { file, chunks: Vec::new() }),
-        })
+            stored: Mutex::new(Stored { file: None, free_bytes: memory_bytes, chunks: Vec::new() }),
+        }
     }
 
     /// Tuples are read back in the order of their `task`s, however the threads interleaved them.
@@ -77,7 +87,7 @@ impl Spill {
     /// The number of tuples in a partition.
     pub fn size(&self, partition: usize) -> u64 {
         let words: u64 =
-            self.stored().chunks.iter().map(|chunk| chunk.place(partition).1 as u64).sum();
+            self.stored().chunks.iter().map(|chunk| chunk.place(partition).len() as u64).sum();
         words / self.inputs.len() as u64
     }
 
@@ -88,18 +98,20 @@ impl Spill {
         len: usize,
         mut visit: impl FnMut(Tuples) -> Result<()>,
     ) -> Result<()> {
-        let mut places: Vec<_> =
-            self.stored().chunks.iter().map(|chunk| (chunk.task, chunk.place(partition))).collect();
-        places.sort_unstable();
+        let mut chunks: Vec<_> = self
+            .stored()
+            .chunks
+            .iter()
+            .enumerate()
+            .filter(|(_, chunk)| !chunk.place(partition).is_empty())
+            .map(|(number, chunk)| (chunk.task, number))
+            .collect();
+        chunks.sort_unstable();
         let (mut words, batch_words) = (Vec::new(), len.saturating_mul(self.inputs.len()));
-        for (_, (offset, count)) in places.into_iter().filter(|(_, (_, count))| *count > 0) {
-            let (filled, mut stored) = (words.len(), self.stored());
-            words.resize(filled + count, 0u32);
-            let read = stored.file.seek(SeekFrom::Start(offset)).and_then(|_| {
-                stored.file.read_exact(bytemuck::cast_slice_mut(&mut words[filled..]))
-            });
-            drop(stored);
-            read.map_err(|error| self.budget.spill_failure(error))?;
+        for (_, chunk) in chunks {
+            self.stored()
+                .append(chunk, partition, &mut words)
+                .map_err(|error| self.budget.spill_failure(error))?;
             let whole = words.len() / batch_words * batch_words;
             words[..whole].chunks(batch_words).try_for_each(|batch| visit(self.tuples(batch)))?;
             words.drain(..whole);
@@ -123,10 +135,31 @@ impl Spill {
 }
 
 impl Chunk {
-    /// The offset in the file of a partition's row numbers, and how many they are.
-    fn place(&self, partition: usize) -> (u64, usize) {
-        let (start, end) = (self.starts[partition], self.starts[partition + 1]);
-        (self.offset + u64::from(start) * size_of::<u32>() as u64, (end - start) as usize)
+    /// Where a partition's row numbers are among its own.
+    fn place(&self, partition: usize) -> Range<usize> {
+        self.starts[partition] as usize..self.starts[partition + 1] as usize
+    }
+}
+
+impl Stored {
+    /// Appends to `words` what a chunk has of a partition.
+    fn append(
+        &mut self,
+        chunk: usize,
+        partition: usize,
+        words: &mut Vec<u32>,
+    ) -> std::io::Result<()> {
+        let (chunk, filled) = (&self.chunks[chunk], words.len());
+        let (place, None, Some(file)) = (chunk.place(partition), &chunk.words, &mut self.file)
+        else {
+            words.extend_from_slice(
+                chunk.words.as_ref().map_or(&[], |own| &own[chunk.place(partition)]),
+            );
+            return Ok(());
+        };
+        words.resize(filled + place.len(), 0);
+        file.seek(SeekFrom::Start(chunk.offset + (place.start * size_of::<u32>()) as u64))?;
+        file.read_exact(bytemuck::cast_slice_mut(&mut words[filled..]))
     }
 }
 
@@ -141,29 +174,50 @@ impl Writer<'_> {
     /// Adds each tuple to its partition.
     pub fn push(&mut self, tuples: &Tuples, partitions: &[usize]) -> Result<()> {
         let rows: Vec<_> = self.spill.inputs.iter().map(|&input| tuples.row_list(input)).collect();
-        for (tuple, &partition) in partitions.iter().enumerate() {
-            rows.iter().for_each(|rows| self.pending[partition].push(rows[tuple]));
+        match (&rows[..], &mut self.pending[..]) {
+            ([rows], pending) => rows
+                .iter()
+                .zip(partitions)
+                .for_each(|(&row, &partition)| pending[partition].push(row)),
+            (_, pending) => partitions.iter().enumerate().for_each(|(tuple, &partition)| {
+                pending[partition].extend(rows.iter().map(|rows| rows[tuple]))
+            }),
         }
         self.words += tuples.len() * rows.len();
         if self.words >= CHUNK_WORDS { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.words) == 0 {
+        if self.words == 0 {
             return Ok(());
         }
-        let (mut words, mut starts) = (Vec::new(), vec![0]);
+        let (mut words, mut starts) =
+            (Vec::with_capacity(std::mem::take(&mut self.words)), vec![0]);
         for pending in &mut self.pending {
-            words.extend(std::mem::take(pending));
+            words.append(pending);
+            pending.shrink_to(2 * CHUNK_WORDS / self.spill.partitions);
             starts.push(words.len() as u32);
         }
-        let mut stored = self.spill.stored();
-        let mut write = || {
-            let offset = stored.file.seek(SeekFrom::End(0))?;
-            stored.file.write_all(bytemuck::cast_slice(&words)).map(|()| offset)
+        let (Stored { file, free_bytes, chunks }, budget) =
+            (&mut *self.spill.stored(), &self.spill.budget);
+        if let Some(left) = free_bytes.checked_sub(size_of_val(&words[..])) {
+            *free_bytes = left;
+            chunks.push(Chunk { task: self.task, words: Some(words), offset: 0, starts });
+            return Ok(());
+        }
+        let file = match file {
+            Some(file) => file,
+            none => none.insert(budget.spill_file()?),
         };
-        let offset = write().map_err(|error| self.spill.budget.spill_failure(error))?;
-        stored.chunks.push(Chunk { task: self.task, offset, starts });
+        let offset = file
+            .seek(SeekFrom::End(0))
+            .and_then(|offset| file.write_all(bytemuck::cast_slice(&words)).map(|()| offset));
+        chunks.push(Chunk {
+            task: self.task,
+            words: None,
+            offset: offset.map_err(|error| budget.spill_failure(error))?,
+            starts,
+        });
         Ok(())
     }
 }

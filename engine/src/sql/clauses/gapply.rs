@@ -8,7 +8,7 @@
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder};
 use sqlparser::ast::{self, Ident, SelectItem, SetExpr, Spanned, TableFactor};
 
-use super::keyed::{Lowering, Names};
+use super::keyed::Lowering;
 use super::markers::{self, APPLIED, GAPPLY, SOURCE};
 use crate::error::{Error, Result};
 use crate::sql::names::name_outputs;
@@ -86,8 +86,7 @@ pub(super) fn arrange(
         Ident::with_quote('"', format!("applied {number}")),
     );
     let template = format!(
-        "SELECT {key_table}.*, {result_table}.* FROM (SELECT 1) AS {key_table} JOIN (WITH {variable} AS (SELECT *) SELECT 1 LIMIT {}) AS {result_table} ON \"{APPLIED}\"({number})",
-        i64::MAX
+        "SELECT {key_table}.*, {result_table}.* FROM (SELECT 1) AS {key_table} JOIN (WITH {variable} AS (SELECT *) SELECT 1) AS {result_table} ON \"{APPLIED}\"({number})"
     );
     let mut arranged = select_of(&mut *query_of(&template)?).clone();
     let key_query = derived(&mut arranged.from[0].relation).0;
@@ -102,9 +101,7 @@ pub(super) fn arrange(
     name_outputs(&mut key_query.body);
 
     let (applied, alias) = derived(&mut arranged.from[0].joins[0].relation);
-    let (Some(mut with), no_limit) = (applied.with.take(), applied.limit_clause.take()) else {
-        unreachable!("the template has a WITH")
-    };
+    let Some(mut with) = applied.with.take() else { unreachable!("the template has a WITH") };
     let rows = select_of(&mut with.cte_tables[0].query);
     (rows.from, rows.selection) = (select.from.clone(), selection);
     *applied = (**inner).clone();
@@ -114,10 +111,6 @@ pub(super) fn arrange(
         .get_or_insert(ast::With { cte_tables: Vec::new(), ..with.clone() })
         .cte_tables
         .splice(..0, with.cte_tables);
-    // DataFusion drops the order of a subquery that has no limit.
-    if applied.order_by.is_some() && applied.fetch.is_none() {
-        applied.limit_clause = applied.limit_clause.take().or(no_limit);
-    }
     for name in names {
         let ast::Expr::Identifier(name) = name else {
             return Err(Error::sql("expected the name of a column", name.span().start));
@@ -149,20 +142,21 @@ pub(super) fn arrange(
     Ok(())
 }
 
-pub(super) fn lower(join: &Join, names: &mut Names) -> Result<Option<LogicalPlan>> {
+pub(super) fn lower(join: &Join) -> Result<Option<LogicalPlan>> {
     let Some((number, _)) = join.filter.as_ref().and_then(|filter| markers::bound(filter, APPLIED))
     else {
         return Ok(None);
     };
-    let keyed = Lowering { number, key_rows: &join.left, names }.keyed(&join.right)?;
+    let keyed = Lowering { number, key_rows: &join.left }.keyed(&join.right)?;
+    let mut rows = LogicalPlanBuilder::from(keyed.plan);
+    if !keyed.order.is_empty() && !keyed.is_ranked {
+        rows = rows
+            .sort(keyed.keys.iter().map(|key| key.clone().sort(true, false)).chain(keyed.order))?;
+    }
     let keys = keyed
         .keys
         .into_iter()
         .zip(join.left.schema().iter())
         .map(|(key, (table, field))| key.alias_qualified(table.cloned(), field.name()));
-    Ok(Some(
-        LogicalPlanBuilder::from(keyed.plan)
-            .project(keys.chain(join.right.schema().iter().map(Expr::from)))?
-            .build()?,
-    ))
+    Ok(Some(rows.project(keys.chain(join.right.schema().iter().map(Expr::from)))?.build()?))
 }

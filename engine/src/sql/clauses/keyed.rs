@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::min_max::max;
 use datafusion::functions_window::expr_fn::row_number;
@@ -15,27 +14,11 @@ use datafusion::logical_expr::{
     LogicalPlan, LogicalPlanBuilder, SkipType, SortExpr, Subquery, WindowFrame, lit, when,
 };
 
+use super::columns::{columns, hidden, hidden_all, named_as};
 use super::markers::{self, SOURCE};
 use crate::error::{Error, Result};
 use crate::nested::{as_outer, or_empty, same};
 use crate::plan::{Unplanned, inline, obstacle, rewriting};
-
-/// Gives hidden columns names that nothing else has.
-#[derive(Default)]
-pub(super) struct Names(usize);
-
-impl Names {
-    /// The expression under a new name, and a reference to that.
-    pub fn give(&mut self, expr: Expr) -> (Expr, Expr) {
-        self.0 += 1;
-        let name = format!("group column {}", self.0);
-        (expr.alias(&name), Expr::Column(Column::new_unqualified(name)))
-    }
-
-    fn give_all(&mut self, exprs: impl IntoIterator<Item = Expr>) -> (Vec<Expr>, Vec<Expr>) {
-        exprs.into_iter().map(|expr| self.give(expr)).unzip()
-    }
-}
 
 /// A plan with all the columns of the one that it stands for, and some hidden ones.
 #[derive(Clone)]
@@ -43,7 +26,9 @@ pub(super) struct Keyed {
     pub plan: LogicalPlan,
     pub keys: Vec<Expr>,
     /// That of each group's rows, for a limit above.
-    order: Vec<SortExpr>,
+    pub order: Vec<SortExpr>,
+    /// Whether a limit has just put them in that order.
+    pub is_ranked: bool,
     /// Whether every group has a row.
     is_total: bool,
 }
@@ -110,23 +95,6 @@ pub(super) fn over(call: &Expr, keys: &[Expr]) -> Option<Expr> {
     })
 }
 
-fn columns(schema: &DFSchema) -> Vec<Expr> {
-    schema.iter().map(Expr::from).collect()
-}
-
-/// Gives the expressions the names of the fields of `schema`, from the `first`.
-pub(super) fn named_as(exprs: Vec<Expr>, schema: &DFSchema, first: usize) -> Vec<Expr> {
-    let rename =
-        |(expr, (table, field)): (Expr, (Option<&_>, &Arc<arrow::datatypes::Field>))| match expr
-            .qualified_name()
-            == (table.cloned(), field.name().clone())
-        {
-            true => expr,
-            false => expr.unalias().alias_qualified(table.cloned(), field.name()),
-        };
-    exprs.into_iter().zip(schema.iter().skip(first)).map(rename).collect()
-}
-
 fn unsupported<T>(what: &str) -> Result<T> {
     Err(Error::refused(format!("{what} is not supported inside gapply")))
 }
@@ -136,7 +104,6 @@ pub(super) struct Lowering<'a> {
     pub number: i64,
     /// The keys of each row that it partitions.
     pub key_rows: &'a LogicalPlan,
-    pub names: &'a mut Names,
 }
 
 impl Lowering<'_> {
@@ -157,7 +124,7 @@ impl Lowering<'_> {
     }
 
     /// One row for each group.
-    fn groups(&mut self) -> Result<Keyed> {
+    fn groups(&self) -> Result<Keyed> {
         let rows = self.keyed(self.key_rows)?;
         Ok(Keyed {
             plan: LogicalPlanBuilder::from(rows.plan)
@@ -167,7 +134,7 @@ impl Lowering<'_> {
         })
     }
 
-    pub fn keyed(&mut self, plan: &LogicalPlan) -> Result<Keyed> {
+    pub fn keyed(&self, plan: &LogicalPlan) -> Result<Keyed> {
         if !self.uses_group(plan)? {
             let is_total =
                 matches!(plan, LogicalPlan::EmptyRelation(empty) if empty.produce_one_row);
@@ -180,11 +147,12 @@ impl Lowering<'_> {
         }
         match plan {
             LogicalPlan::Filter(filter) if let Some((keys, conditions)) = self.source(filter) => {
-                let (named, keys) = self.names.give_all(keys);
+                let (named, keys) = hidden_all(keys);
                 let rows = Keyed {
                     plan: (*filter.input).clone(),
                     keys,
                     order: Vec::new(),
+                    is_ranked: false,
                     is_total: true,
                 };
                 rows.then(|rows| {
@@ -236,15 +204,16 @@ impl Lowering<'_> {
                     &sort.input,
                     sort.expr.iter().map(|key| key.expr.clone()).collect(),
                 )?;
-                let (named, hidden) = self.names.give_all(exprs);
+                let (named, keys) = hidden_all(exprs);
                 let input = Keyed { order: Vec::new(), ..input }
                     .project(columns(plan.schema()).into_iter().chain(named))?;
                 let sorted = Keyed {
+                    is_ranked: false,
                     order: sort
                         .expr
                         .iter()
-                        .zip(hidden)
-                        .map(|(key, hidden)| key.with_expr(hidden))
+                        .zip(keys)
+                        .map(|(key, own)| key.with_expr(own))
                         .collect(),
                     ..input
                 };
@@ -300,7 +269,7 @@ impl Lowering<'_> {
 
     /// Keeps some first rows of each group, or of each part of it with the same `values`.
     fn limit(
-        &mut self,
+        &self,
         input: Keyed,
         values: &[Expr],
         skip: usize,
@@ -312,7 +281,7 @@ impl Lowering<'_> {
             .window_frame(WindowFrame::new(Some(true)))
             .build()?;
         let ((named, number), is_total) =
-            (self.names.give(numbered), input.is_total && skip == 0 && fetch != Some(0));
+            (hidden(numbered), input.is_total && skip == 0 && fetch != Some(0));
         let ends = [
             (skip > 0).then(|| number.clone().gt(lit(skip as u64))),
             fetch.map(|fetch| number.lt_eq(lit(fetch.saturating_add(skip) as u64))),
@@ -320,10 +289,10 @@ impl Lowering<'_> {
         let kept = input
             .then(|input| input.window([named]))?
             .filtered(conjunction(ends.into_iter().flatten()).unwrap_or(lit(true)))?;
-        Ok(Keyed { is_total, ..kept })
+        Ok(Keyed { is_total, is_ranked: true, ..kept })
     }
 
-    fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Keyed> {
+    fn aggregate(&self, aggregate: &Aggregate) -> Result<Keyed> {
         let (input, mut own_keys) = self.input_for(
             &aggregate.input,
             [&aggregate.group_expr[..], &aggregate.aggr_expr].concat(),
@@ -356,13 +325,13 @@ impl Lowering<'_> {
         self.groups()?.left_join(grouped)?.project(named_as(results, &aggregate.schema, 0))
     }
 
-    fn join(&mut self, join: &Join) -> Result<Keyed> {
+    fn join(&self, join: &Join) -> Result<Keyed> {
         use JoinType::{Full, Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
         let (keeps_left, keeps_right) = (
             matches!(join.join_type, Left | LeftSemi | LeftAnti | Full),
             matches!(join.join_type, Right | RightSemi | RightAnti | Full),
         );
-        let mut side = |plan: &LogicalPlan, is_needed: bool| {
+        let side = |plan: &LogicalPlan, is_needed: bool| {
             (is_needed || self.uses_group(plan)?).then(|| self.keyed(plan)).transpose()
         };
         let (left, right) = (side(&join.left, keeps_left)?, side(&join.right, keeps_right)?);
@@ -395,7 +364,8 @@ impl Lowering<'_> {
             join.null_equality,
             join.null_aware,
         )?);
-        let keyed = |keys, is_total| Keyed { plan, keys, order: Vec::new(), is_total };
+        let keyed =
+            |keys, is_total| Keyed { plan, keys, order: Vec::new(), is_ranked: false, is_total };
         Ok(match (left, right) {
             (Some(left), Some(right)) if join.join_type == Full => {
                 let either = left
@@ -403,7 +373,7 @@ impl Lowering<'_> {
                     .into_iter()
                     .zip(right.keys)
                     .map(|(left, right)| when(left.clone().is_null(), right).otherwise(left));
-                let (named, keys) = self.names.give_all(either.collect::<Result<Vec<_>, _>>()?);
+                let (named, keys) = hidden_all(either.collect::<Result<Vec<_>, _>>()?);
                 keyed(keys, left.is_total || right.is_total)
                     .then(|plan| plan.project(columns(&join.schema).into_iter().chain(named)))?
             }
@@ -418,7 +388,7 @@ impl Lowering<'_> {
     }
 
     /// The keyed `input` of some expressions, and what they are once their subqueries see one group.
-    fn input_for(&mut self, input: &LogicalPlan, exprs: Vec<Expr>) -> Result<(Keyed, Vec<Expr>)> {
+    fn input_for(&self, input: &LogicalPlan, exprs: Vec<Expr>) -> Result<(Keyed, Vec<Expr>)> {
         let mut keyed = self.keyed(input)?;
         let of_part = |mut part: Expr| {
             let is_scalar = matches!(part, Expr::ScalarSubquery(_));
@@ -440,7 +410,7 @@ impl Lowering<'_> {
     }
 
     /// The subquery on the group of the row of `outer` that asks.
-    fn correlated(&mut self, subquery: &Subquery, outer: &Keyed) -> Result<LogicalPlan> {
+    fn correlated(&self, subquery: &Subquery, outer: &Keyed) -> Result<LogicalPlan> {
         let outer_keys = outer
             .keys
             .iter()
@@ -465,7 +435,7 @@ impl Lowering<'_> {
                 }
             });
             let (own, outer): (Vec<_>, Vec<_>) = sides.unzip();
-            let (named, own) = self.names.give_all(own);
+            let (named, own) = hidden_all(own);
             let condition =
                 conjunction(own.into_iter().zip(outer).map(|(own, outer)| own.eq(outer)))
                     .unwrap_or(lit(true));
@@ -488,7 +458,7 @@ impl Lowering<'_> {
 
     /// Gives each row of `keyed`, which stands for `input`, the value that `subquery` has for its group.
     fn attach(
-        &mut self,
+        &self,
         subquery: &LogicalPlan,
         input: &LogicalPlan,
         keyed: &mut Keyed,
@@ -509,7 +479,7 @@ impl Lowering<'_> {
                 .map(|call| over(call, &keyed.keys))
                 .collect::<Option<Vec<_>>>()
         {
-            let (named, results) = self.names.give_all(calls);
+            let (named, results) = hidden_all(calls);
             *keyed = keyed.clone().then(|rows| rows.window(named))?;
             return inline(&projection.expr[0], &aggregate.schema, &results);
         }
@@ -518,12 +488,12 @@ impl Lowering<'_> {
             Expr::from(subquery.schema().qualified_field(0)),
         );
         let value = if subquery.max_rows().is_some_and(|rows| rows <= 1) {
-            let (named, value) = self.names.give(own);
+            let (named, value) = hidden(own);
             inner = inner.project([named])?;
             value
         } else {
             let ((named, results), keys) =
-                (self.names.give_all([count(lit(1)), max(own)]), inner.keys.clone());
+                (hidden_all([count(lit(1)), max(own)]), inner.keys.clone());
             inner = inner.then(|rows| rows.aggregate(keys, named))?;
             when(markers::is_at_most_one(results[0].clone()), results[1].clone()).end()?
         };

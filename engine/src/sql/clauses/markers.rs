@@ -18,6 +18,12 @@ use crate::nested::too_many_rows;
 pub(super) const GAPPLY: &str = "gapply query";
 pub(super) const VARIABLES: &str = "group variables";
 pub(super) const SUCH_THAT: &str = "such that";
+/// Also in the text: the keys after ASSUMING; the query in FLATTEN.
+pub(super) const ASSUMING: &str = "assuming order";
+pub(super) const FLATTEN: &str = "flatten rows";
+/// While it is bound: an ordered query; the arguments of a call that DataFusion could not type.
+pub(super) const ORDERED: &str = "ordered query";
+pub(super) const ARGUMENTS: &str = "own arguments";
 /// In a plan: the join of a gapply's keys to its inner query; the rows that it partitions, with their keys.
 pub(super) const APPLIED: &str = "gapply applied";
 pub(super) const SOURCE: &str = "gapply source";
@@ -25,8 +31,8 @@ pub(super) const SOURCE: &str = "gapply source";
 pub(super) const MEMBER: &str = "member of";
 pub(super) const ROW_VALUE: &str = "row value";
 
-pub(in crate::sql) fn functions() -> impl Iterator<Item = ScalarUDF> {
-    [SUCH_THAT, APPLIED, SOURCE, MEMBER, ROW_VALUE].into_iter().map(|name| {
+pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
+    [ARGUMENTS, SUCH_THAT, APPLIED, SOURCE, MEMBER, ROW_VALUE].into_iter().map(|name| {
         Marker { name, signature: Signature::variadic_any(Volatility::Volatile) }.into()
     })
 }
@@ -96,6 +102,30 @@ pub(super) fn written(expr: &ast::Expr, name: &str) -> Option<Vec<ast::Expr>> {
         }
     };
     list.args.iter().map(plain).collect()
+}
+
+/// The query, if `factor` calls the marker as a table function.
+pub(super) fn query_in<'a>(
+    factor: &'a mut ast::TableFactor,
+    marker: &str,
+) -> Option<&'a mut Box<ast::Query>> {
+    let ast::TableFactor::Table { name, args: Some(arguments), .. } = factor else { return None };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(query)))] =
+        &mut arguments.args[..]
+    else {
+        return None;
+    };
+    (name.0.first()?.as_ident()?.value == marker).then_some(query)
+}
+
+/// A call that reaches [`super::calls`] with its arguments bound. An operator is the one hook that does that.
+pub(super) fn own_call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+    let (left, right) =
+        (call(ARGUMENTS, 0, arguments).into(), ast::Expr::value(ast::Value::Null).into());
+    ast::Expr::Nested(
+        ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Custom(name.to_owned()), right }
+            .into(),
+    )
 }
 
 pub(super) fn take_from_group_by(select: &mut ast::Select, name: &str) -> Option<Vec<ast::Expr>> {

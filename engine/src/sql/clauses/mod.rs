@@ -3,31 +3,56 @@
 //!
 //! 1. [`tokens`] replaces it by calls of *marker* functions, which any SQL parser takes.
 //! 2. [`syntax`] arranges the tree so that DataFusion binds each part in its right scope.
-//! 3. [`lower`] replaces the markers in the bound plan by relational operators.
+//! 3. The markers give way to relational operators: while they are bound if they change a type, as in
+//!    [`ordered`], and otherwise in [`lower`].
 
+mod arrival;
+mod assuming;
+mod calls;
+mod columns;
 mod gapply;
 mod keyed;
 mod markers;
+mod ordered;
 mod such_that;
 mod tokens;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, VisitMut, VisitorMut};
 
-pub(super) use markers::functions;
+pub(crate) use ordered::is_flatten;
 pub(super) use tokens::disguise;
 
 use crate::error::{Error, Result};
+use crate::ordered::Analysis;
 use crate::plan::{Unplanned, rewriting};
+
+/// Teaches DataFusion's binder the markers.
+pub(super) fn register(state: &mut SessionState) -> datafusion::common::Result<()> {
+    for marker in markers::functions() {
+        state.register_udf(Arc::new(marker))?;
+    }
+    let analysis = Arc::new(Analysis {
+        analyzer: state.analyzer().clone(),
+        options: state.config_options().clone(),
+    });
+    state.register_expr_planner(Arc::new(calls::OwnCalls {
+        aggregates: state.aggregate_functions().clone(),
+        analysis: analysis.clone(),
+    }))?;
+    state.register_relation_planner(Arc::new(ordered::OwnRelations(analysis)))
+}
 
 /// False if the query has none of the clauses.
 pub(super) fn syntax(query: &mut ast::Query, state: &SessionState) -> Result<bool> {
     let mut arranger = Arranger { state, arranged: 0 };
-    query.visit(&mut arranger).break_value().map_or(Ok(arranger.arranged > 0), Err)
+    query.visit(&mut arranger).break_value().map_or(Ok(()), Err)?;
+    calls::refuse_strays(query).map(|()| arranger.arranged > 0)
 }
 
 struct Arranger<'a> {
@@ -36,24 +61,43 @@ struct Arranger<'a> {
 }
 
 impl Arranger<'_> {
-    fn arrange(&mut self, body: &mut ast::SetExpr, order: Option<&mut ast::OrderBy>) -> Result<()> {
+    fn arrange(&mut self, body: &mut ast::SetExpr, order: &mut Option<ast::OrderBy>) -> Result<()> {
         let select = match body {
             ast::SetExpr::Select(select) => select,
             ast::SetExpr::SetOperation { left, right, .. } => {
-                return [left, right].into_iter().try_for_each(|side| self.arrange(side, None));
+                return [left, right]
+                    .into_iter()
+                    .try_for_each(|side| self.arrange(side, &mut None));
             }
             _ => return Ok(()),
         };
         let conditions = markers::take_from_group_by(select, markers::SUCH_THAT);
         let variables = markers::take_from_group_by(select, markers::VARIABLES);
+        if let Some(assumed) = assuming::take_order(select) {
+            if variables.is_some() || gapply::is_called(select) {
+                return Err(Error::sql(
+                    "ASSUMING ORDER belongs in the inner query of gapply, and does not go with SUCH THAT",
+                    select.select_token.0.span.start,
+                ));
+            }
+            return assuming::arrange(
+                select,
+                assumed,
+                order.take(),
+                self.state.aggregate_functions(),
+            );
+        }
         match (variables, conditions) {
             (Some(variables), Some(conditions)) => {
-                such_that::arrange(select, order, &variables, conditions, self.state)?
+                such_that::arrange(select, order.as_mut(), &variables, conditions, self.state)?
             }
             (None, None) if !gapply::is_called(select) => return Ok(()),
-            (variables, _) => {
-                gapply::arrange(select, order, &variables.unwrap_or_default(), self.arranged)?
-            }
+            (variables, _) => gapply::arrange(
+                select,
+                order.as_mut(),
+                &variables.unwrap_or_default(),
+                self.arranged,
+            )?,
         }
         self.arranged += 1;
         Ok(())
@@ -63,18 +107,22 @@ impl Arranger<'_> {
 impl VisitorMut for Arranger<'_> {
     type Break = Error;
 
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        calls::arrange_each(expr, self.state.aggregate_functions());
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        self.arrange(&mut query.body, query.order_by.as_mut())
+        self.arrange(&mut query.body, &mut query.order_by)
             .map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 }
 
 pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut names = keyed::Names::default();
     let of_node = |node: LogicalPlan| {
         let lowered = match &node {
-            LogicalPlan::Join(join) => gapply::lower(join, &mut names)?,
-            LogicalPlan::Filter(filter) => such_that::lower(filter, &mut names)?,
+            LogicalPlan::Join(join) => gapply::lower(join)?,
+            LogicalPlan::Filter(filter) => such_that::lower(filter)?,
             _ => None,
         };
         Ok(lowered.map_or(Transformed::no(node), Transformed::yes))

@@ -14,7 +14,8 @@ use sqlparser::ast::{
     VisitMut, VisitorMut,
 };
 
-use super::keyed::{Names, named_as, over};
+use super::columns::{hidden, named_as};
+use super::keyed::over;
 use super::markers::{self, MEMBER, ROW_VALUE, SUCH_THAT};
 use crate::error::{Error, Result};
 use crate::plan::inline;
@@ -191,7 +192,7 @@ pub(super) fn arrange(
     Ok(())
 }
 
-pub(super) fn lower(having: &Filter, names: &mut Names) -> Result<Option<LogicalPlan>> {
+pub(super) fn lower(having: &Filter) -> Result<Option<LogicalPlan>> {
     let (mut conditions, mut others) = (Vec::new(), Vec::new());
     for conjunct in split_conjunction(&having.predicate) {
         match markers::bound(conjunct, SUCH_THAT) {
@@ -225,7 +226,7 @@ pub(super) fn lower(having: &Filter, names: &mut Names) -> Result<Option<Logical
         for position in used {
             if of_row[position].is_none() {
                 let call = with_tests(&aggregate.aggr_expr[position - keys.len()], &tests)?;
-                let (named, value) = names.give(over(&call, keys).ok_or_else(|| {
+                let (named, value) = hidden(over(&call, keys).ok_or_else(|| {
                     Error::refused("an aggregate in SUCH THAT cannot have an ORDER BY")
                 })?);
                 windows.push(named);

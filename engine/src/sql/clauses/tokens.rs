@@ -3,15 +3,20 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
-use super::markers::{GAPPLY, SUCH_THAT, VARIABLES};
+use super::markers::{ASSUMING, FLATTEN, GAPPLY, SUCH_THAT, VARIABLES};
 use crate::sql::script::is;
 
 /// What is under way between one pair of brackets.
 #[derive(Default)]
 struct Level {
+    is_in_from: bool,
     is_in_group_by: bool,
-    /// A marker's bracket is open, until the clause ends.
-    is_in_marker: bool,
+    /// So many brackets of a marker are open, until the clause ends.
+    open_brackets: usize,
+    /// ASC or DESC, which ASSUMING has before its key and ORDER BY after.
+    direction: Option<Token>,
+    /// Whether the brackets hold the query of a marker, which needs a pair of its own.
+    is_doubled: bool,
     is_gapply: bool,
 }
 
@@ -26,18 +31,30 @@ impl Output {
         self.tokens.extend(tokens.into_iter().map(|token| TokenWithSpan::new(token, self.span)));
     }
 
+    fn words(&mut self, words: &str) {
+        self.add(words.split(' ').map(Token::make_keyword));
+    }
+
     fn open(&mut self, marker: &str) {
         self.add([Token::make_word(marker, Some('"')), Token::LParen]);
     }
 
     fn close(&mut self, level: &mut Level) {
-        self.add(std::mem::take(&mut level.is_in_marker).then_some(Token::RParen));
+        self.add(level.direction.take().into_iter().chain(vec![
+            Token::RParen;
+            std::mem::take(
+                &mut level.open_brackets
+            )
+        ]));
     }
 }
 
 fn ends_clause(token: &Token) -> bool {
-    use Keyword::{EXCEPT, FETCH, HAVING, INTERSECT, LIMIT, OFFSET, ORDER, QUALIFY, UNION, WINDOW};
-    matches!(token, Token::Word(word) if matches!(word.keyword, HAVING | ORDER | LIMIT | OFFSET | FETCH | UNION | INTERSECT | EXCEPT | WINDOW | QUALIFY))
+    use Keyword::{
+        EXCEPT, FETCH, GROUP, HAVING, INTERSECT, LIMIT, OFFSET, ORDER, QUALIFY, UNION, WHERE,
+        WINDOW,
+    };
+    matches!(token, Token::Word(word) if matches!(word.keyword, WHERE | GROUP | HAVING | ORDER | LIMIT | OFFSET | FETCH | UNION | INTERSECT | EXCEPT | WINDOW | QUALIFY))
 }
 
 pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
@@ -54,18 +71,71 @@ pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan>
                 out.add([Token::LParen]);
                 outer.push(std::mem::replace(
                     &mut level,
-                    Level { is_gapply: true, ..Level::default() },
+                    Level { is_gapply: true, is_doubled: true, ..Level::default() },
                 ));
                 rest = &after[1..];
                 continue;
             }
+            _ if level.is_in_from
+                && is(first, "flatten")
+                && after.first().is_some_and(|next| next.token == Token::LParen)
+                && out.tokens.last().is_some_and(|last| {
+                    last.token == Token::Comma || is(last, "from") || is(last, "join")
+                }) =>
+            {
+                out.open(FLATTEN);
+                out.add([Token::LParen]);
+                if !after.get(1).is_some_and(|next| {
+                    next.token == Token::LParen
+                        || ["select", "with", "from", "values"].iter().any(|word| is(next, word))
+                }) {
+                    out.add([
+                        Token::make_keyword("SELECT"),
+                        Token::Mul,
+                        Token::make_keyword("FROM"),
+                    ]);
+                }
+                outer.push(std::mem::replace(
+                    &mut level,
+                    Level { is_doubled: true, ..Level::default() },
+                ));
+                rest = &after[1..];
+                continue;
+            }
+            _ if level.is_in_from
+                && is(first, "assuming")
+                && ["order", "asc", "desc"].into_iter().any(next_is) =>
+            {
+                out.add([Token::Comma]);
+                out.open(ASSUMING);
+                out.add([Token::LParen]);
+                out.words("SELECT NULL ORDER BY");
+                level = Level { is_in_from: false, open_brackets: 2, ..level };
+                rest = &after[after
+                    .iter()
+                    .take(2)
+                    .take_while(|next| is(next, "order") || is(next, "by"))
+                    .count()..];
+                continue;
+            }
+            _ if level.open_brackets == 2
+                && (is(first, "asc") || is(first, "desc"))
+                && out
+                    .tokens
+                    .last()
+                    .is_some_and(|last| last.token == Token::Comma || is(last, "by")) =>
+            {
+                level.direction = Some(first.token.clone());
+                continue;
+            }
+            Token::Comma => out.add(level.direction.take()),
             Token::Colon if level.is_in_group_by => {
                 out.add([Token::Comma]);
                 out.open(VARIABLES);
-                level = Level { is_in_group_by: false, is_in_marker: true, ..level };
+                level = Level { is_in_group_by: false, open_brackets: 1, ..level };
                 continue;
             }
-            _ if level.is_in_marker && is(first, "such") && next_is("that") => {
+            _ if level.open_brackets == 1 && is(first, "such") && next_is("that") => {
                 out.add([Token::RParen, Token::Comma]);
                 out.open(SUCH_THAT);
                 rest = &after[1..];
@@ -76,10 +146,13 @@ pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan>
             }
             Token::RParen | Token::RBracket | Token::RBrace => {
                 out.close(&mut level);
-                if std::mem::replace(&mut level, outer.pop().unwrap_or_default()).is_gapply {
+                let closed = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                if closed.is_doubled {
                     out.add([Token::RParen]);
                     // The names after AS become further arguments.
-                    if next_is("as") && after.get(1).is_some_and(|next| next.token == Token::LParen)
+                    if closed.is_gapply
+                        && next_is("as")
+                        && after.get(1).is_some_and(|next| next.token == Token::LParen)
                     {
                         out.add([Token::Comma]);
                         outer.push(std::mem::take(&mut level));
@@ -90,9 +163,10 @@ pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan>
             }
             token if ends_clause(token) => {
                 out.close(&mut level);
-                level.is_in_group_by = false;
+                (level.is_in_from, level.is_in_group_by) =
+                    (false, is(first, "group") && next_is("by"));
             }
-            _ => level.is_in_group_by |= is(first, "group") && next_is("by"),
+            _ => level.is_in_from = (level.is_in_from || is(first, "from")) && !is(first, "select"),
         }
         out.tokens.push(first.clone());
     }

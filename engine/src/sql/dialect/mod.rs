@@ -3,6 +3,7 @@
 
 mod aggregates;
 mod arithmetic;
+mod distance;
 mod doubles;
 mod functions;
 mod planner;
@@ -33,6 +34,7 @@ pub(crate) fn base_state() -> Result<SessionState> {
     let parser = &mut config.options_mut().sql_parser;
     parser.parse_float_as_decimal = true;
     parser.default_null_ordering = "nulls_last".into();
+    parser.enable_subquery_sort_elimination = false;
     parser.collect_spans = true;
     parser.recursion_limit = ConfigNonZeroUsize::try_new(super::limits::PARSER_RECURSION)?;
 
@@ -67,9 +69,8 @@ pub(crate) fn base_state() -> Result<SessionState> {
     for function in aggregates::widening().into_iter().chain([quantile::discrete()]) {
         state.register_udaf(Arc::new(function))?;
     }
-    for marker in super::clauses::functions() {
-        state.register_udf(Arc::new(marker))?;
-    }
+    state.register_udf(Arc::new(distance::function()))?;
+    super::clauses::register(&mut state)?;
     Ok(state)
 }
 
