@@ -4,7 +4,9 @@ mod coverage;
 mod duckdb;
 mod load;
 mod python;
+mod rtree;
 mod skewed;
+mod skyline;
 mod speed;
 mod workload;
 
@@ -65,6 +67,21 @@ enum Benchmark {
         #[arg(long)]
         only: Option<String>,
     },
+    /// Time static skylines beside moocore
+    Skyline {
+        #[arg(long, default_value = "1000000")]
+        rows: usize,
+        #[arg(long, default_value = "3")]
+        runs: NonZeroUsize,
+        #[arg(long, value_delimiter = ',', default_value = "2,3,5,8")]
+        dimensions: Vec<usize>,
+    },
+    /// Time sliding skylines beside the same method on an R-tree
+    Sliding {
+        /// The largest window; twice as many elements arrive
+        #[arg(long, default_value = "1000000")]
+        rows: u64,
+    },
     /// Time loads of lineitem from Parquet and CSV beside the newest DuckDB
     Load {
         #[arg(long, default_value = "1")]
@@ -115,6 +132,10 @@ fn main() -> Result<()> {
         memory_mb.map_or(resources.memory_bytes, |megabytes| megabytes * 1_000_000);
     let scale = match benchmark {
         Benchmark::Skewed { seeds } => return skewed::run(&data, resources, seeds),
+        Benchmark::Skyline { rows, runs, dimensions } => {
+            return skyline::fixed(&data, resources, rows, runs.get(), &dimensions);
+        }
+        Benchmark::Sliding { rows } => return skyline::sliding(rows),
         Benchmark::Workload { file, rows, runs, only } => {
             return workload::run_file(&file, &data, resources, rows, runs.get(), only.as_deref());
         }
@@ -125,12 +146,9 @@ fn main() -> Result<()> {
     let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
     if dbo_tpch::loaded_scale(database.store())? != Some(scale) {
         eprintln!("Loading TPC-H at scale {scale} into dbo");
-        dbo_tpch::load(database.store(), scale, LoadOptions::default(), |_, _| {})?;
+        dbo_tpch::load(database.store(), scale, LoadOptions::default())?;
     }
     match benchmark {
-        Benchmark::Skewed { .. } | Benchmark::Workload { .. } => {
-            unreachable!("it needs no TPC-H data")
-        }
         Benchmark::Load { runs, .. } => load::run(&database, &data, scale, runs.get()),
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
         Benchmark::Speed { runs, file, all, no_index, .. } => {
@@ -174,5 +192,6 @@ fn main() -> Result<()> {
                 }
             }
         }
+        _ => unreachable!("it needs no TPC-H data"),
     }
 }

@@ -6,21 +6,23 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use dbo_engine::skyline::{Criteria, Window};
 use dbo_engine::storage::files::{self, FileOptions};
 use dbo_engine::{MAX_THREADS, Options, Resources};
 use encoding_rs::Encoding;
 
-const MIN_MEMORY: ByteSize = ByteSize::mb(16);
+const MIN_MEMORY: ByteSize = ByteSize::b(dbo_engine::MIN_MEMORY_BYTES as u64);
 const DETECTED: &str = "Detected unless given";
 
 /// An analytic database that shows an estimate with confidence bounds within milliseconds, and
-/// tightens them until the answer is exact.
+/// tightens them until the answer is exact. Without a command it starts the shell.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 pub struct Arguments {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
     /// The database's directory
     #[arg(
         long,
@@ -49,8 +51,46 @@ pub enum Command {
     Load(Box<Load>),
     /// Run SQL
     Query(Box<Query>),
+    /// Type SQL, and watch its answers converge
+    Shell,
+    /// Serve a web page on which queries converge
+    Serve(Serve),
+    /// Follow the skylines of sliding windows over a stream
+    Skyline(Box<Skyline>),
     /// Verify every stored byte
     Check,
+    /// Print a script that has a shell complete this command
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The port on 127.0.0.1; 0 takes any that is free
+    #[arg(long, default_value = "7326")]
+    pub port: u16,
+    /// Let SQL from the page change tables, and read and write your files
+    #[arg(long)]
+    pub allow_changes: bool,
+}
+
+#[derive(Args)]
+pub struct Skyline {
+    /// CSV with a header, or JSON Lines [default: standard input]
+    pub file: Option<PathBuf>,
+    /// The dimensions, as in 'price MIN, volume MAX'; DISTINCT may come first, and DIFF compares only equals
+    #[arg(long, value_name = "DIMENSIONS")]
+    pub of: Criteria,
+    /// A window: 1000 rows, from the 200th to the 5000th last as 200..5000, or a time such as 5m. Give any number
+    #[arg(long, required = true, value_name = "WINDOW", value_parser = window)]
+    pub last: Vec<(String, Window)>,
+    /// The column with each row's time: a date, a time, or seconds
+    #[arg(long, value_name = "COLUMN")]
+    pub by: Option<String>,
+    /// Print only each window's skyline at the end
+    #[arg(long = "final")]
+    pub is_final: bool,
+    #[command(flatten)]
+    pub text: Text,
 }
 
 #[derive(Args)]
@@ -97,21 +137,28 @@ pub struct Load {
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
 
-    /// csv, parquet, json or arrow
-    #[arg(long, help_heading = DETECTED, value_parser = |text: &str| files::Format::named(text).ok_or("expected csv, parquet, json or arrow"))]
-    format: Option<files::Format>,
     /// The type of a column, as in zip=VARCHAR
     #[arg(long = "type", value_name = "COLUMN=TYPE", help_heading = DETECTED, value_parser = |text: &str| text.rsplit_once('=').map(|(name, data_type)| (name.to_owned(), data_type.to_owned())).ok_or("expected COLUMN=TYPE"))]
     pub types: Vec<(String, String)>,
-    /// What stands between fields; \t or tab for a tab
-    #[arg(long, value_name = "CHARACTER", help_heading = DETECTED, value_parser = character)]
-    delimiter: Option<u8>,
     /// The first line has the names of the columns
     #[arg(long, help_heading = DETECTED, conflicts_with = "no_header")]
     header: bool,
     /// The first line is data
     #[arg(long, help_heading = DETECTED)]
     no_header: bool,
+    #[command(flatten)]
+    text: Text,
+}
+
+/// How an input is written.
+#[derive(Args)]
+pub struct Text {
+    /// csv, parquet, json or arrow
+    #[arg(long, help_heading = DETECTED, value_parser = |text: &str| files::Format::named(text).ok_or("expected csv, parquet, json or arrow"))]
+    format: Option<files::Format>,
+    /// What stands between fields; \t or tab for a tab
+    #[arg(long, value_name = "CHARACTER", help_heading = DETECTED, value_parser = character)]
+    delimiter: Option<u8>,
     /// Lines to skip at the start of each file
     #[arg(long, value_name = "N", help_heading = DETECTED)]
     skip: Option<usize>,
@@ -201,6 +248,11 @@ pub enum Format {
 }
 
 impl Arguments {
+    /// Ends the program for wrong usage.
+    pub fn refuse(problem: &str) -> ! {
+        Self::command().error(ErrorKind::ArgumentConflict, problem).exit()
+    }
+
     pub fn resources(&self) -> Resources {
         let default = Resources::default();
         Resources {
@@ -213,10 +265,17 @@ impl Arguments {
 impl Load {
     /// All but the types.
     pub fn file_options(&self) -> FileOptions {
-        let Self { format, delimiter, header, no_header, skip, encoding, quote, escape, .. } =
-            *self;
         FileOptions {
-            header: (header || no_header).then_some(header),
+            header: (self.header || self.no_header).then_some(self.header),
+            ..self.text.file_options()
+        }
+    }
+}
+
+impl Text {
+    pub fn file_options(&self) -> FileOptions {
+        let Self { format, delimiter, skip, encoding, quote, escape, .. } = *self;
+        FileOptions {
             null: self.null.clone(),
             date_format: self.date_format.clone(),
             decimal_mark: self.decimal.as_ref().and_then(|mark| mark.bytes().next()),
@@ -253,6 +312,22 @@ fn setting<T>(name: &str, text: &str, get: impl Fn(Options) -> Option<T>) -> Res
     let mut options = Options::default();
     options.set(name, text).map_err(|error| error.to_string())?;
     get(options).ok_or_else(|| "leave the option out instead".to_owned())
+}
+
+/// With the text that it is called by. A time is in nanoseconds.
+fn window(text: &str) -> Result<(String, Window), String> {
+    let window = match text.split_once("..") {
+        Some((n1, n2)) => {
+            n1.parse().ok().zip(n2.parse().ok()).map(|(n1, n2)| Window::Between(n1, n2))
+        }
+        None => text
+            .parse()
+            .map(Window::Last)
+            .or(humantime::parse_duration(text).map(|time| Window::Within(time.as_nanos())))
+            .ok(),
+    };
+    let window = window.ok_or("expected rows such as 1000 or 200..5000, or a time such as 5m")?;
+    window.validate().map(|()| (text.to_owned(), window)).map_err(|error| error.to_string())
 }
 
 fn character(text: &str) -> Result<u8, &'static str> {

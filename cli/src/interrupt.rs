@@ -1,4 +1,4 @@
-//! Ctrl-C: it cancels the running query, and at any other time ends the program.
+//! Ctrl-C: it cancels the running query, and at any other time ends the program, unless that is the shell.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -8,6 +8,7 @@ use dbo_engine::Handle;
 pub const EXIT_STATUS: u8 = 130;
 
 static WAS_PRESSED: AtomicBool = AtomicBool::new(false);
+static IS_SHELL: AtomicBool = AtomicBool::new(false);
 static RUNNING: Mutex<Option<Handle>> = Mutex::new(None);
 
 pub fn install() -> Result<(), ctrlc::Error> {
@@ -15,6 +16,7 @@ pub fn install() -> Result<(), ctrlc::Error> {
         WAS_PRESSED.store(true, SeqCst);
         match running().take() {
             Some(handle) => handle.cancel(),
+            None if IS_SHELL.load(SeqCst) => {}
             // A load is all or nothing, so it may end at any moment.
             None => std::process::exit(EXIT_STATUS.into()),
         }
@@ -23,6 +25,12 @@ pub fn install() -> Result<(), ctrlc::Error> {
 
 pub fn was_pressed() -> bool {
     WAS_PRESSED.load(SeqCst)
+}
+
+/// The shell forgets an earlier Ctrl-C, and outlives any later one.
+pub fn carry_on() {
+    IS_SHELL.store(true, SeqCst);
+    WAS_PRESSED.store(false, SeqCst);
 }
 
 /// Has Ctrl-C cancel this query while `work` runs.

@@ -3,13 +3,15 @@
 mod arguments;
 mod commands;
 mod interrupt;
+mod script;
+mod shell;
 mod view;
 mod watch;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use dbo_engine::Database;
 
 use arguments::{Arguments, Command};
@@ -35,15 +37,24 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     interrupt::install()?;
-    let database = Database::open_with(&arguments.db, arguments.resources())?;
-    let outcome = match &arguments.command {
-        Command::Demo(demo) => commands::demo::run(&database, demo),
-        Command::Tpch(tpch) => commands::tpch::run(&database, tpch),
-        Command::Load(load) => commands::load::run(&database, load),
-        Command::Query(query) => commands::query::run(&database, query),
-        Command::Check => commands::check::run(&database),
-    };
     // The process is about to end, which frees it all at once.
-    std::mem::forget(database);
-    outcome
+    let database = || {
+        Database::open_with(&arguments.db, arguments.resources())
+            .map(|open| &*Box::leak(open.into()))
+    };
+    match arguments.command.as_ref().unwrap_or(&Command::Shell) {
+        Command::Demo(demo) => commands::demo::run(database()?, demo),
+        Command::Tpch(tpch) => commands::tpch::run(database()?, tpch),
+        Command::Load(load) => commands::load::run(database()?, load),
+        Command::Query(query) => commands::query::run(database()?, query),
+        Command::Shell => shell::run(database()?),
+        Command::Serve(serve) => commands::serve::run(database()?, serve),
+        Command::Skyline(skyline) => commands::skyline::run(skyline),
+        Command::Check => commands::check::run(database()?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Arguments::command(), "dbo", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
 }

@@ -8,6 +8,7 @@ use dbo_engine::{Comparison, Query, Snapshot, State};
 
 use crate::interrupt;
 use crate::view::live::LiveView;
+use crate::view::plot::Plot;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 /// The query runs ahead of a slow reader by at most this many snapshots.
@@ -18,6 +19,13 @@ type Observer<'a> = &'a mut dyn FnMut(&Snapshot) -> Result<()>;
 pub struct Outcome {
     pub last: Snapshot,
     pub twin: Option<(Snapshot, Comparison)>,
+    pub plot: Plot,
+}
+
+impl Outcome {
+    pub fn twin(&self) -> Option<(&Snapshot, &Comparison)> {
+        self.twin.as_ref().map(|(exact, comparison)| (exact, comparison))
+    }
 }
 
 /// Runs `query` to its end. `on_running` sees each snapshot before the last. Without it and without
@@ -71,5 +79,5 @@ pub fn watch(
     let twin = finals
         .next()
         .map(|exact| Comparison::new(&last, &exact).map(|comparison| (exact, comparison)));
-    Ok(Outcome { twin: twin.transpose()?, last })
+    Ok(Outcome { twin: twin.transpose()?, last, plot: std::mem::take(&mut view.plot) })
 }

@@ -26,6 +26,8 @@ use crate::workers::Workers;
 
 /// The most threads that a database may be given.
 pub const MAX_THREADS: usize = 1024;
+/// The least memory that users may give it.
+pub const MIN_MEMORY_BYTES: usize = 16_000_000;
 /// A thread takes about this much for itself. Under a small limit there are fewer, down to so many.
 const BYTES_PER_THREAD: usize = 8 << 20;
 const MIN_LIMITED_THREADS: usize = 4;
@@ -63,6 +65,7 @@ pub struct Database {
     resources: Resources,
     state: Arc<SessionState>,
     workers: Arc<Workers>,
+    is_confined: bool,
 }
 
 impl Database {
@@ -81,7 +84,12 @@ impl Database {
             .min((resources.memory_bytes / BYTES_PER_THREAD).max(MIN_LIMITED_THREADS));
         let (store, workers) = (Arc::new(Store::new(directory)), Arc::new(Workers::new(threads)?));
         store.catalog()?;
-        Ok(Self { store, resources, state: sql::base_state()?.into(), workers })
+        Ok(Self { store, resources, state: sql::base_state()?.into(), workers, is_confined: false })
+    }
+
+    /// The same database, on which SQL can neither change anything nor read a file.
+    pub fn confined(&self) -> Self {
+        Self { is_confined: true, ..self.clone() }
     }
 
     /// The tables, for loading and inspecting them.
@@ -127,11 +135,12 @@ impl Database {
         let mut query = Query::new(options, started, Handle::default());
         // The pool's threads have stacks deep enough for any statement within the limits.
         query.run = Some(self.with_threads(|| self.plan(tokens, &mut query))?);
+        query.bound_in = started.elapsed();
         Ok(query)
     }
 
     pub(crate) fn binder<'a>(&self, catalog: &'a Catalog) -> Binder<'a> {
-        Binder::new(catalog, &self.state)
+        Binder::new(catalog, &self.state, !self.is_confined)
     }
 
     fn plan(&self, tokens: Vec<TokenWithSpan>, query: &mut Query) -> Result<Run> {
@@ -176,6 +185,7 @@ impl Database {
                 ast::Statement::Query(select) => return columns_of(select, None),
                 _ => return Err(Error::refused("DESCRIBE takes a table, a file or a query")),
             },
+            _ if self.is_confined => return Err(Error::confined("only queries can be run")),
             other => {
                 return Ok(Run::Change(Change::new(self, other, query.options.clone())?.into()));
             }

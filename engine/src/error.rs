@@ -45,6 +45,12 @@ impl Error {
         Self::Sql { message: message.to_string(), location: None }
     }
 
+    pub(crate) fn confined(what: &str) -> Self {
+        Self::refused(format!(
+            "{what} here; `dbo serve --allow-changes` lets SQL change tables and use files"
+        ))
+    }
+
     pub(crate) fn sql(message: impl ToString, at: sqlparser::tokenizer::Location) -> Self {
         let location = (at.line > 0).then_some(Location { line: at.line, column: at.column });
         Self::Sql { message: message.to_string(), location }

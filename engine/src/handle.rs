@@ -17,6 +17,21 @@ struct Shared {
     note: OnceLock<String>,
 }
 
+/// Handles are equal if they are of the same query.
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Handle {}
+
+impl std::hash::Hash for Handle {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
 impl Handle {
     /// Stops the query at once. It ends on its last estimate, or with [`Error::Cancelled`].
     pub fn cancel(&self) {

@@ -97,6 +97,24 @@ impl Options {
         Ok(())
     }
 
+    /// Each name with its value, as [`Self::set`] takes it.
+    pub fn settings(&self) -> [(&'static str, String); 9] {
+        fn text(value: Option<impl ToString>) -> String {
+            value.map_or("off".into(), |value| value.to_string())
+        }
+        [
+            ("error", text(self.error)),
+            ("time", text(self.time.map(humantime::format_duration))),
+            ("fraction", text(self.fraction)),
+            ("confidence", self.confidence.to_string()),
+            ("bounds", if self.anytime { "anytime" } else { "pointwise" }.into()),
+            ("seed", text(self.seed)),
+            ("exact", text(self.exact.then_some("on"))),
+            ("twin", text(self.twin.then_some("on"))),
+            ("no_index", text(self.no_index.then_some("on"))),
+        ]
+    }
+
     pub fn has_stop_rule(&self) -> bool {
         self.error.is_some() || self.time.is_some() || self.fraction.is_some()
     }

@@ -1,7 +1,7 @@
 //! A running query, on either engine.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
@@ -27,6 +27,8 @@ pub struct Query {
     pub(crate) options: Options,
     pub(crate) seed: u64,
     pub(crate) started: Instant,
+    /// Its clock stands still from then until it is first asked for a snapshot.
+    pub(crate) bound_in: Duration,
     pub(crate) handle: Handle,
     /// Starts it again on the exact engine, should it run out of memory in a way that only that can mend.
     pub(crate) fallback: Option<Box<Launch>>,
@@ -55,6 +57,7 @@ impl Query {
             options,
             seed,
             started,
+            bound_in: Duration::ZERO,
             handle,
             fallback: None,
             notes: Vec::new(),
@@ -69,6 +72,11 @@ impl Query {
     /// The options in force, the statement's own clauses included.
     pub fn options(&self) -> &Options {
         &self.options
+    }
+
+    /// Whether it has yet to change the database or to write a file.
+    pub fn is_change(&self) -> bool {
+        matches!(self.run, Some(Run::Change(_)))
     }
 
     /// The last snapshot, without the work of making those before it. `None` once it was given.
@@ -94,7 +102,10 @@ impl Query {
 
     fn advance(&mut self, to_the_end: bool) -> Option<Result<Snapshot>> {
         Some(match self.run.take()? {
-            Run::Unplanned(launch) => return self.begin(|query| launch.start(query), to_the_end),
+            Run::Unplanned(launch) => {
+                self.started = Instant::now() - self.bound_in;
+                return self.begin(|query| launch.start(query), to_the_end);
+            }
             Run::Online(run, workers) => {
                 return self.step(run, workers, Run::Online, Branches::advance, to_the_end);
             }

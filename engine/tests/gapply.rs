@@ -4,7 +4,7 @@ use dbo_engine::{Database, Options};
 
 use crate::support::{assert_same_rows, exact, explain, keyed_tables, run, seeded, texts};
 
-const INNER_QUERIES: [&str; 27] = [
+const INNER_QUERIES: [&str; 30] = [
     "SELECT id, x FROM g",
     "SELECT count(*), sum(y), min(s) FROM g",
     "SELECT count(*), sum(y), count(x) FROM g WHERE x > 9",
@@ -30,6 +30,9 @@ const INNER_QUERIES: [&str; 27] = [
     "SELECT u.id, count(g.id) FROM u LEFT JOIN g ON g.x = u.id WHERE u.id < 5 GROUP BY u.id",
     "SELECT a.x, b.x FROM (SELECT DISTINCT x FROM g WHERE y < 200) a FULL JOIN (SELECT DISTINCT x FROM g WHERE y > 800) b ON a.x = b.x",
     "SELECT id, lag(x) OVER (ORDER BY id), rank() OVER (PARTITION BY x % 2 ORDER BY y), sum(y) OVER (ORDER BY id ROWS 2 PRECEDING) FROM g",
+    "SELECT id FROM g SKYLINE OF x MIN, y MAX",
+    "SELECT id FROM g ASSUMING ORDER y SKYLINE OF DISTINCT x MAX, f DIFF OVER LAST 2 TO 6 ROWS",
+    "SELECT id FROM g SKYLINE OF x MIN, y MIN OVER LAST 3 ROWS EMIT CHANGES",
     "SELECT x % 2, sum(y) FROM g GROUP BY ROLLUP (x % 2)",
     "SELECT gapply(SELECT id FROM h WHERE y >= (SELECT avg(y) FROM h) ORDER BY id LIMIT 1) FROM g GROUP BY x % 2 : h",
 ];

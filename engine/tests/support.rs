@@ -50,7 +50,7 @@ impl Scratch {
 }
 
 pub fn load_tpch(database: &Database, scale: f64) {
-    dbo_tpch::load(database.store(), scale, SHUFFLE, |_, _| {}).unwrap();
+    dbo_tpch::load(database.store(), scale, SHUFFLE).unwrap();
 }
 
 /// TPC-H at scale 0.1, made once for all tests, in the build's own scratch directory.

@@ -11,6 +11,7 @@ mod nested;
 mod ordered;
 mod random_queries;
 mod skewed;
+mod skyline;
 mod stopping;
 mod support;
 mod tpch;

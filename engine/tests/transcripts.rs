@@ -60,6 +60,11 @@ fn changes() {
 }
 
 #[test]
+fn skyline() {
+    check("skyline");
+}
+
+#[test]
 fn ordered() {
     check("ordered");
 }

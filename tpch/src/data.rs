@@ -85,21 +85,28 @@ impl TpchTable {
         }
         Ok(())
     }
-
-    /// Whether `table` was made by [`load`], at any scale.
-    pub fn generated(table: &Table) -> bool {
-        scale_of(table).is_some()
-    }
 }
 
-/// Loads all eight tables in one commit, replacing any of the same names. `progress` is told
-/// the table under way and the share of all the work that is done.
-pub fn load(
+/// The name of a table that [`load`] would replace, and did not make.
+pub fn foreign_table(store: &Store) -> Result<Option<&'static str>> {
+    let catalog = store.catalog()?;
+    let is_foreign =
+        |name: &&str| catalog.table(name).is_some_and(|table| scale_of(table).is_none());
+    Ok(TABLES.iter().map(|table| table.name).find(is_foreign))
+}
+
+/// Loads all eight tables in one commit, replacing any of the same names.
+pub fn load(store: &Store, scale: f64, options: LoadOptions) -> Result<()> {
+    load_watched(store, scale, options, |_, _| Ok(()))
+}
+
+/// `progress` is told the table under way and the share of all the work that is done, and may end it with an error.
+pub fn load_watched<E: From<Error>>(
     store: &Store,
     scale: f64,
     options: LoadOptions,
-    mut progress: impl FnMut(&str, f64),
-) -> Result<()> {
+    mut progress: impl FnMut(&str, f64) -> Result<(), E>,
+) -> Result<(), E> {
     let total: f64 = TABLES.iter().map(|table| table.rows_per_scale).sum();
     let mut done = 0.0;
     let mut transaction = store.begin()?;
@@ -115,13 +122,15 @@ pub fn load(
         let seed = options.seed.wrapping_add(number);
         let mut loader = transaction.load(definition, LoadOptions { seed, ..options })?;
         table.generate(scale, |batch, share| {
-            report(share * GENERATING_SHARE);
-            loader.push(batch)
+            report(share * GENERATING_SHARE)?;
+            Ok::<_, E>(loader.push(batch)?)
         })?;
-        loader.finish(|share| report(GENERATING_SHARE + share * (1.0 - GENERATING_SHARE)))?;
+        // This cannot be ended midway.
+        loader.finish(|share| drop(report(GENERATING_SHARE + share * (1.0 - GENERATING_SHARE))))?;
+        report(1.0)?;
         done += table.rows_per_scale;
     }
-    transaction.commit()
+    Ok(transaction.commit()?)
 }
 
 /// The scale at which [`load`] made the eight tables, if they are all there as it left them.

@@ -6,5 +6,5 @@ mod data;
 mod queries;
 
 pub use answers::published_answer;
-pub use data::{SCALES, TABLES, TpchTable, load, loaded_scale};
+pub use data::{SCALES, TABLES, TpchTable, foreign_table, load, load_watched, loaded_scale};
 pub use queries::{DEMO_QUERIES, QUERY_COUNT, query, query_with};

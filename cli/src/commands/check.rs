@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use dbo_engine::Database;
 use dbo_engine::storage::Table;
 
-use crate::view::numbers::counted;
-use crate::view::printable;
+use dbo_engine::display::numbers::counted;
+use dbo_engine::display::printable;
 
 pub fn run(database: &Database) -> Result<()> {
     let store = database.store();

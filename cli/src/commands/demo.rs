@@ -9,10 +9,10 @@ use dbo_engine::{Comparison, Database, Interval, Options, Resources, Snapshot};
 
 use crate::arguments::{Demo, Tpch};
 use crate::interrupt;
-use crate::view::numbers::{duration, estimate, grouped, percent, signed_percent};
-use crate::view::status;
 use crate::view::table::{self, Column};
 use crate::watch::watch;
+use dbo_engine::display::numbers::{duration, estimate, grouped, percent, signed_percent};
+use dbo_engine::display::{cell_text, status};
 
 const DEFAULT_SCALE: f64 = 1.0;
 /// The history shows the first snapshot, and then the first to pass each of these shares.
@@ -49,7 +49,7 @@ pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
             history.push(outcome.last.clone());
             write_history(&mut out, &history, exact)?;
         }
-        writeln!(out, "{}", status::summary(&outcome))?;
+        writeln!(out, "{}", status::summary(&outcome.last, outcome.twin()))?;
         if interrupt::was_pressed() {
             return Ok(());
         }
@@ -110,7 +110,7 @@ fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) ->
             duration(snapshot.elapsed),
             snapshot.level.to_string(),
             grouped(snapshot.lucky as f64, 0),
-            table::cell_text(snapshot, 0, 0)?,
+            cell_text(snapshot, 0, 0)?,
         ];
         let texts =
             own.into_iter().chain((1..=levels).map(|level| of_step(level).unwrap_or_default()));
@@ -121,7 +121,7 @@ fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) ->
         "Each level has an estimate of its own, here in millions, and you see their weighted mean:"
     )?;
     writeln!(out, "{}\n", table::lines(&columns).collect::<Vec<_>>().join("\n"))?;
-    Ok(writeln!(out, "{}", status::summary(&outcome))?)
+    Ok(writeln!(out, "{}", status::summary(&outcome.last, outcome.twin()))?)
 }
 
 fn in_millions(bounds: Interval) -> Interval {
@@ -155,7 +155,7 @@ fn write_history(out: &mut impl Write, history: &[Snapshot], exact: &Snapshot) -
             duration(snapshot.elapsed),
             percent(snapshot.progress),
             cell.map_or(Ok("not seen yet".to_owned()), |cell| {
-                table::cell_text(snapshot, cell.row, cell.column)
+                cell_text(snapshot, cell.row, cell.column)
             })?,
             cell.map(|cell| signed_percent(cell.relative_error())).unwrap_or_default(),
             snapshot.relative_error().map_or("none yet".to_owned(), |error| {
@@ -166,9 +166,8 @@ fn write_history(out: &mut impl Write, history: &[Snapshot], exact: &Snapshot) -
         columns.iter_mut().zip(texts).for_each(|(column, text)| column.cells.push(text));
     }
     let keys = (0..last.rows.num_columns()).filter(|&column| !last.is_estimated[column]);
-    let keys = keys
-        .map(|column| table::cell_text(last, followed.row, column))
-        .collect::<Result<Vec<_>>>()?;
+    let keys =
+        keys.map(|column| cell_text(last, followed.row, column)).collect::<Result<Vec<_>, _>>()?;
     writeln!(
         out,
         "\nHow {} for {} converged:",

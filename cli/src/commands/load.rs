@@ -13,8 +13,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments;
 use crate::view::live::BAR_STEPS;
-use crate::view::numbers::{counted, duration};
-use crate::view::printable;
+use dbo_engine::display::numbers::{counted, duration};
+use dbo_engine::display::printable;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_LISTED_COLUMNS: usize = 40;

@@ -4,4 +4,6 @@ pub mod check;
 pub mod demo;
 pub mod load;
 pub mod query;
+pub mod serve;
+pub mod skyline;
 pub mod tpch;

@@ -7,22 +7,20 @@ use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use dbo_engine::Database;
 use dbo_engine::storage::LoadOptions;
-use dbo_tpch::{TABLES, TpchTable};
+use dbo_tpch::TABLES;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments::Tpch;
 use crate::view::live::BAR_STEPS;
-use crate::view::numbers::{duration, grouped};
+use dbo_engine::display::numbers::{duration, grouped};
 
 pub fn run(database: &Database, &Tpch { scale, replace, seed }: &Tpch) -> Result<()> {
     let (store, started) = (database.store(), Instant::now());
-    let catalog = store.catalog()?;
-    let mut existing = TABLES.iter().filter_map(|table| catalog.table(table.name));
-    if !replace && let Some(own) = existing.find(|table| !TpchTable::generated(table)) {
+    if !replace && let Some(own) = dbo_tpch::foreign_table(store)? {
         bail!(
             "{} already has a table named {}; choose another --db, or run `dbo tpch --replace`",
             store.directory().display(),
-            own.name()
+            own
         );
     }
 
@@ -35,9 +33,10 @@ pub fn run(database: &Database, &Tpch { scale, replace, seed }: &Tpch) -> Result
         memory_bytes: database.resources().memory_bytes,
     };
     database.with_threads(|| {
-        dbo_tpch::load(store, scale, options, |table, share| {
+        dbo_tpch::load_watched(store, scale, options, |table, share| {
             bar.set_message(table.to_owned());
             bar.set_position((share * BAR_STEPS as f64) as u64);
+            anyhow::Ok(())
         })
     })?;
     drop(bar);

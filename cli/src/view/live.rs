@@ -2,18 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use console::{Term, measure_text_width, truncate_str};
+use console::{Term, truncate_str};
 use dbo_engine::{Handle, Snapshot, State};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use super::numbers::{duration, percent};
-use super::{printable, status, table};
+use super::plot::Plot;
+use super::table;
+use dbo_engine::display::numbers::{duration, percent};
+use dbo_engine::display::{printable, status};
 
 pub const BAR_STEPS: u64 = 1000;
 /// Snapshots that come faster than the eye are not drawn.
 const MIN_FRAME_TIME: Duration = Duration::from_millis(30);
 /// The lines of the screen that are not rows of the table.
-const RESERVED_LINES: usize = 6;
+const RESERVED_LINES: usize = 7;
 
 /// Draws on standard error, and only if that is a terminal. It clears itself when dropped.
 pub struct LiveView {
@@ -21,6 +23,7 @@ pub struct LiveView {
     shows_table: bool,
     handle: Handle,
     latest: Option<Snapshot>,
+    pub plot: Plot,
     started: Instant,
     drawn: Option<Instant>,
 }
@@ -31,11 +34,22 @@ impl LiveView {
             .unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), ProgressDrawTarget::stderr());
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        Self { bar, shows_table, handle, latest: None, started: Instant::now(), drawn: None }
+        Self {
+            bar,
+            shows_table,
+            handle,
+            latest: None,
+            plot: Plot::default(),
+            started: Instant::now(),
+            drawn: None,
+        }
     }
 
     pub fn show(&mut self, snapshot: Snapshot) {
         let (progress, is_running) = (snapshot.progress, snapshot.state == State::Running);
+        if self.shows_table {
+            self.plot.add(&snapshot);
+        }
         self.latest = Some(snapshot);
         if is_running && self.drawn.is_none_or(|drawn| drawn.elapsed() >= MIN_FRAME_TIME) {
             self.redraw(progress);
@@ -56,7 +70,7 @@ impl LiveView {
             self.latest
                 .as_ref()
                 .filter(|_| self.shows_table)
-                .and_then(fitted_table)
+                .and_then(|latest| fitted_table(latest, &self.plot))
                 .unwrap_or_default(),
         );
         self.bar.set_message(format!(
@@ -72,7 +86,7 @@ impl LiveView {
 }
 
 /// As much of the table as fits the screen, since what scrolls away cannot be redrawn.
-fn fitted_table(snapshot: &Snapshot) -> Option<String> {
+fn fitted_table(snapshot: &Snapshot, plot: &Plot) -> Option<String> {
     let (height, width) = Term::stderr().size();
     let steps = status::steps(snapshot);
     let shown = snapshot
@@ -80,12 +94,10 @@ fn fitted_table(snapshot: &Snapshot) -> Option<String> {
         .num_rows()
         .min(usize::from(height).saturating_sub(RESERVED_LINES + steps.len()));
     let mut columns = table::columns(snapshot, None, 0..shown).ok()?;
-    // Half a number would mislead, so columns go whole.
-    let is_too_wide =
-        |columns: &[_]| table::lines(columns).any(|line| measure_text_width(&line) > width.into());
-    while columns.len() > 1 && is_too_wide(&columns) {
-        columns.pop();
-    }
-    let lines = table::lines(&columns).chain(table::rest(snapshot, shown)).chain(steps);
+    table::fit(&mut columns, width.into());
+    let lines = table::lines(&columns)
+        .chain(table::rest(snapshot, shown))
+        .chain(steps)
+        .chain(plot.line(width.into()));
     Some(lines.map(|line| format!("{}\n", truncate_str(&line, width.into(), "…"))).collect())
 }

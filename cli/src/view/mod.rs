@@ -1,11 +1,11 @@
-//! What people see: tables, numbers, status lines, and the view that is redrawn in place.
+//! What people see on a terminal: tables, a plot, and the view that is redrawn in place.
 
 pub mod live;
-pub mod numbers;
-pub mod status;
+pub mod plot;
 pub mod table;
 
 use dbo_engine::Location;
+use dbo_engine::display::printable;
 
 /// Characters shown on each side of a place in the SQL.
 const EXCERPT_REACH: usize = 50;
@@ -25,16 +25,4 @@ pub fn excerpt(sql: &str, at: Location) -> String {
         part(column, EXCERPT_REACH),
         " ".repeat(console::measure_text_width(&before))
     )
-}
-
-/// Escapes control characters, so that data can neither break a table nor command the terminal.
-pub fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character.is_control() {
-            true => printable.extend(character.escape_debug()),
-            false => printable.push(character),
-        }
-    }
-    printable
 }

@@ -4,22 +4,20 @@ use std::io::Write;
 use std::ops::Range;
 
 use anyhow::Result;
-use arrow::datatypes::DataType;
-use arrow::util::display::ArrayFormatter;
-use console::{Alignment, measure_text_width, pad_str, truncate_str};
-use dbo_engine::export::TEXT_FORMAT;
+use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
+use dbo_engine::display::{cell_texts, printable};
 use dbo_engine::{Comparison, Snapshot};
 
-use super::numbers::{estimate, grouped, signed_percent, span};
-use super::printable;
 use crate::watch::Outcome;
+use dbo_engine::display::numbers::{counted, grouped, signed_percent};
 
 /// On a terminal, a longer result is cut short.
 const MAX_TERMINAL_ROWS: usize = 200;
 /// A column that is named by a long expression must not push the others off the screen.
-/// Bounds as tight as this allow only for rounding.
-const CERTAIN_ERROR: f64 = 1e-12;
 const MAX_HEADER_WIDTH: usize = 28;
+/// Texts are not cut shorter than this, which a timestamp has, to make room for more columns.
+const MIN_TEXT_WIDTH: usize = 19;
+const GAP: &str = "  ";
 /// A result is aligned this many rows at a time, so that its text is never all in memory.
 const ROWS_PER_PAGE: usize = 10_000;
 
@@ -27,6 +25,16 @@ pub struct Column {
     pub name: String,
     pub is_numeric: bool,
     pub cells: Vec<String>,
+}
+
+impl Column {
+    fn width(&self) -> usize {
+        self.cells
+            .iter()
+            .chain([&self.name])
+            .map(|text| measure_text_width(text))
+            .fold(0, usize::max)
+    }
 }
 
 pub fn write_result(out: &mut impl Write, outcome: &Outcome, is_terminal: bool) -> Result<()> {
@@ -48,12 +56,17 @@ pub fn write_snapshot(
     let shown =
         snapshot.rows.num_rows().min(if is_terminal { MAX_TERMINAL_ROWS } else { usize::MAX });
     for start in (0..shown.max(1)).step_by(ROWS_PER_PAGE) {
-        let columns = columns(snapshot, twin, start..shown.min(start + ROWS_PER_PAGE))?;
+        let mut columns = columns(snapshot, twin, start..shown.min(start + ROWS_PER_PAGE))?;
+        let dropped =
+            if is_terminal { fit(&mut columns, Term::stdout().size().1.into()) } else { 0 };
         let header_lines = if start == 0 { 0 } else { 2 };
         lines(&columns).skip(header_lines).try_for_each(|line| writeln!(out, "{line}"))?;
+        if dropped > 0 {
+            writeln!(out, "… and {} too wide to show", counted(dropped as f64, "column"))?;
+        }
     }
     if let Some(line) = rest(snapshot, shown) {
-        writeln!(out, "{line}; a pipe or --format csv gets them all")?;
+        writeln!(out, "{line}; the csv format has them all")?;
     }
     Ok(())
 }
@@ -62,41 +75,6 @@ pub fn write_snapshot(
 pub fn rest(snapshot: &Snapshot, shown: usize) -> Option<String> {
     let hidden = snapshot.rows.num_rows() - shown;
     (hidden > 0).then(|| format!("… and {} more rows", grouped(hidden as f64, 0)))
-}
-
-pub fn cell_text(snapshot: &Snapshot, row: usize, column: usize) -> Result<String> {
-    Ok(cell_texts(snapshot, row..row + 1, column)?.concat())
-}
-
-fn cell_texts(snapshot: &Snapshot, rows: Range<usize>, column: usize) -> Result<Vec<String>> {
-    let values = snapshot.rows.column(column);
-    let formatter = ArrayFormatter::try_new(values, &const { TEXT_FORMAT.with_null("NULL") })?;
-    let plain = |row| Ok(printable(&formatter.value(row).try_to_string()?));
-    if snapshot.bounds.is_none() || !snapshot.is_estimated[column] {
-        return rows.map(plain).collect();
-    }
-    let numbers = snapshot
-        .numbers(column)
-        .map(|numbers| numbers.slice(rows.start, rows.len()).iter().collect::<Vec<_>>());
-    let is_whole =
-        values.data_type().is_integer() || matches!(values.data_type(), DataType::Decimal128(_, 0));
-    let text = |(place, row)| match numbers.as_ref().and_then(|numbers| numbers[place]) {
-        Some(value) => match snapshot.cell_bounds(row, column) {
-            Some(bounds) if bounds.reach_from(value) <= CERTAIN_ERROR * value.abs() => plain(row),
-            // Such are the bounds of MIN and MAX.
-            Some(bounds) if bounds.high == value && !bounds.low.is_finite() => {
-                Ok(format!("≤ {}", plain(row)?))
-            }
-            Some(bounds) if bounds.low == value && !bounds.high.is_finite() => {
-                Ok(format!("≥ {}", plain(row)?))
-            }
-            Some(bounds) if bounds.low == value || bounds.high == value => Ok(span(bounds)),
-            bounds => Ok(estimate(value, bounds, is_whole)),
-        },
-        None if snapshot.cell_bounds(row, column).is_some() => plain(row),
-        None => plain(row).map(|text: String| text + " ?"),
-    };
-    rows.enumerate().map(text).collect()
 }
 
 pub fn columns(
@@ -139,12 +117,36 @@ pub fn columns(
     Ok(columns)
 }
 
+/// Cuts texts short, and then drops columns, until the lines have at most this `width`. Half a number
+/// would mislead, so numbers stay whole. Gives the number of columns dropped.
+pub fn fit(columns: &mut Vec<Column>, width: usize) -> usize {
+    let (len, widths) = (columns.len(), columns.iter().map(Column::width).collect::<Vec<_>>());
+    let fits = |columns: &[Column], most: usize| {
+        let cut = |(column, &own): (&Column, &usize)| {
+            GAP.len() + if column.is_numeric { own } else { own.min(most) }
+        };
+        columns.iter().zip(&widths).map(cut).sum::<usize>() <= width + GAP.len()
+    };
+    columns.truncate(
+        (1..=len).take_while(|&kept| fits(&columns[..kept], MIN_TEXT_WIDTH)).count().max(1),
+    );
+    let most = (1..=width).rfind(|&most| fits(columns, most)).unwrap_or(width);
+    for column in columns.iter_mut().filter(|column| !column.is_numeric) {
+        for text in column
+            .cells
+            .iter_mut()
+            .chain([&mut column.name])
+            .filter(|text| measure_text_width(text) > most)
+        {
+            *text = truncate_str(text, most, "…").into_owned();
+        }
+    }
+    len - columns.len()
+}
+
 /// The header, a rule, and the rows.
 pub fn lines(columns: &[Column]) -> impl Iterator<Item = String> {
-    let width = |column: &Column| {
-        column.cells.iter().chain([&column.name]).map(|text| measure_text_width(text)).max()
-    };
-    let widths: Vec<usize> = columns.iter().map(|column| width(column).unwrap_or(0)).collect();
+    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
     let rows = columns.first().map_or(0, |column| column.cells.len());
     (0..rows + 2).map(move |line| {
         let cells = columns.iter().zip(&widths).map(|(column, &width)| {
@@ -155,6 +157,6 @@ pub fn lines(columns: &[Column]) -> impl Iterator<Item = String> {
                 _ => pad_str(&column.cells[line - 2], width, alignment, None),
             }
         });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+        cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
     })
 }

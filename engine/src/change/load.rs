@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::{RecordBatch, RecordBatchReader, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use dbo_storage::files::{FileOptions, Files, Outcome};
+use dbo_storage::files::{Batches, FileOptions, Files, Outcome};
 use dbo_storage::{Table, TableDefinition, convert, supertype, type_name};
 
 use super::writer::Writer;
@@ -52,6 +52,16 @@ pub struct Loaded {
     pub notes: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    name: &'a str,
+    existing: Option<&'a Table>,
+    keys: &'a [String],
+}
+
+/// Takes each batch, with the share of the input that has been read.
+type Consumer<'a> = &'a mut (dyn FnMut(RecordBatch, f64) -> Result<()> + Send);
+
 impl Load {
     /// The start of the last name in the first path that is no pattern, made fit for SQL.
     fn table_name(&self) -> Result<String> {
@@ -83,6 +93,45 @@ impl Database {
 
     /// Loads all or nothing. `handle` shows the progress, and can cancel.
     pub fn load(&self, load: &Load, handle: &Handle) -> Result<Loaded> {
+        self.load_with(load, handle, |writer, target, options| {
+            let mut files = Files::open(&load.paths, options)?;
+            loop {
+                let all: Vec<_> = (0..files.schema().fields().len()).collect();
+                let reasons: Vec<_> = files.notes().cloned().collect();
+                match writer.load_rows(target, files.schema(), reasons, |consume| {
+                    files.read(&all, consume)
+                })? {
+                    Some(rows) => return Ok((rows, files.file_count())),
+                    None => files.settle()?,
+                }
+            }
+        })
+    }
+
+    /// As [`Self::load`], with record batches in the place of its paths.
+    pub fn load_batches(
+        &self,
+        load: &Load,
+        rows: Box<dyn RecordBatchReader + Send>,
+        handle: &Handle,
+    ) -> Result<Loaded> {
+        self.load_with(load, handle, |writer, target, options| {
+            let batches = Batches::new(rows, &options)?;
+            let schema = batches.schema().clone();
+            let read = |consume: Consumer| {
+                batches.read(|batch| consume(batch, 0.0)).map(|()| Outcome::Done)
+            };
+            Ok((writer.load_rows(target, &schema, Vec::new(), read)?.unwrap_or_default(), 0))
+        })
+    }
+
+    /// `fill` gives the numbers of rows and of files.
+    fn load_with(
+        &self,
+        load: &Load,
+        handle: &Handle,
+        fill: impl FnOnce(&mut Writer, Target, FileOptions) -> Result<(u64, usize)> + Send,
+    ) -> Result<Loaded> {
         let name = load.table_name()?;
         let mut writer =
             Writer::begin(self, &Options { seed: load.seed, ..Options::default() }, handle)?;
@@ -110,33 +159,24 @@ impl Database {
                 .collect();
             options.keeps_table_types = table.origin() != Some(FILES_ORIGIN);
         }
-        let (files, added_rows) = self.with_threads(|| {
-            let mut files = Files::open(&load.paths, options)?;
-            loop {
-                match writer.load_files(&files, &name, existing.as_deref(), &load.keys)? {
-                    Some(rows) => return Ok::<_, Error>((files, rows)),
-                    None => files.settle()?,
-                }
-            }
-        })?;
+        let target = Target { name: &name, existing: existing.as_deref(), keys: &load.keys };
+        let (added_rows, files) = self.with_threads(|| fill(&mut writer, target, options))?;
         existing.iter().try_for_each(|table| writer.changed(table))?;
         let table = writer.transaction.catalog().find(&name)?.cloned().expect("it was just loaded");
-        let notes = files.notes().cloned().chain(writer.commit()?).collect();
-        Ok(Loaded { table, added_rows, files: files.file_count(), notes })
+        Ok(Loaded { table, added_rows, files, notes: writer.commit()? })
     }
 }
 
 impl Writer<'_> {
     /// The number of rows, unless the guessed types failed.
-    fn load_files(
+    fn load_rows(
         &mut self,
-        files: &Files,
-        name: &str,
-        existing: Option<&Table>,
-        keys: &[String],
+        Target { name, existing, keys }: Target,
+        found: &SchemaRef,
+        notes: Vec<String>,
+        read: impl FnOnce(Consumer) -> Result<Outcome>,
     ) -> Result<Option<u64>> {
-        self.notes.clear();
-        let found = files.schema();
+        self.notes = notes;
         let position_in_files = |name: &str| {
             found
                 .fields()
@@ -145,7 +185,7 @@ impl Writer<'_> {
         };
         let (schema, mut loader) = match existing {
             Some(table) => {
-                let schema = widened(table, files, &mut self.notes)?;
+                let schema = widened(table, found, &mut self.notes)?;
                 (schema.clone(), self.transaction.widen(name, &schema, self.load_options)?)
             }
             None => {
@@ -174,7 +214,7 @@ impl Writer<'_> {
         };
         let (handle, mut rows) = (self.handle, 0);
         let outcome =
-            files.read(&(0..found.fields().len()).collect::<Vec<_>>(), |batch, share| {
+            read(&mut |batch, share| {
                 handle.interrupt(None).check()?;
                 handle.set_progress(share * READING_SHARE);
                 rows += batch.num_rows() as u64;
@@ -197,8 +237,9 @@ impl Writer<'_> {
     }
 }
 
-/// The columns of `table`, with types that hold the values of `files` too.
-fn widened(table: &Table, files: &Files, notes: &mut Vec<String>) -> Result<SchemaRef> {
+/// The columns of `table`, with types that hold the values of the `input` too.
+fn widened(table: &Table, input: &Schema, notes: &mut Vec<String>) -> Result<SchemaRef> {
+    let reasons: String = notes.iter().map(|note| format!(" {note}")).collect();
     let find = |schema: &'_ Schema, name: &str| {
         schema
             .fields()
@@ -207,7 +248,7 @@ fn widened(table: &Table, files: &Files, notes: &mut Vec<String>) -> Result<Sche
             .cloned()
     };
     if let Some(extra) =
-        files.schema().fields().iter().find(|field| find(table.schema(), field.name()).is_none())
+        input.fields().iter().find(|field| find(table.schema(), field.name()).is_none())
     {
         return Err(Error::Execution(format!(
             "the input has a column {}, which the table {} lacks. If it has no header, give --no-header",
@@ -217,12 +258,11 @@ fn widened(table: &Table, files: &Files, notes: &mut Vec<String>) -> Result<Sche
     }
     let field = |own: &Arc<Field>| {
         let (name, old) = (own.name(), type_name(own.data_type()));
-        let Some(found) = find(files.schema(), name) else {
+        let Some(found) = find(input, name) else {
             notes.push(format!("The input has no column {name}, so the new rows have NULL there."));
             return Ok(Field::new(name, own.data_type().clone(), true));
         };
         let Some(both) = supertype(own.data_type(), found.data_type()) else {
-            let reasons: String = files.notes().map(|note| format!(" {note}")).collect();
             return Err(Error::Execution(format!(
                 "the column {name} is {old} in the table, but {} in the input.{reasons}",
                 type_name(found.data_type())

@@ -23,6 +23,7 @@ use super::spill::SpillingPool;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
+use crate::skylines::Skyline;
 use crate::workers::Workers;
 
 const CANCEL_POLL: Duration = Duration::from_millis(5);
@@ -37,6 +38,8 @@ pub(crate) struct ExactRun {
     /// Rows, and when they were ready. It closes after the last.
     deliveries: Receiver<Result<(RecordBatch, Instant)>>,
     task: JoinHandle<()>,
+    /// Cancelled when it is dropped.
+    run: Handle,
     _workers: Arc<Workers>,
 }
 
@@ -56,7 +59,8 @@ impl ExactRun {
         delivery: Delivery,
     ) -> Result<Self> {
         let (sender, deliveries) = crossbeam_channel::bounded(2);
-        let mut state = workers.configure(state);
+        let (mut state, own) = (workers.configure(state), Handle::default());
+        let plan = Skyline::cancelled_by(plan, &own)?;
         // Rows that are stored or written keep the order of their file or list.
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition =
             delivery == Delivery::Whole;
@@ -88,7 +92,7 @@ impl ExactRun {
             let schema = run(plan, state, &budget, keep).await;
             let _ = send(schema.and_then(|schema| Ok(concat_batches(&schema, &batches)?)));
         });
-        Ok(Self { deliveries, task, _workers: workers })
+        Ok(Self { deliveries, task, run: own, _workers: workers })
     }
 
     /// `None` after the last batch, of which there is at least one.
@@ -119,6 +123,7 @@ fn failure() -> Error {
 impl Drop for ExactRun {
     fn drop(&mut self) {
         self.task.abort();
+        self.run.cancel();
     }
 }
 

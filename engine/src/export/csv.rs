@@ -78,10 +78,7 @@ pub(super) fn write_rows(
 }
 
 /// The columns of [`write_csv`].
-pub(crate) fn with_bounds(
-    snapshot: &Snapshot,
-    wants_bounds: bool,
-) -> Result<RecordBatch, ArrowError> {
+pub fn with_bounds(snapshot: &Snapshot, wants_bounds: bool) -> Result<RecordBatch, ArrowError> {
     let mut columns = Vec::new();
     for (column, field) in snapshot.rows.schema_ref().fields().iter().enumerate() {
         let (name, values) = (field.name().clone(), snapshot.rows.column(column).clone());

@@ -12,6 +12,7 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::TEXT_FORMAT;
+use super::page::Page;
 use crate::snapshot::{Snapshot, State, StepEstimate};
 use crate::twin::Comparison;
 
@@ -35,6 +36,8 @@ struct Line<'a> {
     notes: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     twin: Option<Twin<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    page: Option<Page>,
 }
 
 #[derive(Serialize)]
@@ -83,6 +86,16 @@ pub fn write_json(
     snapshot: &Snapshot,
     twin: Option<(&Snapshot, &Comparison)>,
 ) -> io::Result<()> {
+    write_line(out, statement, snapshot, twin, None)
+}
+
+pub(super) fn write_line(
+    out: &mut impl Write,
+    statement: usize,
+    snapshot: &Snapshot,
+    twin: Option<(&Snapshot, &Comparison)>,
+    page: Option<Page>,
+) -> io::Result<()> {
     let (rows, columns) = (snapshot.rows.num_rows(), snapshot.rows.num_columns());
     let bounds_of = |row| {
         (0..columns)
@@ -129,6 +142,7 @@ pub fn write_json(
         undecided: &snapshot.undecided,
         notes: &snapshot.notes,
         twin,
+        page,
     };
     serde_json::to_writer(&mut *out, &line)?;
     out.write_all(b"\n")

@@ -11,10 +11,13 @@ use super::programs::VectorCall;
 use super::window::{Windows, as_aggregate};
 use crate::error::Result;
 use crate::expr::{Compiler, Tuples, Values};
+use crate::handle::Interrupt;
 use crate::online::{Grouping, dense_ids};
 use crate::ordered::udfs::VectorFunction;
 use crate::ordered::{Run, Starts, Value, groups_of};
 use crate::plan::{LayerKind, Planned, list, no_estimate};
+
+const USUAL_SKYLINE_TUPLES: usize = 32;
 
 pub(crate) struct Operation {
     grouping: Grouping,
@@ -143,13 +146,19 @@ impl Operation {
         }
     }
 
-    /// If it keeps only so many first tuples of each group: no others are needed of any part of one.
-    pub fn kept(&self) -> Option<usize> {
+    /// If it keeps only so many first tuples of each group.
+    fn kept(&self) -> Option<usize> {
         if let Kind::Windows(windows) = &self.kind {
             windows.arrangement.ends.map(|[first, _]| first)
         } else {
             None
         }
+    }
+
+    /// About how many tuples of a group it leaves, if those are also among what it leaves of any part of one.
+    pub fn leaders(&self) -> Option<usize> {
+        let is_skyline = matches!(&self.kind, Kind::Windows(windows) if windows.is_skyline());
+        if is_skyline { Some(USUAL_SKYLINE_TUPLES) } else { self.kept() }
     }
 
     /// The most tuples that it leaves of one of its groups.
@@ -161,7 +170,7 @@ impl Operation {
         }
     }
 
-    pub fn apply(&self, tuples: Tuples) -> Result<Tuples> {
+    pub fn apply(&self, tuples: Tuples, interrupt: Interrupt) -> Result<Tuples> {
         let (ids, firsts) = match self.grouped_as.map(|input| tuples.row_list(input)) {
             Some(rows) => dense_ids(
                 rows.iter().map(|&row| row as usize),
@@ -199,7 +208,7 @@ impl Operation {
                 Ok(tuples.joined(self.output, ids).with_columns(self.output, columns))
             }
             Kind::Windows(windows) => windows
-                .apply(&tuples, &ids, firsts.len())
+                .apply(&tuples, &ids, firsts.len(), interrupt)
                 .and_then(|(tuples, columns)| self.extend(tuples, columns)),
             Kind::Unnest(lists) => {
                 let lists = lists

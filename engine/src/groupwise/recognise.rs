@@ -16,6 +16,7 @@ use crate::plan::{
     Body, FlatLayer, LayerKind, MIN_SAMPLED_ROWS, Planned, Totals, equals_of, inputs_in_block,
     join_columns,
 };
+use crate::skylines::Skyline;
 use crate::sql::is_flatten;
 
 /// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
@@ -28,6 +29,7 @@ const MAX_TIED_ROWS: u64 = 1 << 17;
 pub(crate) struct SliceKey {
     /// The stored input on which `exprs` rest.
     pub input: usize,
+    /// With none, there is one slice.
     pub exprs: Vec<Expr>,
     /// Those, and all that are equal to one of them.
     equals: Vec<Expr>,
@@ -147,7 +149,20 @@ pub(crate) fn slice_key(
             && !inputs.list[input].is_optional
             && reaches_large_tables(input, body, uses_indexes, &inputs)?)
     };
-    if first.keys.is_empty() {
+    if first.keys.is_empty() && first.calls.iter().any(|call| Skyline::of(call).is_some()) {
+        let input = members(first.block.inputs)
+            .max_by_key(|&input| inputs.list[input].table.rows())
+            .unwrap_or(0);
+        let all = SliceKey {
+            input,
+            exprs: Vec::new(),
+            equals: Vec::new(),
+            index: None,
+            groups: 1.0,
+            is_ordered: false,
+        };
+        return Ok(is_sliceable(input)?.then_some(all));
+    } else if first.keys.is_empty() {
         let order = within(&first.order, &[]);
         let is_alike = |layer: &FlatLayer| {
             layer.kind == LayerKind::Window

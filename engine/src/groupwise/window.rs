@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array, UInt64Array, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array, UInt64Array, new_empty_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{concat, is_null, take};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
@@ -18,9 +18,11 @@ use super::arrangement::{Arranged, Arrangement, Order};
 use super::programs::VectorCall;
 use crate::error::Result;
 use crate::expr::{Columns, Compiler, Tuples, Values};
+use crate::handle::Interrupt;
 use crate::kernels::mask::gather;
 use crate::ordered::{Run, Starts, shifted, spans};
 use crate::plan::{Planned, constant, no_estimate};
+use crate::skylines::Skyline;
 
 /// Functions that share their partitions and their order.
 pub(super) struct Windows {
@@ -41,6 +43,7 @@ enum Function {
     },
     Whole(Aggregates),
     Vector(VectorCall),
+    Skyline(Skyline, Vec<Values>),
     /// DataFusion runs it on one group at a time.
     Other(Arc<dyn WindowExpr>, Columns),
 }
@@ -121,12 +124,18 @@ impl Windows {
             .collect()
     }
 
+    /// If so, it leaves only the tuples that are in their group's skyline.
+    pub fn is_skyline(&self) -> bool {
+        matches!(self.functions[..], [Function::Skyline(..)])
+    }
+
     /// The tuples by group and in order, and the functions' values.
     pub fn apply(
         &self,
         tuples: &Tuples,
         ids: &[u32],
         groups: usize,
+        interrupt: Interrupt,
     ) -> Result<(Tuples, Vec<ArrayRef>)> {
         let Arranged { places, starts } = self.arrangement.arrange(tuples, ids, groups)?;
         let (spans, starts): (Vec<_>, Starts) = (spans(&starts).collect(), starts.into());
@@ -141,6 +150,12 @@ impl Windows {
             }
             Function::Vector(call) => {
                 call.run(&mut Run::default(), &call.read(&sorted)?, &starts)?.along(&starts)
+            }
+            Function::Skyline(skyline, dimensions) => {
+                let dimensions = dimensions.iter().map(|values| values.evaluate(&sorted));
+                let marks =
+                    skyline.marks(&dimensions.collect::<Result<Vec<_>>>()?, &spans, interrupt)?;
+                Ok(Arc::new(BooleanArray::from(marks)) as _)
             }
             Function::Shift { values, distance, default } => {
                 let sources = shifted(spans.iter().cloned(), *distance);
@@ -166,7 +181,14 @@ impl Windows {
                 })
             }
         });
-        let columns = columns.collect::<Result<_>>()?;
+        let columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
+        if self.is_skyline() {
+            let members: Vec<_> = columns[0].as_boolean().values().set_indices_u32().collect();
+            return Ok((
+                sorted.take(&members),
+                vec![Arc::new(BooleanArray::from(vec![true; members.len()]))],
+            ));
+        }
         Ok((sorted, columns))
     }
 }
@@ -180,6 +202,11 @@ impl Function {
             return Ok(Self::Vector(call));
         }
         let arguments = &window.params.args;
+        if let Some(skyline) = Skyline::of(call) {
+            let dimensions =
+                arguments.iter().map(|dimension| Values::for_sorting(dimension, compiler));
+            return Ok(Self::Skyline(skyline.clone(), dimensions.collect::<Result<_>>()?));
+        }
         let distance = arguments
             .get(1)
             .map_or(Some(1.0), constant)

@@ -43,6 +43,7 @@ use crate::plan::{
     Body, Layer, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, join_columns,
     no_estimate,
 };
+use crate::skylines::Skyline;
 use crate::workers::Workers;
 
 /// Smaller groups never have the units that bounds need.
@@ -271,8 +272,15 @@ impl Planner {
                 && body.layers[0].keys.is_empty()
         };
         let grouped = nested.len() - nested.iter().rev().take_while(is_of_all_rows).count();
-        if (1..nested.len()).contains(&grouped) {
-            let mut body = Body::new(plan, &nested[..grouped])?;
+        // A skyline can be taken from any rows, once they are whole.
+        let is_skyline = |node: &&LogicalPlan| matches!(node, LogicalPlan::Window(window) if Skyline::of(&window.window_expr[0]).is_some());
+        let to_skyline = nested.iter().rposition(is_skyline).map(|place| place + 1);
+        for layers in Some(grouped)
+            .filter(|grouped| (1..nested.len()).contains(grouped))
+            .into_iter()
+            .chain(to_skyline)
+        {
+            let mut body = Body::new(plan, &nested[..layers])?;
             self.fill(&mut body)?;
             if let key @ Some(_) = slice_key(&body, self.uses_indexes, &self.state)? {
                 return Ok((body, key));

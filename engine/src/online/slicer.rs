@@ -29,6 +29,8 @@ pub(super) struct Slicer {
     pub places: Places,
     layers: Vec<(Layer, Pipeline)>,
     max_slice_tuples: usize,
+    /// Whether all tuples are one group, of which no sample can be taken.
+    is_one_group: bool,
     /// For one long vector: what each layer carries from one place to the next, and the places that are ready.
     runs: Option<Mutex<Vec<Vec<Run>>>>,
     ready: Vec<(u32, Tuples)>,
@@ -42,7 +44,7 @@ pub(super) fn slice_rows(tuples_per_row: f64) -> u32 {
 impl Slicer {
     /// With a `seed` the groups are fit to be sampled. Hash tables are taken from `free_bytes`.
     pub fn new(
-        Groupwise { table, fetch, layers, key: SliceKey { groups, is_ordered, .. } }: Groupwise,
+        Groupwise { table, fetch, layers, key: SliceKey { groups, is_ordered, exprs, .. } }: Groupwise,
         seed: Option<u64>,
         budget: &Budget,
         free_bytes: &mut usize,
@@ -56,9 +58,10 @@ impl Slicer {
         let max_slice_tuples =
             (budget.table_bytes() / rayon::current_num_threads() / BYTES_PER_TUPLE)
                 .max(8 * SLICE_TUPLES as usize);
-        let input = layers[0].0.joins.streamed;
+        let (input, is_one_group) = (layers[0].0.joins.streamed, is_ordered || exprs.is_empty());
+        let seed = seed.filter(|_| !is_one_group);
         let leading_share =
-            layers[0].0.operation.kept().map_or(1.0, |kept| kept as f64 * groups / SLICE_TUPLES);
+            layers[0].0.operation.leaders().map_or(1.0, |kept| kept as f64 * groups / SLICE_TUPLES);
         let seeks_leaders = leading_share <= MAX_LEADING_SHARE;
         let mut filter = Filter::default();
         if matches!(fetch, Fetch::Partitions(..) | Fetch::Ranges(_)) && !seeks_leaders {
@@ -70,7 +73,7 @@ impl Slicer {
                     interrupt.check().and_then(|()| emit(survivors.selected()))
                 });
             }
-            // The first tuples of a few large groups are among the first of any rows that hold them.
+            // The leaders of a few large groups are among the leaders of any rows that hold them.
             rows.split(slice_rows(layers[0].0.joins.final_tuples_per_row()))
                 .into_iter()
                 .try_for_each(|rows| {
@@ -106,12 +109,12 @@ impl Slicer {
             Fetch::Ranges(keys) => Places::of_ranges(&pass, &keys)?,
         };
         let runs = is_ordered.then(|| Mutex::new(layers.iter().map(|_| Vec::new()).collect()));
-        Ok(Self { table, places, layers, max_slice_tuples, runs, ready: Vec::new() })
+        Ok(Self { table, places, layers, max_slice_tuples, is_one_group, runs, ready: Vec::new() })
     }
 
     /// The order in which to sample the groups, and the most tuples that one outside the head gives a cell.
     pub fn schedule(&self, seed: u64) -> (Schedule, f64) {
-        let (schedule, rows) = if self.runs.is_some() {
+        let (schedule, rows) = if self.is_one_group {
             (self.places.whole_schedule(), 1)
         } else {
             self.places.schedule(seed)
@@ -232,7 +235,7 @@ fn run_layers(
         let Some(tuples) = run_block(layer, &rows, slice.as_ref(), max_tuples, interrupt)? else {
             return Ok(None);
         };
-        slice = Some(layer.0.operation.apply(tuples)?);
+        slice = Some(layer.0.operation.apply(tuples, interrupt)?);
     }
     Ok(slice)
 }

@@ -19,6 +19,7 @@ mod vectors;
 
 pub(crate) use compiled::{Compiled, Run};
 pub(crate) use functions::{Call, Function, Statistic};
+pub(crate) use neighbours::reach_in_words;
 pub(crate) use positions::shifted;
 pub(crate) use program::{Analysis, Program, Shape, shape_of};
 pub(crate) use vectors::{Starts, Value, element_type, groups_of, spans};

@@ -222,14 +222,13 @@ impl<T: Coordinate> Kernel for Range<T> {
                     (false, false) => return Err(disorder()),
                 };
             counts.extend(span.map(|row| {
-                // Mostly the window moves on by a row or two, which no branch could foretell.
-                (0..2).for_each(|_| {
-                    oldest += usize::from(
-                        oldest < row && !times[row].is_within(times[oldest], self.reach),
-                    )
-                });
-                while oldest < row && !times[row].is_within(times[oldest], self.reach) {
-                    oldest += 1;
+                let is_out = |time: &&T| !times[row].is_within(**time, self.reach);
+                // Mostly the window moves on by a few rows, which no branch could foretell.
+                let few = times[oldest..row].first_chunk::<4>();
+                let passed = few.map_or(0, |few| few.iter().filter(is_out).count());
+                oldest += passed;
+                if few.is_none_or(|few| passed == few.len()) {
+                    oldest += times[oldest..row].iter().take_while(is_out).count();
                 }
                 (row - oldest) as i64
             }));
@@ -241,7 +240,7 @@ impl<T: Coordinate> Kernel for Range<T> {
 
 /// The greatest difference of two words of this type that is at most `distance`. A number counts days
 /// for dates, and seconds for times.
-fn reach_in_words(distance: &ScalarValue, data_type: &DataType) -> Option<u64> {
+pub(crate) fn reach_in_words(distance: &ScalarValue, data_type: &DataType) -> Option<u64> {
     const DIGITS: i8 = 9;
     let nanoseconds_per_word = match data_type {
         DataType::Date32 => Some(NANOSECONDS_PER_DAY),

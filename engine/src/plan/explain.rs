@@ -126,6 +126,7 @@ fn describe_source(
     };
     let keys = list(&key.exprs, ", ");
     let arrival = match fetch {
+        _ if keys.is_empty() => "in one pass that keeps the skyline of each part".to_owned(),
         Fetch::Rows => format!("groupwise on {keys}, in whole groups of one row each"),
         Fetch::Index(..) => format!("groupwise on {keys}, in whole groups fetched by its index"),
         Fetch::Partitions(_, None) => {

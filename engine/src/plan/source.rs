@@ -143,7 +143,7 @@ impl Source<'_> {
         let is_dense = first.joins.filters[key.input].selectivity() >= MIN_INDEXED_SELECTIVITY;
         let (order, is_all) = (
             within(&self.body.layers[0].order, &self.body.layers[0].keys),
-            first.operation.kept().is_none(),
+            first.operation.leaders().is_none(),
         );
         // An index lists the rows of one segment by key, and then in load order.
         let is_listed = |(key, options): &(Expr, SortOptions), rest: &[(Expr, SortOptions)]| {

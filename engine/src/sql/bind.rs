@@ -52,10 +52,11 @@ pub(crate) struct Binder<'a> {
     view_uses: usize,
     /// Whether the data itself has decimals of more than 38 digits.
     has_wide_decimals: bool,
+    reads_files: bool,
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(catalog: &'a Catalog, base: &SessionState) -> Self {
+    pub fn new(catalog: &'a Catalog, base: &SessionState, reads_files: bool) -> Self {
         let mut state = base.clone();
         state.mark_start_execution();
         Self {
@@ -66,6 +67,7 @@ impl<'a> Binder<'a> {
             open_views: Vec::new(),
             view_uses: 0,
             has_wide_decimals: false,
+            reads_files,
         }
     }
 
@@ -148,6 +150,9 @@ impl<'a> Binder<'a> {
         let _ = query.visit(&mut relations);
         self.spellings.fold(&mut query);
 
+        if !self.reads_files && !relations.files.is_empty() {
+            return Err(Error::confined("no file can be read"));
+        }
         let tables = MemorySchemaProvider::new();
         for (name, path, format) in relations.files {
             let mut files = Files::open(&[path], FileOptions { format, ..FileOptions::default() })?;

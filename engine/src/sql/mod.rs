@@ -3,9 +3,11 @@
 mod bind;
 mod clauses;
 mod dialect;
+mod lexemes;
 mod limits;
 mod mender;
 mod names;
+mod parameters;
 mod parse;
 mod rowid;
 mod script;
@@ -17,7 +19,9 @@ pub(crate) use clauses::is_flatten;
 pub(crate) use dialect::{
     ROUND_TO_EVEN, arithmetic_parts, base_state, discrete_rank, is_descending,
 };
+pub use lexemes::{KEYWORDS, Lexeme, lexemes};
 pub(crate) use limits::{STACK_BYTES, too_deep};
+pub use parameters::{Parameter, Parameters};
 pub(crate) use parse::{Explain, data_type, parse, parse_text, query_of, quoted, table_name};
 pub(crate) use script::Command;
 pub use script::Statement;

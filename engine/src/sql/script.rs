@@ -14,7 +14,7 @@ use crate::options::Options;
 #[derive(Clone, Debug)]
 pub struct Statement {
     /// Without white space and comments.
-    tokens: Vec<TokenWithSpan>,
+    pub(super) tokens: Vec<TokenWithSpan>,
 }
 
 pub(crate) enum Command {

@@ -4,6 +4,7 @@
 //! pass, [`Files::open`] guesses from the first lines. If [`Files::read`] then meets a value that
 //! the guess does not allow, [`Files::settle`] looks at every value, and reading starts again.
 
+mod batches;
 mod columnar;
 mod columns;
 mod csv;
@@ -13,6 +14,7 @@ mod json;
 mod lines;
 mod options;
 mod source;
+mod stream;
 mod text;
 
 use std::collections::{HashMap, HashSet};
@@ -24,10 +26,13 @@ use arrow::compute::take;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
+pub use self::batches::Batches;
 use self::dialect::Dialect;
 use self::find::Found;
 pub use self::options::{FileOptions, Format};
 use self::source::Source;
+pub use self::stream::Stream;
+pub use self::text::Cell;
 use self::text::{Form, Profile, Reading};
 use crate::MAX_COLUMNS;
 use crate::error::{Error, Result};

@@ -65,6 +65,23 @@ impl Seek for Cursor {
     }
 }
 
+pub(super) fn decompressed(bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    let mut bytes = BufReader::new(bytes);
+    Ok(match bytes.fill_buf()? {
+        start if start.starts_with(GZIP) => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        start if start.starts_with(ZSTD) => Box::new(zstd::Decoder::with_buffer(bytes)?),
+        _ => Box::new(bytes),
+    })
+}
+
+/// As UTF-8, which is not yet checked.
+pub(super) fn decoded(bytes: Box<dyn Read + Send>, options: &FileOptions) -> Box<dyn Read + Send> {
+    let encoding = options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+    Box::new(builder.build(bytes))
+}
+
 impl Source {
     pub fn of_path(path: &Path) -> Result<Self> {
         let (name, metadata) = (path.display().to_string(), path.metadata().at(path)?);
@@ -138,24 +155,11 @@ impl Source {
     }
 
     pub fn decompressed(&self) -> Result<Box<dyn Read + Send>> {
-        let mut stored = BufReader::new(self.stored()?);
-        Ok(match stored.fill_buf().map_err(|error| self.error(error))? {
-            start if start.starts_with(GZIP) => {
-                Box::new(flate2::bufread::MultiGzDecoder::new(stored))
-            }
-            start if start.starts_with(ZSTD) => {
-                Box::new(zstd::Decoder::with_buffer(stored).map_err(|error| self.error(error))?)
-            }
-            _ => Box::new(stored),
-        })
+        decompressed(self.stored()?).map_err(|error| self.error(error))
     }
 
-    /// As UTF-8, which is not yet checked.
     pub fn text(&self, options: &FileOptions) -> Result<Box<dyn Read + Send>> {
-        let encoding = options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
-        let mut builder = DecodeReaderBytesBuilder::new();
-        builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-        Ok(Box::new(builder.build(self.decompressed()?)))
+        Ok(decoded(self.decompressed()?, options))
     }
 
     pub fn format(&self, options: &FileOptions) -> Result<Format> {

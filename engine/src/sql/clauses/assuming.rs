@@ -3,13 +3,12 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{self, Ident, OrderByExpr, SelectItem, SetExpr};
+use sqlparser::ast::{self, Ident, OrderByExpr, SelectItem};
 
 use super::calls::{Aggregates, Vectoriser};
 use super::markers::{self, ASSUMING, ORDERED};
 use crate::error::{Error, Result};
 use crate::sql::names::name_items;
-use crate::sql::parse::query_of;
 
 /// What a result column stands for, if it is no item of the select list. Its name says so.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +45,7 @@ pub(super) fn take_order(select: &mut ast::Select) -> Option<ast::OrderBy> {
 }
 
 /// Replaces the names that the select list gives, outside any call.
-fn resolve_aliases(expr: &mut ast::Expr, items: &[SelectItem]) {
+pub(super) fn resolve_aliases(expr: &mut ast::Expr, items: &[SelectItem]) {
     match expr {
         ast::Expr::Identifier(name) => {
             let named = items.iter().find_map(|item| match item {
@@ -151,15 +150,5 @@ pub(super) fn arrange(
         }
     }));
     Vectoriser::visit(&mut select.projection, aggregates, false);
-
-    let SetExpr::Select(mut outer) =
-        *query_of(&format!("SELECT * FROM \"{ORDERED}\"((SELECT 1))"))?.body
-    else {
-        unreachable!("the template is a SELECT")
-    };
-    let inner = markers::query_in(&mut outer.from[0].relation, ORDERED)
-        .expect("the template has the marker");
-    *inner.body = SetExpr::Select(select.clone().into());
-    *select = *outer;
-    Ok(())
+    markers::wrap(select, "*", ORDERED)
 }

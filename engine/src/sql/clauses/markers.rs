@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
 
 use crate::nested::too_many_rows;
+use crate::sql::parse::query_of;
 
 /// In the text: the inner query and the names of its columns; the variables after a GROUP BY; their conditions.
 pub(super) const GAPPLY: &str = "gapply query";
@@ -21,6 +22,8 @@ pub(super) const SUCH_THAT: &str = "such that";
 /// Also in the text: the keys after ASSUMING; the query in FLATTEN.
 pub(super) const ASSUMING: &str = "assuming order";
 pub(super) const FLATTEN: &str = "flatten rows";
+/// The parts of SKYLINE OF; while it is bound, its query.
+pub(super) const SKYLINE: &str = "skyline of";
 /// While it is bound: an ordered query; the arguments of a call that DataFusion could not type.
 pub(super) const ORDERED: &str = "ordered query";
 pub(super) const ARGUMENTS: &str = "own arguments";
@@ -94,14 +97,15 @@ pub(super) fn written(expr: &ast::Expr, name: &str) -> Option<Vec<ast::Expr>> {
         return None;
     };
     own.0.first()?.as_ident().filter(|own| own.value == name)?;
-    let plain = |argument: &FunctionArg| {
-        if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument {
-            Some(expr.clone())
-        } else {
-            None
-        }
+    plain(&list.args)
+}
+
+pub(super) fn plain(arguments: &[FunctionArg]) -> Option<Vec<ast::Expr>> {
+    let plain = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
+        _ => None,
     };
-    list.args.iter().map(plain).collect()
+    arguments.iter().map(plain).collect()
 }
 
 /// The query, if `factor` calls the marker as a table function.
@@ -110,12 +114,25 @@ pub(super) fn query_in<'a>(
     marker: &str,
 ) -> Option<&'a mut Box<ast::Query>> {
     let ast::TableFactor::Table { name, args: Some(arguments), .. } = factor else { return None };
-    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(query)))] =
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(query))), ..] =
         &mut arguments.args[..]
     else {
         return None;
     };
     (name.0.first()?.as_ident()?.value == marker).then_some(query)
+}
+
+/// Makes it select the `items` from a call of the marker, whose argument is what it was.
+pub(super) fn wrap(select: &mut ast::Select, items: &str, marker: &str) -> crate::Result<()> {
+    let ast::SetExpr::Select(mut outer) =
+        *query_of(&format!("SELECT {items} FROM \"{marker}\"((SELECT 1))"))?.body
+    else {
+        unreachable!("the template is a SELECT")
+    };
+    let inner = query_in(&mut outer.from[0].relation, marker).expect("the template has the marker");
+    *inner.body = ast::SetExpr::Select(select.clone().into());
+    *select = *outer;
+    Ok(())
 }
 
 /// A call that reaches [`super::calls`] with its arguments bound. An operator is the one hook that does that.

@@ -14,6 +14,7 @@ mod gapply;
 mod keyed;
 mod markers;
 mod ordered;
+mod skyline;
 mod such_that;
 mod tokens;
 
@@ -71,6 +72,19 @@ impl Arranger<'_> {
             }
             _ => return Ok(()),
         };
+        match skyline::take(select) {
+            Some(clause) => skyline::arrange(select, clause, order.as_mut(), |rest| {
+                self.arrange_select(rest, &mut None)
+            }),
+            None => self.arrange_select(select, order),
+        }
+    }
+
+    fn arrange_select(
+        &mut self,
+        select: &mut ast::Select,
+        order: &mut Option<ast::OrderBy>,
+    ) -> Result<()> {
         let conditions = markers::take_from_group_by(select, markers::SUCH_THAT);
         let variables = markers::take_from_group_by(select, markers::VARIABLES);
         if let Some(assumed) = assuming::take_order(select) {

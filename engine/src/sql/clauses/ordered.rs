@@ -19,7 +19,7 @@ use sqlparser::ast::TableFactor;
 use super::arrival::{Arriving, place};
 use super::assuming::Part;
 use super::columns::{HIDDEN, columns, hidden, named_as};
-use super::markers::{self, FLATTEN, ORDERED};
+use super::markers::{self, FLATTEN, ORDERED, SKYLINE};
 use crate::error::{Error, Result};
 use crate::ordered::udfs::VectorFunction;
 use crate::ordered::{Analysis, Call, Function, Program, Shape, Statistic, element_type, shape_of};
@@ -36,7 +36,7 @@ impl RelationPlanner for OwnRelations {
     ) -> DataFusionResult<RelationPlanning> {
         let alias =
             if let TableFactor::Table { alias, .. } = &relation { alias.clone() } else { None };
-        for marker in [ORDERED, FLATTEN] {
+        for marker in [ORDERED, FLATTEN, SKYLINE] {
             if let Some(query) = markers::query_in(&mut relation, marker) {
                 let inner = super::lower(context.plan(TableFactor::Derived {
                     lateral: false,
@@ -44,10 +44,10 @@ impl RelationPlanner for OwnRelations {
                     alias: None,
                     sample: None,
                 })?)?;
-                let plan = if marker == ORDERED {
-                    OrderedQuery::lower(&inner, &self.0)?
-                } else {
-                    flatten(&inner, &self.0)?
+                let plan = match marker {
+                    ORDERED => OrderedQuery::lower(&inner, &self.0)?,
+                    FLATTEN => flatten(&inner, &self.0)?,
+                    _ => super::skyline::lower(&inner, &relation, context)?,
                 };
                 return Ok(RelationPlanning::Planned(PlannedRelation::new(plan, alias).into()));
             }
@@ -59,6 +59,15 @@ impl RelationPlanner for OwnRelations {
 /// Its lists are known to be equally long.
 pub(crate) fn is_flatten(unnest: &Unnest) -> bool {
     unnest.exec_columns.iter().any(|column| column.name.starts_with(HIDDEN))
+}
+
+/// A row for each element of the `lists`, which are columns.
+pub(super) fn unnest(rows: LogicalPlanBuilder, lists: &[Expr]) -> Result<LogicalPlanBuilder> {
+    let columns = lists.iter().filter_map(|list| list.try_as_col().cloned()).collect();
+    Ok(rows.unnest_columns_with_options(
+        columns,
+        UnnestOptions::new().with_null_handling(NullHandling::Drop),
+    )?)
 }
 
 fn flatten(plan: &LogicalPlan, analysis: &Arc<Analysis>) -> Result<LogicalPlan> {
@@ -79,15 +88,10 @@ fn flatten(plan: &LogicalPlan, analysis: &Arc<Analysis>) -> Result<LogicalPlan> 
         &[],
         analysis,
     )?));
-    let unnested =
-        lists.iter().chain([&position]).filter_map(|list| list.try_as_col().cloned()).collect();
     let rows = rows.project(
         all.iter().cloned().chain(order.iter().map(|key| key.expr.clone())).chain([named]),
     )?;
-    let rows = rows.unnest_columns_with_options(
-        unnested,
-        UnnestOptions::new().with_null_handling(NullHandling::Drop),
-    )?;
+    let rows = unnest(rows, &[lists, vec![position.clone()]].concat())?;
     order.push(position.sort(true, false));
     // An unnested column has lost the name of its table.
     let elements = named_as(columns(rows.schema())[..all.len()].to_vec(), plan.schema(), 0);

@@ -3,7 +3,7 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
-use super::markers::{ASSUMING, FLATTEN, GAPPLY, SUCH_THAT, VARIABLES};
+use super::markers::{ASSUMING, FLATTEN, GAPPLY, SKYLINE, SUCH_THAT, VARIABLES};
 use crate::sql::script::is;
 
 /// What is under way between one pair of brackets.
@@ -11,6 +11,8 @@ use crate::sql::script::is;
 struct Level {
     is_in_from: bool,
     is_in_group_by: bool,
+    is_in_qualify: bool,
+    is_in_skyline: bool,
     /// So many brackets of a marker are open, until the clause ends.
     open_brackets: usize,
     /// ASC or DESC, which ASSUMING has before its key and ORDER BY after.
@@ -40,6 +42,7 @@ impl Output {
     }
 
     fn close(&mut self, level: &mut Level) {
+        (level.is_in_qualify, level.is_in_skyline) = (false, false);
         self.add(level.direction.take().into_iter().chain(vec![
             Token::RParen;
             std::mem::take(
@@ -55,6 +58,32 @@ fn ends_clause(token: &Token) -> bool {
         WINDOW,
     };
     matches!(token, Token::Word(word) if matches!(word.keyword, WHERE | GROUP | HAVING | ORDER | LIMIT | OFFSET | FETCH | UNION | INTERSECT | EXCEPT | WINDOW | QUALIFY))
+}
+
+/// What stands for a keyword of SKYLINE OF among the marker's arguments, and how many tokens it has.
+fn skyline_keyword(
+    before: &Token,
+    word: &TokenWithSpan,
+    after: &[TokenWithSpan],
+) -> Option<(Vec<Token>, usize)> {
+    let next_is = |word: &str| after.first().is_some_and(|next| is(next, word));
+    let ends_item = after.first().is_none_or(|next| {
+        matches!(next.token, Token::Comma | Token::RParen) || ends_clause(&next.token)
+    }) || next_is("over")
+        || next_is("emit");
+    let (name, starts_item) =
+        (word.to_string().to_lowercase(), matches!(before, Token::LParen | Token::Comma));
+    let text = |text: &str| Token::SingleQuotedString(text.into());
+    Some(match &*name {
+        "distinct" if starts_item => (vec![text(&name), Token::Comma], 1),
+        _ if starts_item || *before == Token::Period => return None,
+        "min" | "max" | "diff" if ends_item => (vec![Token::Comma, text(&name)], 1),
+        "row" | "rows" => (vec![Token::Comma, text("rows")], 1),
+        "over" if next_is("last") => (vec![Token::Comma, text(&name), Token::Comma], 2),
+        "to" if matches!(before, Token::Number(..)) => (vec![Token::Comma], 1),
+        "emit" if next_is("changes") => (vec![Token::Comma, text(&name)], 2),
+        _ => return None,
+    })
 }
 
 pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
@@ -128,6 +157,29 @@ pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan>
                 level.direction = Some(first.token.clone());
                 continue;
             }
+            _ if is(first, "skyline") && next_is("of") => {
+                let joint = if level.is_in_qualify { "OR" } else { "QUALIFY" };
+                out.close(&mut level);
+                out.words(joint);
+                out.open(SKYLINE);
+                level = Level {
+                    is_in_from: false,
+                    is_in_group_by: false,
+                    is_in_skyline: true,
+                    open_brackets: 1,
+                    ..level
+                };
+                rest = &after[1..];
+                continue;
+            }
+            _ if level.is_in_skyline
+                && let Some((tokens, len)) =
+                    skyline_keyword(&out.tokens[out.tokens.len() - 1].token, first, after) =>
+            {
+                out.add(tokens);
+                rest = &after[len - 1..];
+                continue;
+            }
             Token::Comma => out.add(level.direction.take()),
             Token::Colon if level.is_in_group_by => {
                 out.add([Token::Comma]);
@@ -165,6 +217,7 @@ pub(in crate::sql) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan>
                 out.close(&mut level);
                 (level.is_in_from, level.is_in_group_by) =
                     (false, is(first, "group") && next_is("by"));
+                level.is_in_qualify = is(first, "qualify");
             }
             _ => level.is_in_from = (level.is_in_from || is(first, "from")) && !is(first, "select"),
         }

@@ -2,12 +2,15 @@
 //!
 //! [`Evidence`] collects what the values of a column could all be, and then chooses a [`Reading`].
 
+mod cell;
 mod evidence;
 mod moment;
 mod number;
 mod profile;
 mod reading;
 
+pub use cell::Cell;
+pub(super) use cell::Notation;
 pub(super) use evidence::{Evidence, Kinds, is_null};
 pub(super) use profile::{Form, Profile, Shape};
 pub(super) use reading::Reading;

@@ -1,5 +1,7 @@
 //! Numbers as people write them.
 
+use std::borrow::Cow;
+
 /// The most digits that are kept exactly.
 pub(super) const MAX_EXACT_DIGITS: u32 = 38;
 /// With a plus sign, so many digits are a telephone number.
@@ -121,10 +123,15 @@ pub(super) fn parse(text: &str, mark: u8) -> Option<Number> {
     Some(number)
 }
 
+/// A text that [`parse`] takes, in ASCII, with a point and without groups.
+pub(super) fn plain(text: &str, mark: u8) -> Option<Cow<'_, str>> {
+    Some(match text.contains(',') || mark == b',' || !text.is_ascii() {
+        true => in_ascii(text, mark)?.replace(group_mark(mark), "").replace(',', ".").into(),
+        false => text.into(),
+    })
+}
+
 /// The nearest double to a text that [`parse`] takes.
 pub(super) fn parse_double(text: &str, mark: u8) -> Option<f64> {
-    match text.contains(',') || mark == b',' || !text.is_ascii() {
-        true => in_ascii(text, mark)?.replace(group_mark(mark), "").replace(',', ".").parse().ok(),
-        false => text.parse().ok(),
-    }
+    plain(text, mark)?.parse().ok()
 }

@@ -1,10 +1,8 @@
 //! The lines under a table.
 
-use dbo_engine::{Snapshot, State, StepEstimate};
-
 use super::numbers::{counted, duration, estimate, grouped, percent};
 use super::printable;
-use crate::watch::Outcome;
+use crate::{Comparison, Snapshot, State, StepEstimate};
 
 /// How good an estimate is.
 pub fn quality(snapshot: &Snapshot) -> String {
@@ -53,13 +51,17 @@ pub fn steps(snapshot: &Snapshot) -> Vec<String> {
         .collect()
 }
 
-pub fn summary(Outcome { last, twin }: &Outcome) -> String {
+pub fn summary(last: &Snapshot, twin: Option<(&Snapshot, &Comparison)>) -> String {
     let (rows, time) = (last.rows.num_rows(), duration(last.elapsed));
     let mut lines = vec![match last.state {
         State::Exact => format!("Exact in {time}: {}.", counted(rows as f64, "row")),
         _ => format!(
             "{} after {time} and {} of the work: {}. Seed {}.",
-            if last.is_estimated.contains(&true) { "Estimate" } else { "Stopped" },
+            match last.state {
+                _ if last.is_estimated.contains(&true) => "Estimate",
+                State::Running => "Running",
+                _ => "Stopped",
+            },
             percent(last.progress),
             quality(last),
             last.seed

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dbo_engine::Interval;
+use dbo_estimator::Interval;
 
 /// Outside these powers of ten, numbers are written with an exponent.
 const PLAIN_POWERS: std::ops::RangeInclusive<i32> = -12..=15;

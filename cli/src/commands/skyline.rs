@@ -1,0 +1,128 @@
+//! `dbo skyline`.
+
+use std::io::{self, BufWriter, Read, Stdout, Write};
+use std::mem::{Discriminant, discriminant};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use dbo_engine::skyline::{Goal, Scalar, SlidingSkyline, Window};
+use dbo_engine::storage::files::{Cell, Stream};
+
+use crate::arguments::{Arguments, Skyline};
+use crate::script;
+
+#[derive(Clone)]
+struct Output(Arc<Mutex<BufWriter<Stdout>>>);
+
+impl Output {
+    fn lock(&self) -> MutexGuard<'_, BufWriter<Stdout>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Prints what is due before each read, as that may wait for long.
+struct Input(Box<dyn Read + Send>, Output);
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // The last flush reports a failure, for which it is enough to end the stream.
+        if self.1.lock().flush().is_err() { Ok(0) } else { self.0.read(buffer) }
+    }
+}
+
+pub fn run(arguments: &Skyline) -> Result<()> {
+    if arguments.last.iter().any(|(_, window)| matches!(window, Window::Within(_)))
+        && arguments.by.is_none()
+    {
+        Arguments::refuse("a window of time needs --by, to name the column with the times");
+    }
+    let out = Output(Arc::new(BufWriter::new(io::stdout()).into()));
+    let outcome = follow(arguments, &out);
+    out.lock().flush()?;
+    outcome
+}
+
+fn follow(Skyline { file, of, last, by, is_final, text }: &Skyline, out: &Output) -> Result<()> {
+    let (bytes, name) = script::open(file.as_deref())?;
+    let wanted = of.dimensions.iter().map(|(name, _)| name).chain(by).cloned().collect();
+    let mut stream = Stream::new(&name, Input(bytes, out.clone()), wanted, text.file_options())?;
+    let (labels, windows): (Vec<_>, Vec<_>) = last
+        .iter()
+        .map(|(label, window)| (serde_json::Value::from(label.as_str()), *window))
+        .unzip();
+    let mut skyline = SlidingSkyline::new(of, &windows)?;
+    for &window in windows.iter().filter(|_| !is_final) {
+        skyline.subscribe(window)?;
+    }
+    let (mut kinds, mut values) = (vec![None; of.dimensions.len()], Vec::new());
+    while stream.advance()? {
+        values.clear();
+        for (column, (name, goal)) in of.dimensions.iter().enumerate() {
+            let (text, cell) = stream.cell(column)?;
+            let value = scalar(text, cell, *goal, &mut kinds[column]);
+            values.push(value.map_err(|problem| stream.error(format!("{name} {problem}")))?);
+        }
+        let time = by.as_ref().map(|_| time(&mut stream, values.len())).transpose()?;
+        skyline
+            .push_at(time.unwrap_or(0), &values, stream.object())
+            .map_err(|error| stream.error(error))?;
+        for change in skyline.changes() {
+            let (label, arrival, sign) = (
+                &labels[change.subscription],
+                skyline.arrivals(),
+                if change.is_added { '+' } else { '-' },
+            );
+            writeln!(
+                out.lock(),
+                r#"{{"last":{label},"arrival":{arrival},"change":"{sign}","row":{}}}"#,
+                change.row
+            )?;
+        }
+    }
+    for (label, &window) in labels.iter().zip(&windows).filter(|_| *is_final) {
+        let rows: Vec<_> =
+            skyline.skyline(window)?.into_iter().map(|(_, row)| row.as_str()).collect();
+        writeln!(out.lock(), r#"{{"last":{label},"rows":[{}]}}"#, rows.join(","))?;
+    }
+    Ok(())
+}
+
+/// The first value of a dimension sets its `kind`, unless it is only told apart.
+fn scalar(
+    text: &str,
+    cell: Cell,
+    goal: Goal,
+    kind: &mut Option<Discriminant<Cell<'static>>>,
+) -> Result<Scalar, String> {
+    let is_code = text.starts_with('0') && text[1..].starts_with(char::is_numeric);
+    let (own, value) = match cell {
+        Cell::Null if goal != Goal::Diff || text.is_empty() => return Ok(Scalar::NULL),
+        Cell::Number(number) if goal != Goal::Diff || !is_code => {
+            (Cell::Number("".into()), Scalar::number(&number))
+        }
+        Cell::Moment(time) if goal != Goal::Diff => {
+            (Cell::Moment(0), Scalar::number(&time.to_string()))
+        }
+        _ => (Cell::Text(""), Some(Scalar::text(text))),
+    };
+    let is_alike =
+        goal == Goal::Diff || *kind.get_or_insert(discriminant(&own)) == discriminant(&own);
+    value.filter(|_| is_alike).ok_or_else(|| {
+        format!("is {text:?}, which cannot be compared with the values before it; all must be numbers, all times or all text")
+    })
+}
+
+/// In nanoseconds.
+fn time(stream: &mut Stream, column: usize) -> Result<i128> {
+    let (text, cell) = stream.cell(column)?;
+    let time = match cell {
+        Cell::Moment(time) => Some(time),
+        Cell::Number(seconds) => arrow::compute::kernels::cast_utils::parse_decimal::<
+            arrow::datatypes::Decimal128Type,
+        >(&seconds, 38, 9)
+        .ok(),
+        Cell::Null | Cell::Text(_) => None,
+    };
+    let problem = time.ok_or_else(|| format!("{text:?} is no date, time or number of seconds"));
+    Ok(problem.map_err(|problem| stream.error(problem))?)
+}

@@ -1,0 +1,107 @@
+"""Skylines of the recent parts of a stream."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from . import _native
+from ._values import nanoseconds, plain
+
+Window = int | tuple[int, int] | timedelta
+
+
+class Change(NamedTuple):
+    """A row came into the skyline of a window ("+") or left it ("-"), at an arrival from 1."""
+
+    last: Window
+    arrival: int
+    change: str
+    row: Any
+
+
+def _window(window: Window) -> int | tuple[int, ...]:
+    own = (nanoseconds(window),) if isinstance(window, timedelta) else window
+    if min(own if isinstance(own, tuple) else [own]) < 0:
+        raise _native.SettingError("a window cannot be negative")
+    return own
+
+
+def _value(given: object) -> object:
+    value = given if type(given) in (int, float, str) else plain(given)
+    if isinstance(value, date | time | timedelta):
+        return nanoseconds(value)
+    return int(value) if isinstance(value, bool) else value
+
+
+class SlidingSkyline:
+    """The best among the latest rows, for any window within those that it is made for.
+
+    `of` is as in "price MIN, volume MAX". A window is a number of rows, a pair (n1, n2) for the
+    n1-th to the n2-th last, or a timedelta. `last` is one or a list; only a pair among them allows
+    asking for pairs. `by` names the time of each row: a date, a time, or seconds.
+    """
+
+    def __init__(self, of: str, last: Window | list[Window], *, by: str | None = None) -> None:
+        self._reach = list(last) if isinstance(last, list) else [last]
+        if not self._reach or (by is None and any(isinstance(own, timedelta) for own in self._reach)):
+            raise _native.SettingError("give a window, and for a window of time also `by`")
+        self._native = _native.Skyline(of, [_window(window) for window in self._reach])
+        self._names = self._native.dimensions + ([] if by is None else [by])
+        self._has_time = by is not None
+        self._subscribed: list[Window] = []
+        self._changes: list[Change] = []
+
+    def push(self, row: Any) -> None:
+        """Adds a mapping by name, or a sequence of the dimensions in order and then any time."""
+        given = [row[name] for name in self._names] if isinstance(row, Mapping) else list(row)
+        moment = None
+        if self._has_time:
+            own = plain(given.pop())
+            if not isinstance(own, date | time | timedelta | int | float | Decimal) or own != own:
+                raise _native.Error(f"{own!r} is no date, time or number of seconds")
+            moment = nanoseconds(own) if isinstance(own, date | time | timedelta) else int(Decimal(str(own)).scaleb(9))
+        for number, is_added, changed in self._native.push([_value(value) for value in given], moment, row):
+            self._changes.append(Change(self._subscribed[number], self.arrivals, "+" if is_added else "-", changed))
+
+    def extend(self, rows: Iterable[Any]) -> None:
+        """Adds those of a list or a NumPy array, or as dicts those of a pandas, Polars or Arrow table."""
+        source: Any = rows
+        if (pandas := sys.modules.get("pandas")) and isinstance(rows, pandas.DataFrame):
+            rows = (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(index=False, name=None))
+        elif hasattr(rows, "iter_rows"):
+            rows = source.iter_rows(named=True)
+        elif hasattr(rows, "to_pylist"):
+            rows = source.to_pylist()
+        for row in plain(rows):
+            self.push(row)
+
+    def skyline(self, n: Window | None = None, n2: int | None = None) -> list[Any]:
+        """The rows in the skyline of a window, from the oldest. By default it is the first of `last`."""
+        window = self._reach[0] if n is None else (n, n2) if isinstance(n, int) and n2 is not None else n
+        return self._native.skyline(_window(window))
+
+    def subscribe(self, window: Window | None = None) -> None:
+        """From now on `changes` has those of this window, or by default of all in `last`."""
+        for own in self._reach if window is None else [window]:
+            if own not in self._subscribed:
+                self._native.subscribe(_window(own))
+                self._subscribed.append(own)
+
+    def changes(self) -> list[Change]:
+        """Takes the changes since it was last called. Until then they are held."""
+        if not self._subscribed:
+            raise _native.SettingError("call subscribe() before pushing, to have changes kept")
+        changes, self._changes = self._changes, []
+        return changes
+
+    @property
+    def arrivals(self) -> int:
+        """How many rows have been pushed."""
+        return self._native.arrivals()
+
+    @property
+    def kept(self) -> int:
+        """How many of them a window could still need."""
+        return self._native.kept()

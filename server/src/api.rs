@@ -1,0 +1,154 @@
+//! The requests that start, stop and read queries.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, State};
+use axum::http::{HeaderName, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use dbo_engine::Options;
+use dbo_engine::export::{PageRows, write_csv};
+use futures::channel::mpsc::{Sender, channel};
+use futures::{SinkExt, stream};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::job::{Answer, Job};
+use crate::{Refusal, Shared, aside, json_response};
+
+const MAX_PAGE_ROWS: usize = 10_000;
+
+type Served = State<Arc<Shared>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    sql: String,
+    /// As for SET.
+    #[serde(default)]
+    options: BTreeMap<String, Value>,
+    #[serde(default)]
+    rows: PageRows,
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|error| {
+        Refusal(StatusCode::BAD_REQUEST, format!("the request is malformed: {error}"))
+    })
+}
+
+fn checked(rows: PageRows) -> Result<PageRows, Refusal> {
+    let refusal =
+        || Refusal(StatusCode::BAD_REQUEST, format!("a page has a limit of {MAX_PAGE_ROWS} rows"));
+    Some(rows).filter(|rows| rows.limit <= MAX_PAGE_ROWS).ok_or_else(refusal)
+}
+
+/// The response's hold on its job. It is dropped when the client leaves.
+struct Reader(Arc<Job>);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.0.stop();
+        self.0.discard_lines();
+    }
+}
+
+pub(crate) async fn start(State(shared): Served, body: Bytes) -> Result<Response, Refusal> {
+    let (request, mut options) = (parse::<Request>(&body)?, Options::default());
+    for (name, value) in &request.options {
+        options.set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
+    }
+    let rows = checked(request.rows)?;
+    let (id, job) = shared.jobs.add()?;
+    let lines = stream::unfold(Reader(job.clone()), async |reader| {
+        Some((Ok::<_, Infallible>(reader.0.next_line().await?), reader))
+    });
+    tokio::task::spawn_blocking(move || {
+        job.run(&shared.database, &request.sql, options, rows);
+        job.end();
+        shared.jobs.make_room(id);
+    });
+    let headers = [
+        (header::CONTENT_TYPE, "application/x-ndjson".to_owned()),
+        (HeaderName::from_static("dbo-query"), id.to_string()),
+    ];
+    Ok((headers, Body::from_stream(lines)).into_response())
+}
+
+pub(crate) async fn status(
+    State(shared): Served,
+    Path(id): Path<u64>,
+) -> Result<Response, Refusal> {
+    let job = shared.jobs.get(id)?;
+    let state = job.state();
+    Ok(json_response(
+        &json!({ "running": !state.has_ended, "progress": state.handle.progress(), "note": state.handle.note() }),
+    ))
+}
+
+pub(crate) async fn stop(
+    State(shared): Served,
+    Path(id): Path<u64>,
+) -> Result<StatusCode, Refusal> {
+    shared.jobs.get(id)?.stop();
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(crate) async fn forget(
+    State(shared): Served,
+    Path(id): Path<u64>,
+) -> Result<StatusCode, Refusal> {
+    let job = shared.jobs.get(id)?;
+    job.stop();
+    job.state().answer = None;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn answer(shared: &Shared, id: u64) -> Result<Arc<Answer>, Refusal> {
+    let answer = shared.jobs.get(id)?.state().answer.clone();
+    answer.ok_or_else(|| Refusal(StatusCode::CONFLICT, "this query has no answer".into()))
+}
+
+pub(crate) async fn rows(
+    State(shared): Served,
+    Path(id): Path<u64>,
+    body: Bytes,
+) -> Result<Response, Refusal> {
+    let (answer, rows) = (answer(&shared, id)?, checked(parse(&body)?)?);
+    Ok(([(header::CONTENT_TYPE, "application/json")], aside(move || answer.page(rows)).await?)
+        .into_response())
+}
+
+/// Hands what is written to a response, and waits while that is full.
+struct Download(Sender<io::Result<Vec<u8>>>);
+
+impl Write for Download {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        futures::executor::block_on(self.0.send(Ok(bytes.to_vec()))).map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) async fn csv(State(shared): Served, Path(id): Path<u64>) -> Result<Response, Refusal> {
+    let (answer, (sender, chunks)) = (answer(&shared, id)?, channel(1));
+    tokio::task::spawn_blocking(move || {
+        let mut download = Download(sender);
+        if let Err(error) = write_csv(&mut download, &answer.last, answer.has_stop_rule) {
+            // This breaks off the response, so that a part cannot pass for the whole.
+            let _ = futures::executor::block_on(download.0.send(Err(error)));
+        }
+    });
+    let headers = [
+        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=\"result.csv\""),
+    ];
+    Ok((headers, Body::from_stream(chunks)).into_response())
+}

@@ -1,0 +1,201 @@
+//! The HTTP API, on a server of its own.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use dbo_engine::Database;
+use dbo_engine::storage::LoadOptions;
+use dbo_server::Server;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use ureq::http::{Request, Response};
+use ureq::{Agent, Body};
+
+/// It has estimates, and would take minutes.
+const ENDLESS: &str = "SELECT avg(a.l_tax * b.l_tax) FROM lineitem a, lineitem b WHERE sin(a.l_quantity * b.l_extendedprice) > 0";
+
+struct Site {
+    host: String,
+    token: String,
+    directory: TempDir,
+}
+
+impl Site {
+    fn new(allows_changes: bool) -> Self {
+        let directory = TempDir::new().unwrap();
+        let database = Database::open(directory.path().join("db")).unwrap();
+        dbo_tpch::load(database.store(), 0.02, LoadOptions::default()).unwrap();
+        let server =
+            Server::bind(if allows_changes { database } else { database.confined() }, 0).unwrap();
+        let address = server.address().unwrap();
+        let (host, token) =
+            address.strip_prefix("http://").unwrap().split_once("/?token=").unwrap();
+        std::thread::spawn(|| server.run());
+        Self { host: host.into(), token: token.into(), directory }
+    }
+
+    /// Without a body it is a GET.
+    fn ask(&self, path: &str, body: Option<Value>) -> Response<Body> {
+        let request = Request::builder()
+            .method(if body.is_some() { "POST" } else { "GET" })
+            .uri(format!("http://{}{path}", self.host))
+            .header("Authorization", format!("Bearer {}", self.token));
+        let agent: Agent =
+            Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        match body {
+            Some(body) => agent.run(request.body(body.to_string()).unwrap()),
+            None => agent.run(request.body(()).unwrap()),
+        }
+        .unwrap()
+    }
+
+    /// The path of the query, and its lines.
+    fn start(&self, request: Value) -> (String, impl Iterator<Item = Value> + use<>) {
+        let response = self.ask("/api/query", Some(request));
+        (
+            format!("/api/query/{}", response.headers()["dbo-query"].to_str().unwrap()),
+            lines(response),
+        )
+    }
+
+    fn last(&self, sql: &str) -> Value {
+        self.start(json!({ "sql": sql })).1.last().unwrap()
+    }
+
+    fn catalog(&self) -> Value {
+        lines(self.ask("/api/catalog", None)).next().unwrap()
+    }
+
+    fn status_of(&self, path: &str, headers: &str) -> String {
+        let mut stream = TcpStream::connect(&self.host).unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+        BufReader::new(stream).lines().next().unwrap().unwrap()[9..12].to_owned()
+    }
+}
+
+fn lines(response: Response<Body>) -> impl Iterator<Item = Value> {
+    BufReader::new(response.into_body().into_reader())
+        .lines()
+        .map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+}
+
+#[test]
+fn estimates_stream_and_the_answer_is_paged() {
+    let site = Site::new(false);
+    let sql = "SELECT l_shipmode, count(*) AS n FROM lineitem GROUP BY 1 ORDER BY 1";
+    let (path, lines_of_query) = site.start(json!({ "sql": sql, "options": { "error": "5%", "twin": true, "seed": 1 }, "rows": { "limit": 2 } }));
+    let all: Vec<_> = lines_of_query.collect();
+    let [first, .., stopped, compared] = &all[..] else { panic!("{all:?}") };
+    assert_eq!(
+        (&first["state"], &stopped["state"], &stopped["twin"]),
+        (&json!("running"), &json!("stopped"), &Value::Null)
+    );
+    assert_eq!(
+        (&compared["page"]["row_count"], compared["rows"].as_array().unwrap().len()),
+        (&json!(7), 2)
+    );
+    assert_eq!(compared["page"]["truths"][1][1].as_f64(), compared["twin"]["rows"][1][1].as_f64());
+
+    let page = lines(site.ask(&format!("{path}/rows"), Some(json!({ "offset": 4, "step": 2 }))))
+        .next()
+        .unwrap();
+    assert_eq!(
+        [&page["rows"][0][0], &page["rows"][1][0], &page["rows"][2]],
+        [&json!("REG AIR"), &json!("TRUCK"), &Value::Null]
+    );
+    let csv = site.ask(&format!("{path}/csv"), None).into_body().read_to_string().unwrap();
+    assert!(
+        csv.starts_with("l_shipmode,n,n_low,n_high\nAIR,") && csv.lines().count() == 8,
+        "{csv}"
+    );
+    let error = site.last("SELECT 1;\nSELECT nothing FROM nation");
+    assert_eq!((&error["line"], &error["column"]), (&json!(2), &json!(8)));
+}
+
+#[test]
+fn every_example_runs() {
+    let site = Site::new(false);
+    for example in site.catalog()["examples"].as_array().unwrap() {
+        let last = site.last(example["sql"].as_str().unwrap());
+        assert_eq!(last["state"], "exact", "{example} {last}");
+    }
+}
+
+#[test]
+fn stopping_or_leaving_ends_the_work() {
+    let site = Site::new(false);
+    let (path, mut lines) = site.start(json!({ "sql": ENDLESS }));
+    assert_eq!(lines.next().unwrap()["state"], "running");
+    site.ask(&format!("{path}/stop"), Some(json!({})));
+    assert_eq!(lines.last().unwrap()["state"], "stopped");
+
+    let start = |exact: bool| {
+        site.ask("/api/query", Some(json!({ "sql": ENDLESS, "options": { "exact": exact } })))
+    };
+    let responses: Vec<_> = (0..9).map(|number| start(number == 7)).collect();
+    assert_eq!([7, 8].map(|number| responses[number].status().as_u16()), [200, 429]);
+    drop(responses);
+    let is_idle = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        site.catalog()["running"] == 0
+    };
+    assert!((0..1500).any(is_idle));
+}
+
+#[test]
+fn only_the_page_with_its_token_is_served() {
+    let site = Site::new(false);
+    let (own, with_token) =
+        (format!("Host: {}", site.host), format!("/api/catalog?token={}", site.token));
+    assert_eq!(
+        site.status_of(&with_token, &format!("{own}\r\nOrigin: http://{}", site.host)),
+        "200"
+    );
+    assert_eq!(
+        ["/api/catalog", "/api/catalog?token=0", "/../Cargo.toml"]
+            .map(|path| site.status_of(path, &own)),
+        ["401", "401", "404"]
+    );
+    for headers in [
+        "Host: 127.0.0.1.example".to_owned(),
+        format!("{own}\r\nOrigin: http://127.0.0.1:1"),
+        format!("{own}\r\nOrigin: null"),
+    ] {
+        assert_eq!(site.status_of(&with_token, &headers), "403", "{headers}");
+    }
+    for request in [
+        json!({}),
+        json!({ "sql": "", "options": { "error": "lots" } }),
+        json!({ "sql": "", "rows": { "limit": 10_001 } }),
+    ] {
+        assert_eq!(site.ask("/api/query", Some(request)).status(), 400);
+    }
+    assert_eq!(site.ask("/api/query", Some(json!({ "sql": " ".repeat(4 << 20) }))).status(), 413);
+}
+
+#[test]
+fn changes_and_files_need_permission() {
+    for allows_changes in [false, true] {
+        let site = Site::new(allows_changes);
+        let [input, output] = ["in.csv", "out.csv"].map(|name| site.directory.path().join(name));
+        std::fs::write(&input, "a\n1\n").unwrap();
+        let (input, written) = (input.display(), output.display());
+        for sql in [
+            format!("SELECT (SELECT max(a) FROM read_csv('{input}'))"),
+            format!("DESCRIBE '{input}'"),
+            format!("SUMMARIZE SELECT * FROM '{input}'"),
+            format!("COPY nation TO '{written}'"),
+            "DROP TABLE region".into(),
+        ] {
+            let last = site.last(&sql);
+            let is_refused =
+                last["error"].as_str().is_some_and(|error| error.contains("--allow-changes"));
+            assert!(
+                if allows_changes { last["state"] == "exact" } else { is_refused },
+                "{sql} {last}"
+            );
+        }
+        assert_eq!(output.exists(), allows_changes);
+    }
+}

@@ -1,0 +1,104 @@
+//! The values of dimensions, and the keys by which they are compared.
+
+use std::sync::Arc;
+
+pub trait Value {
+    type Key: Ord + Clone + Send + Sync;
+
+    /// Less is better. A missing value is the worst in both directions.
+    fn key(&self, is_more_better: bool) -> Self::Key;
+}
+
+impl Value for i64 {
+    type Key = i64;
+
+    fn key(&self, is_more_better: bool) -> i64 {
+        if is_more_better { !self } else { *self }
+    }
+}
+
+impl Value for f64 {
+    type Key = i64;
+
+    fn key(&self, is_more_better: bool) -> i64 {
+        // The sum makes one zero of the two.
+        let bits = (self + 0.0).to_bits() as i64;
+        if self.is_nan() { i64::MAX } else { (bits ^ (bits >> 63 & i64::MAX)).key(is_more_better) }
+    }
+}
+
+/// A number of any precision, a text, or nothing. Numbers come before texts.
+///
+/// It is held as bytes that order as the values do, and of which none begins with another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scalar(Vec<u8>);
+
+/// The first byte.
+#[repr(u8)]
+enum Class {
+    MinusInfinity = 1,
+    Negative,
+    Zero,
+    Positive,
+    Infinity,
+    Text,
+}
+
+impl Scalar {
+    pub const NULL: Self = Self(Vec::new());
+
+    pub fn text(text: &str) -> Self {
+        // UTF-8 has no byte 255.
+        Self(
+            [Class::Text as u8]
+                .into_iter()
+                .chain(text.bytes().map(|byte| byte + 1))
+                .chain([0])
+                .collect(),
+        )
+    }
+
+    /// With every digit of a text such as `-12.5`, `1e30`, `inf` or `NaN`.
+    pub fn number(text: &str) -> Option<Self> {
+        let (is_negative, unsigned) =
+            (text.starts_with('-'), text.strip_prefix(['-', '+']).unwrap_or(text));
+        if unsigned.starts_with(char::is_alphabetic) {
+            let class = if is_negative { Class::MinusInfinity } else { Class::Infinity };
+            return Some(if text.parse::<f64>().ok()?.is_nan() {
+                Self::NULL
+            } else {
+                Self(vec![class as u8])
+            });
+        }
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let (digits, exponent) = ([whole, fraction].concat(), exponent.parse::<i32>().ok()?);
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let from_first = digits.trim_start_matches('0');
+        if from_first.is_empty() {
+            return Some(Self(vec![Class::Zero as u8]));
+        }
+        let magnitude = i64::from(exponent) + from_first.len() as i64 - fraction.len() as i64;
+        let magnitude = (i32::try_from(magnitude).ok()? ^ i32::MIN).to_be_bytes();
+        let pairs = from_first.trim_end_matches('0').as_bytes().chunks(2);
+        let pairs = pairs
+            .map(|pair| 1 + 10 * (pair[0] - b'0') + pair.get(1).map_or(0, |digit| digit - b'0'));
+        let (class, inversion) =
+            if is_negative { (Class::Negative, u8::MAX) } else { (Class::Positive, 0) };
+        let size = magnitude.into_iter().chain(pairs).chain([0]).map(|byte| byte ^ inversion);
+        Some(Self([class as u8].into_iter().chain(size).collect()))
+    }
+}
+
+impl Value for Scalar {
+    /// The first bytes, and any that are left.
+    type Key = (u128, Option<Arc<[u8]>>);
+
+    fn key(&self, is_more_better: bool) -> Self::Key {
+        let mut bytes = self.0.iter().map(|&byte| if is_more_better { !byte } else { byte });
+        let first = std::array::from_fn(|_| bytes.next().unwrap_or(u8::MAX));
+        (u128::from_be_bytes(first), (bytes.len() > 0).then(|| bytes.collect()))
+    }
+}
