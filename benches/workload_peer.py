@@ -16,7 +16,7 @@ FOLDER = Path(sys.argv[1])
 os.environ["POLARS_MAX_THREADS"] = sys.argv[2]
 
 import duckdb  # noqa: E402
-import moocore  # noqa: E402
+import moocore  # type: ignore[import-untyped]  # noqa: E402
 import numpy  # noqa: E402
 import polars  # noqa: E402
 
@@ -26,7 +26,9 @@ def database() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(FOLDER / "duck.db", config={"threads": sys.argv[2]})
     connection.execute("SET enable_progress_bar = false")
     for file in FOLDER.glob("*.parquet"):
-        connection.execute(f'CREATE TABLE IF NOT EXISTS "{file.stem}" AS FROM read_parquet(?)', [str(file)])
+        connection.execute(
+            f'CREATE TABLE IF NOT EXISTS "{file.stem}" AS FROM read_parquet(?)', [str(file)]
+        )
     return connection.execute("CHECKPOINT")
 
 

@@ -81,6 +81,9 @@ enum Benchmark {
         /// The largest window; twice as many elements arrive
         #[arg(long, default_value = "1000000")]
         rows: u64,
+        /// Leave out the R-tree, which takes minutes
+        #[arg(long)]
+        alone: bool,
     },
     /// Time loads of lineitem from Parquet and CSV beside the newest DuckDB
     Load {
@@ -135,7 +138,7 @@ fn main() -> Result<()> {
         Benchmark::Skyline { rows, runs, dimensions } => {
             return skyline::fixed(&data, resources, rows, runs.get(), &dimensions);
         }
-        Benchmark::Sliding { rows } => return skyline::sliding(rows),
+        Benchmark::Sliding { rows, alone } => return skyline::sliding(rows, alone),
         Benchmark::Workload { file, rows, runs, only } => {
             return workload::run_file(&file, &data, resources, rows, runs.get(), only.as_deref());
         }

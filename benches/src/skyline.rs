@@ -103,13 +103,15 @@ pub fn fixed(
     )
 }
 
-pub fn sliding(window: u64) -> Result<()> {
+pub fn sliding(window: u64, is_alone: bool) -> Result<()> {
     println!(
         "| Data | Dimensions | Arrivals a second | On the R-tree | Ratio | Kept | Query, µs | Recomputing, µs | Ratio |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
     for race in [race::<2>, race::<3>, race::<4>, race::<5>] {
-        DISTRIBUTIONS.into_iter().try_for_each(|distribution| race(distribution, window))?;
+        DISTRIBUTIONS
+            .into_iter()
+            .try_for_each(|distribution| race(distribution, window, is_alone))?;
     }
     println!(
         "\n| Stream | Arrivals a second, in a window of {} | Of {window} |\n|---|--:|--:|",
@@ -143,12 +145,17 @@ fn feed<const D: usize>(
     Ok((stream, points.len() as f64 / started.elapsed().as_secs_f64()))
 }
 
-fn race<const D: usize>(distribution: &str, window: u64) -> Result<()> {
+fn race<const D: usize>(distribution: &str, window: u64, is_alone: bool) -> Result<()> {
     let all = points(distribution, D, 2 * window as usize);
     let (stream, rate) = feed::<D>(all.as_chunks().0, window)?;
     let (mut baseline, started) = (Baseline::<D>::default(), Instant::now());
-    all.as_chunks().0.iter().for_each(|&point| baseline.push(point, window));
-    let baseline_rate = 2.0 * window as f64 / started.elapsed().as_secs_f64();
+    all.as_chunks()
+        .0
+        .iter()
+        .take_while(|_| !is_alone)
+        .for_each(|&point| baseline.push(point, window));
+    let baseline_rate =
+        if is_alone { f64::NAN } else { 2.0 * window as f64 / started.elapsed().as_secs_f64() };
 
     let keys: Vec<_> = all.iter().map(|coordinate| coordinate.key(false)).collect();
     let (mut query_us, mut recomputing_us) = (0.0, 0.0);
@@ -169,7 +176,7 @@ fn race<const D: usize>(distribution: &str, window: u64) -> Result<()> {
         let marked =
             (2 * window - n + 1..).zip(marks).filter_map(|(arrival, mark)| mark.then_some(arrival));
         ensure!(
-            marked.eq(answer.iter().copied()) && answer == baseline.skyline(n),
+            marked.eq(answer.iter().copied()) && (is_alone || answer == baseline.skyline(n)),
             "the answers for {n} differ"
         );
     }

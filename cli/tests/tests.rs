@@ -1,5 +1,10 @@
 //! The `dbo` binary, as scripts use it.
 
+mod docs;
+#[cfg(unix)]
+mod shell;
+mod skyline;
+
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};

@@ -292,7 +292,7 @@ fn band_joins_equal_the_cross_product() {
     for (table, band) in [
         ("plain", "abs(a.t - b.t) <= 3 AND a.g <> b.g"),
         ("plain", "b.t BETWEEN a.t + 2 AND a.t + 3"),
-        ("plain", "a.t - b.t < 10 AND 5 > b.t - a.t AND a.x = b.x"),
+        ("plain", "a.t - b.t < 10 AND 5 > b.t - a.t AND a.x % 2 = b.x % 2"),
         ("times", "distance(a.f, b.f) <= 0.3"),
         ("times", "a.d - 0.02 <= b.d AND b.d <= a.d"),
         ("times", "b.day - a.day BETWEEN -1 AND 4"),

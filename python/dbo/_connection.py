@@ -13,7 +13,10 @@ from ._values import nanoseconds, parameter
 
 
 def connect(
-    directory: str | os.PathLike[str] | None = None, *, threads: int | None = None, memory: int | str | None = None
+    directory: str | os.PathLike[str] | None = None,
+    *,
+    threads: int | None = None,
+    memory: int | str | None = None,
 ) -> "Connection":
     """Opens a database, by default that in $DBO_DB or in `dbo-data`. It need not exist yet.
 
@@ -36,7 +39,9 @@ class Connection:
         if self._native is None:
             raise _native.Error("the connection is closed")
         if self._process != os.getpid():
-            raise _native.Error("a forked process has none of the connection's threads; connect again")
+            raise _native.Error(
+                "a forked process has none of the connection's threads; connect again"
+            )
         return self._native
 
     def sql(
@@ -64,7 +69,13 @@ class Connection:
             raise TypeError("parameters must be a list or a dict")
         if isinstance(time, int | float | timedelta):
             time = f"{nanoseconds(time) if isinstance(time, timedelta) else round(time * 1e9)}ns"
-        options = {"error": error, "time": time, "fraction": fraction, "confidence": confidence, "bounds": bounds}
+        options = {
+            "error": error,
+            "time": time,
+            "fraction": fraction,
+            "confidence": confidence,
+            "bounds": bounds,
+        }
         options |= {"seed": seed, "exact": exact, "twin": twin, "no_index": no_index}
         named = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters, 1)
         query = self._database().start(
@@ -102,14 +113,28 @@ class Connection:
         text files are written, as the options of `dbo load` do. Its notes become warnings.
         """
         keywords = {
-            "table": table, "append": append, "replace": replace, "seed": seed, "format": format,
-            "keys": [keys] if isinstance(keys, str) else list(keys), "types": dict(types or {}),
-            "delimiter": delimiter, "header": header, "skip": skip, "null": null, "escape": escape,
-            "date_format": date_format, "decimal": decimal, "encoding": encoding, "quote": quote or None,
+            "table": table,
+            "append": append,
+            "replace": replace,
+            "seed": seed,
+            "format": format,
+            "keys": [keys] if isinstance(keys, str) else list(keys),
+            "types": dict(types or {}),
+            "delimiter": delimiter,
+            "header": header,
+            "skip": skip,
+            "null": null,
+            "escape": escape,
+            "date_format": date_format,
+            "decimal": decimal,
+            "encoding": encoding,
+            "quote": quote or None,
         }
         paths = [source] if isinstance(source, str | os.PathLike) else source
         if isinstance(paths, list | tuple):
-            rows, notes = self._database().load([os.path.expanduser(path) for path in paths], None, keywords)
+            rows, notes = self._database().load(
+                [os.path.expanduser(path) for path in paths], None, keywords
+            )
         else:
             rows, notes = self._database().load([], _arrow_source(source), keywords)
         for note in notes:
@@ -135,10 +160,14 @@ def _arrow_source(source: Any) -> object:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas and isinstance(source, pandas.DataFrame):
         # An index without a name is only the numbers of the rows.
-        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        named = [
+            name for name in source.index.names if name is not None and name not in source.columns
+        ]
         source = (source.reset_index(level=named) if named else source).reset_index(drop=True)
     elif polars and isinstance(source, polars.LazyFrame):
         source = source.collect()
     if not hasattr(source, "__arrow_c_stream__"):
-        raise TypeError(f"expected paths, or a pandas, Polars or Arrow object, not {type(source).__name__}")
+        raise TypeError(
+            f"expected paths, or a pandas, Polars or Arrow object, not {type(source).__name__}"
+        )
     return source

@@ -76,11 +76,19 @@ class Snapshot:
         import pyarrow
 
         table = self.arrow()
-        columns = [own.cast("float64") if pyarrow.types.is_decimal(own.type) else own for own in table.columns]
+        columns = [
+            own.cast("float64") if pyarrow.types.is_decimal(own.type) else own
+            for own in table.columns
+        ]
         # As floats, which pandas would make of integers with nulls, large ones would change.
-        wide = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
-        series = [own.to_pandas(date_as_object=False, types_mapper=wide.get if own.null_count else None) for own in columns]
-        frame = pandas.DataFrame(dict(enumerate(series)), copy=False).set_axis(table.column_names, axis=1)
+        wide: Any = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
+        series = [
+            own.to_pandas(date_as_object=False, types_mapper=wide.get if own.null_count else None)
+            for own in columns
+        ]
+        frame = pandas.DataFrame(dict(enumerate(series)), copy=False).set_axis(
+            table.column_names, axis=1
+        )
         frame.attrs["dbo_state"] = self.state
         return frame
 
@@ -120,7 +128,11 @@ class Result:
     def _latest(self) -> Snapshot:
         latest = self._query and self._query.latest
         if latest is None:
-            raise self._failure if self._query is None else _native.Error("it was stopped before there was any estimate")
+            raise (
+                self._failure
+                if self._query is None
+                else _native.Error("it was stopped before there was any estimate")
+            )
         return Snapshot(latest)
 
     def snapshots(self) -> Generator[Snapshot, None, None]:
@@ -180,7 +192,11 @@ class Result:
 
     def __repr__(self) -> str:
         latest = self._query and self._query.latest
-        return repr(Snapshot(latest)) if latest else "<dbo.Result with no snapshot; see show(), df() and snapshots()>"
+        return (
+            repr(Snapshot(latest))
+            if latest
+            else "<dbo.Result with no snapshot; see show(), df() and snapshots()>"
+        )
 
     def _ipython_display_(self, **_: Any) -> None:
         self.show()

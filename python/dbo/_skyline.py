@@ -45,7 +45,9 @@ class SlidingSkyline:
 
     def __init__(self, of: str, last: Window | list[Window], *, by: str | None = None) -> None:
         self._reach = list(last) if isinstance(last, list) else [last]
-        if not self._reach or (by is None and any(isinstance(own, timedelta) for own in self._reach)):
+        if not self._reach or (
+            by is None and any(isinstance(own, timedelta) for own in self._reach)
+        ):
             raise _native.SettingError("give a window, and for a window of time also `by`")
         self._native = _native.Skyline(of, [_window(window) for window in self._reach])
         self._names = self._native.dimensions + ([] if by is None else [by])
@@ -61,15 +63,26 @@ class SlidingSkyline:
             own = plain(given.pop())
             if not isinstance(own, date | time | timedelta | int | float | Decimal) or own != own:
                 raise _native.Error(f"{own!r} is no date, time or number of seconds")
-            moment = nanoseconds(own) if isinstance(own, date | time | timedelta) else int(Decimal(str(own)).scaleb(9))
-        for number, is_added, changed in self._native.push([_value(value) for value in given], moment, row):
-            self._changes.append(Change(self._subscribed[number], self.arrivals, "+" if is_added else "-", changed))
+            moment = (
+                nanoseconds(own)
+                if isinstance(own, date | time | timedelta)
+                else int(Decimal(str(own)).scaleb(9))
+            )
+        for number, is_added, changed in self._native.push(
+            [_value(value) for value in given], moment, row
+        ):
+            self._changes.append(
+                Change(self._subscribed[number], self.arrivals, "+" if is_added else "-", changed)
+            )
 
     def extend(self, rows: Iterable[Any]) -> None:
         """Adds those of a list or a NumPy array, or as dicts those of a pandas, Polars or Arrow table."""
         source: Any = rows
         if (pandas := sys.modules.get("pandas")) and isinstance(rows, pandas.DataFrame):
-            rows = (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(index=False, name=None))
+            rows = (
+                dict(zip(source.columns, row, strict=True))
+                for row in source.itertuples(index=False, name=None)
+            )
         elif hasattr(rows, "iter_rows"):
             rows = source.iter_rows(named=True)
         elif hasattr(rows, "to_pylist"):
@@ -79,7 +92,9 @@ class SlidingSkyline:
 
     def skyline(self, n: Window | None = None, n2: int | None = None) -> list[Any]:
         """The rows in the skyline of a window, from the oldest. By default it is the first of `last`."""
-        window = self._reach[0] if n is None else (n, n2) if isinstance(n, int) and n2 is not None else n
+        window = (
+            self._reach[0] if n is None else (n, n2) if isinstance(n, int) and n2 is not None else n
+        )
         return self._native.skyline(_window(window))
 
     def subscribe(self, window: Window | None = None) -> None:

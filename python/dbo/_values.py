@@ -50,7 +50,10 @@ def parameter(given: object) -> object:
         case date() | time():
             return ("DATE" if isinstance(value, date) else "TIME", value.isoformat())
         case timedelta():
-            return ("INTERVAL", f"{value.days} days {value.seconds}.{value.microseconds:06} seconds")
+            return (
+                "INTERVAL",
+                f"{value.days} days {value.seconds}.{value.microseconds:06} seconds",
+            )
         case list() | tuple() | set() | frozenset() | range():
             return [parameter(item) for item in value]
     raise TypeError(f"a parameter cannot be of the type {type(given).__name__}")

@@ -25,7 +25,9 @@ class Place:
         if self._handle:
             self._handle.update(snapshot)
         elif self._is_notebook:
-            self._handle = importlib.import_module("IPython.display").display(snapshot, display_id=True)
+            self._handle = importlib.import_module("IPython.display").display(
+                snapshot, display_id=True
+            )
         elif is_last:
             print(snapshot)
 
@@ -60,7 +62,10 @@ def _bar(bar: tuple[float, float, float] | None, reach: float) -> str:
     if bar is None or not math.isfinite(bar[1]):
         return ""
     middle = BAR_PIXELS / 2
-    low, high = (middle + (middle - 2) * max(-1.1, min(1.1, (end - bar[1]) / reach)) for end in (bar[0], bar[2]))
+    low, high = (
+        middle + (middle - 2) * max(-1.1, min(1.1, (end - bar[1]) / reach))
+        for end in (bar[0], bar[2])
+    )
     return (
         f' <svg width="{BAR_PIXELS}" height="12" role="img" aria-label="error bar">'
         f'<path d="M{low:.1f} 1v10m0-5H{high:.1f}m0-5v10" fill="none" stroke="currentColor"/>'

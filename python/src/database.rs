@@ -211,7 +211,9 @@ impl Database {
     }
 }
 
+/// The text of a TPC-H query, from 1, for data at this scale.
 #[pyfunction]
+#[pyo3(signature = (number, scale = 1.0))]
 pub(crate) fn tpch_query(number: usize, scale: f64) -> PyResult<String> {
     dbo_tpch::query(number, scale)
         .ok_or_else(|| SettingError::new_err("the TPC-H queries are 1 to 22"))

@@ -6,7 +6,7 @@ import { rowName } from "./table.js";
 
 /** @typedef {import("./api.js").Snapshot} Snapshot */
 
-const MAX_BARS = 30;
+export const MAX_BARS = 30;
 const MAX_NAME_LENGTH = 22;
 const MAX_LINES = 4;
 

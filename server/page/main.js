@@ -2,6 +2,7 @@
 
 import { Failure, ask, finish, forget, page, start } from "./api.js";
 import { showCatalog } from "./catalog.js";
+import { MAX_BARS } from "./charts.js";
 import { byId, grouped, html } from "./dom.js";
 import * as editor from "./editor.js";
 import { Results } from "./results.js";
@@ -9,6 +10,7 @@ import { MAX_POINTS, findSkyline } from "./skyline.js";
 import { PAGE_ROWS, rowName } from "./table.js";
 
 const TICK_MS = 100;
+const FRAME_MS = 60;
 const REPLAY_MS = 5000;
 /** The slider reaches at least this power of ten. */
 const WINDOW_POWER = 5;
@@ -17,13 +19,17 @@ let results = new Results(false);
 let connection = new AbortController();
 /** The last statement that was run: its offset, its text, and the SET statements before it. */
 let statement = { offset: 0, sql: "", settings: "" };
-let [frame, replayer, hasPlan] = [0, 0, false];
+let [resting, isStale, replayer, hasPlan] = [0, false, 0, false];
 
+/** At once, but then not again for a while, as drawing takes the processor from the query. */
 function redraw() {
-  frame ||= requestAnimationFrame(() => {
-    frame = 0;
-    results.draw();
-  });
+  isStale = resting !== 0;
+  if (isStale) return;
+  results.draw();
+  resting = setTimeout(() => {
+    resting = 0;
+    if (isStale) redraw();
+  }, FRAME_MS);
 }
 
 /** @param {unknown} error */
@@ -89,7 +95,7 @@ async function run() {
  */
 async function fetchChartRows(own, isOrdered, signal) {
   const rows = own.history.at(-1)?.page.row_count ?? 0;
-  if (rows === 0 || !(own.skyline || (isOrdered && rows > 1 && !own.cell()))) return;
+  if (rows === 0 || !(own.skyline || (isOrdered && rows > (own.cell() ? MAX_BARS : 1)))) return;
   const hasLists = own.history.at(-1)?.rows[0].some(Array.isArray);
   const step = hasLists ? 1 : Math.ceil(rows / MAX_POINTS);
   own.overview = { snapshot: await page(own.id, { limit: hasLists ? PAGE_ROWS : MAX_POINTS, step }), step };

@@ -92,7 +92,7 @@ pub enum Window {
 impl Window {
     pub fn validate(self) -> Result<()> {
         match self {
-            Self::Last(0) | Self::Between(0, _) => {
+            Self::Last(0) | Self::Between(0, _) | Self::Between(_, 0) => {
                 Err(Error::Setting("a window counts its rows from 1".into()))
             }
             Self::Between(n1, n2) if n1 > n2 => Err(Error::Setting(format!(

@@ -2,7 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
-const FAN_OUT: usize = 16;
+use crate::points::{LANES, Points, lanes};
+
+const FAN_OUT: usize = LANES;
 /// The youngest elements have no summaries, as most of them are soon dominated.
 const OPEN_ELEMENTS: RangeInclusive<usize> = 32..=64;
 pub(crate) const NEVER: u64 = u64::MAX;
@@ -67,13 +69,15 @@ pub(crate) struct Intervals<T> {
     pub elements: Vec<Element<T>>,
     /// The first sums up the elements, and each other the level before, in full groups only.
     levels: Vec<Vec<Summary>>,
+    /// The blockers of the elements that are summed up, with their arrivals. Only the unbeaten are present.
+    blockers: Points<u64>,
     /// The number of elements after they were last all looked at.
     swept_len: usize,
 }
 
 impl<T> Intervals<T> {
     pub fn new() -> Self {
-        Self { elements: Vec::new(), levels: Vec::new(), swept_len: 0 }
+        Self { elements: Vec::new(), levels: Vec::new(), blockers: Points::new(1), swept_len: 0 }
     }
 
     /// That of the first element that did not arrive earlier.
@@ -96,6 +100,7 @@ impl<T> Intervals<T> {
             return;
         };
         element.successor = successor;
+        self.blockers.remove(place);
         for level in 0..self.levels.len() {
             place /= FAN_OUT;
             if place >= self.levels[level].len() {
@@ -130,6 +135,7 @@ impl<T> Intervals<T> {
         let sweeps_all = self.elements.len() > 2 * self.swept_len + OPEN_ELEMENTS.end();
         if sweeps_all {
             self.levels.clear();
+            self.blockers.clear();
         }
         self.elements.extract_if(self.summed(0).., |element| !is_needed(element)).for_each(drop);
         if sweeps_all {
@@ -148,10 +154,17 @@ impl<T> Intervals<T> {
                 self.levels[level].push(summary);
             }
         }
+        for place in self.blockers.ids.len()..self.summed(0) {
+            let Element { arrival, blocker, successor, .. } = self.elements[place];
+            self.blockers.push([&blocker], arrival);
+            if successor != NEVER {
+                self.blockers.remove(place);
+            }
+        }
     }
 
-    /// The skyline of a `span`, from the oldest.
-    pub fn stab<'a>(&'a self, span: Span, visit: &mut impl FnMut(&'a Element<T>)) {
+    /// The skyline of a `span`, from the oldest. The arrival comes apart, so that no element need be read.
+    pub fn stab<'a>(&'a self, span: Span, visit: &mut impl FnMut(u64, &'a Element<T>)) {
         let places = self.place(span.first)..self.place(span.last + 1);
         for height in (0..=self.levels.len()).rev() {
             let len =
@@ -166,22 +179,30 @@ impl<T> Intervals<T> {
         items: Range<usize>,
         places: &Range<usize>,
         span: Span,
-        visit: &mut impl FnMut(&'a Element<T>),
+        visit: &mut impl FnMut(u64, &'a Element<T>),
     ) {
         let Some(level) = height.checked_sub(1) else {
             return self.elements[items]
                 .iter()
                 .filter(|element| element.is_in_skyline(span))
-                .for_each(visit);
+                .for_each(|element| visit(element.arrival, element));
         };
         let (width, is_latest) = (FAN_OUT.pow(height as u32), places.end == self.elements.len());
         for item in items.start.max(places.start / width)..items.end.min(places.end.div_ceil(width))
         {
             let Summary { blocker, blocker_of_unbeaten, successor } = self.levels[level][item];
-            if (if is_latest { blocker_of_unbeaten } else { blocker }) < span.first
-                && span.last < successor
+            if (if is_latest { blocker_of_unbeaten } else { blocker }) >= span.first
+                || successor <= span.last
             {
+                continue;
+            } else if level > 0 || !is_latest || item * FAN_OUT < places.start {
                 self.stab_items(level, item * FAN_OUT..(item + 1) * FAN_OUT, places, span, visit);
+                continue;
+            }
+            for place in lanes(self.blockers.covering(item, &[span.first - 1]))
+                .map(|lane| item * FAN_OUT + lane)
+            {
+                visit(self.blockers.ids[place], &self.elements[place]);
             }
         }
     }

@@ -16,6 +16,7 @@ pub(crate) struct Points<K> {
 }
 
 /// The set bits, from the lowest.
+#[inline]
 pub(crate) fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| mask.trailing_zeros() as usize);
@@ -62,6 +63,14 @@ impl<K: Ord + Clone> Points<K> {
         }
         self.present[block] |= 1 << lane;
         self.ids.push(id);
+    }
+
+    /// If there is such a place.
+    pub fn remove(&mut self, place: usize) {
+        self.present
+            .get_mut(place / LANES)
+            .into_iter()
+            .for_each(|mask| *mask &= !(1 << (place % LANES)));
     }
 
     pub fn clear(&mut self) {

@@ -83,7 +83,7 @@ impl<V: Value, T> SlidingSkyline<V, T> {
         for (value, &goal) in values.iter().zip(&self.goals) {
             self.point.push(value.key(goal == Goal::Max));
             // What is no worse in both directions is equal.
-            self.point.extend((goal == Goal::Diff).then(|| value.key(true)));
+            self.point.extend((goal == Goal::Diff).then(|| value.ordered(true)));
         }
         self.arrivals += 1;
         self.beaten.clear();
@@ -115,8 +115,8 @@ impl<V: Value, T> SlidingSkyline<V, T> {
     /// The elements of a window that no other in it dominates, from the oldest, each with its arrival.
     pub fn skyline(&self, window: Window) -> Result<Vec<(u64, &T)>> {
         let mut rows = Vec::new();
-        self.intervals.stab(self.checked_span(window)?, &mut |element| {
-            rows.push((element.arrival, &element.row))
+        self.intervals.stab(self.checked_span(window)?, &mut |arrival, element| {
+            rows.push((arrival, &element.row))
         });
         Ok(rows)
     }

@@ -26,7 +26,7 @@ impl Subscription {
             successors: BinaryHeap::new(),
             changes: Vec::new(),
         };
-        intervals.stab(span, &mut |element| own.admit(element));
+        intervals.stab(span, &mut |_, element| own.admit(element));
         own.changes.clear();
         own
     }

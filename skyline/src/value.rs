@@ -5,25 +5,38 @@ use std::sync::Arc;
 pub trait Value {
     type Key: Ord + Clone + Send + Sync;
 
+    /// Keys order as the values do with a missing one last, or just the other way round.
+    fn ordered(&self, is_reversed: bool) -> Self::Key;
+
+    fn is_missing(&self) -> bool {
+        false
+    }
+
     /// Less is better. A missing value is the worst in both directions.
-    fn key(&self, is_more_better: bool) -> Self::Key;
+    fn key(&self, is_more_better: bool) -> Self::Key {
+        self.ordered(is_more_better && !self.is_missing())
+    }
 }
 
 impl Value for i64 {
     type Key = i64;
 
-    fn key(&self, is_more_better: bool) -> i64 {
-        if is_more_better { !self } else { *self }
+    fn ordered(&self, is_reversed: bool) -> i64 {
+        if is_reversed { !self } else { *self }
     }
 }
 
 impl Value for f64 {
     type Key = i64;
 
-    fn key(&self, is_more_better: bool) -> i64 {
+    fn ordered(&self, is_reversed: bool) -> i64 {
         // The sum makes one zero of the two.
         let bits = (self + 0.0).to_bits() as i64;
-        if self.is_nan() { i64::MAX } else { (bits ^ (bits >> 63 & i64::MAX)).key(is_more_better) }
+        if self.is_nan() { i64::MAX } else { bits ^ (bits >> 63 & i64::MAX) }.ordered(is_reversed)
+    }
+
+    fn is_missing(&self) -> bool {
+        self.is_nan()
     }
 }
 
@@ -96,9 +109,14 @@ impl Value for Scalar {
     /// The first bytes, and any that are left.
     type Key = (u128, Option<Arc<[u8]>>);
 
-    fn key(&self, is_more_better: bool) -> Self::Key {
-        let mut bytes = self.0.iter().map(|&byte| if is_more_better { !byte } else { byte });
-        let first = std::array::from_fn(|_| bytes.next().unwrap_or(u8::MAX));
+    fn ordered(&self, is_reversed: bool) -> Self::Key {
+        let inversion = if is_reversed { u8::MAX } else { 0 };
+        let mut bytes = self.0.iter().map(|&byte| byte ^ inversion);
+        let first = std::array::from_fn(|_| bytes.next().unwrap_or(!inversion));
         (u128::from_be_bytes(first), (bytes.len() > 0).then(|| bytes.collect()))
+    }
+
+    fn is_missing(&self) -> bool {
+        self.0.is_empty()
     }
 }
