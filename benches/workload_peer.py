@@ -56,7 +56,7 @@ def digest(rows: polars.DataFrame) -> list[float]:
         if isinstance(column.dtype, polars.List):
             column = column.explode()
         if column.dtype.is_numeric():
-            sums.append(float(column.cast(polars.Float64).sum()))
+            sums.append(float(column.cast(polars.Float64).fill_nan(None).sum()))
         elif column.dtype == polars.String:
             sums.append(float(column.str.len_bytes().cast(polars.Int64).sum()))
     return sums

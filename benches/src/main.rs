@@ -3,6 +3,7 @@
 mod coverage;
 mod duckdb;
 mod load;
+mod parameters;
 mod python;
 mod rtree;
 mod skewed;
@@ -51,6 +52,9 @@ enum Benchmark {
         /// Time the exact answers to all 22 TPC-H queries instead
         #[arg(long, conflicts_with = "file")]
         all: bool,
+        /// Draw their parameters at random [default: those that the specification validates with]
+        #[arg(long, requires = "all")]
+        seed: Option<u64>,
         /// Time the exact answers to the demo's joins, Q5 and Q9 without indexes instead
         #[arg(long, conflicts_with_all = ["file", "all"])]
         no_index: bool,
@@ -66,6 +70,9 @@ enum Benchmark {
         /// Only the cases whose names hold this text
         #[arg(long)]
         only: Option<String>,
+        /// A folder with further cases, each a file of SQL for both dbo and DuckDB
+        #[arg(long)]
+        queries: Option<PathBuf>,
     },
     /// Time static skylines beside moocore
     Skyline {
@@ -139,8 +146,16 @@ fn main() -> Result<()> {
             return skyline::fixed(&data, resources, rows, runs.get(), &dimensions);
         }
         Benchmark::Sliding { rows, alone } => return skyline::sliding(rows, alone),
-        Benchmark::Workload { file, rows, runs, only } => {
-            return workload::run_file(&file, &data, resources, rows, runs.get(), only.as_deref());
+        Benchmark::Workload { file, rows, runs, only, queries } => {
+            return workload::run_file(
+                &file,
+                queries.as_deref(),
+                &data,
+                resources,
+                rows,
+                runs.get(),
+                only.as_deref(),
+            );
         }
         Benchmark::Speed { scale, .. }
         | Benchmark::Load { scale, .. }
@@ -154,7 +169,7 @@ fn main() -> Result<()> {
     match benchmark {
         Benchmark::Load { runs, .. } => load::run(&database, &data, scale, runs.get()),
         Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
-        Benchmark::Speed { runs, file, all, no_index, .. } => {
+        Benchmark::Speed { runs, file, all, seed, no_index, .. } => {
             let mut peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;
             if let Some(megabytes) = memory_mb {
                 peer.query(&format!("SET memory_limit = '{megabytes}MB'"))?;
@@ -182,7 +197,15 @@ fn main() -> Result<()> {
                         .collect();
                     race.exact_with(&joins, &Options { no_index, ..Options::default() })
                 }
-                None if all => race.exact(&tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale)),
+                None if all => {
+                    let mut queries = tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale);
+                    for (query, number) in queries.iter_mut().zip(1..) {
+                        seed.and_then(|seed| parameters::query(number, scale, seed))
+                            .into_iter()
+                            .for_each(|sql| query.sql = sql);
+                    }
+                    race.exact(&queries)
+                }
                 None => {
                     race.estimates(&demo_queries())?;
                     race.nested(&tpch_queries([4, 13, 17, 22], scale))?;

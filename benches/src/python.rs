@@ -44,6 +44,13 @@ pub fn with(data: &Path, packages: &[&str]) -> Result<PathBuf> {
     Ok(python)
 }
 
+/// Runs shell `commands` in a `folder`, with the programs of these `packages` on the path.
+pub fn run_script(data: &Path, packages: &[&str], commands: &str, folder: &Path) -> Result<()> {
+    let programs = std::path::absolute(with(data, packages)?.with_file_name(""))?;
+    let script = format!("PATH=\"$0:$PATH\"; exec >&2\n{commands}");
+    succeed(Command::new("sh").args(["-ec", &script]).arg(programs).current_dir(folder))
+}
+
 fn succeed(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(status.success(), "{command:?} failed");

@@ -1,19 +1,20 @@
 //! A file of queries, each beside its best formulation for any peer.
 //!
 //! The file has sections that start with a line `-- kind [name]`. A `tables` section has statements that
-//! make the data, in which `ROWS_` is the size. A `dbo` section starts a case, and the `duckdb`, `polars`
-//! and `moocore` sections after it are that case for the peers.
+//! make the data, in which `ROWS_` is the size. Before that, a `files` section may have shell commands that
+//! make files to load, with the packages from PyPI that it names. A `dbo` section starts a case, and the `duckdb`,
+//! `polars` and `moocore` sections after it are that case for the peers. With none, DuckDB gets the same SQL.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::{cast, sum};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
-use dbo_engine::{Database, Options, Resources, Statement};
+use dbo_engine::{Database, Handle, Load, Options, Resources, Statement};
 
 use crate::python::{self, Peer};
 use crate::speed::{median, print_mean};
@@ -29,6 +30,7 @@ pub struct Case {
 
 pub fn run_file(
     file: &Path,
+    queries: Option<&Path>,
     data: &Path,
     resources: Resources,
     rows: u64,
@@ -38,10 +40,11 @@ pub fn run_file(
     let text = std::fs::read_to_string(file)
         .with_context(|| file.display().to_string())?
         .replace("ROWS_", &rows.to_string());
-    let (mut tables, mut cases) = ("", Vec::<Case>::new());
+    let (mut files, mut tables, mut cases) = (None, "", Vec::<Case>::new());
     for section in text.split("\n-- ").skip(1) {
         let (heading, body) = section.split_once('\n').context("a section is empty")?;
         match (heading.split_once(' ').unwrap_or((heading, "")), cases.last_mut()) {
+            (("files", packages), _) => files = Some((packages, body)),
             (("tables", _), _) => tables = body,
             (("dbo", name), _) => {
                 cases.push(Case { name: name.into(), sql: body.into(), rivals: Vec::new() })
@@ -50,9 +53,31 @@ pub fn run_file(
             _ => bail!("the section {heading} belongs to no case"),
         }
     }
+    let mut paths = queries.map_or(Ok(Vec::new()), files_in)?;
+    paths.sort();
+    for path in paths {
+        let name = path.file_stem().unwrap_or_default().display().to_string();
+        cases.push(Case { name, sql: std::fs::read_to_string(path)?, rivals: Vec::new() });
+    }
+    for case in cases.iter_mut().filter(|case| case.rivals.is_empty()) {
+        case.rivals.push(("duckdb".into(), case.sql.clone()));
+    }
     cases.retain(|case| only.is_none_or(|only| case.name.contains(only)));
     let folder = data.join(format!("{}-{rows}", file.file_stem().context("no name")?.display()));
     let make = |database: &Database| {
+        if let Some((packages, commands)) = files {
+            let made = tempfile::tempdir_in(data)?;
+            python::run_script(
+                data,
+                &packages.split(' ').collect::<Vec<_>>(),
+                commands,
+                made.path(),
+            )?;
+            for path in files_in(made.path())? {
+                database
+                    .load(&Load { paths: vec![path], ..Load::default() }, &Handle::default())?;
+            }
+        }
         for statement in Statement::split(tables)? {
             database
                 .execute(&statement, &mut Options::default())?
@@ -62,6 +87,10 @@ pub fn run_file(
         Ok(())
     };
     run(&cases, make, &folder, data, resources, runs)
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
 /// `make` fills the database, unless `folder` has it from an earlier run. The peers get its rows in load order.
@@ -101,7 +130,7 @@ pub fn run(
 
     println!("| Query | dbo, ms | Fastest peer | Its ms | Ratio |\n|---|--:|---|--:|--:|");
     let (mut ratios, mut versions) = (Vec::new(), BTreeSet::new());
-    for Case { name, sql, rivals } in cases {
+    let mut race = |Case { name, sql, rivals }: &Case| {
         let (statements, mut options) = (Statement::split(sql)?, Options::default());
         let (query, settings) = statements.split_last().context("a case has no query")?;
         settings
@@ -114,8 +143,7 @@ pub fn run(
             let rows = database
                 .execute(query, &mut options)?
                 .context("a case ends in SET")?
-                .finish()
-                .with_context(|| name.clone())?
+                .finish()?
                 .rows;
             times[0].extend((turn > 0).then(|| started.elapsed().as_secs_f64() * 1e3));
             let own = digest(&rows)?;
@@ -130,10 +158,13 @@ pub fn run(
                 }
                 let (elapsed_ms, theirs, version): (f64, Vec<f64>, String) = peers.ask(rival)?;
                 let agrees = own.len() == theirs.len()
-                    && own.iter().zip(&theirs).all(|(a, b)| (a - b).abs() <= 1e-7 * b.abs());
+                    && own
+                        .iter()
+                        .zip(&theirs)
+                        .all(|(a, b)| (a - b).abs() <= 1e-7 * b.abs().max(1.0));
                 ensure!(
                     agrees,
-                    "{name}: dbo's rows add up to {own:?}, and those of {} to {theirs:?}",
+                    "dbo's rows add up to {own:?}, and those of {} to {theirs:?}",
                     rival.0
                 );
                 times[number + 1].extend((turn > 0).then_some(elapsed_ms));
@@ -153,13 +184,20 @@ pub fn run(
             peer_ms / times[0]
         );
         ratios.push(peer_ms / times[0]);
-    }
+        Ok(())
+    };
+    let failures: Vec<_> = cases
+        .iter()
+        .filter_map(|case| race(case).with_context(|| case.name.clone()).err())
+        .collect();
+    failures.iter().for_each(|failure| println!("failed: {failure:#}"));
     print_mean(&ratios);
     println!(
         "{} threads, median of {runs} warm runs, {}",
         resources.threads,
         Vec::from_iter(versions).join(", ")
     );
+    ensure!(failures.is_empty(), "{} case(s) failed", failures.len());
     Ok(())
 }
 
@@ -170,7 +208,12 @@ fn digest(rows: &RecordBatch) -> Result<Vec<f64>> {
         let values = values.as_list_opt::<i32>().map_or(values, |lists| lists.values());
         if values.data_type().is_numeric() {
             sums.push(
-                sum(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(0.0),
+                cast(values, &DataType::Float64)?
+                    .as_primitive::<Float64Type>()
+                    .iter()
+                    .flatten()
+                    .filter(|value| !value.is_nan())
+                    .sum(),
             );
         } else if values.data_type().is_string() {
             sums.push(

@@ -32,6 +32,9 @@ fn it_edits_completes_and_remembers() {
     answer(&mut first, "SELECT nothing;\r", "No field named nothing");
     answer(&mut first, ".forma\t csv\r", "\n");
     answer(&mut first, "SELECT 1 AS a, 2 AS b;\r", "a,b\r\n1,2");
+    answer(&mut first, "SELECT 31;\rSELECT 4 * 8;\r", "\n32");
+    answer(&mut first, "\x1b[200~.timer off\nSELECT 11 * 3;\n.timer on\x1b[201~\r", "\n33");
+    answer(&mut first, "SELECT 1 AS a, 2 AS b;\r", "a,b");
     first.send_control('d').unwrap();
     first.exp_eof().unwrap();
 

@@ -89,6 +89,7 @@ fn a_bad_line_is_named() {
         (b"t,x,y\n1,1,1\n2,\"1,1\n", "line 3: a quote is never closed"),
         (b"t,x,y\n1,\xe9,1\n", "line 2: it is not UTF-8"),
         (b"t;x;y\n1;1,234;1\n", "line 2: the mark in 1,234"),
+        (b"t,x,y\n1,$9,1\n", "line 2: x is \"$9\", which would be compared as text"),
         (b"t,x,z\n", "line 1: there is no column y"),
         (b"{\"t\":1,\"x\":1,\"y\":1}\n{\"t\":", "line 2: it is not one JSON object"),
     ] {

@@ -87,6 +87,19 @@ impl From<DataFusionError> for Error {
         let location = start.map(|start| Location { line: start.line, column: start.column });
         match error.find_root() {
             DataFusionError::SQL(error, _) => (**error).clone().into(),
+            root if [
+                "OuterReferenceColumn",
+                "orrelated scalar subquery",
+                "expression ScalarSubquery",
+                "expression Exists",
+                "expression InSubquery",
+            ]
+            .iter()
+            .any(|sign| root.message().contains(sign)) =>
+            {
+                let message = "not supported: a subquery that refers to its outer query in this way; write it as a join, or with gapply";
+                Self::Sql { message: message.into(), location }
+            }
             DataFusionError::NotImplemented(what) => {
                 Self::Sql { message: format!("not supported: {what}"), location }
             }

@@ -50,7 +50,8 @@ impl Launch {
     }
 
     /// Has the exact engine take over, if the `refusal` allows that.
-    pub fn start_exact(&self, refusal: Unplanned, query: &mut Query) -> Result<Run> {
+    pub fn start_exact(mut self, refusal: Unplanned, query: &mut Query) -> Result<Run> {
+        let has_memory = matches!(refusal, Unplanned::NoEstimate(_));
         let reason = match refusal {
             Unplanned::NoEstimate(reason) => reason,
             Unplanned::Failed(Error::OutOfMemory(what)) => {
@@ -62,7 +63,13 @@ impl Launch {
         query.handle.set_note(format!(
             "This statement has no estimate and runs exactly, because {reason}."
         ));
-        self.workers.pool.install(|| self.exact_run(query))
+        let workers = self.workers.clone();
+        workers.pool.install(|| {
+            if has_memory {
+                self.plan = self.planner(query, &workers).with_aggregates_computed(&self.plan)?;
+            }
+            self.exact_run(query)
+        })
     }
 
     fn exact_run(&self, query: &mut Query) -> Result<Run> {
@@ -88,14 +95,18 @@ impl Launch {
         )
     }
 
-    fn online(&self, query: &Query, workers: &Arc<Workers>) -> Planned<Run> {
-        let planner = Planner::new(
+    fn planner(&self, query: &Query, workers: &Arc<Workers>) -> Arc<Planner> {
+        Planner::new(
             self.state.clone(),
             self.budget.clone(),
             workers.clone(),
             query.handle(),
             !query.options.no_index,
-        );
+        )
+    }
+
+    fn online(&self, query: &Query, workers: &Arc<Workers>) -> Planned<Run> {
+        let planner = self.planner(query, workers);
         let (union, branches) = Union::of(&self.plan)
             .map_or((None, vec![&self.plan]), |(union, branches)| (Some(union), branches));
         let plans =

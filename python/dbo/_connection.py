@@ -158,14 +158,20 @@ class Connection:
 
 def _arrow_source(source: Any) -> object:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if (pandas and isinstance(source, pandas.Series)) or (polars and isinstance(source, polars.Series)):
+        source = source.to_frame()
     if pandas and isinstance(source, pandas.DataFrame):
         # An index without a name is only the numbers of the rows.
-        named = [
-            name for name in source.index.names if name is not None and name not in source.columns
-        ]
+        named = [name for name in source.index.names if name is not None and name not in source.columns]
         source = (source.reset_index(level=named) if named else source).reset_index(drop=True)
-    elif polars and isinstance(source, polars.LazyFrame):
-        source = source.collect()
+        # Arrow would get only the number of each period.
+        for name, dtype in source.dtypes.items():
+            if isinstance(dtype, pandas.PeriodDtype):
+                source[name] = source[name].dt.to_timestamp()
+    elif polars and isinstance(source, polars.DataFrame | polars.LazyFrame):
+        # Polars exports these two in ways of its own.
+        standard = {polars.Null: polars.String, polars.Int128: polars.Decimal(38, 0)}
+        source = source.lazy().cast(standard).collect()
     if not hasattr(source, "__arrow_c_stream__"):
         raise TypeError(
             f"expected paths, or a pandas, Polars or Arrow object, not {type(source).__name__}"

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from copy import copy
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -26,6 +27,15 @@ def _window(window: Window) -> int | tuple[int, ...]:
     if min(own if isinstance(own, tuple) else [own]) < 0:
         raise _native.SettingError("a window cannot be negative")
     return own
+
+
+def _named(row: dict[Any, object], name: str) -> object:
+    if name in row:
+        return row[name]
+    for own, value in row.items():
+        if str(own).lower() == name.lower():
+            return value
+    raise _native.Error(f"the row has no {name}")
 
 
 def _value(given: object) -> object:
@@ -57,7 +67,9 @@ class SlidingSkyline:
 
     def push(self, row: Any) -> None:
         """Adds a mapping by name, or a sequence of the dimensions in order and then any time."""
-        given = [row[name] for name in self._names] if isinstance(row, Mapping) else list(row)
+        # The caller may use its dict or list again.
+        row = dict(row) if isinstance(row, Mapping) else row if isinstance(row, tuple) else copy(row)
+        given = [_named(row, name) for name in self._names] if isinstance(row, dict) else list(row)
         moment = None
         if self._has_time:
             own = plain(given.pop())

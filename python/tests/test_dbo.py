@@ -105,6 +105,15 @@ def test_parameters_stay_values(db):
             db.sql(text, given)
 
 
+def test_awkward_columns_and_parameters_keep_their_meaning(tmp_path):
+    db, at = dbo.connect(tmp_path), pandas.Timestamp("2020-01-01 10:00", tz="Asia/Tokyo")
+    db.load("t", pandas.DataFrame({"at": [at], "month": [pandas.Period("2020-02", "M")]}))
+    sql = "SELECT month FROM t WHERE at = ? AND 'a' NOT IN ? AND NOT 1 IN ?"
+    assert db.sql(sql, [at, [], []]).pl().item() == dt.datetime(2020, 2, 1)
+    db.load("u", polars.DataFrame({"a": [None], "b": polars.Series([2**70], dtype=polars.Int128)}))
+    assert db.sql("SELECT * FROM u").pl().row(0) == (None, 2**70)
+
+
 def test_failures_carry_the_message_of_the_engine(db):
     with pytest.raises(dbo.SqlError, match="No field named nothing") as caught:
         db.sql("SELECT\n  nothing FROM nation")

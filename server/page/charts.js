@@ -60,12 +60,18 @@ export function drawLines(snapshot, step) {
   const firsts = rows.map((cells) => position(cells[0]));
   const isAlongFirst = columns.length > 1 && firsts.every((value, row) => value >= firsts[Math.max(row - 1, 0)]);
   const field = rows[0].findLastIndex((cell) => Array.isArray(cell) && cell.some((element) => typeof element === "number"));
+  /** @type {(column: number) => boolean} */
+  const isNumber = (column) => page.numeric[column] && (column > 0 || !isAlongFirst);
+  // Beside measures, an integer is most likely a key or a count, whose scale is another.
+  const isMeasure = columns.map((_, column) => isNumber(column) && !page.types[column].includes("INT"));
+  /** @type {(column: number) => boolean} */
+  const isDrawn = (column) => (isMeasure.includes(true) ? isMeasure[column] : isNumber(column));
   const series = field >= 0
     ? rows.map((cells, row) => ({
       name: page.texts[row][0].slice(0, MAX_NAME_LENGTH),
       points: (Array.isArray(cells[field]) ? cells[field] : []).slice(0, 10_000).map((value, place) => [place + 1, position(value)]),
     }))
-    : columns.flatMap((name, column) => (page.numeric[column] && (column > 0 || !isAlongFirst)
+    : columns.flatMap((name, column) => (isDrawn(column)
       ? [{ name, points: rows.map((cells, row) => [isAlongFirst ? firsts[row] : 1 + row * step, position(cells[column])]) }]
       : []));
   const lines = series.slice(0, MAX_LINES);

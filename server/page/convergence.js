@@ -34,6 +34,7 @@ export function drawConvergence(history, moment, cell) {
   const [shown, band] = [points, bounded].map((own) => own.filter(({ place }) => place <= moment));
   const edge = [...band.map(({ time, bounds }) => [time, bounds?.[0] ?? up.low]), ...band.map(({ time, bounds }) => [time, bounds?.[1] ?? up.high]).reverse()];
   marks.append(svg("path", { class: "band", d: path(edge) }), svg("path", { class: "line", d: path(shown.map(({ time, value }) => [time, value])) }));
+  band.slice(-1).forEach(({ time, bounds }) => marks.append(svg("path", { class: "line", d: path([[time, bounds?.[0] ?? up.low], [time, bounds?.[1] ?? up.high]]) })));
   shown.slice(-1).forEach(({ time, value }) => marks.append(svg("circle", { class: "dot", cx: x(time), cy: y(value), r: 3 })));
   /** @type {[string, string][]} */
   const entries = [["— estimate, within its bounds", "dot"]];

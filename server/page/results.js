@@ -11,11 +11,12 @@ import { drawTable, rowName } from "./table.js";
 
 /** Past it, every other snapshot is forgotten. */
 const MAX_HISTORY = 400;
-/** A table with more columns gets the whole width. */
-const MAX_NARROW_COLUMNS = 4;
+/** A table with more characters in a row gets the whole width. */
+const MAX_NARROW_CHARACTERS = 58;
 
 export class Results {
   id = "";
+  isWide = false;
   started = performance.now();
   /** @type {number | null} */
   ended = null;
@@ -93,7 +94,10 @@ export class Results {
     // The last result stays for a moment, so that a quick query does not make the page jump.
     if (shown || this.ended !== null) byId("views").hidden = !shown;
     if (!shown) return;
-    byId("views").classList.toggle("wide", shown.columns.length > MAX_NARROW_COLUMNS);
+    // It never goes back while the query runs, so that the page keeps still.
+    const widths = shown.columns.map((name, column) => 2 + Math.max(name.length, shown.page.texts[0]?.[column].length ?? 0));
+    this.isWide ||= widths.reduce((sum, width) => sum + width) > MAX_NARROW_CHARACTERS;
+    byId("views").classList.toggle("wide", this.isWide);
     drawTable(shown, cell);
     drawLevels(shown, cell);
     if (this.history.at(-1)?.state === "running") byId("download").removeAttribute("href");

@@ -42,7 +42,7 @@ export function drawSkyline({ across, up, isFlat }, members, others) {
   if (!members.rows.some(isPlaced)) return "";
   const rest = others?.rows.filter(isPlaced) ?? [];
   const [axisAcross, axisUp] = [a, b].map((column) => columnAxis([...members.rows, ...rest].map((cells) => cells[column])));
-  const title = `${members.columns[b]} against ${members.columns[a]}`;
+  const title = "Frontier";
   const { x, y, marks, path, legend } = plot(byId("chart"), title, axisAcross, axisUp, 380);
   /** @type {(cells: unknown[]) => { cx: number, cy: number }} */
   const centre = (cells) => ({ cx: x(position(cells[a])), cy: y(position(cells[b])) });
@@ -57,6 +57,6 @@ export function drawSkyline({ across, up, isFlat }, members, others) {
   members.rows.forEach((cells, row) => {
     if (isPlaced(cells)) marks.append(svg("circle", { class: "dot", r: 4, ...centre(cells) }, [svg("title", {}, [members.page.texts[row].join(", ")])]));
   });
-  legend([["● skyline", "dot"], [rest.length < MAX_POINTS ? "● all rows" : "● some of the rows", ""]]);
+  legend([["● skyline", "dot"], [rest.length < MAX_POINTS ? "● all rows" : "● some rows", ""], [`↑ ${members.columns[b]}`, ""], [`→ ${members.columns[a]}`, ""]]);
   return title;
 }

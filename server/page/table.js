@@ -37,7 +37,7 @@ export function drawTable(snapshot, chosen) {
     const button = html("button", { type: "button", id: `cell-${row}-${column}`, "aria-pressed": String(isChosen) }, [text]);
     const [error, held] = [twin?.errors[row][column], twin?.held[row][column]];
     const verdict = typeof held === "boolean" ? (held ? "held" : "missed") : "";
-    const share = error?.toLocaleString("en-US", { style: "percent", maximumSignificantDigits: 2, signDisplay: "exceptZero" }) ?? "";
+    const share = error?.toLocaleString("en-US", { style: "percent", maximumSignificantDigits: 2, signDisplay: "exceptZero" }) ?? (twin ? "not in the answer" : "");
     return [html("td", { class: "numeric" }, [button]), ...(twin ? [html("td", { class: `numeric ${verdict}` }, [`${share} ${verdict}`])] : [])];
   };
   const body = page.texts.map((texts, row) => {

@@ -42,9 +42,13 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
 }
 
 fn checked(rows: PageRows) -> Result<PageRows, Refusal> {
-    let refusal =
-        || Refusal(StatusCode::BAD_REQUEST, format!("a page has a limit of {MAX_PAGE_ROWS} rows"));
-    Some(rows).filter(|rows| rows.limit <= MAX_PAGE_ROWS).ok_or_else(refusal)
+    let refusal = || {
+        Refusal(
+            StatusCode::BAD_REQUEST,
+            format!("a page has a step from 1, and a limit of {MAX_PAGE_ROWS} rows"),
+        )
+    };
+    Some(rows).filter(|rows| rows.limit <= MAX_PAGE_ROWS && rows.step > 0).ok_or_else(refusal)
 }
 
 /// The response's hold on its job. It is dropped when the client leaves.

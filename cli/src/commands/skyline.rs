@@ -103,6 +103,16 @@ fn scalar(
         Cell::Moment(time) if goal != Goal::Diff => {
             (Cell::Moment(0), Scalar::number(&time.to_string()))
         }
+        Cell::Text(_)
+            if goal != Goal::Diff
+                && text
+                    .trim_start_matches(|own: char| !own.is_alphanumeric())
+                    .starts_with(char::is_numeric) =>
+        {
+            return Err(format!(
+                "is {text:?}, which would be compared as text; write a plain number, date or time"
+            ));
+        }
         _ => (Cell::Text(""), Some(Scalar::text(text))),
     };
     let is_alike =

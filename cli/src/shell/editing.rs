@@ -18,9 +18,34 @@ const MAX_COLOURED_BYTES: usize = 1 << 16;
 #[derive(Helper, Hinter)]
 pub(super) struct Editing(pub Database);
 
+/// The lines that are commands, and the SQL between them.
+pub(super) fn parts(mut text: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    while !text.trim().is_empty() {
+        let (mut end, mut is_between) = (0, true);
+        for (kind, lexeme) in
+            lexemes(text).into_iter().take_while(|_| !text.trim_start().starts_with('.'))
+        {
+            if is_between && lexeme.starts_with('.') {
+                break;
+            }
+            end += lexeme.len();
+            is_between =
+                lexeme == ";" || is_between && matches!(kind, Lexeme::Space | Lexeme::Comment);
+        }
+        if end == 0 {
+            text = text.trim_start();
+            end = text.find('\n').unwrap_or(text.len());
+        }
+        parts.push(&text[..end]);
+        text = &text[end..];
+    }
+    parts
+}
+
 impl Validator for Editing {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let text = context.input();
+        let text = parts(context.input()).pop().unwrap_or_default();
         let last = lexemes(text)
             .into_iter()
             .rfind(|(kind, _)| !matches!(kind, Lexeme::Space | Lexeme::Comment));

@@ -3,6 +3,7 @@
 mod editing;
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -36,12 +37,13 @@ and Ctrl-C stops a query and keeps its estimate. To stop sooner by a rule:
 
   SELECT ... ERROR WITHIN 1%;     SET error = '1%';     RESET error;
 
-SET also takes time, fraction, confidence, bounds, seed, exact, twin and no_index.";
+SET also takes time, fraction, confidence, bounds, seed, exact, twin
+and no_index.";
 
 pub fn run(database: &Database) -> Result<()> {
     let mut session = Session::new(database);
     if !io::stdin().is_terminal() {
-        return session.run(&script::read(None)?);
+        return run_text(&mut session, &script::read(None)?).map(drop);
     }
     let config = Config::builder().completion_type(CompletionType::List).auto_add_history(true);
     let mut editor = Editor::with_config(config.max_history_size(MAX_HISTORY_ENTRIES)?.build())?;
@@ -66,15 +68,24 @@ pub fn run(database: &Database) -> Result<()> {
             Err(error) => return Err(error.into()),
         };
         history.iter().for_each(|path| drop(editor.append_history(path)));
-        let outcome = match text.trim().trim_end_matches(';') {
-            ".quit" | ".exit" => return Ok(()),
-            line if line.starts_with('.') => command(&mut session, line),
-            _ => session.run(&text),
-        };
-        if let Err(error) = outcome {
-            writeln!(io::stderr(), "error: {error:#}")?;
+        match run_text(&mut session, &text) {
+            Ok(ControlFlow::Break(())) => return Ok(()),
+            Ok(ControlFlow::Continue(())) => {}
+            Err(error) => writeln!(io::stderr(), "error: {error:#}")?,
         }
     }
+}
+
+/// Statements and commands, as when several are pasted at once. It breaks at `.quit`.
+fn run_text(session: &mut Session, text: &str) -> Result<ControlFlow<()>> {
+    for part in editing::parts(text).into_iter().take_while(|_| !interrupt::was_pressed()) {
+        match part.trim().trim_end_matches(';') {
+            ".quit" | ".exit" => return Ok(ControlFlow::Break(())),
+            line if line.starts_with('.') => command(session, line)?,
+            _ => session.run(part)?,
+        }
+    }
+    Ok(ControlFlow::Continue(()))
 }
 
 fn command(session: &mut Session, line: &str) -> Result<()> {

@@ -8,12 +8,13 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use datafusion::common::config::ConfigNonZeroUsize;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
@@ -183,7 +184,15 @@ async fn execute(
     budget: &Budget,
     mut consume: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<SchemaRef> {
-    let plan = physical_plan(plan, state).await?;
+    // Only at a scan does DataFusion see that its task was aborted, and a join may make billions of rows of one batch.
+    let yielding = |node: Arc<dyn ExecutionPlan>| {
+        Ok(if node.children().len() == 2 {
+            Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)
+        } else {
+            Transformed::no(node)
+        })
+    };
+    let plan = physical_plan(plan, state).await?.transform_up(yielding)?.data;
     let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(budget.clone()));
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_pool(pool)

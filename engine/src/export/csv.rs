@@ -94,7 +94,13 @@ pub fn with_bounds(snapshot: &Snapshot, wants_bounds: bool) -> Result<RecordBatc
                     Arc::new(Float64Array::from_iter(ends)) as ArrayRef
                 }),
             };
-            columns.extend([(format!("{name}_low"), low), (format!("{name}_high"), high)]);
+            for (mut name, values) in [(format!("{name}_low"), low), (format!("{name}_high"), high)]
+            {
+                while snapshot.rows.schema_ref().column_with_name(&name).is_some() {
+                    name.push('_');
+                }
+                columns.push((name, values));
+            }
         }
     }
     RecordBatch::try_from_iter(columns)

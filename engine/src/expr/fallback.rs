@@ -113,9 +113,7 @@ impl Values {
             !scalar.data_type.is_floating()
                 && (scalar.dictionary.is_none() || scalar.column_position().is_some())
         }) {
-            Some(scalar) => {
-                Ok(Self::Words(Scalar { data_type: DataType::Int64, dictionary: None, ..scalar }))
-            }
+            Some(scalar) => Ok(Self::Words(scalar.into_words())),
             None => Self::new(expr, compiler),
         }
     }

@@ -111,6 +111,11 @@ pub(super) enum Kind {
 }
 
 impl Scalar {
+    /// The same words, taken as plain integers.
+    pub fn into_words(self) -> Self {
+        Self { data_type: DataType::Int64, dictionary: None, ..self }
+    }
+
     /// Whether it may be evaluated on rows that the query rejects: no value makes it fail.
     pub fn is_infallible(&self) -> bool {
         !matches!(self.node.kind, Kind::Fallback(_))

@@ -64,7 +64,7 @@ impl SliceKey {
     }
 }
 
-fn largest_table(plan: &LogicalPlan) -> Result<u32> {
+pub(crate) fn largest_table(plan: &LogicalPlan) -> Result<u32> {
     let mut rows = 0;
     plan.apply(|node| {
         if let LogicalPlan::TableScan(scan) = node {

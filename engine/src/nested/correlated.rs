@@ -12,11 +12,13 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Metadata, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result as DataFusionResult};
+use datafusion::logical_expr::interval_arithmetic::Interval as Bounds;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
 use datafusion::physical_expr::PhysicalExpr;
+use dbo_estimator::Interval;
 
 use super::Planner;
 use super::reduction::{Reduction, call_name};
@@ -26,8 +28,8 @@ use crate::groupwise::Aggregates;
 use crate::handle::Handle;
 use crate::online::Probe;
 use crate::plan::{
-    Body, Joins, MIN_SAMPLED_ROWS, Planned, Unplanned, list, lookup_cost, parameter, simplifier,
-    simplify_all,
+    Body, Joins, MIN_SAMPLED_ROWS, Planned, Unplanned, aggregated_range, inline, list, lookup_cost,
+    parameter, simplifier, simplify_all,
 };
 
 /// With more tuples than this for each outer row, lookups are not even begun.
@@ -56,6 +58,8 @@ struct Way {
     /// How many lookups cost as much as computing all groups.
     worth_of_whole: f64,
     lines: Vec<String>,
+    /// That of its values, if it is known.
+    range: Option<Interval>,
 }
 
 impl Way {
@@ -104,11 +108,8 @@ impl Way {
             }
             other => Ok(Transformed::no(other)),
         });
-        let result = physical(
-            &crate::plan::simplifier(&schema, &planner.state).simplify(result.data()?)?,
-            &schema,
-            properties,
-        )?;
+        let formula = crate::plan::simplifier(&schema, &planner.state).simplify(result.data()?)?;
+        let result = physical(&formula, &schema, properties)?;
 
         let (lines, worth_of_whole) =
             (joins.explain(&inputs, "", |_| None), worth_of_whole(&joins));
@@ -121,7 +122,14 @@ impl Way {
             planner.handle.interrupt(None),
         )?;
         planner.made().bytes += before - free_bytes;
-        Ok(Self { probe, result, schema: schema.inner().clone(), worth_of_whole, lines })
+        let operands: Vec<_> =
+            schema.iter().take(references.len()).map(Expr::from).chain(calls).collect();
+        let range = aggregated_range(
+            &inline(&formula, &schema, &operands)?,
+            probe.max_tuples(),
+            &mut compiler,
+        )?;
+        Ok(Self { probe, result, schema: schema.inner().clone(), worth_of_whole, lines, range })
     }
 }
 
@@ -227,6 +235,12 @@ impl ScalarUDFImpl for Function {
 
     fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
         Ok(self.data_type.clone())
+    }
+
+    /// As doubles, for the pad of a sum over it.
+    fn evaluate_bounds(&self, _: &[&Bounds]) -> DataFusionResult<Bounds> {
+        let range = self.subquery.first.range;
+        Bounds::make(range.map(|range| range.low), range.map(|range| range.high))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {

@@ -12,16 +12,17 @@ mod partitions;
 mod reduction;
 mod rewrites;
 mod subqueries;
+mod tables;
+mod unions;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
+use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
-use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
+use dbo_storage::Table;
 
 use self::correlated::Correlated;
 pub(crate) use self::reduction::or_empty;
@@ -30,7 +31,6 @@ pub(crate) use self::subqueries::{as_outer, too_many_rows};
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::exact::{Delivery, ExactRun, stored_table};
-use crate::expr::Inputs;
 use crate::groupwise::SliceKey;
 use crate::groupwise::recognise::{
     MIN_SLICED_GROUPS, cardinality, is_estimable, nested_queries, slice_key,
@@ -40,8 +40,7 @@ use crate::online::{Conditions, Finding, MAX_QUICK_GROUPS, OnlineRun, expected_p
 use crate::options::Options;
 use crate::ordered::udfs::VectorFunction;
 use crate::plan::{
-    Body, Layer, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, join_columns,
-    no_estimate,
+    Body, Layer, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, no_estimate,
 };
 use crate::skylines::Skyline;
 use crate::workers::Workers;
@@ -168,15 +167,18 @@ impl Planner {
             has_rows |= batch.num_rows() > 0;
             if batch.num_rows() > 0 { consume(batch) } else { Ok(()) }
         });
-        match online {
+        let plan = match online {
             Err(error) if has_rows || !error.is_for_exact_engine() => {
                 return Err(error.into_error());
             }
-            Err(_) => {}
+            Err(Unplanned::NoEstimate(_)) => {
+                self.workers.pool.install(|| self.with_aggregates_computed(plan))?
+            }
+            Err(_) => plan.clone(),
             Ok(()) => return Ok(()),
-        }
+        };
         let mut run = ExactRun::start(
-            plan.clone(),
+            plan,
             (*self.state).clone(),
             self.budget.clone(),
             self.workers.clone(),
@@ -342,65 +344,13 @@ impl Planner {
         // Nothing would be left for us but to read what the exact engine has written.
         if let ([_], [(_, whole)]) = (&body.inputs[..], &body.wholes[..])
             && !(is_aggregated
-                && Top::of_aggregate(whole).is_some_and(|(top, _)| top.windows.is_empty()))
+                && (matches!(whole, LogicalPlan::Union(_))
+                    || Top::of_aggregate(whole).is_some_and(|(top, _)| top.windows.is_empty())))
         {
             return no_estimate(format!("it has {}", describe(whole)));
         }
         self.fill(&mut body)?;
         Ok(Source { body, key, state: &self.state, uses_indexes: self.uses_indexes })
-    }
-
-    /// Computes the inputs that are results of nested queries.
-    fn fill(self: &Arc<Self>, body: &mut Body) -> Result<()> {
-        let inputs = Inputs::new(body.inputs.clone())?;
-        for (input, plan) in std::mem::take(&mut body.wholes) {
-            let blocks = body.layers.iter().map(|layer| &layer.block).chain([&body.block]);
-            let conditions =
-                blocks.flat_map(|block| &block.conditions).chain(&body.outer_conditions[input]);
-            let empty = &inputs.list[input].table;
-            let key = join_columns(input, conditions, &inputs)
-                .into_iter()
-                .find(|&column| is_word_type(empty.schema().field(column).data_type()));
-            body.inputs[input].table = self.table(plan, empty, key)?;
-        }
-        Ok(())
-    }
-
-    /// The rows of `plan` in a table like `empty`, with an index on the column at `key`.
-    fn table(
-        self: &Arc<Self>,
-        plan: &LogicalPlan,
-        empty: &Table,
-        key: Option<usize>,
-    ) -> Result<Arc<Table>> {
-        if let Some((_, table)) = self.made().tables.iter().find(|(known, _)| known == plan) {
-            return Ok(table.clone());
-        }
-        let (schema, options) =
-            (empty.schema(), LoadOptions { seed: 0, memory_bytes: self.budget.partition_bytes() });
-        let mut table = ScratchTable::new(&self.budget.spill_directory, schema.clone(), options);
-        self.for_each_batch(plan, |batch| {
-            let columns = batch
-                .columns()
-                .iter()
-                .zip(schema.fields())
-                .map(|(values, field)| cast(values, field.data_type()));
-            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(table.push(&RecordBatch::try_new_with_options(
-                schema.clone(),
-                columns.collect::<Result<_, _>>()?,
-                &rows,
-            )?)?)
-        })?;
-        let (table, mut made) =
-            (Arc::new(table.finish(empty.name(), key.filter(|_| self.uses_indexes))?), self.made());
-        made.lines.push(format!(
-            "{} is {}, computed whole beforehand",
-            table.name(),
-            describe(plan)
-        ));
-        made.tables.push((plan.clone(), table.clone()));
-        Ok(table)
     }
 }
 

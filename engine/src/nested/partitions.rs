@@ -3,24 +3,22 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Window,
-    cast, lit,
+    lit,
 };
-use dbo_storage::{Table, is_word_type, stored_type};
+use dbo_storage::is_word_type;
 
 use super::reduction::or_empty;
-use super::rewrites::{is_nested, named};
+use super::rewrites::{is_nested, named, project_as};
+use super::tables::scan;
 use super::{Planner, same};
 use crate::error::Result;
-use crate::exact::provider;
 use crate::groupwise::as_aggregate;
 use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality};
-use crate::plan::{Planned, inline, rewriting};
+use crate::plan::{Planned, Unplanned, inline, rewriting, table_for};
 
 /// The rows of a window's input, each with its partition's row of a scratch table.
 struct Joined {
@@ -33,17 +31,6 @@ struct Joined {
 
 fn columns(plan: &LogicalPlan) -> impl Iterator<Item = Expr> {
     plan.schema().iter().map(Expr::from)
-}
-
-fn project_as(
-    rows: LogicalPlanBuilder,
-    exprs: impl Iterator<Item = Expr>,
-    plan: &LogicalPlan,
-) -> Result<LogicalPlan> {
-    let exprs = exprs
-        .zip(plan.schema().iter())
-        .map(|(expr, (table, field))| expr.alias_qualified(table.cloned(), field.name()));
-    Ok(rows.project(exprs)?.build()?)
 }
 
 impl Planner {
@@ -118,30 +105,11 @@ impl Planner {
             .collect();
         let calls = own.split_off(keys.len());
         let groups = LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), own, calls)?);
-        let fields = groups.schema().fields().iter();
-        let stored: Vec<_> = fields
-            .clone()
-            .map(|field| {
-                Field::new(
-                    field.name(),
-                    stored_type(field.data_type()).unwrap_or(field.data_type().clone()),
-                    true,
-                )
-            })
-            .collect();
-        let key = stored[..keys.len()].iter().position(|field| is_word_type(field.data_type()));
-        let table = self.table(&groups, &Table::empty(&name, Schema::new(stored).into()), key)?;
-
-        let partitions = LogicalPlanBuilder::scan(
-            name.as_str(),
-            provider_as_source(provider(&table, false)),
-            None,
-        )?
-        .build()?;
-        let mut own: Vec<_> = columns(&partitions)
-            .zip(fields)
-            .map(|(column, field)| cast(column, field.data_type().clone()))
-            .collect();
+        let empty = table_for(&name, &groups).map_err(Unplanned::into_error)?;
+        let key = empty.schema().fields()[..keys.len()]
+            .iter()
+            .position(|field| is_word_type(field.data_type()));
+        let (partitions, mut own) = scan(&self.table(&groups, &empty, key)?, &groups)?;
         let values = own.split_off(keys.len());
         let on =
             keys.iter().zip(&own).map(|(key, own)| same(key.clone(), own.clone(), input.schema()));

@@ -15,6 +15,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 
 use super::Planner;
+use super::unions::aggregated_by_branch;
 use crate::error::Result;
 use crate::plan::{Planned, Top, inputs_in_block};
 
@@ -44,13 +45,35 @@ impl Planner {
         if !is_nested(block)? {
             return Ok(plan);
         }
-        // A nested query must not compute rows and columns that the query around it drops.
+        self.without_large_partitions(aggregated_by_branch(self.pruned(plan)?)?)
+    }
+
+    /// A nested query must not compute rows and columns that the query around it drops.
+    pub(super) fn pruned(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let rules = Optimizer::with_rules(vec![
             Arc::new(PushDownFilter::new()),
             Arc::new(OptimizeProjections::new()),
         ]);
-        self.without_large_partitions(rules.optimize(plan, &*self.state, |_, _| {})?)
+        // A branch of a UNION has the schema of the whole.
+        let plan = if matches!(plan, LogicalPlan::Projection(_)) {
+            plan.recompute_schema()?
+        } else {
+            plan
+        };
+        Ok(rules.optimize(plan, &*self.state, |_, _| {})?)
     }
+}
+
+/// Under the names of the columns of `plan`.
+pub(super) fn project_as(
+    rows: LogicalPlanBuilder,
+    exprs: impl Iterator<Item = Expr>,
+    plan: &LogicalPlan,
+) -> Result<LogicalPlan> {
+    let exprs = exprs
+        .zip(plan.schema().iter())
+        .map(|(expr, (table, field))| expr.alias_qualified(table.cloned(), field.name()));
+    Ok(rows.project(exprs)?.build()?)
 }
 
 pub(super) fn is_nested(plan: &LogicalPlan) -> Result<bool> {

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{
-    Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
 };
 use arrow::compute::{concat, take};
+use arrow::datatypes::Int64Type;
 use rayon::prelude::*;
 
 use super::Conditions;
@@ -17,7 +18,7 @@ use super::schedule::Part;
 use super::slicer::{Slicer, slice_rows};
 use super::work::MIN_GROUP_BYTES;
 use crate::error::{Error, Result};
-use crate::expr::{Selection, Survivors, Tuples, split};
+use crate::expr::{Filter, Predicate, Selection, Survivors, Tuples, split};
 use crate::handle::{Handle, Interrupt};
 use crate::kernels::sort::SortKeys;
 use crate::plan::RowPlan;
@@ -190,8 +191,29 @@ impl Finding {
         if !self.plan.order.is_empty() && self.len() / 2 > self.plan.leaders() {
             let Piece { columns, len, .. } = self.first_rows(self.plan.leaders())?;
             self.found = vec![Piece::new(columns.iter().map(compact).collect(), len)];
+            self.filter_by_last_leader();
         }
         Ok(())
+    }
+
+    /// No row whose first key comes after that of the last one kept can be within the limit.
+    fn filter_by_last_leader(&mut self) {
+        let (plan, Some(key)) = (&self.plan, self.plan.leading_key.clone()) else { return };
+        let words = self.found[0].columns[plan.columns.len() - 1].as_primitive::<Int64Type>();
+        let Some(Some(last)) = words.iter().next_back() else { return };
+        // One more word takes in the other zero.
+        let mut range = key.range;
+        match plan.order[0].1.descending {
+            true => {
+                range.low = range.low.max(last.saturating_sub(key.data_type.is_floating().into()))
+            }
+            false => {
+                range.high = range.high.min(last.saturating_add(key.data_type.is_floating().into()))
+            }
+        }
+        let streamed = plan.joins.streamed;
+        let sample = Filter::sample(streamed, &plan.inputs.list[streamed].table);
+        self.plan.joins.filters[streamed].push(Predicate::Range(key, range), Some(&sample));
     }
 
     /// `bytes` counts those of all the rows that are held.

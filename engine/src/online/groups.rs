@@ -30,6 +30,7 @@ pub(super) struct Groups {
     pub partitions: Vec<Partition>,
     /// For each total, what 1 in its sums is worth.
     scales: Vec<f64>,
+    keeps_moments: bool,
 }
 
 /// Some of the groups, each in a slot.
@@ -67,6 +68,7 @@ impl Groups {
             seen: vec![Interval::EMPTY; sums.len()],
             partitions: (0..PARTITIONS).map(partition).collect(),
             scales: plan.totals.list.iter().map(|total| total.divisor.recip()).collect(),
+            keeps_moments: true,
         }
     }
 
@@ -96,6 +98,15 @@ impl Groups {
             partition.moments.drain(earlier);
             partition.lucky.drain(earlier);
         }
+    }
+
+    /// From now on only the exact sums are kept.
+    pub fn give_up_estimates(&mut self) {
+        self.keeps_moments = false;
+        self.partitions
+            .iter_mut()
+            .flat_map(|partition| &mut partition.moments)
+            .for_each(|moments| *moments = Vec::new());
     }
 
     pub fn steps(&self) -> &[Step] {
@@ -177,7 +188,8 @@ impl Groups {
         let partitions_per_task = if entries < MIN_PARALLEL_ENTRIES { PARTITIONS } else { 1 };
         let partitions =
             self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
-        let layout = &self.layout;
+        let (layout, state_len) =
+            (&self.layout, if self.keeps_moments { self.layout.state_len() } else { 0 });
         partitions.try_for_each(|(number, partition)| {
             interrupt.check()?;
             let touching = morsels
@@ -185,8 +197,7 @@ impl Groups {
                 .zip(partials)
                 .filter(|(_, partial)| !partial.entries[number].is_empty());
             for (morsel, partial) in touching {
-                let (slots, totals) =
-                    partition.absorb(partial, number, layout.state_len(), &self.scales)?;
+                let (slots, totals) = partition.absorb(partial, number, state_len, &self.scales)?;
                 partition.pick(
                     plan,
                     partial,
@@ -196,6 +207,7 @@ impl Groups {
                 );
                 let moments = partition.count(&totals);
                 match morsel.unit {
+                    _ if !self.keeps_moments => {}
                     Unit::Head => layout.add_certain(moments, &slots, &totals),
                     Unit::Morsel => layout.add_units(moments, &slots, &totals, morsel.rows),
                     Unit::Row => layout.add_units(moments, &slots, &totals, 1),
@@ -277,7 +289,7 @@ impl Partition {
         {
             let sources: Vec<u32> =
                 partial.entries[number].iter().map(|entry| entry.slot).collect();
-            own.absorb(pick, slots, theirs, &sources, draw);
+            own.absorb(pick, slots, (theirs, number), &sources, draw);
         }
     }
 

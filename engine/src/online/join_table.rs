@@ -12,7 +12,8 @@ use crate::kernels::mask;
 use crate::plan::{JoinStep, Joins};
 
 /// An entry and its share of the buckets.
-pub(super) const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>();
+pub(super) const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>() + MARKS_PER_ENTRY / 8;
+const MARKS_PER_ENTRY: usize = 16;
 /// An entry is copied while it is sorted into place.
 pub(super) const BUILDING_BYTES_PER_ROW: usize = BYTES_PER_ROW + size_of::<Entry>();
 /// A partition is sorted on its own: within the cache, and between two checks for a cancellation.
@@ -29,6 +30,8 @@ struct Partition {
     entries: Vec<Entry>,
     /// Where each bucket starts in `entries`, and the end.
     starts: Vec<u32>,
+    /// A bit for each of many finer buckets, which rules out most absent keys without a branch.
+    marks: Vec<u8>,
     max_fan_out: usize,
 }
 
@@ -105,7 +108,9 @@ impl JoinTable {
         self.partitions
             .iter()
             .map(|partition| {
-                size_of_val(&partition.entries[..]) + size_of_val(&partition.starts[..])
+                size_of_val(&partition.entries[..])
+                    + size_of_val(&partition.starts[..])
+                    + partition.marks.len()
             })
             .sum()
     }
@@ -123,17 +128,29 @@ impl JoinTable {
 
     /// Hands `emit` every row with one of `keys`, in the order of the keys.
     pub fn probe(&self, keys: &[i64], mut emit: impl FnMut(Matches) -> Result<()>) -> Result<()> {
-        // Finding all the buckets first lets their cache misses overlap.
-        let buckets = keys.iter().map(|&key| {
-            let code = code_of(key);
-            let Partition { entries, starts, .. } =
-                &self.partitions[partition_of(code, self.partitions.len())];
+        let partition = |code| &self.partitions[partition_of(code, self.partitions.len())];
+        let codes: Vec<_> = keys.iter().copied().map(code_of).collect();
+        let marked = codes.iter().map(|&code| {
+            let marks = &partition(code).marks;
+            let mark = bucket_of(code, 8 * marks.len());
+            marks[mark / 8] >> (mark % 8) & 1
+        });
+        let mut probes = Vec::new();
+        mask::select(&marked.collect::<Vec<_>>(), 0, &mut probes);
+        // Reading the start of all buckets first lets their cache misses overlap.
+        let buckets = probes.iter().map(|&probe| {
+            let code = codes[probe as usize];
+            let Partition { entries, starts, .. } = partition(code);
             let bucket = bucket_of(code, starts.len() - 1);
-            (code, &entries[starts[bucket] as usize..starts[bucket + 1] as usize])
+            let bucket = &entries[starts[bucket] as usize..starts[bucket + 1] as usize];
+            (code, bucket, bucket.first().is_some_and(|first| first.code >= code))
         });
         let mut matches = Matches::default();
-        for ((code, bucket), probe) in buckets.collect::<Vec<_>>().into_iter().zip(0..) {
-            let first = bucket.partition_point(|entry| entry.code < code);
+        for ((code, bucket, is_at_start), &probe) in
+            buckets.collect::<Vec<_>>().into_iter().zip(&probes)
+        {
+            let first =
+                if is_at_start { 0 } else { bucket.partition_point(|entry| entry.code < code) };
             for entry in bucket[first..].iter().take_while(|entry| entry.code == code) {
                 matches.probes.push(probe);
                 matches.rows.push(entry.row);
@@ -184,7 +201,11 @@ impl Partition {
                     .sort_unstable_by_key(|entry| entry.code);
             }
         }
-        Self { max_fan_out: max_fan_out(&entries, &[]), entries, starts }
+        let mut marks = vec![0; buckets * MARKS_PER_ENTRY / 8];
+        for mark in entries.iter().map(|entry| bucket_of(entry.code, buckets * MARKS_PER_ENTRY)) {
+            marks[mark / 8] |= 1 << (mark % 8);
+        }
+        Self { max_fan_out: max_fan_out(&entries, &[]), entries, starts, marks }
     }
 }
 

@@ -90,7 +90,7 @@ fn add_set(
         let mut groups = Groups::new(plan);
         spill.read(partition, MORSEL_TUPLES, |tuples| {
             interrupt.check()?;
-            let mut aggregator = Aggregator::new(plan, 0, Unit::Row, 1.0);
+            let mut aggregator = Aggregator::new(plan, 0, Unit::Row, 1.0, 0);
             aggregator.add_to_sets(tuples.into(), set..set + 1)?;
             groups.merge_exactly(plan, &aggregator.finish())?;
             if groups.bytes() > max_bytes {

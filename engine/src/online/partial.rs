@@ -103,8 +103,8 @@ pub(super) fn empty_sums(plan: &Plan, max_tuples: f64) -> Vec<Sums> {
 }
 
 impl<'a> Aggregator<'a> {
-    /// For a morsel of so many `rows`, which adds at most `max_tuples` to any one slot.
-    pub fn new(plan: &'a Plan, rows: u64, unit: Unit, max_tuples: f64) -> Self {
+    /// For a morsel of so many `rows`, which adds at most `max_tuples` to any one slot. So many `groups` are known.
+    pub fn new(plan: &'a Plan, rows: u64, unit: Unit, max_tuples: f64, groups: usize) -> Self {
         let max_direct_slots = (rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
         let (slots, takes_masks) = match &plan.grouping.keys {
             _ if unit == Unit::Row => (Slots::PerTuple, false),
@@ -112,7 +112,14 @@ impl<'a> Aggregator<'a> {
             Keys::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
                 (Slots::Direct(numbering.domain), numbering.is_infallible())
             }
-            Keys::Numbered(_) => (Slots::Numbers(HashMap::default()), false),
+            Keys::Numbered(numbering) => {
+                let expected = (rows as f64 * plan.joins.final_tuples_per_row()) as usize;
+                let room = expected.min(numbering.domain as usize).min(groups);
+                (
+                    Slots::Numbers(HashMap::with_capacity_and_hasher(room, FixedState::default())),
+                    false,
+                )
+            }
             Keys::Bytes(_) => (Slots::Bytes(HashTable::new()), false),
         };
         let sums = empty_sums(plan, max_tuples);
@@ -260,7 +267,7 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn finish(mut self) -> Partial {
-        let Partial { entries, sums, .. } = &mut self.partial;
+        let Partial { entries, sums, picks, .. } = &mut self.partial;
         let Sums::Narrow(counts) = &sums[Totals::TUPLES] else { unreachable!("counts are narrow") };
         entries.iter_mut().for_each(|entries| entries.reserve(self.keys.len() / (PARTITIONS - 2)));
         let mut note =
@@ -275,6 +282,7 @@ impl<'a> Aggregator<'a> {
             .filter(|(_, count)| **count > 0)
             .for_each(|(key, _)| note((key as u32, key)));
         (0..).zip(self.keys).for_each(note);
+        picks.iter_mut().for_each(|picked| picked.deal(counts.len(), entries));
         self.partial
     }
 }

@@ -7,6 +7,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use dbo_estimator::{Estimator, Interval, Ranks};
 
+use super::partial::Entry;
 use crate::error::{Error, Result};
 use crate::expr::{Frame, Scalar};
 use crate::plan::Pick;
@@ -21,6 +22,8 @@ pub(super) enum Picked {
     Bytes(Vec<Option<Box<[u8]>>>),
     /// A morsel's values for a quantile, each with its slot.
     Listed(Vec<(u32, i64)>),
+    /// The same once it is done: by the partitions of their groups, each with its place among the entries of that.
+    Dealt(Vec<Vec<(u32, i64)>>),
     Ranked(Vec<Ranks>),
 }
 
@@ -78,7 +81,7 @@ impl Picked {
         match self {
             Self::Words(words) => words.resize(slots, Least::NONE),
             Self::Bytes(strings) => strings.resize(slots, None),
-            Self::Listed(_) => {}
+            Self::Listed(_) | Self::Dealt(_) => {}
             Self::Ranked(ranks) => ranks.resize_with(slots, Ranks::default),
         }
     }
@@ -95,6 +98,7 @@ impl Picked {
                 size_of_val(string) + string.as_ref().map_or(0, |bytes| bytes.len())
             }),
             Self::Listed(values) => size_of_val(&values[..]),
+            Self::Dealt(parts) => parts.iter().map(|values| size_of_val(&values[..])).sum(),
             Self::Ranked(ranks) => scaled(ranks, Ranks::bytes),
         }
     }
@@ -154,12 +158,29 @@ impl Picked {
         Ok(())
     }
 
-    /// Takes what a morsel has at `sources` into `slots`.
+    /// For a morsel of so many `slots`, which has these `entries` for each partition.
+    pub fn deal(&mut self, slots: usize, entries: &[Vec<Entry>]) {
+        let Self::Listed(values) = self else { return };
+        let (mut places, mut parts) = (vec![None; slots], vec![Vec::new(); entries.len()]);
+        for (partition, entries) in entries.iter().enumerate() {
+            entries.iter().zip(0..).for_each(|(entry, place)| {
+                places[entry.slot as usize] = Some((partition as u32, place))
+            });
+        }
+        for &(slot, word) in &*values {
+            if let Some((partition, place)) = places[slot as usize] {
+                parts[partition as usize].push((place, word));
+            }
+        }
+        *self = Self::Dealt(parts);
+    }
+
+    /// Takes what a morsel has for a partition at `sources` into `slots`.
     pub fn absorb(
         &mut self,
         pick: &Pick,
         slots: &[u32],
-        other: &Self,
+        (other, partition): (&Self, usize),
         sources: &[u32],
         draw: Draw,
     ) {
@@ -175,15 +196,13 @@ impl Picked {
                 });
             }
             (Self::Ranked(_), ..) if draw == Draw::Lucky => {}
-            (Self::Ranked(own), Self::Listed(values), &Pick::Quantile { share, .. }) => {
-                let mut targets =
-                    vec![usize::MAX; sources.iter().max().map_or(0, |&last| last as usize + 1)];
-                pairs.for_each(|(slot, source)| targets[source] = slot);
-                for &(source, word) in values {
-                    match targets.get(source as usize).and_then(|&slot| own.get_mut(slot)) {
-                        Some(ranks) if draw == Draw::Certain => ranks.add_certain(word),
-                        Some(ranks) => ranks.add_sampled(word),
-                        None => {}
+            (Self::Ranked(own), Self::Dealt(parts), &Pick::Quantile { share, .. }) => {
+                for &(place, word) in &parts[partition] {
+                    let ranks = &mut own[slots[place as usize] as usize];
+                    if draw == Draw::Certain {
+                        ranks.add_certain(word)
+                    } else {
+                        ranks.add_sampled(word)
                     }
                 }
                 slots

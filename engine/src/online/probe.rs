@@ -33,6 +33,11 @@ impl Probe {
         })
     }
 
+    /// The most that one outer row can meet.
+    pub fn max_tuples(&self) -> f64 {
+        self.pipeline.max_tuples(&self.joins)
+    }
+
     /// The aggregates for each of `len` outer rows.
     pub fn run(
         &self,

@@ -12,6 +12,8 @@ use crate::snapshot::{Snapshot, State};
 
 /// With many groups, this many rows are read for each of them between two snapshots.
 const ROWS_PER_GROUP_BETWEEN_SNAPSHOTS: u64 = 128;
+/// And so many if they are made only for the case of an interruption.
+const ROWS_PER_GROUP_BETWEEN_UNSEEN_SNAPSHOTS: u64 = 1024;
 
 pub(crate) struct OnlineRun {
     work: Work,
@@ -155,8 +157,8 @@ impl OnlineRun {
             (self.progress_at(0.0), self.conditions.options.fraction.unwrap_or(1.0));
         let end = stream.rows_for((fraction - before) / (1.0 - before));
         let rows = self.work.groups.sample().rows();
-        if !self.conditions.is_watched {
-            stream.enlarge_morsels();
+        if !self.conditions.is_watched || fraction == 1.0 && self.next_snapshot_rows >= end {
+            stream.give_up_estimates(&mut self.work);
         }
         let [done, left] = [rows, end.saturating_sub(rows)]
             .map(|rows| rows as f64 / stream.population().max(1) as f64);
@@ -214,7 +216,13 @@ impl OnlineRun {
         }
         let Some(snapshot) = self.estimate(call.interrupt) else { return Ok(None) };
         if !groups.are_few() {
-            self.next_snapshot_rows = rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * groups.len() as u64;
+            let is_shown = !call.to_the_end || self.conditions.options.has_stop_rule();
+            let gap = if is_shown {
+                ROWS_PER_GROUP_BETWEEN_SNAPSHOTS
+            } else {
+                ROWS_PER_GROUP_BETWEEN_UNSEEN_SNAPSHOTS
+            };
+            self.next_snapshot_rows = rows + gap * groups.len() as u64;
         }
         // The square of an error falls as (1 - share) / share.
         self.aim = self

@@ -180,7 +180,7 @@ impl Schedule {
             return None;
         }
         let wanted =
-            (self.sampled_rows / SAMPLE_PER_MORSEL).clamp(self.min_morsel_rows, MAX_MORSEL_ROWS);
+            (self.sampled_rows / SAMPLE_PER_MORSEL).min(MAX_MORSEL_ROWS).max(self.min_morsel_rows);
         let before = self.sampled_rows;
         let stretches = self.take_rows(wanted);
         Some(Morsel { part: Part::Rows(stretches.into()), rows: self.sampled_rows - before, unit })

@@ -21,6 +21,11 @@ const FIRST_MORSEL_TUPLES: f64 = 4096.0;
 const GROUPED_TUPLE_COST: f64 = 4.0;
 const MIN_MORSELS: u64 = 4096;
 const UNWATCHED_MORSELS: u64 = 160;
+/// Without estimates, a morsel may grow to have so many rows for each group, if it can have at least a few.
+const LARGE_ROWS_PER_GROUP: u64 = 16;
+const MIN_ROWS_PER_GROUP: u64 = 4;
+const MIN_LARGE_MORSELS: u64 = 16;
+const MAX_LARGE_MORSEL_ROWS: u64 = 1 << 21;
 /// The sample doubles up to here, as reading fewer rows would cost less than their snapshot.
 const MAX_DOUBLED_ROWS: u64 = 1 << 17;
 /// Then each checkpoint adds a fifth to it, and always at most a twentieth of the table.
@@ -101,11 +106,23 @@ impl Stream {
         }
     }
 
-    /// Small morsels serve only the bounds of early snapshots.
-    pub fn enlarge_morsels(&mut self) {
+    /// Small morsels serve only bounds. In large ones, even many groups have several rows each.
+    pub fn give_up_estimates(&mut self, work: &mut Work) {
+        work.groups.give_up_estimates();
+        let usual = (self.population() / UNWATCHED_MORSELS).clamp(1, MAX_MORSEL_ROWS);
+        let (groups, most) = (
+            work.groups.len() as u64,
+            (self.population() / MIN_LARGE_MORSELS).min(MAX_LARGE_MORSEL_ROWS),
+        );
+        let has_room = work.slicer.is_none()
+            && work.groups.bytes() * MIN_LARGE_MORSELS as usize <= work.max_group_bytes();
+        let is_large = has_room && groups * MIN_ROWS_PER_GROUP <= most;
         self.schedule.min_morsel_rows =
-            (self.population() / UNWATCHED_MORSELS).clamp(1, MAX_MORSEL_ROWS);
-        self.first_checkpoint = self.schedule.min_morsel_rows * rayon::current_num_threads() as u64;
+            if is_large { (groups * LARGE_ROWS_PER_GROUP).min(most).max(usual) } else { usual };
+        let rows = work.groups.sample().rows();
+        self.first_checkpoint = rows
+            + (self.schedule.min_morsel_rows * if rows == 0 { 2 } else { MIN_LARGE_MORSELS / 2 })
+                .max(rows);
     }
 
     /// The rows outside the head.
@@ -146,7 +163,9 @@ impl Stream {
     ) -> Result<Reading> {
         let is_by_row = self.level.is_none()
             && self.max_fan_out == 1.0
-            && work.groups.len() > MAX_GROUPS_PER_MORSEL;
+            && work.groups.len()
+                > MAX_GROUPS_PER_MORSEL
+                    .max((self.schedule.min_morsel_rows / MIN_ROWS_PER_GROUP) as usize);
         let unit = if is_by_row { Unit::Row } else { Unit::Morsel };
         let lists_values =
             work.plan.totals.picks.iter().any(|pick| matches!(pick, Pick::Quantile { .. }));
@@ -174,8 +193,13 @@ impl Stream {
                 )?;
             }
             let aggregate = |&Morsel { ref part, rows, unit }| {
-                let mut aggregator =
-                    Aggregator::new(&work.plan, rows, unit, rows as f64 * self.max_fan_out);
+                let mut aggregator = Aggregator::new(
+                    &work.plan,
+                    rows,
+                    unit,
+                    rows as f64 * self.max_fan_out,
+                    work.groups.len(),
+                );
                 work.push(
                     part,
                     self.level.as_ref(),

@@ -114,7 +114,7 @@ fn notes(plan: &Plan, step: &Step, options: &Options, undecided_hidden: usize) -
     }
     if undecided_hidden > 0 {
         notes.push(format!(
-            "HAVING is still undecided for {undecided_hidden} groups that are not shown."
+            "HAVING is still undecided for {undecided_hidden} of the groups that are not shown."
         ));
     }
     let rule =

@@ -3,13 +3,11 @@
 //! Selections, projections and joins make a *block*. A nested query in it is either an input of its
 //! own, to be computed whole beforehand, or a *layer*: an earlier block and what is done with its groups.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, NullEquality, ScalarValue};
 use datafusion::logical_expr::{
-    Expr, Join, JoinType, LogicalPlan, Operator, TableScan, binary_expr, cast, lit, when,
+    Distinct, Expr, Join, JoinType, LogicalPlan, Operator, TableScan, binary_expr, cast, lit, when,
 };
 use dbo_storage::{Table, stored_type};
 
@@ -229,21 +227,8 @@ impl<'a> Body<'a> {
         if !plan.all_out_ref_exprs().is_empty() {
             return no_estimate(format!("it has {} that refers to an outer query", describe(plan)));
         }
-        let mut fields = own_fields(plan.schema().fields().iter().map(AsRef::as_ref));
-        for field in &mut fields {
-            let Some(stored) = stored_type(field.data_type()) else {
-                return no_estimate(format!(
-                    "a subquery gives values of type {}",
-                    field.data_type()
-                ));
-            };
-            field.set_data_type(stored);
-        }
         let name = alias.unwrap_or("subquery");
-        let input = self.push(Input::stored(
-            name.into(),
-            Arc::new(Table::empty(name, Schema::new(fields).into())),
-        ))?;
+        let input = self.push(Input::stored(name.into(), table_for(name, plan)?.into()))?;
         self.wholes.push((input, plan));
         let columns = self.columns_of(input).into_iter().zip(plan.schema().fields());
         let typed = columns.map(|(column, field)| match field.data_type() {
@@ -389,6 +374,18 @@ impl<'a> Body<'a> {
     }
 }
 
+/// One without rows that could hold those of `plan`.
+pub(crate) fn table_for(name: &str, plan: &LogicalPlan) -> Planned<Table> {
+    let mut fields = own_fields(plan.schema().fields().iter().map(AsRef::as_ref));
+    for field in &mut fields {
+        let Some(stored) = stored_type(field.data_type()) else {
+            return no_estimate(format!("a subquery gives values of type {}", field.data_type()));
+        };
+        field.set_data_type(stored);
+    }
+    Ok(Table::empty(name, Schema::new(fields).into()))
+}
+
 /// Nullable, and with names that are in lower case and differ.
 fn own_fields<'f>(fields: impl Iterator<Item = &'f Field>) -> Vec<Field> {
     let mut own: Vec<Field> = Vec::new();
@@ -410,6 +407,7 @@ pub(crate) fn describe(plan: &LogicalPlan) -> &'static str {
             "a window function with no partition key that whole groups could be read by"
         }
         LogicalPlan::Union(_) => "a UNION",
+        LogicalPlan::Distinct(Distinct::All(_)) => "an inner DISTINCT",
         LogicalPlan::Distinct(_) => "DISTINCT ON",
         LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => "an inner LIMIT",
         LogicalPlan::Join(_) => "a FULL join",

@@ -1,6 +1,6 @@
-//! Choosing the streamed input, and the order and method of the joins.
+//! Choosing the order and method of the joins.
 //!
-//! The largest input is streamed. The others follow greedily, by the rank of Ibaraki and Kameda
+//! The other inputs follow the streamed one greedily, by the rank of Ibaraki and Kameda
 //! (TODS 1984): the tuples that a join removes for each nanosecond that it costs. Selectivities are
 //! measured on the first rows of each table, which are a random sample.
 
@@ -8,16 +8,15 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
-use dbo_storage::{Index, MAX_HEAD_ROWS, Table};
+use dbo_storage::{Index, Table};
 use foldhash::fast::FixedState;
 
 use super::conjuncts::{Conjunct, Conjuncts};
 use super::sieves::Sieve;
-use super::{Band, Planned, no_estimate};
+use super::streamed::choose_streamed;
+use super::{Band, Planned};
 use crate::error::Result;
-use crate::expr::{
-    Compiler, Filter, Input, InputSet, Inputs, KeyBytes, Scalar, Tuples, Words, members,
-};
+use crate::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, Tuples, Words, members};
 use crate::kernels::mask;
 use crate::kernels::vector::Vector;
 
@@ -150,7 +149,8 @@ impl Joins {
         compiler: &mut Compiler,
     ) -> Planned<Self> {
         let inputs = &compiler.inputs.list;
-        let streamed = streamed.map_or_else(|| choose_streamed(&conjuncts, compiler.inputs), Ok)?;
+        let streamed = streamed
+            .map_or_else(|| choose_streamed(&conjuncts, compiler.inputs, uses_indexes), Ok)?;
         let mut joined: InputSet = earlier | 1 << streamed;
         let (mut filters, mut filter_exprs) = (Vec::new(), Vec::new());
         for (number, input) in inputs.iter().enumerate() {
@@ -297,38 +297,6 @@ pub(crate) fn lookup_cost(table_rows: u32) -> f64 {
         200_000..4_000_000 => 10.0,
         _ => 25.0,
     }
-}
-
-/// The largest required input from which keys lead to most of the others. An outer join can only
-/// be followed one way.
-fn choose_streamed(conjuncts: &Conjuncts, all: &Inputs) -> Planned<usize> {
-    let inputs = &all.list;
-    let reachable = |start: usize| {
-        let mut joined: InputSet = 1 << start;
-        let has_key = |input: usize, joined: InputSet| {
-            let ready = conjuncts.ready_for(input, joined, all);
-            ready.is_some_and(|mut ready| {
-                ready.any(|conjunct| conjunct.key_for(input, all).is_some())
-            })
-        };
-        while let Some(next) =
-            (0..inputs.len()).find(|&input| joined & 1 << input == 0 && has_key(input, joined))
-        {
-            joined |= 1 << next;
-        }
-        joined.count_ones()
-    };
-    let has_outer_join = inputs.iter().any(|input| input.is_optional);
-    let required = inputs.iter().enumerate().rev().filter(|(_, input)| !input.is_optional);
-    let best = required.max_by_key(|&(number, input)| {
-        (has_outer_join.then(|| reachable(number)), input.table.rows())
-    });
-    let (streamed, input) = best.expect("a join keeps one side");
-    let is_small = |input: &Input| input.table.rows() <= MAX_HEAD_ROWS;
-    if is_small(input) && !inputs.iter().all(is_small) {
-        return no_estimate("its large tables lie behind an outer join");
-    }
-    Ok(streamed)
 }
 
 fn filter(

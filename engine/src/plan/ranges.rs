@@ -5,7 +5,7 @@ use datafusion::logical_expr::{Expr, Operator};
 use dbo_estimator::{Interval, TupleRange};
 
 use crate::error::Result;
-use crate::expr::Compiler;
+use crate::expr::{Compiler, SUBQUERY};
 use crate::snapshot::doubles;
 use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
 
@@ -30,7 +30,7 @@ fn value_range(
     let Some(scalar) =
         compiler.infallible(expr)?.filter(|scalar| is_known && scalar.dictionary.is_none())
     else {
-        return derived_range(expr, streamed, compiler);
+        return derived_range(expr, &mut Columns(streamed, compiler));
     };
     let body = streamed.and_then(|input| scalar.column_of(input)).map(|column| column.body_range());
     let (low, high) = match body {
@@ -48,7 +48,7 @@ fn value_range(
         return Ok(Some(own));
     }
     // A lookup table may hold infinities for values that no row of the query has.
-    Ok(match derived_range(expr, streamed, compiler)? {
+    Ok(match derived_range(expr, &mut Columns(streamed, compiler))? {
         Some(derived) => Some(Interval {
             low: derived.low.max(own.low).min(own.high),
             high: derived.high.min(own.high).max(own.low),
@@ -61,22 +61,65 @@ pub(super) fn product_range(a: Interval, b: Interval) -> Interval {
     hull([a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high])
 }
 
-/// From the ranges of its operands.
-fn derived_range(
+trait Operands {
+    fn range(&mut self, operand: &Expr) -> Result<Option<Interval>>;
+    fn least_magnitude(&self, operand: &Expr) -> Result<f64>;
+}
+
+struct Columns<'a, 'b>(Option<usize>, &'a mut Compiler<'b>);
+
+impl Operands for Columns<'_, '_> {
+    fn range(&mut self, operand: &Expr) -> Result<Option<Interval>> {
+        value_range(operand, self.0, self.1)
+    }
+
+    fn least_magnitude(&self, operand: &Expr) -> Result<f64> {
+        least_magnitude(operand, self.1)
+    }
+}
+
+/// With the most tuples that one aggregate can take.
+struct Aggregates<'a, 'b>(f64, &'a mut Compiler<'b>);
+
+impl Operands for Aggregates<'_, '_> {
+    fn range(&mut self, operand: &Expr) -> Result<Option<Interval>> {
+        let (Expr::AggregateFunction(call), tuples) = (operand, hull([0.0, self.0])) else {
+            return constant(operand)
+                .map_or_else(|| derived_range(operand, self), |value| Ok(Some(hull([value]))));
+        };
+        let mut values = || value_range(&call.params.args[0], None, self.1);
+        Ok(match call.func.name() {
+            "count" => Some(tuples),
+            "sum" => values()?.map(|range| product_range(range, tuples)),
+            "min" | "max" | "avg" | "median" | "first_value" => values()?,
+            _ => None,
+        })
+    }
+
+    fn least_magnitude(&self, operand: &Expr) -> Result<f64> {
+        least_magnitude(operand, self.1)
+    }
+}
+
+/// That of an expression of aggregates, each of which takes at most so many `tuples`.
+pub(crate) fn aggregated_range(
     expr: &Expr,
-    streamed: Option<usize>,
+    tuples: f64,
     compiler: &mut Compiler,
 ) -> Result<Option<Interval>> {
+    Aggregates(tuples, compiler).range(expr)
+}
+
+/// From the ranges of its operands.
+fn derived_range(expr: &Expr, operands: &mut dyn Operands) -> Result<Option<Interval>> {
     if let Some((left, operator, right)) = arithmetic_parts(expr) {
-        let Some((a, b)) =
-            value_range(left, streamed, compiler)?.zip(value_range(right, streamed, compiler)?)
-        else {
+        let Some((a, b)) = operands.range(left)?.zip(operands.range(right)?) else {
             return Ok(None);
         };
         let mut seconds = vec![b.low, b.high];
         if operator == Operator::Divide && b.contains(0.0) {
             // A quotient is largest at the smallest divisors other than zero.
-            let step = least_magnitude(right, compiler)?;
+            let step = operands.least_magnitude(right)?;
             seconds.retain(|&end| end != 0.0);
             seconds.extend([-step, step].into_iter().filter(|&near| b.contains(near)));
         }
@@ -89,7 +132,7 @@ fn derived_range(
         }))));
     }
     let mut mapped = |inner, function: &dyn Fn(f64) -> f64| -> Result<_> {
-        let range = value_range(inner, streamed, compiler)?;
+        let range = operands.range(inner)?;
         // Each of the functions is monotone on either side of zero.
         Ok(range.map(|range| {
             hull([range.low, 0f64.clamp(range.low, range.high), range.high].map(function))
@@ -115,12 +158,18 @@ fn derived_range(
             }
             "abs" => mapped(&call.args[0], &f64::abs),
             "exp" => mapped(&call.args[0], &f64::exp),
-            "coalesce" | "least" | "greatest" => either(call.args.iter(), streamed, compiler),
+            "coalesce" | "least" | "greatest" => either(call.args.iter(), operands),
+            name if name.starts_with(SUBQUERY) => {
+                let ends = call.func.evaluate_bounds(&[])?;
+                let [low, high] =
+                    [ends.lower(), ends.upper()].map(|end| f64::try_from(end.clone()).ok());
+                Ok(low.zip(high).map(|(low, high)| hull([low, high])))
+            }
             _ => Ok(None),
         },
         Expr::Case(case) => {
             let branches = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
-            either(branches.map(AsRef::as_ref), streamed, compiler)
+            either(branches.map(AsRef::as_ref), operands)
         }
         _ => Ok(None),
     }
@@ -128,12 +177,11 @@ fn derived_range(
 
 fn either<'a>(
     branches: impl Iterator<Item = &'a Expr>,
-    streamed: Option<usize>,
-    compiler: &mut Compiler,
+    operands: &mut dyn Operands,
 ) -> Result<Option<Interval>> {
     let mut ends = Vec::new();
     for branch in branches {
-        let Some(range) = value_range(branch, streamed, compiler)? else { return Ok(None) };
+        let Some(range) = operands.range(branch)? else { return Ok(None) };
         ends.extend([range.low, range.high]);
     }
     Ok(Some(hull(ends)))

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 
 use super::{Groupwise, Joins, Planned, Source, Top, simplifier, simplify_all};
 use crate::error::Result;
-use crate::expr::{Compiler, Inputs, Values};
+use crate::expr::{Compiler, Inputs, Scalar, Values};
 use crate::groupwise::within;
 
 pub(crate) struct RowPlan {
@@ -18,6 +18,8 @@ pub(crate) struct RowPlan {
     /// Those of the result, and then any that only the order needs.
     pub columns: Vec<Values>,
     pub order: Vec<(usize, SortOptions)>,
+    /// With a limit, the first key of the order, if the streamed rows can be filtered on it. Its words are then the last column.
+    pub leading_key: Option<Scalar>,
     pub skip: usize,
     pub fetch: Option<usize>,
     pub schema: SchemaRef,
@@ -46,10 +48,21 @@ impl RowPlan {
             exprs.extend((position == exprs.len()).then_some(expr));
             order.push((position, options));
         }
-        let columns = simplify_all(&exprs, &simplifier)?
+        let mut columns = simplify_all(&exprs, &simplifier)?
             .iter()
             .map(|expr| Values::new(expr, &mut compiler))
             .collect::<Result<Vec<_>>>()?;
+        let leading_key = match order.first().filter(|_| top.fetch.is_some() && groupwise.is_none())
+        {
+            Some(&(key, options)) if inputs.used_by(&exprs[key]) == 1 << joins.streamed => {
+                let scalar = compiler.infallible(&simplifier.simplify(exprs[key].clone())?)?;
+                scalar.filter(|scalar| {
+                    orders_by_words(scalar) && !(scalar.is_nullable && options.nulls_first)
+                })
+            }
+            _ => None,
+        };
+        columns.extend(leading_key.clone().map(|key| Values::Words(key.into_words())));
         let fields = columns
             .iter()
             .zip(result.fields())
@@ -60,6 +73,7 @@ impl RowPlan {
             joins,
             columns,
             order,
+            leading_key,
             skip: top.skip,
             fetch: top.fetch,
             schema,
@@ -70,5 +84,18 @@ impl RowPlan {
     /// How many of the first rows the result can take from.
     pub fn leaders(&self) -> usize {
         self.fetch.map_or(usize::MAX, |fetch| fetch.saturating_add(self.skip))
+    }
+}
+
+/// Apart from the two zeros. A NaN may have a word at either end.
+fn orders_by_words(scalar: &Scalar) -> bool {
+    match scalar.data_type {
+        DataType::Float64 => [scalar.range.low, scalar.range.high]
+            .iter()
+            .all(|&word| !dbo_storage::float_from_word(word).is_nan()),
+        ref other => {
+            !other.is_floating()
+                && (scalar.dictionary.is_none() || scalar.column_position().is_some())
+        }
     }
 }

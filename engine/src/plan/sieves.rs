@@ -19,6 +19,9 @@ use crate::kernels::key_set::KeySet;
 
 /// The most bits that a sieve may take for each row of its table.
 const MAX_BITS_PER_ROW: u128 = 256;
+/// A sieve of so few rows, which takes at most so many nanoseconds, is built while the joins are planned.
+const MAX_TINY_ROWS: u32 = 1 << 17;
+const MAX_TINY_COST: f64 = 250_000.0;
 /// The keys of so many rows are held before they are inserted.
 const WAVE_ROWS: u32 = 1 << 22;
 /// Rough costs in nanoseconds, as shares of a lookup in the same table.
@@ -108,12 +111,20 @@ impl Joins {
             }
         }
         let tiny: Vec<_> =
-            self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_HEAD_ROWS).collect();
+            self.sieves.extract_if(.., |sieve| sieve.source_rows <= MAX_TINY_ROWS).collect();
         for sieve in tiny {
-            if self.filters[sieve.source].selectivity() < 1.0 {
+            let (filter, is_whole) =
+                (&self.filters[sieve.source], sieve.source_rows <= MAX_HEAD_ROWS);
+            if filter.selectivity() < 1.0 && is_whole
+                || filter.selectivity() <= SHARPENING_SELECTIVITY
+                    && sieve.cost(&self.filters) <= MAX_TINY_COST
+            {
                 self.build_sieve(&sieve, Interrupt::NEVER)?;
+            } else if !is_whole {
+                self.sieves.push(sieve);
             }
         }
+        self.sieves.sort_by_key(|sieve| sieve.source_rows);
         Ok(())
     }
 
@@ -217,14 +228,18 @@ impl Joins {
                 Some(&Filter::sample(*target, table)),
             );
         }
-        // A key that is in the sieve has just one row, which is now known to pass.
+        // A key that is in the sieve has just one row, which is now known to pass. A hash table of the
+        // target may be older than the sieve.
         let is_settled = self.steps.iter().any(|step| {
             let (JoinKey::Words(probe), JoinKey::Words(build), Some(index)) =
                 (&step.probe, &step.build, &step.index)
             else {
                 return false;
             };
-            let is_sieved_first = |(_, _, key): &(usize, _, Scalar)| key.is_same(probe);
+            let is_sieved_first = |(target, _, key): &(usize, _, Scalar)| {
+                key.is_same(probe)
+                    && self.steps.iter().all(|step| step.input != *target || step.index.is_some())
+            };
             build.is_same(&sieve.key)
                 && index.max_fan_out() <= 1
                 && sieve.targets.iter().any(is_sieved_first)

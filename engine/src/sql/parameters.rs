@@ -92,6 +92,9 @@ impl Statement {
                 {
                     (*open, *close) = (Token::LParen, Token::RParen);
                 }
+                if own == [Token::LParen, Token::RParen] {
+                    own.splice(1..1, ["SELECT", "NULL", "WHERE", "FALSE"].map(Token::make_keyword));
+                }
                 tokens.extend(own.into_iter().map(|token| TokenWithSpan::new(token, given.span)));
                 used.insert(name);
             }

@@ -94,7 +94,10 @@ impl Stream {
                     self.read_fields(&mut parser)?;
                     let (found, expected) = (self.fields.len(), names.len());
                     self.csv = Some((parser, names, positions));
-                    if found != expected {
+                    // A spreadsheet saves its empty rows too.
+                    if found > 1 && self.fields.iter().all(String::is_empty) {
+                        continue;
+                    } else if found != expected {
                         return Err(self.error(format!(
                             "it has {found} field(s), but the header has {expected}"
                         )));

@@ -112,7 +112,7 @@ impl Search {
             let mut partitioner = target
                 .map(|(level, first_task)| level.probe_partitioner(plan, first_task + number));
             // Each tuple has a slot of its own, so no sum has more than one addend.
-            let mut aggregator = Aggregator::new(plan, 0, Unit::Row, 1.0);
+            let mut aggregator = Aggregator::new(plan, 0, Unit::Row, 1.0, 0);
             let mut tracer = self.tracer(task.unit, plan, &room);
             let is_searched = !self.sampled.is_empty();
             let mut add = |survivors| aggregator.add(survivors);

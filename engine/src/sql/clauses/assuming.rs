@@ -54,6 +54,13 @@ pub(super) fn resolve_aliases(expr: &mut ast::Expr, items: &[SelectItem]) {
                 {
                     Some(expr)
                 }
+                SelectItem::UnnamedExpr(expr @ ast::Expr::CompoundIdentifier(parts))
+                    if parts
+                        .last()
+                        .is_some_and(|last| last.value.eq_ignore_ascii_case(&name.value)) =>
+                {
+                    Some(expr)
+                }
                 _ => None,
             });
             named.into_iter().for_each(|named| *expr = ast::Expr::Nested(named.clone().into()));

@@ -153,7 +153,7 @@ pub(super) fn take_from_group_by(select: &mut ast::Select, name: &str) -> Option
 }
 
 /// True, unless the count is above 1, which is an error.
-pub(super) fn is_at_most_one(count: Expr) -> Expr {
+pub(in crate::sql) fn is_at_most_one(count: Expr) -> Expr {
     let check = |arguments: &[ColumnarValue]| {
         let counts = ColumnarValue::values_to_arrays(arguments)?.remove(0);
         if counts.as_primitive::<Int64Type>().iter().any(|count| count > Some(1)) {

@@ -26,6 +26,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, VisitMut, VisitorMut};
 
+pub(super) use markers::is_at_most_one;
 pub(crate) use ordered::is_flatten;
 pub(super) use tokens::disguise;
 

@@ -199,6 +199,14 @@ pub(super) fn lower(
         .filter(|clause| clause.dimensions.len() < results.len())
         .ok_or_else(|| Error::refused("this SKYLINE OF is malformed"))?;
     let mut dimensions = results.split_off(results.len() - clause.dimensions.len());
+    for (column, _) in
+        dimensions.iter_mut().zip(&clause.dimensions).filter(|(_, (_, goal))| *goal == Goal::Diff)
+    {
+        // The sum makes one zero of the two.
+        if column.get_type(plan.schema())?.is_floating() {
+            *column = column.clone() + lit(0.0);
+        }
+    }
     let is_sorted = clause.is_ordered || clause.last.is_some();
     let Arriving { mut rows, mut order } =
         match is_sorted || clause.is_distinct || clause.emits_changes {
@@ -228,6 +236,13 @@ pub(super) fn lower(
         let (arrival, is_added) = (abs(events.clone()), events.clone().gt(lit(0i64)));
         let change = when(is_added.clone(), lit("+")).otherwise(lit("-"))?;
         order.splice(..0, [arrival.clone().sort(true, false), is_added.sort(true, false)]);
+        if plan.schema().iter().any(|(table, field)| {
+            table.is_none() && [ARRIVAL, CHANGE].contains(&field.name().as_str())
+        }) {
+            return Err(Error::refused(
+                "EMIT CHANGES adds the columns arrival and change; give yours other names",
+            ));
+        }
         let leading = [(arrival, ARRIVAL), (change, CHANGE)]
             .map(|(expr, name)| expr.alias_qualified(Some("changes"), name));
         let rows = unnest(rows.window([named])?, &[events])?;

@@ -3,15 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::AsArray;
-use arrow::datatypes::{
-    DataType, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
-};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::expr_fn::{character_length, regexp_like, replace, round};
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, Like, Operator, ScalarUDF, TryCast,
-    Volatility, binary_expr, cast, create_udf, lit, when,
+    Cast, ColumnarValue, Expr, ExprSchemable, Like, Operator, ScalarUDF, TryCast, Volatility,
+    binary_expr, cast, create_udf, lit, when,
 };
 
 /// The function that a cast of a double to an integer calls first.
@@ -34,13 +32,6 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
                 }
                 _ => return Ok(Transformed::no(expr)),
             }
-        }
-        // DataFusion would compare months, days and nanoseconds in turn.
-        Expr::BinaryExpr(BinaryExpr { op, .. }) if op.negate().is_some() => {
-            return expr.map_children(|side| as_length(side, schema));
-        }
-        Expr::Between(_) | Expr::InList(_) => {
-            return expr.map_children(|side| as_length(side, schema));
         }
         // A negative start counts from the end.
         Expr::ScalarFunction(call)
@@ -76,56 +67,6 @@ fn is_natural_number(expr: &Expr) -> bool {
 
 fn text_of(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
-}
-
-/// An interval in nanoseconds alone, with 30 days to a month. Any other operand stays as it is.
-fn as_length(operand: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
-    const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
-    let length = |IntervalMonthDayNano { months, days, nanoseconds }| {
-        let all = (30 * i128::from(months) + i128::from(days)) * NANOSECONDS_PER_DAY
-            + i128::from(nanoseconds);
-        // Past 292 years the days take the rest, and they are compared first.
-        match i64::try_from(all) {
-            Ok(all) => IntervalMonthDayNano::new(0, 0, all),
-            Err(_) => {
-                let days =
-                    all.div_euclid(NANOSECONDS_PER_DAY).clamp(i32::MIN.into(), i32::MAX.into());
-                IntervalMonthDayNano::new(
-                    0,
-                    days as i32,
-                    all.rem_euclid(NANOSECONDS_PER_DAY) as i64,
-                )
-            }
-        }
-    };
-    let apply = move |arguments: &[ColumnarValue]| {
-        let values = ColumnarValue::values_to_arrays(arguments)?;
-        let lengths = values[0]
-            .as_primitive::<IntervalMonthDayNanoType>()
-            .unary::<_, IntervalMonthDayNanoType>(length);
-        Ok(ColumnarValue::Array(Arc::new(lengths)))
-    };
-    static FUNCTION: OnceLock<ScalarUDF> = OnceLock::new();
-    let make = || {
-        create_udf(
-            "interval_length",
-            vec![INTERVAL],
-            INTERVAL,
-            Volatility::Immutable,
-            Arc::new(apply),
-        )
-    };
-    Ok(match operand {
-        // Asking for the type of each part of a long chain would take quadratic time.
-        Expr::BinaryExpr(BinaryExpr { op, .. }) if !op.is_numerical_operators() => {
-            Transformed::no(operand)
-        }
-        _ if matches!(operand.get_type(schema), Ok(DataType::Interval(_))) => {
-            Transformed::yes(FUNCTION.get_or_init(make).call(vec![cast(operand, INTERVAL)]))
-        }
-        _ => Transformed::no(operand),
-    })
 }
 
 fn round_to_even(operand: Expr) -> Expr {

@@ -6,6 +6,8 @@ mod arithmetic;
 mod distance;
 mod doubles;
 mod functions;
+mod intervals;
+mod lookups;
 mod planner;
 mod quantile;
 
@@ -31,6 +33,8 @@ pub(crate) fn base_state() -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_default_catalog_and_schema("dbo", "main")
         .with_information_schema(true);
+    // Without one, TIMESTAMPTZ would drop its zone.
+    config.options_mut().execution.time_zone = Some("+00:00".parse()?);
     let parser = &mut config.options_mut().sql_parser;
     parser.parse_float_as_decimal = true;
     parser.default_null_ordering = "nulls_last".into();
@@ -41,6 +45,18 @@ pub(crate) fn base_state() -> Result<SessionState> {
     let mut rules = Analyzer::new().rules;
     rules
         .insert(0, Arc::new(Rewrite { name: "functions", node: unchanged, expr: functions::mend }));
+    rules.insert(
+        0,
+        Arc::new(Rewrite {
+            name: "intervals",
+            node: intervals::sort_by_length,
+            expr: intervals::compare_by_length,
+        }),
+    );
+    rules.insert(
+        0,
+        Arc::new(Rewrite { name: "lookups", node: unchanged, expr: lookups::aggregate }),
+    );
     rules.insert(
         0,
         Arc::new(Rewrite {

@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawWindowExpr,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use foldhash::fast::FixedState;
 use sqlparser::ast::BinaryOperator;
 
@@ -35,6 +35,20 @@ impl ExprPlanner for Planner {
                 let [left, right] =
                     [expr.left, expr.right].map(|side| cast(side, DataType::Float64));
                 return Ok(PlannerResult::Planned(left / right));
+            }
+            // Beside a difference of times, a number counts seconds.
+            BinaryOperator::Lt
+            | BinaryOperator::LtEq
+            | BinaryOperator::Gt
+            | BinaryOperator::GtEq
+            | BinaryOperator::Eq
+            | BinaryOperator::NotEq
+                if matches!(expr.right, Expr::Literal(ref value, _) if value.data_type().is_numeric())
+                    && matches!(expr.left.get_type(schema), Ok(DataType::Duration(_))) =>
+            {
+                let microseconds =
+                    cast(cast(expr.right, DataType::Float64) * lit(1e6), DataType::Int64);
+                expr.right = cast(microseconds, DataType::Duration(TimeUnit::Microsecond));
             }
             // A date would drop the hours of an interval.
             BinaryOperator::Plus | BinaryOperator::Minus => {

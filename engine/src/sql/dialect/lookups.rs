@@ -1,0 +1,36 @@
+//! A correlated subquery that just looks up a value. DataFusion takes only those that are aggregates.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::functions_aggregate::count::count;
+use datafusion::functions_aggregate::expr_fn::first_value;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Subquery, lit, when};
+
+use crate::sql::clauses::is_at_most_one;
+
+/// The rows are counted apart, so that several are an error only if an outer row asks for them.
+pub(super) fn aggregate(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::ScalarSubquery(lookup) = &expr else { return Ok(Transformed::no(expr)) };
+    let is_reduced =
+        |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Limit(_)));
+    let LogicalPlan::Projection(select) = &*lookup.subquery else {
+        return Ok(Transformed::no(expr));
+    };
+    if lookup.outer_ref_columns.is_empty() || select.input.exists(is_reduced)? {
+        return Ok(Transformed::no(expr));
+    }
+    let reduced = |call: Expr| -> Result<Expr> {
+        let plan = LogicalPlanBuilder::from(select.input.clone())
+            .aggregate(Vec::<Expr>::new(), [call])?
+            .build()?;
+        Ok(Expr::ScalarSubquery(Subquery {
+            outer_ref_columns: plan.all_out_ref_exprs(),
+            subquery: Arc::new(plan),
+            ..lookup.clone()
+        }))
+    };
+    let value = reduced(first_value(select.expr[0].clone().unalias(), Vec::new()))?;
+    Ok(Transformed::yes(when(is_at_most_one(reduced(count(lit(1)))?), value).end()?))
+}
