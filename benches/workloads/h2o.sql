@@ -8,7 +8,7 @@ mv J1_1e7_1e4_*.parquet medium.parquet && mv J1_1e7_1e7_*.parquet big.parquet
 falsa join --path-prefix . --size SMALL --seed 2 --data-format PARQUET && mv J1_1e7_1e7_*.parquet x.parquet && rm J1_*
 -- dbo 100 groups
 SELECT id1, sum(v1) FROM g GROUP BY id1
--- dbo 10,000 groups
+-- dbo six million groups
 SELECT id1, id2, sum(v1) FROM g GROUP BY id1, id2
 -- dbo 100,000 groups of text
 SELECT id3, sum(v1), avg(v3) FROM g GROUP BY id3

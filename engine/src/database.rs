@@ -1,6 +1,7 @@
 //! Opening a database, and starting statements.
 
 use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -134,7 +135,8 @@ impl Database {
     ) -> Result<Query> {
         let mut query = Query::new(options, started, Handle::default());
         // The pool's threads have stacks deep enough for any statement within the limits.
-        query.run = Some(self.with_threads(|| self.plan(tokens, &mut query))?);
+        let plan = AssertUnwindSafe(|| self.with_threads(|| self.plan(tokens, &mut query)));
+        query.run = Some(catch_unwind(plan).map_err(|_| Error::internal())??);
         query.bound_in = started.elapsed();
         Ok(query)
     }

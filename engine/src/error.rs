@@ -45,6 +45,12 @@ impl Error {
         Self::Sql { message: message.to_string(), location: None }
     }
 
+    pub(crate) fn internal() -> Self {
+        Self::Execution(
+            "the engine failed, which is a fault in dbo unless `dbo check` finds damage".into(),
+        )
+    }
+
     pub(crate) fn confined(what: &str) -> Self {
         Self::refused(format!(
             "{what} here; `dbo serve --allow-changes` lets SQL change tables and use files"

@@ -21,9 +21,10 @@
 //!
 //! 1. [`Statement::split`] makes tokens, and `Statement::command` takes off clauses such as
 //!    `ERROR WITHIN 1%`. `sql::bind` has DataFusion parse and type the rest, in `sql::dialect`.
-//! 2. `Plan::new` flattens the result to four inputs, a list of conditions and one total. Had it
-//!    another shape, `ExactRun` would run it on DataFusion instead. `Joins::new` streams `lineitem`
-//!    and reaches the others by their indexes. `Compiler` turns the expressions into operations on
+//! 2. `launch` hands it to `nested::Planner`, which finds no subquery or inner aggregate to deal with.
+//!    `Plan::new` flattens it to four inputs, a list of conditions and one total. Had it no such
+//!    shape, `ExactRun` would run it on DataFusion instead. `Joins::new` streams `lineitem` and
+//!    reaches the others by their indexes. `Compiler` turns the expressions into operations on
 //!    64-bit words.
 //! 3. `OnlineRun::advance` would begin with a `Ripple` join if a large input had no index. Here its
 //!    `Stream` at once takes morsels from the seed's `Schedule`. On each, `Pipeline::push`

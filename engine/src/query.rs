@@ -1,5 +1,6 @@
 //! A running query, on either engine.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -81,7 +82,7 @@ impl Query {
 
     /// The last snapshot, without the work of making those before it. `None` once it was given.
     pub fn next_final(&mut self) -> Option<Result<Snapshot>> {
-        self.advance(true)
+        self.guarded(true)
     }
 
     /// Runs the query to its end.
@@ -98,6 +99,12 @@ impl Query {
             other => other,
         });
         Some(outcome.map(|(rows, ended)| self.exact_snapshot(rows, ended)))
+    }
+
+    /// A fault in dbo, or a file with forged checksums, fails the statement and spares the program.
+    fn guarded(&mut self, to_the_end: bool) -> Option<Result<Snapshot>> {
+        catch_unwind(AssertUnwindSafe(|| self.advance(to_the_end)))
+            .unwrap_or_else(|_| Some(Err(Error::internal())))
     }
 
     fn advance(&mut self, to_the_end: bool) -> Option<Result<Snapshot>> {
@@ -173,6 +180,6 @@ impl Iterator for Query {
     type Item = Result<Snapshot>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.advance(false)
+        self.guarded(false)
     }
 }

@@ -213,3 +213,16 @@ fn bounds_hold_on_very_uneven_groups() {
         assert_covered(&database, sql, no_index);
     }
 }
+
+#[test]
+fn a_sum_over_a_subquery_allows_for_a_huge_group_that_few_rows_ask_for() {
+    let database = crate::support::Scratch::new();
+    database.load_query("b", "SELECT CASE WHEN value % 3 = 0 THEN 7 ELSE value * 31 % 20000 END AS k, value * 7919 % 10000 AS j, value % 5 AS x FROM range(100000)");
+    let sql = "SELECT sum(v) FROM (SELECT (SELECT sum(x) FROM b z WHERE z.k = b.j) AS v FROM b)";
+    let (truth, early) =
+        (run(&database, sql, &exact()), |seed| Options { fraction: Some(0.05), ..seeded(seed) });
+    let held = (0..100).filter(|&seed| {
+        Comparison::new(&run(&database, sql, &early(seed)), &truth).unwrap().coverage() == (1, 1)
+    });
+    assert!(held.count() >= 93);
+}

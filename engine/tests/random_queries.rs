@@ -182,6 +182,99 @@ fn query(random: &mut StdRng) -> String {
     )
 }
 
+/// Rows, sets and nested queries. In these `T` and `U` stand for tables, `C` for a condition on `t0` and `K` for a key of it.
+const SHAPES: [&str; 12] = [
+    "SELECT t0.id, K FROM T t0 WHERE C ORDER BY K DESC, t0.id LIMIT 7",
+    "SELECT t0.id, t0.price FROM T t0 ORDER BY t0.ratio, K NULLS FIRST, t0.id LIMIT 300 OFFSET 5",
+    "SELECT K FROM T t0 WHERE C INTERSECT SELECT K FROM U t0",
+    "SELECT count(*) FROM (SELECT K, t0.g FROM T t0 EXCEPT SELECT K, t0.g FROM U t0 WHERE C)",
+    "SELECT x, count(*), sum(price), min(day) FROM (SELECT K AS x, price, day, k FROM T t0 WHERE C UNION ALL SELECT K, price, due, k FROM U t0) u JOIN (SELECT id FROM plain WHERE flag) p ON u.k = p.id GROUP BY 1",
+    "SELECT x, avg(price) FROM (SELECT K AS x, price FROM T t0 UNION ALL SELECT K, price FROM U t0 WHERE C) GROUP BY 1",
+    "SELECT x, n, rank() OVER (ORDER BY n) FROM (SELECT K AS x, count(*) AS n FROM T t0 GROUP BY 1 UNION ALL SELECT K, count(price) FROM U t0 WHERE C GROUP BY 1)",
+    "SELECT a.x, a.n, b.n FROM (SELECT K AS x, count(*) AS n FROM T t0 WHERE C GROUP BY 1) a FULL JOIN (SELECT K AS x, max(k) AS n FROM U t0 GROUP BY 1) b ON a.x = b.x",
+    "SELECT count(DISTINCT K), median(t0.price), sum(t0.huge) FROM T t0 WHERE C",
+    "SELECT K, count(*) FROM T t0 WHERE t0.k NOT IN (SELECT t0.id FROM U t0 WHERE C) GROUP BY 1",
+    "SELECT sum(v) FROM (SELECT (SELECT u.price FROM U u WHERE u.id = t0.k) AS v FROM T t0 WHERE C)",
+    "SELECT t0.id FROM T t0 WHERE C QUALIFY row_number() OVER (PARTITION BY K ORDER BY t0.due, t0.id) <= 2",
+];
+
+/// The seeds to try. `DBO_RANDOM_ROUNDS=50` makes a long run of them.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..usual * std::env::var("DBO_RANDOM_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
+}
+
+#[test]
+fn other_shapes_agree_with_the_twin() {
+    let (mut random, database) = (StdRng::seed_from_u64(2), Scratch::new());
+    TABLES
+        .iter()
+        .for_each(|(name, rows, keys)| database.load(name, &table(*rows, &mut random), keys));
+    let cramped = Database::open_with(
+        database.store().directory(),
+        Resources { memory_bytes: 32 << 20, ..Resources::default() },
+    )
+    .unwrap();
+    for seed in seeds(180) {
+        let mut pick = |choices: &[&str]| {
+            choices.choose(&mut random).unwrap().replace("A.", "t0.").replace("B.", "t0.")
+        };
+        let (condition, key, [first, second]) = (
+            pick(&CONDITIONS),
+            pick(&KEYS),
+            [(); 2].map(|()| pick(&["big", "big", "indexed", "plain", "small", "void"])),
+        );
+        let words =
+            SHAPES[seed as usize % SHAPES.len()].split_inclusive(|own: char| !own.is_alphabetic());
+        let filled = words.map(|word| {
+            match (word.split_at(1), word[1..].starts_with(char::is_alphabetic)) {
+                (("C", rest), false) => format!("{condition}{rest}"),
+                (("K", rest), false) => format!("{key}{rest}"),
+                (("T", rest), false) => format!("{first}{rest}"),
+                (("U", rest), false) => format!("{second}{rest}"),
+                _ => word.to_owned(),
+            }
+        });
+        let (sql, is_cramped) = (filled.collect::<String>(), seed % 5 == 0 && key != "t0.code");
+        let online = run(
+            if is_cramped { &cramped } else { &database },
+            &sql,
+            &Options { no_index: seed % 7 < 2, ..seeded(seed) },
+        );
+        assert_same_rows(&online.rows, &run(&database, &sql, &exact()).rows, &sql);
+    }
+}
+
+#[test]
+fn a_sieve_that_comes_after_a_hash_table_leaves_the_filter_in_place() {
+    let database = Scratch::new();
+    database.load_query("facts", "SELECT value % 50000 AS k FROM range(4000000)");
+    database
+        .load_query("links", "SELECT value // 2 AS k, value * 7 % 30000 AS id FROM range(100000)");
+    database.load_query(
+        "names",
+        "SELECT value AS id, (value % 1000)::VARCHAR || value AS kind FROM range(100000)",
+    );
+    let sql = "SELECT count(*) FROM facts JOIN links USING (k) JOIN names USING (id) WHERE kind LIKE '777%777'";
+    assert_eq!(crate::support::texts(&run(&database, sql, &seeded(1)).rows), [["8000"]]);
+}
+
+#[test]
+fn large_results_and_many_groups_agree_with_the_twin() {
+    let database = Scratch::new();
+    database.load_query("t", "SELECT value AS id, value * 7919 % 90001 AS k, 'a rather long name ' || value * 31 % 70001 AS s, nullif(value % 9, 2) * 0.5e0 AS x FROM range(1500000)");
+    for sql in [
+        "SELECT k, count(*), sum(x), median(x) FROM t GROUP BY k",
+        "SELECT s, max(id), avg(x) FROM t GROUP BY s",
+        "SELECT s, x FROM t WHERE k < 60000",
+    ] {
+        assert_same_rows(
+            &run(&database, sql, &seeded(1)).rows,
+            &run(&database, sql, &exact()).rows,
+            sql,
+        );
+    }
+}
+
 #[test]
 fn both_engines_agree_with_plain_datafusion() {
     let mut random = StdRng::seed_from_u64(1);
@@ -199,7 +292,7 @@ fn both_engines_agree_with_plain_datafusion() {
     )
     .unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    for seed in 0..400 {
+    for seed in seeds(400) {
         let sql = query(&mut random);
         let expected = runtime.block_on(async {
             let frame = model.sql(&sql).await.unwrap();

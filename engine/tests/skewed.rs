@@ -84,6 +84,14 @@ const BEYOND_SUMS: [&str; 9] = [
 ];
 
 #[test]
+fn a_tail_of_wide_decimals_is_covered() {
+    let database = tables();
+    let wide = "CREATE TABLE w AS SELECT CAST(pareto AS DECIMAL(38, 9)) AS many, CAST(half + g AS DECIMAL(38, 0)) AS few FROM t";
+    run(&database, wide, &seeded(1));
+    assert_covered(&database, "SELECT sum(many), avg(few) FROM w", &at(0.05), 0.93);
+}
+
+#[test]
 fn other_aggregates_have_bounds_that_hold() {
     let database = tables();
     for sql in BEYOND_SUMS {

@@ -4,6 +4,7 @@ mod appends;
 mod coverage;
 mod export;
 mod files;
+mod fuzz;
 mod gapply;
 mod levelwise;
 mod limits;

@@ -158,11 +158,15 @@ class Connection:
 
 def _arrow_source(source: Any) -> object:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
-    if (pandas and isinstance(source, pandas.Series)) or (polars and isinstance(source, polars.Series)):
+    if (pandas and isinstance(source, pandas.Series)) or (
+        polars and isinstance(source, polars.Series)
+    ):
         source = source.to_frame()
     if pandas and isinstance(source, pandas.DataFrame):
         # An index without a name is only the numbers of the rows.
-        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        named = [
+            name for name in source.index.names if name is not None and name not in source.columns
+        ]
         source = (source.reset_index(level=named) if named else source).reset_index(drop=True)
         # Arrow would get only the number of each period.
         for name, dtype in source.dtypes.items():

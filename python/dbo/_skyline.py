@@ -68,7 +68,9 @@ class SlidingSkyline:
     def push(self, row: Any) -> None:
         """Adds a mapping by name, or a sequence of the dimensions in order and then any time."""
         # The caller may use its dict or list again.
-        row = dict(row) if isinstance(row, Mapping) else row if isinstance(row, tuple) else copy(row)
+        row = (
+            dict(row) if isinstance(row, Mapping) else row if isinstance(row, tuple) else copy(row)
+        )
         given = [_named(row, name) for name in self._names] if isinstance(row, dict) else list(row)
         moment = None
         if self._has_time:

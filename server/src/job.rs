@@ -111,7 +111,7 @@ impl Job {
 
     /// Runs the script, and posts these `rows` of each snapshot.
     pub fn run(&self, database: &Database, sql: &str, mut options: Options, rows: PageRows) {
-        let script = || {
+        let mut script = || {
             for (statement, number) in Statement::split(sql)?
                 .iter()
                 .zip(1..)
@@ -128,10 +128,7 @@ impl Job {
             }
             Ok(())
         };
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(script));
-        if let Err(error) =
-            outcome.unwrap_or_else(|_| Err(Error::Execution("the query failed inside dbo".into())))
-        {
+        if let Err(error) = script() {
             let place = if let Error::Sql { location, .. } = &error { *location } else { None };
             let line = json!({ "error": error.to_string(), "line": place.map(|at| at.line), "column": place.map(|at| at.column) });
             self.post(format!("{line}\n").into_bytes(), false);

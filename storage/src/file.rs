@@ -224,11 +224,18 @@ impl Buffer {
     /// The bytes in `range`, verified.
     #[inline]
     pub fn read(&self, range: Range<usize>) -> Result<&[u8]> {
+        let bytes = self.unverified().get(range.clone()).ok_or_else(|| self.misfit())?;
         if self.unverified_pages.load(Relaxed) > 0 && !range.is_empty() {
             (self.page_of(range.start)..=self.page_of(range.end - 1))
                 .try_for_each(|page| self.verify(page))?;
         }
-        Ok(&self.unverified()[range])
+        Ok(bytes)
+    }
+
+    /// For contents that pass their checksums, and yet cannot be right.
+    #[cold]
+    pub fn misfit(&self) -> Error {
+        Error::damaged(&self.file.path, "its contents do not fit the manifest")
     }
 
     /// The whole buffer, of which the caller may use only the aligned lanes at `offsets`.
@@ -243,7 +250,7 @@ impl Buffer {
     /// Asks for a short string at `offset`, which will soon be read.
     #[inline]
     pub fn prefetch(&self, offset: usize) {
-        let start = self.file.map.as_ptr().wrapping_add(self.extent.offset + offset);
+        let start = self.file.map.as_ptr().wrapping_add(self.extent.offset).wrapping_add(offset);
         [start, start.wrapping_add(SHORT_STRING_BYTES)].into_iter().for_each(prefetch::<_, false>);
     }
 

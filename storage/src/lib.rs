@@ -15,6 +15,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("stored integers are little-endian and are read in place");
 
+mod consistency;
 mod error;
 #[cfg(test)]
 mod faults;

@@ -16,7 +16,7 @@ use crate::error::{At, Error, Result};
 use crate::physical::map_type;
 
 const FORMAT_VERSION: u32 = 1;
-const FILE_NAME: &str = "manifest";
+pub(crate) const FILE_NAME: &str = "manifest";
 pub(crate) const DRAFT_FILE_NAME: &str = "manifest.draft";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -102,6 +102,13 @@ pub(crate) struct ChunkEntry {
     pub values: ValuesEntry,
     /// Present if the column has words, and the segment both a head and other rows.
     pub body: Option<BodyEntry>,
+    /// For decimals too wide for words: doubles between which all of them lie.
+    pub limits: Option<(f64, f64)>,
+}
+
+/// The least range that holds all of these.
+pub(crate) fn widest<T: PartialOrd>(ranges: impl Iterator<Item = (T, T)>) -> Option<(T, T)> {
+    ranges.reduce(|a, b| (if b.0 < a.0 { b.0 } else { a.0 }, if b.1 > a.1 { b.1 } else { a.1 }))
 }
 
 /// The words or codes of the rows outside the head.
@@ -172,8 +179,9 @@ impl TableEntry {
     /// A column is nullable if it holds a NULL.
     pub fn schema(&self, directory: &Path) -> Result<SchemaRef> {
         let fields = self.columns.iter().enumerate().map(|(position, column)| {
-            let has_nulls =
-                self.segments.iter().any(|segment| segment.chunks[position].nulls.is_some());
+            let has_nulls = self.segments.iter().any(|segment| {
+                segment.chunks.get(position).is_some_and(|chunk| chunk.nulls.is_some())
+            });
             Ok(Field::new(&column.name, column.data_type.parse()?, has_nulls))
         });
         let fields = fields.collect::<Result<Vec<_>, ArrowError>>();
@@ -197,8 +205,7 @@ impl TableEntry {
 
 impl BodyEntry {
     pub fn merge(&mut self, other: Self) {
-        self.range =
-            self.range.into_iter().chain(other.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.range = widest(self.range.into_iter().chain(other.range));
         self.has_nulls |= other.has_nulls;
         self.present.resize(other.present.len(), 0);
         self.present.iter_mut().zip(other.present).for_each(|(own, more)| *own |= more);

@@ -1,6 +1,7 @@
 //! Storage against trivial models, through its public interface.
 
 mod commits;
+mod forged;
 mod indexes;
 mod round_trip;
 mod shuffle;

@@ -106,19 +106,15 @@ impl ExactRun {
                 Err(RecvTimeoutError::Disconnected) => {
                     return futures::executor::block_on(&mut self.task)
                         .map(|()| None)
-                        .map_err(|_| failure());
+                        .map_err(|_| Error::internal());
                 }
             }
         }
     }
 
     pub fn wait(mut self, handle: &Handle) -> Result<(RecordBatch, Instant)> {
-        self.next(handle)?.ok_or_else(failure)
+        self.next(handle)?.ok_or_else(Error::internal)
     }
-}
-
-fn failure() -> Error {
-    Error::Execution("the exact engine failed".into())
 }
 
 impl Drop for ExactRun {

@@ -23,6 +23,11 @@ impl Planner {
     pub(super) fn without_subqueries(self: &Arc<Self>, plan: LogicalPlan) -> Planned<LogicalPlan> {
         let of_node = |node: LogicalPlan| {
             let node = match &node {
+                LogicalPlan::Join(join)
+                    if let Some(groups) = super::unions::as_groups(join, &node)? =>
+                {
+                    Transformed::yes(groups)
+                }
                 LogicalPlan::Join(join) if let Some(filter) = as_filter(join)? => {
                     Transformed::yes(filter)
                 }

@@ -1,15 +1,62 @@
-//! An aggregate over a UNION ALL of large tables is made of one over each branch, so that no branch is stored.
+//! Set operations as aggregates. One over a UNION ALL of large tables is made of one over each branch, so that
+//! no branch is stored.
 
 use std::sync::Arc;
 
+use datafusion::common::NullEquality;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::functions_aggregate::sum::sum;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Union, cast};
+use datafusion::functions_aggregate::expr_fn::{max, min, sum};
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Union, cast, lit,
+};
 
 use super::rewrites::{is_nested, named, project_as};
 use crate::error::Result;
 use crate::groupwise::recognise::largest_table;
 use crate::plan::{MIN_SAMPLED_ROWS, inputs_in_block};
+
+/// INTERSECT and EXCEPT keep the groups that have rows of both sides, or of just the first.
+pub(super) fn as_groups(join: &Join, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let (LogicalPlan::Distinct(Distinct::All(left)), JoinType::LeftSemi | JoinType::LeftAnti) =
+        (&*join.left, join.join_type)
+    else {
+        return Ok(None);
+    };
+    let pairs = || join.left.schema().iter().zip(join.right.schema().iter());
+    let is_on_all = join.on.iter().cloned().eq(pairs().map(|(a, b)| (a.into(), b.into())));
+    if !is_on_all
+        || join.filter.is_some()
+        || join.null_equality != NullEquality::NullEqualsNull
+        || !plan.all_out_ref_exprs().is_empty()
+    {
+        return Ok(None);
+    }
+    let (names, side) = (
+        || (0..join.on.len()).map(|position| format!("value {position}")),
+        || named("side".into()),
+    );
+    let of_side = |(rows, is_second): (&Arc<LogicalPlan>, bool)| -> Result<_> {
+        let rows =
+            if let LogicalPlan::Distinct(Distinct::All(rows)) = &**rows { rows } else { rows };
+        let values =
+            rows.schema().iter().zip(names()).map(|(column, name)| Expr::from(column).alias(name));
+        Ok(Arc::new(
+            LogicalPlanBuilder::from(rows.clone())
+                .project(values.chain([lit(i32::from(is_second)).alias("side")]))?
+                .build()?,
+        ))
+    };
+    let both = Union::try_new_with_loose_types(
+        [(left, false), (&join.right, true)].into_iter().map(of_side).collect::<Result<_>>()?,
+    )?;
+    let calls = vec![min(side()).alias("first side"), max(side()).alias("last side")];
+    let groups =
+        Aggregate::try_new(LogicalPlan::Union(both).into(), names().map(named).collect(), calls)?;
+    let last = lit(i32::from(join.join_type == JoinType::LeftSemi));
+    let kept = LogicalPlanBuilder::from(LogicalPlan::Aggregate(groups))
+        .filter(named("first side".into()).eq(lit(0)).and(named("last side".into()).eq(last)))?;
+    project_as(kept, names().map(named), plan).map(Some)
+}
 
 pub(super) fn aggregated_by_branch(plan: LogicalPlan) -> Result<LogicalPlan> {
     let of_node = |node: LogicalPlan| {

@@ -7,10 +7,12 @@ use arrow::array::{
 };
 use arrow::compute::{concat, take};
 use arrow::datatypes::Int64Type;
+use dbo_storage::MAX_HEAD_ROWS;
 use rayon::prelude::*;
 
 use super::Conditions;
 use super::flow::Sink;
+use super::gathering::Gathering;
 use super::pipeline::Pipeline;
 use super::places::SLICE_TUPLES;
 use super::report::compact;
@@ -29,6 +31,9 @@ const MAX_WAVE_PARTS_PER_THREAD: usize = 16;
 const MAX_RUNNING_ROWS: usize = 1000;
 /// The work between two snapshots doubles, up to this share of it all.
 const MAX_STEP: f64 = 0.1;
+/// So many rows tell how many there will be, within this factor.
+const MIN_GATHERED_ROWS: usize = 1 << 18;
+const ROOM_FOR_MORE: f64 = 1.25;
 
 pub(crate) struct Finding {
     plan: RowPlan,
@@ -40,6 +45,8 @@ pub(crate) struct Finding {
     done: u32,
     waves: u32,
     found: Vec<Piece>,
+    /// Those that came before them, once the result is known to be large and no part of it will be shown.
+    gathering: Option<Gathering>,
     /// The rows that have been handed out before the end.
     taken: usize,
 }
@@ -84,6 +91,7 @@ impl Finding {
             done: 0,
             waves: 0,
             found: Vec::new(),
+            gathering: None,
             taken: 0,
         })
     }
@@ -106,8 +114,36 @@ impl Finding {
                 Err(Error::Cancelled) if self.done > 0 => return self.snapshot(State::Stopped),
                 outcome => outcome?,
             }
+            if to_the_end {
+                self.gather()?;
+            }
         }
         self.snapshot(State::Exact)
+    }
+
+    fn gather(&mut self) -> Result<()> {
+        let is_plain = self.plan.order.is_empty()
+            && self.plan.fetch.is_none()
+            && !self.plan.columns.is_empty();
+        if self.gathering.is_none()
+            && is_plain
+            && self.len() >= MIN_GATHERED_ROWS
+            && self.progress() < 0.5
+        {
+            let (expected, affordable) = (
+                self.len() as f64 / self.progress() * ROOM_FOR_MORE,
+                self.conditions.budget.memory_bytes / size_of::<u128>(),
+            );
+            self.gathering = Some(Gathering::new(
+                &self.found[0].columns,
+                (expected as usize).min(affordable / self.plan.columns.len()),
+            ));
+        }
+        let Some(gathering) = &mut self.gathering else { return Ok(()) };
+        let pieces = std::mem::take(&mut self.found);
+        gathering.len += pieces.iter().map(|piece| piece.len).sum::<usize>();
+        gathering.bytes += pieces.iter().map(|piece| piece.bytes).sum::<usize>();
+        gathering.add(&pieces.iter().map(|piece| &piece.columns[..]).collect::<Vec<_>>())
     }
 
     /// Whether [`Self::next_batches`] holds only a part of the result at a time.
@@ -134,7 +170,11 @@ impl Finding {
     }
 
     fn len(&self) -> usize {
-        self.found.iter().map(|piece| piece.len).sum()
+        self.found
+            .iter()
+            .map(|piece| piece.len)
+            .chain(self.gathering.iter().map(|earlier| earlier.len))
+            .sum()
     }
 
     fn is_complete(&self) -> bool {
@@ -166,9 +206,8 @@ impl Finding {
             }
         };
         // The first parts are small, so that rows show at once.
-        let part_places = slice_rows(tuples_per_place)
-            .min(self.done.max(slice_rows(tuples_per_place) / 16))
-            .max(1);
+        let first = slice_rows(tuples_per_place).min(self.places.max(MAX_HEAD_ROWS * 2)) / 16;
+        let part_places = slice_rows(tuples_per_place).min(self.done.max(first)).max(1);
         let parts =
             rayon::current_num_threads() * max_parts_per_thread.min(1 << self.waves.min(u16::BITS));
         let end =
@@ -179,7 +218,13 @@ impl Finding {
             parts.into_iter().map(Selection::from).collect::<Vec<_>>(),
         );
         self.slicer.iter_mut().try_for_each(|slicer| slicer.prepare(parts.iter(), interrupt))?;
-        let bytes = AtomicUsize::new(self.found.iter().map(|piece| piece.bytes).sum());
+        let bytes = AtomicUsize::new(
+            self.found
+                .iter()
+                .map(|piece| piece.bytes)
+                .chain(self.gathering.iter().map(|earlier| earlier.bytes))
+                .sum(),
+        );
         let pieces = parts
             .into_par_iter()
             .with_max_len(1)
@@ -331,7 +376,12 @@ impl Finding {
         )?)
     }
 
-    fn snapshot(&self, state: State) -> Result<Snapshot> {
+    fn snapshot(&mut self, state: State) -> Result<Snapshot> {
+        let gathered = self.gathering.take().map_or(Ok(Vec::new()), Gathering::finish)?;
+        self.found.splice(
+            ..0,
+            gathered.into_iter().map(|columns| Piece::new(columns.clone(), columns[0].len())),
+        );
         let (plan, Conditions { options, seed, started, .. }) = (&self.plan, &self.conditions);
         let shown = plan.leaders().min(if state == State::Running {
             plan.skip.saturating_add(MAX_RUNNING_ROWS)

@@ -6,6 +6,7 @@ mod directory;
 mod estimate;
 mod finding;
 mod flow;
+mod gathering;
 mod group_ids;
 mod grouping;
 mod groups;

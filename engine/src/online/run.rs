@@ -157,6 +157,12 @@ impl OnlineRun {
             (self.progress_at(0.0), self.conditions.options.fraction.unwrap_or(1.0));
         let end = stream.rows_for((fraction - before) / (1.0 - before));
         let rows = self.work.groups.sample().rows();
+        let is_shown = !call.to_the_end || self.conditions.options.has_stop_rule();
+        if !is_shown && self.next_snapshot_rows > 0 {
+            self.next_snapshot_rows = self
+                .next_snapshot_rows
+                .max(ROWS_PER_GROUP_BETWEEN_UNSEEN_SNAPSHOTS * self.work.groups.len() as u64);
+        }
         if !self.conditions.is_watched || fraction == 1.0 && self.next_snapshot_rows >= end {
             stream.give_up_estimates(&mut self.work);
         }
@@ -216,13 +222,7 @@ impl OnlineRun {
         }
         let Some(snapshot) = self.estimate(call.interrupt) else { return Ok(None) };
         if !groups.are_few() {
-            let is_shown = !call.to_the_end || self.conditions.options.has_stop_rule();
-            let gap = if is_shown {
-                ROWS_PER_GROUP_BETWEEN_SNAPSHOTS
-            } else {
-                ROWS_PER_GROUP_BETWEEN_UNSEEN_SNAPSHOTS
-            };
-            self.next_snapshot_rows = rows + gap * groups.len() as u64;
+            self.next_snapshot_rows = rows + ROWS_PER_GROUP_BETWEEN_SNAPSHOTS * groups.len() as u64;
         }
         // The square of an error falls as (1 - share) / share.
         self.aim = self

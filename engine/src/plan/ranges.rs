@@ -25,6 +25,11 @@ fn value_range(
     streamed: Option<usize>,
     compiler: &mut Compiler,
 ) -> Result<Option<Interval>> {
+    if let Expr::Column(name) = expr
+        && let Some((low, high)) = compiler.inputs.limits(name)?
+    {
+        return Ok(Some(hull([low, high])));
+    }
     // The words of a computed column know only the range of their type.
     let is_known = !compiler.inputs.is_computed(expr);
     let Some(scalar) =

@@ -37,12 +37,47 @@ fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlo
     }
 }
 
+/// The parser binds `||` as tightly as `*`, but it comes after all arithmetic.
+fn lift_concatenation(expr: &mut ast::Expr) {
+    use ast::BinaryOperator::{
+        Divide, DuckIntegerDivide, Minus, Modulo, Multiply, Plus, StringConcat,
+    };
+    let ast::Expr::BinaryOp {
+        left,
+        op: op @ (Plus | Minus | Multiply | Divide | DuckIntegerDivide | Modulo),
+        right,
+    } = expr
+    else {
+        return;
+    };
+    let computed = |left: &ast::Expr, right: &ast::Expr| {
+        let mut own = ast::Expr::BinaryOp {
+            left: left.clone().into(),
+            op: op.clone(),
+            right: right.clone().into(),
+        };
+        lift_concatenation(&mut own);
+        Box::new(own)
+    };
+    let (left, right) = match (&**left, &**right) {
+        (ast::Expr::BinaryOp { left: text, op: StringConcat, right: operand }, other) => {
+            (text.clone(), computed(operand, other))
+        }
+        (other, ast::Expr::BinaryOp { left: operand, op: StringConcat, right: text }) => {
+            (computed(other, operand), text.clone())
+        }
+        _ => return,
+    };
+    *expr = ast::Expr::BinaryOp { left, op: StringConcat, right };
+}
+
 impl VisitorMut for Mender<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         self.rowid.iter_mut().for_each(|rowid| rowid.enter(query));
         self.keys.push(MergedKeys::default());
+        super::names::name_later_branches(&mut query.body);
         let fetch = query.fetch.as_ref();
         let clauses = [
             (keeps_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL"),
@@ -177,6 +212,7 @@ impl VisitorMut for Mender<'_> {
                     right.span().start
                 });
             }
+            ast::Expr::BinaryOp { .. } => lift_concatenation(expr),
             ast::Expr::Function(function) => {
                 let has_parameters = !matches!(function.parameters, ast::FunctionArguments::None);
                 refuse(&[(has_parameters, "a second list of arguments")], || {

@@ -135,6 +135,15 @@ pub(super) fn name_outputs(body: &mut ast::SetExpr) {
     name_items(select);
 }
 
+/// Only the first branch of a set operation names its columns, but no branch may have a name twice.
+pub(super) fn name_later_branches(mut body: &mut ast::SetExpr) {
+    while let ast::SetExpr::SetOperation { left, right, .. } = body {
+        name_outputs(right);
+        name_later_branches(right);
+        body = left;
+    }
+}
+
 pub(super) fn name_items(select: &mut ast::Select) {
     let mut taken = HashSet::new();
     for item in &mut select.projection {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, LargeBinaryArray};
-use arrow::compute::take;
+use arrow::compute::{TakeOptions, take};
 
 use super::heap::Heap;
 use super::packed::{Packed, Rows};
@@ -19,6 +19,7 @@ pub(crate) struct Chunk {
     values: Values,
     /// `None` if all its rows are head.
     pub body: Option<BodyEntry>,
+    pub limits: Option<(f64, f64)>,
 }
 
 enum Values {
@@ -38,7 +39,7 @@ impl Chunk {
             ValuesEntry::Heap(heap) => Values::Heap(Heap::open(file, heap)?),
         };
         let nulls = entry.nulls.as_ref().map(|nulls| Packed::open(file, nulls)).transpose()?;
-        let mut chunk = Self { rows, nulls, values, body: None };
+        let mut chunk = Self { rows, nulls, values, body: None, limits: entry.limits };
         let whole = || BodyEntry {
             range: chunk.packed().map(|packed| (packed.min, packed.max)),
             has_nulls: chunk.nulls.is_some(),
@@ -88,7 +89,9 @@ impl Chunk {
         let words = |packed: &Packed| packed.read_vec(rows, self.rows.start).map(Int64Array::from);
         Ok(match &self.values {
             Values::Words(packed) => Arc::new(words(packed)?),
-            Values::Dictionary { codes, entries } => take(entries, &words(codes)?, None)?,
+            Values::Dictionary { codes, entries } => {
+                take(entries, &words(codes)?, Some(TakeOptions { check_bounds: true }))?
+            }
             Values::Heap(heap) => Arc::new(heap.read(rows, self.rows.start)?),
         })
     }

@@ -7,12 +7,13 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, LargeBinaryArray, UInt32Array, new_empty_array,
 };
 use arrow::buffer::NullBuffer;
-use arrow::compute::{concat, take};
+use arrow::compute::{TakeOptions, concat, take};
 use arrow::datatypes::DataType;
 
 use super::chunk::Chunk;
 use super::packed::{PackedSlice, Rows};
 use crate::error::Result;
+use crate::manifest::widest;
 use crate::physical::{from_physical, is_word_type};
 use crate::write::MAX_DICTIONARY_ENTRIES;
 
@@ -65,7 +66,12 @@ impl Column {
             .iter()
             .filter(|_| is_word_type(&self.data_type))
             .filter_map(|chunk| chunk.body.as_ref()?.range);
-        ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(low, high)| low..=high)
+        widest(ranges).map(|(low, high)| low..=high)
+    }
+
+    /// For decimals too wide for words: doubles between which all of them lie.
+    pub fn limits(&self) -> Option<(f64, f64)> {
+        widest(self.chunks.iter().filter_map(|chunk| chunk.limits))
     }
 
     /// Whether every row with this word, or with `None` every NULL, is known to be head.
@@ -123,7 +129,7 @@ impl Column {
     pub fn read(&self, rows: &Rows) -> Result<ArrayRef> {
         let physical = self.read_physical(rows)?;
         match self.dictionary() {
-            Some(values) => Ok(take(values, &physical, None)?),
+            Some(values) => Ok(take(values, &physical, Some(TakeOptions { check_bounds: true }))?),
             None => from_physical(&physical, &self.data_type),
         }
     }

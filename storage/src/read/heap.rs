@@ -68,6 +68,12 @@ impl Heap {
                 .into_iter()
                 .for_each(|&ahead| self.strings.prefetch(ahead as usize));
             let compressed = self.strings.read(start as usize..end as usize)?;
+            // The decoder takes it for granted that a byte follows each escape.
+            if compressed.iter().rev().take_while(|&&code| code == fsst::ESCAPE_CODE).count() % 2
+                == 1
+            {
+                return Err(self.strings.misfit());
+            }
             bytes.reserve(decompressor.max_decompression_capacity(compressed) + SYMBOL_BYTES);
             let written = decompressor.decompress_into(compressed, bytes.spare_capacity_mut());
             // SAFETY: `decompress_into` has initialised that many bytes of the spare capacity.

@@ -264,6 +264,7 @@ impl Part {
         }
         found.probes.truncate(count);
         found.rows.truncate(count);
+        self.rows.check_below(&found.rows, self.entry.distinct_keys as usize)?;
         Ok(found)
     }
 
@@ -293,10 +294,15 @@ impl Part {
 
     /// Turns places in the list of rows into the rows' numbers in the table.
     fn fetch(&self, mut places: Matches) -> Result<Matches> {
+        if self.starts.is_some() {
+            self.rows.check_below(&places.rows, self.rows.len())?;
+        }
         let rows = self.rows.read_vec(&Rows::List(&places.rows), 0)?;
         for (place, row) in places.rows.iter_mut().zip(rows) {
-            *place = self.first_row + row as u32;
+            *place = self.first_row.saturating_add(row as u32);
         }
+        self.rows
+            .check_below(&places.rows, self.first_row as usize + self.rows.max as usize + 1)?;
         Ok(places)
     }
 }

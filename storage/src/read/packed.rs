@@ -77,9 +77,22 @@ impl Packed {
         self.buffer.len() / self.width
     }
 
+    /// For numbers that were read from a file, and are to be places in this buffer or in another.
+    #[inline]
+    pub fn check_below(&self, places: &[u32], end: usize) -> Result<()> {
+        let end = u32::try_from(end).unwrap_or(u32::MAX);
+        if places.iter().fold(false, |is_past, &place| is_past | (place >= end)) {
+            Err(self.buffer.misfit())
+        } else {
+            Ok(())
+        }
+    }
+
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> Result<PackedSlice<'_>> {
-        let bytes = self.buffer.read(range.start * self.width..range.end * self.width)?;
+        let bytes = self
+            .buffer
+            .read(range.start.saturating_mul(self.width)..range.end.saturating_mul(self.width))?;
         Ok(PackedSlice { base: self.min, lanes: self.lanes(bytes) })
     }
 

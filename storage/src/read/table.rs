@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::{Chunk, Column, Index};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::file::MappedFile;
-use crate::manifest::{Constraints, SegmentEntry, TableEntry};
+use crate::manifest::{self, Constraints, SegmentEntry, TableEntry};
 
 /// One version of a table. It stays readable whatever is committed later.
 pub struct Table {
@@ -55,6 +55,12 @@ impl Segment {
 impl Table {
     pub(crate) fn open(directory: &Path, name: &str, entry: &TableEntry) -> Result<Self> {
         let mut table = Self::empty(name, entry.schema(directory)?);
+        if !entry.is_consistent(&table.schema) {
+            return Err(Error::damaged(
+                &directory.join(manifest::FILE_NAME),
+                "its sizes do not fit one another",
+            ));
+        }
         table.definition = TableEntry { segments: Vec::new(), ..entry.clone() };
         for segment in &entry.segments {
             let open = |file| MappedFile::open(directory, file);

@@ -89,6 +89,7 @@ impl Encoding<'_> {
             nulls: (nulls.len() > 0).then(|| nulls.write(writer)).transpose()?,
             values,
             body: None,
+            limits: None,
         })
     }
 }

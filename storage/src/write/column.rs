@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, AsArray};
-use arrow::compute::{max, min};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::compute::{cast, max, min};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use fsst::Compressor;
 
 use super::chunk::{Encoding, compress};
@@ -18,8 +18,8 @@ use super::shuffle::Deal;
 use super::values::{Strings, Values};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
-use crate::manifest::{BodyEntry, ChunkEntry};
-use crate::physical::{is_word_type, word_as_number};
+use crate::manifest::{BodyEntry, ChunkEntry, widest};
+use crate::physical::{is_word_type, to_physical, word_as_number};
 use crate::read::{Chunk, Rows};
 
 #[derive(Default)]
@@ -28,6 +28,7 @@ pub(super) struct ColumnBuilder {
     /// The rows that wait for the next run.
     pending: Values,
     has_nulls: bool,
+    limits: Option<(f64, f64)>,
     /// Where each run is in the column's temporary file, and its rows.
     runs: Vec<(ChunkEntry, u32)>,
 }
@@ -58,8 +59,21 @@ impl ColumnBuilder {
         &self.pending.words
     }
 
-    /// Takes values of a physical kind, the same each time.
-    pub fn push(&mut self, values: &dyn Array) {
+    /// Takes values of a stored type, the same each time.
+    pub fn push(&mut self, values: &dyn Array) -> Result<()> {
+        if values.data_type().is_numeric() && !is_word_type(values.data_type()) {
+            let doubles = cast(values, &DataType::Float64)?;
+            let doubles = doubles.as_primitive::<Float64Type>();
+            // The cast rounds, in either direction.
+            let slack = |end: f64| 1e-12 * end.abs();
+            let ends = min(doubles).zip(max(doubles));
+            let ends = ends.map(|(low, high)| (low - slack(low), high + slack(high)));
+            self.limits = widest(ends.into_iter().chain(self.limits));
+        }
+        to_physical(values).map(|physical| self.push_physical(&physical))
+    }
+
+    fn push_physical(&mut self, values: &dyn Array) {
         let pending = &mut self.pending;
         if let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
             pending.nulls.resize(pending.len(), 0);
@@ -69,8 +83,7 @@ impl ColumnBuilder {
         match (&mut self.kind, values.as_binary_view_opt()) {
             (Kind::Words(range), None) => {
                 let words = values.as_primitive::<Int64Type>();
-                let ranges = min(words).zip(max(words)).into_iter().chain(*range);
-                *range = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+                *range = widest(min(words).zip(max(words)).into_iter().chain(*range));
                 pending.words.extend_from_slice(words.values());
             }
             (Kind::Words(_), Some(strings)) => {
@@ -99,8 +112,9 @@ impl ColumnBuilder {
     /// Ends the growth of a dictionary, which is kept if that is allowed.
     pub fn seal(&mut self, allows_dictionary: bool) {
         let Kind::Codes(dictionary) = &mut self.kind else { return };
+        let is_kept = allows_dictionary && dictionary.is_worth_keeping();
         let entries = std::mem::take(dictionary).into_entries();
-        if allows_dictionary {
+        if is_kept {
             let (mut order, mut places): (Vec<_>, _) =
                 ((0..entries.len()).collect(), vec![0; entries.len()]);
             order.sort_unstable_by_key(|&code| entries.get(code));
@@ -138,7 +152,7 @@ impl ColumnBuilder {
         let entry =
             encoding.write_one(&mut writer.lock().unwrap_or_else(PoisonError::into_inner), piece);
         self.pending.clear();
-        entry
+        Ok(ChunkEntry { limits: self.limits, ..entry? })
     }
 
     pub fn spill_run(&mut self, writer: &Mutex<FileWriter>, order: &[u32]) -> Result<()> {
@@ -185,6 +199,7 @@ impl ColumnBuilder {
         })?;
         Ok(ChunkEntry {
             body: range.map(|_| body.into_inner().unwrap_or_else(PoisonError::into_inner)),
+            limits: self.limits,
             ..chunk
         })
     }

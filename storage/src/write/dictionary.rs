@@ -7,8 +7,12 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::values::Strings;
 
-pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 16;
-const MAX_BYTES: usize = 4 << 20;
+pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 18;
+/// With more entries or bytes than these, a dictionary must earn its room by repeats.
+const FREE_ENTRIES: usize = 1 << 16;
+const FREE_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 8 << 20;
+const MIN_ROWS_PER_ENTRY: usize = 8;
 /// A string of up to so many bytes is all in its Arrow view, padded with zeros.
 const INLINE_BYTES: u32 = 12;
 
@@ -20,16 +24,30 @@ pub(super) struct Dictionary {
     short: HashTable<(u128, u32)>,
     long: HashTable<u32>,
     hasher: DefaultHashBuilder,
+    rows: usize,
 }
 
 impl Dictionary {
     pub fn is_full(&self) -> bool {
-        self.entries.len() > MAX_DICTIONARY_ENTRIES || self.entries.bytes.len() > MAX_BYTES
+        let is_nearly_unique = self.entries.len() > self.rows / 10 * 9;
+        self.entries.len() > MAX_DICTIONARY_ENTRIES
+            || self.entries.bytes.len() > MAX_BYTES
+            || !self.is_free() && is_nearly_unique
+    }
+
+    /// Once it has had all rows.
+    pub fn is_worth_keeping(&self) -> bool {
+        self.is_free() || self.entries.len() * MIN_ROWS_PER_ENTRY <= self.rows
+    }
+
+    fn is_free(&self) -> bool {
+        self.entries.len() <= FREE_ENTRIES && self.entries.bytes.len() <= FREE_BYTES
     }
 
     /// Adds the code of each string to `codes`, and 0 for a NULL.
     pub fn encode(&mut self, strings: &BinaryViewArray, codes: &mut Vec<i64>) {
-        let Self { entries, short, long, hasher } = self;
+        let Self { entries, short, long, hasher, rows } = self;
+        *rows += strings.len();
         let code_of = |(row, &view): (usize, &u128)| {
             let next = entries.len() as u32;
             let code = if strings.is_null(row) {

@@ -15,7 +15,7 @@ use super::shuffle::{Deal, permutation};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
 use crate::manifest::SegmentEntry;
-use crate::physical::{is_opaque, to_physical};
+use crate::physical::is_opaque;
 use crate::read::{Rows, Segment, Table};
 use crate::types::convert;
 
@@ -76,11 +76,12 @@ impl SegmentBuilder {
         if is_full && self.rows > MAX_HEAD_ROWS {
             self.spill_run()?;
         }
-        self.columns.par_iter_mut().zip(columns).zip(&self.fields).with_max_len(1).try_for_each(
-            |((column, values), field)| {
-                to_physical(&convert(values, field)?).map(|physical| column.push(&physical))
-            },
-        )?;
+        self.columns
+            .par_iter_mut()
+            .zip(columns)
+            .zip(&self.fields)
+            .with_max_len(1)
+            .try_for_each(|((column, values), field)| column.push(&convert(values, field)?))?;
         (self.rows, self.pending_rows) =
             (self.rows + columns[0].len() as u32, self.pending_rows + columns[0].len() as u32);
         Ok(())

@@ -41,9 +41,11 @@ fn plain(function: &ast::Function) -> Option<(String, Vec<ast::Expr>, bool)> {
         && function.null_treatment.is_none()
         && list.clauses.is_empty();
     let name = last_part(&function.name).filter(|_| is_plain)?.value.to_lowercase();
+    let all = [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)];
+    let arguments = if name == "count" && list.args.is_empty() { &all } else { &list.args[..] };
     Some((
         name,
-        list.args.iter().map(argument).collect::<Option<_>>()?,
+        arguments.iter().map(argument).collect::<Option<_>>()?,
         list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
     ))
 }
