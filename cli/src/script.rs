@@ -110,7 +110,11 @@ impl<'a> Session<'a> {
                 .try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?);
         }
         match self.format {
-            Format::Table => view::table::write_result(&mut out, &outcome, is_live)?,
+            Format::Table => {
+                let comparison =
+                    twin.map(|(_, comparison)| comparison).filter(|_| last.bounds.is_some());
+                view::table::write_snapshot(&mut out, last, comparison, is_live)?
+            }
             Format::Csv => write_csv(&mut out, last, has_stop_rule)?,
             Format::Json => write_json(&mut out, number, last, twin)?,
         }

@@ -73,7 +73,7 @@ impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         let text = match error {
             ParserError::TokenizerError(text) | ParserError::ParserError(text) => text,
-            ParserError::RecursionLimitExceeded => return crate::sql::too_deep(),
+            ParserError::RecursionLimitExceeded => return too_deep(),
         };
         // sqlparser gives the place only as the end of its message.
         let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
@@ -153,3 +153,17 @@ fn without_settings(message: &str) -> String {
         "",
     )
 }
+
+pub(crate) fn too_many_rows() -> Error {
+    Error::Execution("a subquery that is used as a value gave more than one row".into())
+}
+
+pub(crate) fn too_deep() -> Error {
+    Error::Sql {
+        message: format!("the statement passes the limit of {MAX_NESTING} levels of nesting"),
+        location: None,
+    }
+}
+
+/// Brackets, subqueries and CASE inside one another.
+pub(crate) const MAX_NESTING: usize = 100;

@@ -1,7 +1,7 @@
 //! SQL in, a stream of ever better snapshots out.
 //!
 //! ```no_run
-//! use dbo_engine::{Database, Options};
+//! use dbo_engine::{Database, Load, LoadMode, Loaded, Options};
 //!
 //! let database = Database::open("dbo-data")?;
 //! let options = Options { error: Some(0.01), ..Options::default() };
@@ -20,8 +20,8 @@
 //! `orders` of one quarter and their `customer`.
 //!
 //! 1. [`Statement::split`] makes tokens, and `Statement::command` takes off clauses such as
-//!    `ERROR WITHIN 1%`. `sql::bind` has DataFusion parse and type the rest, in `sql::dialect`.
-//! 2. `launch` hands it to `nested::Planner`, which finds no subquery or inner aggregate to deal with.
+//!    `ERROR WITHIN 1%`. `sql::bind` has DataFusion parse and type the rest, in our `dialect`.
+//! 2. `Launch` hands it to `nested::Planner`, which finds no subquery or inner aggregate to deal with.
 //!    `Plan::new` flattens it to four inputs, a list of conditions and one total. Had it no such
 //!    shape, `ExactRun` would run it on DataFusion instead. `Joins::new` streams `lineitem` and
 //!    reaches the others by their indexes. `Compiler` turns the expressions into operations on
@@ -36,18 +36,18 @@
 //! 6. After the last morsel the totals are the exact answer.
 
 mod budget;
-mod change;
 mod database;
 mod describe;
+mod dialect;
 pub mod display;
 mod error;
 mod exact;
 pub mod export;
 mod expr;
+mod grouping;
 mod groupwise;
 mod handle;
 mod kernels;
-mod launch;
 mod nested;
 mod online;
 mod options;
@@ -58,10 +58,10 @@ mod skylines;
 mod snapshot;
 mod sql;
 mod twin;
+mod unplanned;
 mod workers;
 
-pub use change::{Load, LoadMode, Loaded};
-pub use database::{Database, MAX_THREADS, MIN_MEMORY_BYTES, Resources};
+pub use database::{Database, Load, LoadMode, Loaded, MAX_THREADS, MIN_MEMORY_BYTES, Resources};
 pub use dbo_estimator::{Cell, Interval};
 pub use dbo_skyline as skyline;
 pub use dbo_storage as storage;

@@ -7,7 +7,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::{Error, Result};
-use crate::sql::STACK_BYTES;
+
+/// The stack of every thread that walks a statement. Only the part that is used takes memory.
+pub(crate) const STACK_BYTES: usize = 256 << 20;
 
 pub(crate) struct Workers {
     pub pool: ThreadPool,

@@ -15,6 +15,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("stored integers are little-endian and are read in place");
 
+mod catalog;
 mod consistency;
 mod error;
 #[cfg(test)]
@@ -26,17 +27,19 @@ mod physical;
 mod prefetch;
 mod read;
 mod store;
-mod transaction;
 mod types;
 mod waves;
 mod write;
 
+pub use catalog::Catalog;
 pub use error::{Error, Result};
 pub use manifest::Constraints;
 pub use physical::{array_to_words, float_from_word, is_word_type, stored_type, words_to_array};
 pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table};
-pub use store::{Catalog, Store};
-pub use transaction::{MAX_COLUMNS, TableDefinition, Transaction};
+pub use store::Store;
 pub use types::{convert, supertype, type_name};
 pub use waves::in_order;
-pub use write::{LoadOptions, Loader, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable};
+pub use write::{
+    LoadOptions, Loader, MAX_COLUMNS, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable, TableDefinition,
+    Transaction,
+};

@@ -18,6 +18,7 @@ use crate::physical::map_type;
 const FORMAT_VERSION: u32 = 1;
 pub(crate) const FILE_NAME: &str = "manifest";
 pub(crate) const DRAFT_FILE_NAME: &str = "manifest.draft";
+pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 18;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {

@@ -8,7 +8,6 @@ use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
 use dbo_engine::display::{cell_texts, printable};
 use dbo_engine::{Comparison, Snapshot};
 
-use crate::watch::Outcome;
 use dbo_engine::display::numbers::{counted, grouped, signed_percent};
 
 /// On a terminal, a longer result is cut short.
@@ -35,16 +34,6 @@ impl Column {
             .map(|text| measure_text_width(text))
             .fold(0, usize::max)
     }
-}
-
-pub fn write_result(out: &mut impl Write, outcome: &Outcome, is_terminal: bool) -> Result<()> {
-    let comparison = outcome.twin.as_ref().map(|(_, comparison)| comparison);
-    write_snapshot(
-        out,
-        &outcome.last,
-        comparison.filter(|_| outcome.last.bounds.is_some()),
-        is_terminal,
-    )
 }
 
 pub fn write_snapshot(

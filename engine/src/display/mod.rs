@@ -6,10 +6,9 @@ pub mod status;
 use std::ops::Range;
 
 use arrow::datatypes::DataType;
-use arrow::util::display::ArrayFormatter;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use self::numbers::{estimate, span};
-use crate::export::TEXT_FORMAT;
 use crate::{Result, Snapshot};
 
 /// Bounds as tight as this allow only for rounding.
@@ -62,3 +61,6 @@ pub fn printable(text: &str) -> String {
     }
     printable
 }
+
+/// How values are written as text everywhere: ISO 8601 for dates and times, and every digit.
+pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new();

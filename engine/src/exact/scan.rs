@@ -23,7 +23,9 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
 use dbo_storage::{Rows, Table, words_to_array};
 
 use crate::error::Error;
-use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, folded, schema_with_rowid, split};
+use crate::expr::{
+    Compiler, Filter, Input, Inputs, Tuples, folded, obstacle, schema_with_rowid, split,
+};
 
 /// A batch has this many times DataFusion's usual rows before the filter.
 const BATCH_FACTOR: u32 = 2;
@@ -65,7 +67,7 @@ impl TableProvider for Stored {
     ) -> Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Exact, Unsupported};
         let support = |filter: &&Expr| {
-            if crate::plan::obstacle(filter).is_none() { Exact } else { Unsupported }
+            if obstacle(filter).is_none() { Exact } else { Unsupported }
         };
         Ok(filters.iter().map(support).collect())
     }

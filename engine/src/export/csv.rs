@@ -12,7 +12,7 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::ArrayFormatter;
 
-use super::TEXT_FORMAT;
+use crate::display::TEXT_FORMAT;
 use crate::snapshot::{Snapshot, State};
 
 const ROWS_PER_WRITE: usize = 8192;

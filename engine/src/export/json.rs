@@ -11,8 +11,8 @@ use serde::ser::{Error as _, SerializeMap};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::TEXT_FORMAT;
 use super::page::Page;
+use crate::display::TEXT_FORMAT;
 use crate::snapshot::{Snapshot, State, StepEstimate};
 use crate::twin::Comparison;
 

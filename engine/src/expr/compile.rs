@@ -17,10 +17,10 @@ use hashbrown::HashMap;
 
 use super::scalar::{Kind, Node};
 use super::{Fallback, Inputs, Scalar};
+use crate::dialect::arithmetic_parts;
 use crate::error::Result;
 use crate::kernels::arithmetic::Operation;
 use crate::kernels::mask::WordRange;
-use crate::sql::arithmetic_parts;
 
 /// Every branch of a CASE on words is computed for every tuple, so a long one is left to DataFusion.
 const MAX_CASE_BRANCHES: usize = 16;

@@ -9,9 +9,10 @@ use datafusion::common::DFSchema;
 use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::logical_expr::{Expr, GroupsAccumulator};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr, create_physical_expr};
 
 use super::inputs::ColumnReader;
 use super::{Compiler, Inputs, Scalar, Tuples};
@@ -169,5 +170,13 @@ impl KeyBytes {
         let parser = self.converter.parser();
         let rows: Vec<_> = keys.map(|bytes| parser.parse(bytes)).collect();
         Ok(self.converter.convert_rows(rows)?)
+    }
+}
+
+pub fn accumulator(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
+    let function = function.clone();
+    match function.groups_accumulator_supported() {
+        true => Ok(function.create_groups_accumulator()?),
+        false => Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator()))),
     }
 }

@@ -9,6 +9,7 @@ mod compile_predicate;
 mod fallback;
 mod filter;
 mod inputs;
+mod inspect;
 mod lookup;
 mod predicate;
 mod scalar;
@@ -17,10 +18,11 @@ mod tuples;
 
 pub use compile::{Compiler, decimal_scale};
 pub use fallback::{
-    Columns, Fallback, KeyBytes, SUBQUERY, Values, calls_subquery, evaluate, physical,
+    Columns, Fallback, KeyBytes, SUBQUERY, Values, accumulator, calls_subquery, evaluate, physical,
 };
 pub use filter::{Filter, Survivors};
 pub use inputs::{Input, InputSet, Inputs, ROWID, folded, members, rowid_name, schema_with_rowid};
+pub(crate) use inspect::{constant, list, obstacle, without_widening};
 pub use predicate::Predicate;
 pub use scalar::{Frame, Scalar, Words};
 pub use selection::{Selection, split};

@@ -6,14 +6,13 @@ use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{EmitTo, Expr, GroupsAccumulator};
-use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 
 use super::words::WordAggregate;
 use crate::error::Result;
-use crate::expr::{Compiler, Frame, Predicate, Tuples, Values};
+use crate::expr::{Compiler, Frame, Predicate, Tuples, Values, accumulator};
 use crate::kernels::{VECTOR_LEN, mask};
-use crate::plan::{Planned, no_estimate};
+use crate::unplanned::{Planned, no_estimate};
 
 const CHUNK_TUPLES: usize = 4 * VECTOR_LEN;
 
@@ -37,16 +36,6 @@ enum State {
 pub(crate) struct Accumulators<'a> {
     calls: &'a [Call],
     states: Vec<State>,
-}
-
-pub(crate) fn accumulator(
-    function: &Arc<AggregateFunctionExpr>,
-) -> Result<Box<dyn GroupsAccumulator>> {
-    let function = function.clone();
-    match function.groups_accumulator_supported() {
-        true => Ok(function.create_groups_accumulator()?),
-        false => Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator()))),
-    }
 }
 
 impl Aggregates {

@@ -2,7 +2,7 @@
 //! relational queries* (VLDB 1997).
 //!
 //! If every inner GROUP BY and window partition of a query contains some key, the query gives the same
-//! on all rows as on any slices of them that keep each key's rows together. [`recognise`] finds that
+//! on all rows as on any slices of them that keep each key's rows together. [`crate::plan::recognise`] finds that
 //! key. An [`Operation`] then runs on thousands of groups at once, and a random slice is a valid sample.
 //!
 //! A slice stays tuples of row numbers throughout. An aggregate keeps one tuple of each group, from
@@ -10,16 +10,12 @@
 
 mod aggregates;
 mod arrangement;
-mod cardinality;
 mod operation;
 mod programs;
-pub(crate) mod recognise;
 mod window;
 mod words;
 
-pub(crate) use aggregates::{Aggregates, accumulator};
+pub(crate) use aggregates::Aggregates;
 pub(crate) use arrangement::{Order, is_rowid, within};
-pub(crate) use cardinality::Cardinality;
-pub(crate) use operation::{Operation, order_of};
-pub(crate) use recognise::SliceKey;
+pub(crate) use operation::{LayerKind, Operation, order_of};
 pub(crate) use window::as_aggregate;

@@ -10,12 +10,12 @@ use super::arrangement::{Arranged, Arrangement, Order};
 use super::programs::VectorCall;
 use super::window::{Windows, as_aggregate};
 use crate::error::Result;
-use crate::expr::{Compiler, Tuples, Values};
+use crate::expr::{Compiler, Tuples, Values, list};
+use crate::grouping::{Grouping, dense_ids};
 use crate::handle::Interrupt;
-use crate::online::{Grouping, dense_ids};
 use crate::ordered::udfs::VectorFunction;
 use crate::ordered::{Run, Starts, Value, groups_of};
-use crate::plan::{LayerKind, Planned, list, no_estimate};
+use crate::unplanned::{Planned, no_estimate};
 
 const USUAL_SKYLINE_TUPLES: usize = 32;
 
@@ -274,4 +274,11 @@ impl Operation {
             .map(|(values, field)| Ok(cast(values, field.data_type())?))
             .collect()
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LayerKind {
+    Aggregate,
+    Window,
+    Unnest,
 }

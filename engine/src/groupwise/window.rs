@@ -17,12 +17,12 @@ use super::Aggregates;
 use super::arrangement::{Arranged, Arrangement, Order};
 use super::programs::VectorCall;
 use crate::error::Result;
-use crate::expr::{Columns, Compiler, Tuples, Values};
+use crate::expr::{Columns, Compiler, Tuples, Values, constant};
 use crate::handle::Interrupt;
 use crate::kernels::mask::gather;
 use crate::ordered::{Run, Starts, shifted, spans};
-use crate::plan::{Planned, constant, no_estimate};
 use crate::skylines::Skyline;
+use crate::unplanned::{Planned, no_estimate};
 
 /// Functions that share their partitions and their order.
 pub(super) struct Windows {

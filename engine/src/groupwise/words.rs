@@ -9,9 +9,8 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use dbo_storage::float_from_word;
 
 use crate::error::Result;
-use crate::expr::{Compiler, Scalar, Tuples, decimal_scale};
+use crate::expr::{Compiler, Scalar, Tuples, decimal_scale, without_widening};
 use crate::kernels::mask::gather;
-use crate::plan::without_widening;
 
 #[derive(Clone)]
 pub(super) struct WordAggregate {

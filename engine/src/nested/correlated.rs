@@ -23,14 +23,15 @@ use dbo_estimator::Interval;
 use super::Planner;
 use super::reduction::{Reduction, call_name};
 use crate::error::{Error, Result};
-use crate::expr::{Compiler, Inputs, SUBQUERY, evaluate, physical};
+use crate::expr::{Compiler, Inputs, SUBQUERY, evaluate, list, physical};
 use crate::groupwise::Aggregates;
 use crate::handle::Handle;
 use crate::online::Probe;
 use crate::plan::{
-    Body, Joins, MIN_SAMPLED_ROWS, Planned, Unplanned, aggregated_range, inline, list, lookup_cost,
-    parameter, simplifier, simplify_all,
+    Body, Joins, MIN_SAMPLED_ROWS, aggregated_range, inline, lookup_cost, parameter, simplifier,
+    simplify_all,
 };
+use crate::unplanned::{Planned, Unplanned};
 
 /// With more tuples than this for each outer row, lookups are not even begun.
 const MAX_LOOKUP_TUPLES: f64 = 256.0;

@@ -27,22 +27,21 @@ use dbo_storage::Table;
 use self::correlated::Correlated;
 pub(crate) use self::reduction::or_empty;
 pub(crate) use self::rewrites::same;
-pub(crate) use self::subqueries::{as_outer, too_many_rows};
+pub(crate) use self::subqueries::as_outer;
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::exact::{Delivery, ExactRun, stored_table};
-use crate::groupwise::SliceKey;
-use crate::groupwise::recognise::{
-    MIN_SLICED_GROUPS, cardinality, is_estimable, nested_queries, slice_key,
-};
+use crate::grouping::MAX_QUICK_GROUPS;
 use crate::handle::Handle;
-use crate::online::{Conditions, Finding, MAX_QUICK_GROUPS, OnlineRun, expected_partitioned_joins};
+use crate::online::{Conditions, Finding, OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
 use crate::ordered::udfs::VectorFunction;
-use crate::plan::{
-    Body, Layer, Plan, Planned, RowPlan, Source, Top, Unplanned, describe, no_estimate,
+use crate::plan::recognise::{
+    MIN_SLICED_GROUPS, cardinality, is_estimable, nested_queries, slice_key,
 };
+use crate::plan::{Body, Layer, Plan, RowPlan, SliceKey, Source, Top, describe};
 use crate::skylines::Skyline;
+use crate::unplanned::{Planned, Unplanned, no_estimate};
 use crate::workers::Workers;
 
 /// Smaller groups never have the units that bounds need.

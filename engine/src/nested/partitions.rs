@@ -17,8 +17,9 @@ use super::tables::scan;
 use super::{Planner, same};
 use crate::error::Result;
 use crate::groupwise::as_aggregate;
-use crate::groupwise::recognise::{MIN_SLICED_GROUPS, cardinality};
-use crate::plan::{Planned, Unplanned, inline, rewriting, table_for};
+use crate::plan::recognise::{MIN_SLICED_GROUPS, cardinality};
+use crate::plan::{inline, table_for};
+use crate::unplanned::{Planned, Unplanned, rewriting};
 
 /// The rows of a window's input, each with its partition's row of a scratch table.
 struct Joined {

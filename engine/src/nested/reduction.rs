@@ -13,7 +13,9 @@ use datafusion::logical_expr::{
 };
 
 use crate::error::Result;
-use crate::plan::{Planned, Top, constant, inline, no_estimate};
+use crate::expr::constant;
+use crate::plan::{Top, inline};
+use crate::unplanned::{Planned, no_estimate};
 
 pub(super) struct Reduction {
     pub rows: LogicalPlan,

@@ -17,7 +17,8 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use super::Planner;
 use super::unions::aggregated_by_branch;
 use crate::error::Result;
-use crate::plan::{Planned, Top, inputs_in_block};
+use crate::plan::{Top, inputs_in_block};
+use crate::unplanned::Planned;
 
 impl Planner {
     pub(super) fn rewritten(self: &Arc<Self>, plan: LogicalPlan) -> Planned<LogicalPlan> {

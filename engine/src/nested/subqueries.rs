@@ -15,8 +15,8 @@ use datafusion::logical_expr::{
 use super::correlated::Correlated;
 use super::reduction::{Reduction, bare_rows};
 use super::{Planner, same};
-use crate::error::{Error, Result};
-use crate::plan::{Planned, no_estimate, rewriting};
+use crate::error::{Result, too_many_rows};
+use crate::unplanned::{Planned, no_estimate, rewriting};
 
 impl Planner {
     /// Semi and anti joins go too, as the EXISTS that they are.
@@ -162,10 +162,6 @@ impl Planner {
         })?;
         Ok(values)
     }
-}
-
-pub(crate) fn too_many_rows() -> Error {
-    Error::Execution("a subquery that is used as a value gave more than one row".into())
 }
 
 fn has_subquery(node: &LogicalPlan) -> Result<bool> {

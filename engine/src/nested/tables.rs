@@ -15,7 +15,8 @@ use super::rewrites::project_as;
 use crate::error::Result;
 use crate::exact::provider;
 use crate::expr::Inputs;
-use crate::plan::{Body, Planned, Unplanned, describe, join_columns, rewriting, table_for};
+use crate::plan::{Body, describe, join_columns, table_for};
+use crate::unplanned::{Planned, Unplanned, rewriting};
 
 type Consumer<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 

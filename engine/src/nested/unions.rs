@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 
 use super::rewrites::{is_nested, named, project_as};
 use crate::error::Result;
-use crate::groupwise::recognise::largest_table;
+use crate::plan::recognise::largest_table;
 use crate::plan::{MIN_SAMPLED_ROWS, inputs_in_block};
 
 /// INTERSECT and EXCEPT keep the groups that have rows of both sides, or of just the first.

@@ -1,14 +1,12 @@
 //! Finding a group's slot from its key, within one partition of the groups.
 
-use std::hash::BuildHasher;
-
 use arrow::array::ArrayRef;
 use foldhash::fast::FixedState;
 use hashbrown::{HashMap, HashTable};
 
-use super::grouping::{Grouping, Keys};
 use super::partial::{Entry, KeyList};
 use crate::error::Result;
+use crate::grouping::{Grouping, Keys};
 
 pub(super) const PARTITIONS: usize = 16;
 /// Keys are dealt to the partitions in blocks, so that each has an even share of a dense range.
@@ -20,11 +18,6 @@ const VACANT: u32 = u32::MAX;
 #[inline]
 pub(super) fn partition_of(key: i64) -> usize {
     key as usize / BLOCK_KEYS % PARTITIONS
-}
-
-/// Stands for bytes wherever a key is a number.
-pub(super) fn hash_of(bytes: &[u8]) -> i64 {
-    FixedState::with_seed(1).hash_one(bytes) as i64
 }
 
 /// Where a key lies among the possible keys of its partition.

@@ -6,12 +6,12 @@ use dbo_estimator::{Interval, Layout, Sample, SampledInput, Sampling, Step};
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
-use super::grouping::MAX_QUICK_GROUPS;
 use super::levelwise::Lineage;
 use super::partial::{Entry, KeyList, Partial, empty_sums};
 use super::picks::{Draw, Picked};
 use super::schedule::{Morsel, Unit};
 use crate::error::Result;
+use crate::grouping::MAX_QUICK_GROUPS;
 use crate::handle::Interrupt;
 use crate::kernels::sums::Sums;
 use crate::plan::{Plan, Totals};

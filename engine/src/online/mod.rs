@@ -7,8 +7,6 @@ mod estimate;
 mod finding;
 mod flow;
 mod gathering;
-mod group_ids;
-mod grouping;
 mod groups;
 mod join_table;
 mod levelwise;
@@ -30,8 +28,6 @@ mod work;
 
 pub(crate) use branches::Branches;
 pub(crate) use finding::Finding;
-pub(crate) use group_ids::dense_ids;
-pub(crate) use grouping::{Grouping, MAX_QUICK_GROUPS};
 pub(crate) use pipeline::expected_partitioned_joins;
 pub(crate) use probe::Probe;
 pub(crate) use run::OnlineRun;

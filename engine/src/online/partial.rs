@@ -10,12 +10,12 @@ use dbo_storage::float_from_word;
 use foldhash::fast::FixedState;
 use hashbrown::{HashMap, HashTable};
 
-use super::directory::{PARTITIONS, hash_of, partition_of};
-use super::grouping::Keys;
+use super::directory::{PARTITIONS, partition_of};
 use super::picks::Picked;
 use super::schedule::Unit;
 use crate::error::Result;
 use crate::expr::{Frame, Survivors};
+use crate::grouping::{Keys, hash_of};
 use crate::kernels::sums::Sums;
 use crate::kernels::vector::Vector;
 use crate::kernels::{arithmetic, mask};

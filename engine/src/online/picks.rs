@@ -8,11 +8,11 @@ use arrow::datatypes::DataType;
 use dbo_estimator::{Estimator, Interval, Ranks};
 
 use super::partial::Entry;
+use crate::dialect::discrete_rank;
 use crate::error::{Error, Result};
 use crate::expr::{Frame, Scalar};
 use crate::plan::Pick;
 use crate::snapshot::doubles;
-use crate::sql::discrete_rank;
 
 /// What a morsel or a partition of the groups has, for each slot.
 #[derive(Clone)]

@@ -13,13 +13,13 @@ use dbo_storage::{Column, Index, Rows, Table};
 use foldhash::quality::FixedState;
 use hashbrown::HashSet;
 
-use super::grouping::Grouping;
 use super::levelwise::{MAX_PARTITIONS, Spill, bucket_of, scramble};
 use super::ranges::{IndexRanges, Splitters};
 use super::schedule::{Morsel, Part, Schedule, Unit};
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::expr::{Selection, Tuples, Values, split};
+use crate::grouping::Grouping;
 
 /// The tuples of a slice, unless a group has more. What they read then stays in the cache.
 pub(super) const SLICE_TUPLES: f64 = 16_384.0;

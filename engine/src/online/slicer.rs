@@ -12,10 +12,9 @@ use super::schedule::{Part, Schedule};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::expr::{Filter, Selection, Survivors, Tuples};
-use crate::groupwise::SliceKey;
 use crate::handle::Interrupt;
 use crate::ordered::Run;
-use crate::plan::{Fetch, Groupwise, Layer};
+use crate::plan::{Fetch, Groupwise, Layer, SliceKey};
 
 /// About what a tuple of a slice takes, with its keys, its order and its results.
 const BYTES_PER_TUPLE: usize = 96;

@@ -19,8 +19,7 @@ use super::program::{Node, child};
 use super::vectors::groups_of;
 use super::{Analysis, Function, Starts, Value, neighbours, positions, running};
 use crate::error::{Error, Result};
-use crate::expr::{evaluate, physical};
-use crate::groupwise::accumulator;
+use crate::expr::{accumulator, evaluate, physical};
 
 /// A function that gives each row a value from that row and those before it.
 ///

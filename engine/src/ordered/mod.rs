@@ -23,3 +23,10 @@ pub(crate) use neighbours::reach_in_words;
 pub(crate) use positions::shifted;
 pub(crate) use program::{Analysis, Program, Shape, shape_of};
 pub(crate) use vectors::{Starts, Value, element_type, groups_of, spans};
+
+pub(crate) const HIDDEN: &str = "hidden ";
+
+/// Its lists are known to be equally long.
+pub(crate) fn is_flatten(unnest: &datafusion::logical_expr::Unnest) -> bool {
+    unnest.exec_columns.iter().any(|column| column.name.starts_with(HIDDEN))
+}

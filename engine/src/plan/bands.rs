@@ -9,10 +9,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use dbo_storage::{Table, array_to_words};
 
 use super::ranges::resolution;
+use crate::dialect::arithmetic_parts;
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Tuples, Values, Words};
 use crate::kernels::vector::Vector;
-use crate::sql::arithmetic_parts;
 
 const SECONDS_PER_DAY: f64 = 86_400.0;
 /// A day may be so much longer or shorter in a time zone.

@@ -4,7 +4,7 @@ use datafusion::logical_expr::Expr;
 
 use super::source::Layer;
 use super::{Certainty, Fetch, Groupwise, JoinKey, Joins, Plan, RowPlan};
-use crate::expr::{Input, Inputs};
+use crate::expr::{Input, Inputs, list};
 
 impl Plan {
     /// `partitioned` lists the joins that are not expected to fit in memory.
@@ -228,12 +228,4 @@ impl Joins {
         ];
         lines.into_iter().flatten().collect()
     }
-}
-
-pub(crate) fn list(exprs: &[Expr], separator: &str) -> String {
-    let as_sql = |expr| {
-        datafusion::sql::unparser::expr_to_sql(expr)
-            .map_or_else(|_| expr.to_string(), |sql| sql.to_string())
-    };
-    exprs.iter().map(as_sql).collect::<Vec<_>>().join(separator)
 }

@@ -11,11 +11,12 @@ use datafusion::logical_expr::{
 };
 use dbo_storage::{Table, stored_type};
 
+use super::outer_joins;
 use super::substitute::{OUTER, column, parameter, substitute};
-use super::{Planned, no_estimate, outer_joins};
 use crate::exact::stored_table;
 use crate::expr::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
-use crate::groupwise::{Order, order_of};
+use crate::groupwise::{LayerKind, Order, order_of};
+use crate::unplanned::{Planned, no_estimate};
 
 /// The tuples of a plan.
 #[derive(Default)]
@@ -52,13 +53,6 @@ pub(crate) struct FlatLayer {
     pub order: Order,
     /// The computed input that has a column for each call.
     pub output: usize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum LayerKind {
-    Aggregate,
-    Window,
-    Unnest,
 }
 
 /// The inputs of a node that is part of a block, each with whether it is optional.

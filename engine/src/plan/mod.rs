@@ -1,9 +1,10 @@
 //! Deciding whether a bound statement can be estimated, and how.
 //!
-//! Subqueries are gone by now; see [`crate::nested`]. DataFusion's optimiser is not used here. It chooses no join order, and all that an estimable
-//! query needs of it is to bring every expression down to the stored columns.
+//! Subqueries are gone by now; see [`crate::nested`]. DataFusion's optimiser is not used here. It chooses no
+//! join order, and all that an estimable query needs of it is to bring every expression down to the stored columns.
 
 mod bands;
+mod cardinality;
 mod conjuncts;
 mod explain;
 mod flatten;
@@ -11,6 +12,7 @@ mod joins;
 mod outer_joins;
 mod outputs;
 mod ranges;
+pub(crate) mod recognise;
 mod rows;
 mod sets;
 mod sieves;
@@ -25,7 +27,6 @@ pub(crate) mod windows;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -34,22 +35,24 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_storage::Table;
 
 pub(crate) use bands::Band;
+pub(crate) use cardinality::Cardinality;
 pub(crate) use conjuncts::{equals_of, join_columns};
-pub(crate) use explain::list;
-pub(crate) use flatten::{Body, FlatLayer, LayerKind, describe, inputs_in_block, table_for};
+pub(crate) use flatten::{Body, FlatLayer, describe, inputs_in_block, table_for};
 pub(crate) use joins::{JoinKey, JoinStep, Joins, MIN_SAMPLED_ROWS, lookup_cost};
 pub(crate) use outputs::{Certainty, Outputs};
-pub(crate) use ranges::{aggregated_range, constant};
+pub(crate) use ranges::aggregated_range;
+pub(crate) use recognise::SliceKey;
 pub(crate) use rows::RowPlan;
 pub(crate) use source::{Fetch, Groupwise, Layer, Source};
-pub(crate) use substitute::{inline, obstacle, parameter};
+pub(crate) use substitute::{inline, parameter};
 pub(crate) use top::Top;
-pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals, without_widening};
+pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
 pub(crate) use union::Union;
 
 use crate::error::Error;
 use crate::expr::{Compiler, Inputs};
-use crate::online::Grouping;
+use crate::grouping::Grouping;
+use crate::unplanned::Planned;
 
 /// An aggregate over a select-project-join, compiled.
 pub(crate) struct Plan {
@@ -63,56 +66,6 @@ pub(crate) struct Plan {
     pub totals: Totals,
     pub outputs: Outputs,
     keys: Vec<Expr>,
-}
-
-/// Why there is no [`Plan`].
-pub(crate) enum Unplanned {
-    /// The statement is sound. The text completes "There is no estimate, because ...".
-    NoEstimate(String),
-    Failed(Error),
-}
-
-impl<E: Into<Error>> From<E> for Unplanned {
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-impl Unplanned {
-    /// Whether DataFusion may yet give the answer. It spills what our nested queries cannot.
-    pub fn is_for_exact_engine(&self) -> bool {
-        matches!(self, Self::NoEstimate(_) | Self::Failed(Error::OutOfMemory(_)))
-    }
-
-    pub fn into_error(self) -> Error {
-        match self {
-            Self::NoEstimate(reason) => Error::Execution(reason),
-            Self::Failed(error) => error,
-        }
-    }
-}
-
-pub(crate) type Planned<T> = Result<T, Unplanned>;
-
-/// Runs a rewrite of DataFusion's kind with a `step` that may refuse.
-pub(crate) fn rewriting<T, Done>(
-    mut step: impl FnMut(T) -> Planned<Transformed<T>>,
-    rewrite: impl FnOnce(
-        &mut dyn FnMut(T) -> datafusion::common::Result<Transformed<T>>,
-    ) -> datafusion::common::Result<Done>,
-) -> Planned<Done> {
-    let mut refusal = None;
-    let done = rewrite(&mut |node| {
-        step(node).map_err(|reason| {
-            refusal = Some(reason);
-            Error::Cancelled.into()
-        })
-    });
-    refusal.map_or_else(|| Ok(done?), Err)
-}
-
-pub(crate) fn no_estimate<T>(reason: impl ToString) -> Planned<T> {
-    Err(Unplanned::NoEstimate(reason.to_string()))
 }
 
 impl Plan {

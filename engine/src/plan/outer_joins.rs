@@ -5,8 +5,8 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::flatten::Body;
+use crate::dialect::arithmetic_parts;
 use crate::expr::members;
-use crate::sql::arithmetic_parts;
 
 pub(super) fn make_inner_where_possible(body: &mut Body) {
     // The condition of one that becomes inner may do the same for another.

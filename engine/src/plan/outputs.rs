@@ -12,12 +12,12 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_estimator::{Formula, Function, Layout};
 
-use super::ranges::{constant, resolution};
+use super::ranges::resolution;
 use super::windows::{self, Window};
 use super::{Aggregate, Top, simplifier};
+use crate::dialect::{ROUND_TO_EVEN, arithmetic_parts};
 use crate::error::Result;
-use crate::expr::physical;
-use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
+use crate::expr::{constant, physical};
 
 pub(crate) struct Outputs {
     /// The keys and then the aggregates of each group.

@@ -4,10 +4,10 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator};
 use dbo_estimator::{Interval, TupleRange};
 
+use crate::dialect::{ROUND_TO_EVEN, arithmetic_parts};
 use crate::error::Result;
-use crate::expr::{Compiler, SUBQUERY};
+use crate::expr::{Compiler, SUBQUERY, constant};
 use crate::snapshot::doubles;
-use crate::sql::{ROUND_TO_EVEN, arithmetic_parts};
 
 /// `None` if nothing is known, and [`Interval::EVERYTHING`] if there is known to be no limit.
 pub(super) fn tuple_range(
@@ -190,15 +190,6 @@ fn either<'a>(
         ends.extend([range.low, range.high]);
     }
     Ok(Some(hull(ends)))
-}
-
-/// The value of a numeric literal, under any casts.
-pub(crate) fn constant(expr: &Expr) -> Option<f64> {
-    match expr {
-        Expr::Literal(value, _) => doubles(&value.to_array().ok()?)?.iter().next()?,
-        Expr::Cast(cast) if cast.field.data_type().is_floating() => constant(&cast.expr),
-        _ => None,
-    }
 }
 
 /// No value of `expr` but zero is nearer to zero than this.

@@ -6,10 +6,11 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 
-use super::{Groupwise, Joins, Planned, Source, Top, simplifier, simplify_all};
+use super::{Groupwise, Joins, Source, Top, simplifier, simplify_all};
 use crate::error::Result;
 use crate::expr::{Compiler, Inputs, Scalar, Values};
 use crate::groupwise::within;
+use crate::unplanned::Planned;
 
 pub(crate) struct RowPlan {
     pub inputs: Inputs,

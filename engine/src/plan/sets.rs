@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::{Expr, GroupingSet};
 
-use super::{Planned, no_estimate};
+use crate::unplanned::{Planned, no_estimate};
 
 /// Each tuple is added once for each set.
 const MAX_SETS: usize = 256;

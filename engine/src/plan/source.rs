@@ -11,11 +11,12 @@ use dbo_storage::Table;
 use super::conjuncts::Conjuncts;
 use super::flatten::Block;
 use super::joins::Scope;
-use super::{Body, Joins, LayerKind, Planned, no_estimate, simplify_all};
+use super::recognise::{Indexed, MIN_SLICED_GROUPS, index_on};
+use super::{Body, Joins, SliceKey, simplify_all};
 use crate::expr::{Compiler, InputSet, Values};
-use crate::groupwise::recognise::{Indexed, MIN_SLICED_GROUPS, index_on};
-use crate::groupwise::{Operation, SliceKey, is_rowid, within};
-use crate::online::Grouping;
+use crate::grouping::Grouping;
+use crate::groupwise::{LayerKind, Operation, is_rowid, within};
+use crate::unplanned::{Planned, no_estimate};
 
 /// With a filter that passes less, a scan for its rows costs less than fetching all by the index.
 const MIN_INDEXED_SELECTIVITY: f64 = 0.1;

@@ -3,9 +3,10 @@
 use datafusion::logical_expr::Expr;
 use dbo_storage::MAX_HEAD_ROWS;
 
+use super::MIN_SAMPLED_ROWS;
 use super::conjuncts::Conjuncts;
-use super::{MIN_SAMPLED_ROWS, Planned, no_estimate};
 use crate::expr::{InputSet, Inputs};
+use crate::unplanned::{Planned, no_estimate};
 
 /// A row of a hash table costs as much as so many that are streamed.
 const HASHING_COST: u64 = 4;

@@ -2,17 +2,16 @@
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, TableReference};
-use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::logical_expr::Expr;
 
-use super::{Planned, no_estimate};
 use crate::error::Result;
+use crate::expr::obstacle;
+use crate::unplanned::{Planned, no_estimate};
 
 /// The input that holds the values which a subquery takes from the query around it.
 pub(super) const OUTER: &str = "outer query";
 /// Substituting columns can double an expression at every level of a query.
 const MAX_SUBSTITUTED_NODES: usize = 100_000;
-/// Compiling takes time in proportion to size times depth.
-const MAX_DEPTH: usize = 200;
 
 pub(super) fn column(input: &str, name: &str) -> Expr {
     Expr::Column(Column::new(Some(TableReference::bare(input)), name))
@@ -56,39 +55,4 @@ pub(super) fn substitute(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Pl
         None if nodes > MAX_SUBSTITUTED_NODES => no_estimate("one of its expressions is too large"),
         None => Ok(substituted.data),
     }
-}
-
-/// Why our own kernels must leave `expr` to DataFusion's operators, if they must.
-pub(crate) fn obstacle(expr: &Expr) -> Option<&'static str> {
-    fn at_depth(expr: &Expr, depth: usize) -> Option<&'static str> {
-        let depth = match expr {
-            _ if depth > MAX_DEPTH => return Some("one of its expressions is too deep"),
-            Expr::ScalarSubquery(_)
-            | Expr::InSubquery(_)
-            | Expr::Exists(_)
-            | Expr::SetComparison(_)
-            | Expr::OuterReferenceColumn(..) => {
-                return Some("it has a kind of subquery that only the exact engine runs");
-            }
-            Expr::GroupingSet(_) => return Some("it has ROLLUP, CUBE or GROUPING SETS"),
-            Expr::HigherOrderFunction(_) | Expr::Placeholder(_) => {
-                return Some("it has a lambda or a placeholder");
-            }
-            Expr::ScalarFunction(call)
-                if call.func.signature().volatility == Volatility::Volatile =>
-            {
-                return Some("it calls a function whose value changes, such as random()");
-            }
-            // Chains of AND and OR are compiled as lists.
-            Expr::BinaryExpr(binary) if binary.op.is_logic_operator() => depth,
-            _ => depth + 1,
-        };
-        let mut found = None;
-        let visited = expr.apply_children(|child| {
-            found = found.or_else(|| at_depth(child, depth));
-            Ok(TreeNodeRecursion::Continue)
-        });
-        visited.ok().and(found)
-    }
-    at_depth(expr, 0)
 }

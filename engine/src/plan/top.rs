@@ -5,8 +5,9 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType, SortExpr};
 
 use super::substitute::substitute;
-use super::{Body, Planned, no_estimate, windows};
+use super::{Body, windows};
 use crate::groupwise::Order;
+use crate::unplanned::{Planned, no_estimate};
 
 /// All is in terms of the columns of `base`.
 pub(crate) struct Top<'a> {

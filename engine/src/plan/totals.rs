@@ -7,11 +7,14 @@ use datafusion::logical_expr::{Expr, cast, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_estimator::{Formula, Interval, TupleRange};
 
-use super::ranges::{constant, product_range, tuple_range};
-use super::{Planned, no_estimate, statistics};
+use super::ranges::{product_range, tuple_range};
+use super::statistics;
+use crate::dialect::is_descending;
 use crate::error::Result;
-use crate::expr::{Compiler, Fallback, KeyBytes, Scalar, decimal_scale};
-use crate::sql::is_descending;
+use crate::expr::{
+    Compiler, Fallback, KeyBytes, Scalar, constant, decimal_scale, without_widening,
+};
+use crate::unplanned::{Planned, no_estimate};
 
 const JUST_ONE: Interval = Interval { low: 1.0, high: 1.0 };
 const ONE: TupleRange = TupleRange { any: JUST_ONE, body: JUST_ONE };
@@ -370,25 +373,4 @@ fn ordered_words(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Scalar>>
     Ok(compiler
         .scalar(expr)?
         .filter(|scalar| scalar.dictionary.is_none() || scalar.column_position().is_some()))
-}
-
-/// Looks through the casts that only make room for a sum. Ours are exact without them.
-pub(crate) fn without_widening<'a>(
-    expr: &'a Expr,
-    gives_double: bool,
-    compiler: &Compiler,
-) -> Result<&'a Expr> {
-    let Expr::Cast(widening) = expr else { return Ok(expr) };
-    let source = compiler.data_type(&widening.expr)?;
-    let is_needless = match (&source, widening.field.data_type()) {
-        (DataType::Decimal128(digits, scale), DataType::Decimal256(wider, same)) => {
-            wider >= digits && same == scale
-        }
-        (_, DataType::Decimal128(20.., 0)) => {
-            source.is_integer() && decimal_scale(&source).is_some()
-        }
-        (_, DataType::Float64) => gives_double && decimal_scale(&source).is_some(),
-        _ => false,
-    };
-    Ok(if is_needless { &widening.expr } else { expr })
 }

@@ -10,6 +10,7 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider, SchemaProvider, TableProvider,
 };
+use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
@@ -22,11 +23,12 @@ use sqlparser::ast::{
 };
 
 use super::clauses;
-use super::dialect::narrow_wide_decimals;
+use super::limits::PARSER_RECURSION;
 use super::mender::mend;
 use super::names::{Spellings, name_outputs};
 use super::parse::{parse_text, table_name};
 use super::rowid::Rowid;
+use crate::dialect::narrow_wide_decimals;
 use crate::error::{Error, Result};
 use crate::exact::{file_table, provider};
 use crate::expr::{ROWID, rowid_name};
@@ -309,4 +311,13 @@ fn file_of(
         }
         Some(_) => None,
     }
+}
+
+/// The state from which each statement's is cloned.
+pub(crate) fn base_state() -> Result<SessionState> {
+    let mut state = crate::dialect::state()?;
+    state.config_mut().options_mut().sql_parser.recursion_limit =
+        ConfigNonZeroUsize::try_new(PARSER_RECURSION)?;
+    clauses::register(&mut state)?;
+    Ok(state)
 }

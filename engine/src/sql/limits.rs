@@ -3,26 +3,15 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, MAX_NESTING, Result, too_deep};
 
 pub(super) const MAX_TEXT_BYTES: usize = 16 << 20;
-/// Brackets, subqueries and CASE inside one another.
-const MAX_NESTING: usize = 100;
 /// The parser recurses a few times for each level of nesting.
 pub(super) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
 /// Operators in one chain such as `a + b + c`, which becomes a tree of that depth.
 const MAX_CHAIN: usize = 2000;
 /// SELECTs and joins, which chain across commas.
 const MAX_RELATIONS: usize = 1000;
-/// The stack of every thread that walks a statement. Only the part that is used takes memory.
-pub(crate) const STACK_BYTES: usize = 256 << 20;
-
-pub(crate) fn too_deep() -> Error {
-    Error::Sql {
-        message: format!("the statement passes the limit of {MAX_NESTING} levels of nesting"),
-        location: None,
-    }
-}
 
 /// One level of brackets.
 #[derive(Default)]

@@ -2,7 +2,6 @@
 
 mod bind;
 mod clauses;
-mod dialect;
 mod lexemes;
 mod limits;
 mod mender;
@@ -14,13 +13,8 @@ mod script;
 pub(crate) mod summarize;
 mod using;
 
-pub(crate) use bind::{Binder, Bound};
-pub(crate) use clauses::is_flatten;
-pub(crate) use dialect::{
-    ROUND_TO_EVEN, arithmetic_parts, base_state, discrete_rank, is_descending,
-};
+pub(crate) use bind::{Binder, Bound, base_state};
 pub use lexemes::{KEYWORDS, Lexeme, lexemes};
-pub(crate) use limits::{STACK_BYTES, too_deep};
 pub use parameters::{Parameter, Parameters};
 pub(crate) use parse::{Explain, data_type, parse, parse_text, query_of, quoted, table_name};
 pub(crate) use script::Command;

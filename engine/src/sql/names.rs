@@ -145,10 +145,22 @@ pub(super) fn name_later_branches(mut body: &mut ast::SetExpr) {
 }
 
 pub(super) fn name_items(select: &mut ast::Select) {
-    let mut taken = HashSet::new();
+    let (mut taken, mut qualified) = (HashSet::new(), HashSet::new());
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
-        let text = expr.to_string();
+        let mut text = expr.to_string();
+        // With and without its table's name, it is the same column.
+        match expr {
+            ast::Expr::CompoundIdentifier(parts) if let Some(last) = parts.last() => {
+                let bare = last.to_string();
+                if taken.contains(&bare.to_lowercase()) {
+                    text = bare;
+                } else {
+                    qualified.insert(bare.to_lowercase());
+                }
+            }
+            _ => taken.extend(qualified.take(&text.to_lowercase())),
+        }
         let mut names =
             std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
         let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();

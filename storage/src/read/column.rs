@@ -13,9 +13,9 @@ use arrow::datatypes::DataType;
 use super::chunk::Chunk;
 use super::packed::{PackedSlice, Rows};
 use crate::error::Result;
+use crate::manifest::MAX_DICTIONARY_ENTRIES;
 use crate::manifest::widest;
 use crate::physical::{from_physical, is_word_type};
-use crate::write::MAX_DICTIONARY_ENTRIES;
 
 pub struct Column {
     data_type: DataType,

@@ -1,5 +1,6 @@
 //! Dictionaries for columns with few distinct byte strings.
 
+use crate::manifest::MAX_DICTIONARY_ENTRIES;
 use std::hash::BuildHasher;
 
 use arrow::array::{Array, BinaryViewArray};
@@ -7,7 +8,6 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::values::Strings;
 
-pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 18;
 /// With more entries or bytes than these, a dictionary must earn its room by repeats.
 const FREE_ENTRIES: usize = 1 << 16;
 const FREE_BYTES: usize = 4 << 20;

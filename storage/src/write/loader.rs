@@ -12,12 +12,12 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::index;
 use super::segment::{MAX_HEAD_ROWS, SegmentBuilder};
+use super::transaction::Transaction;
 use crate::error::{Error, Result};
 use crate::file::FileWriter;
 use crate::manifest::{SegmentEntry, TableEntry};
 use crate::physical::stored_type;
 use crate::read::{Rows, Segment, Table};
-use crate::transaction::Transaction;
 
 /// Row numbers take 32 bits, and the last one is left for readers to mean "no row".
 pub const MAX_TABLE_ROWS: u32 = u32::MAX - 1;

@@ -1,4 +1,5 @@
-//! Writing, from the smallest part up: packed words, chunks, columns, the shuffle, segments, indexes, tables.
+//! Writing, from the smallest part up: packed words, chunks, columns, the shuffle, segments, indexes,
+//! tables, transactions.
 
 mod chunk;
 mod column;
@@ -10,9 +11,10 @@ mod packed;
 mod scratch;
 mod segment;
 mod shuffle;
+mod transaction;
 mod values;
 
-pub(crate) use dictionary::MAX_DICTIONARY_ENTRIES;
 pub use loader::{LoadOptions, Loader, MAX_TABLE_ROWS};
 pub use scratch::ScratchTable;
 pub use segment::MAX_HEAD_ROWS;
+pub use transaction::{MAX_COLUMNS, TableDefinition, Transaction};

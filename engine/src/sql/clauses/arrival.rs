@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 use super::columns::{columns, hidden, hidden_all};
 use crate::error::Result;
 use crate::exact::{provider, stored_table};
+use crate::ordered::is_flatten;
 
 /// A plan with all the columns of the one that it stands for, and hidden ones by which no two rows tie.
 pub(super) struct Arriving {
@@ -81,7 +82,7 @@ impl Arriving {
                     .first_by(all.clone(), ascending(all))
             }
             // FLATTEN has put its own order above.
-            LogicalPlan::Unnest(unnest) if super::is_flatten(unnest) => {
+            LogicalPlan::Unnest(unnest) if is_flatten(unnest) => {
                 Ok(Self { rows: plan.clone().into(), order: Vec::new() })
             }
             LogicalPlan::Join(join) => {

@@ -1,13 +1,12 @@
 //! The columns that a rewrite adds to a plan for its own use.
 
+use crate::ordered::HIDDEN;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::datatypes::Field;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::Expr;
-
-pub(super) const HIDDEN: &str = "hidden ";
 
 /// The expression under a name that no other column has, and a reference to that.
 pub(super) fn hidden(expr: Expr) -> (Expr, Expr) {

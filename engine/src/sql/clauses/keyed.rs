@@ -16,9 +16,12 @@ use datafusion::logical_expr::{
 
 use super::columns::{columns, hidden, hidden_all, named_as};
 use super::markers::{self, SOURCE};
+use crate::dialect::is_at_most_one;
 use crate::error::{Error, Result};
+use crate::expr::obstacle;
 use crate::nested::{as_outer, or_empty, same};
-use crate::plan::{Unplanned, inline, obstacle, rewriting};
+use crate::plan::inline;
+use crate::unplanned::{Unplanned, rewriting};
 
 /// A plan with all the columns of the one that it stands for, and some hidden ones.
 #[derive(Clone)]
@@ -495,7 +498,7 @@ impl Lowering<'_> {
             let ((named, results), keys) =
                 (hidden_all([count(lit(1)), max(own)]), inner.keys.clone());
             inner = inner.then(|rows| rows.aggregate(keys, named))?;
-            when(markers::is_at_most_one(results[0].clone()), results[1].clone()).end()?
+            when(is_at_most_one(results[0].clone()), results[1].clone()).end()?
         };
         *keyed = keyed.clone().left_join(inner)?;
         Ok(value)

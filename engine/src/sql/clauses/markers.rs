@@ -1,18 +1,13 @@
 //! The functions that stand for our clauses until the plan is bound. Views are stored with them, so
 //! their names are part of the storage format.
 
-use std::sync::Arc;
-
-use arrow::array::{AsArray, BooleanArray};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    create_udf,
 };
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
 
-use crate::nested::too_many_rows;
 use crate::sql::parse::query_of;
 
 /// In the text: the inner query and the names of its columns; the variables after a GROUP BY; their conditions.
@@ -150,23 +145,4 @@ pub(super) fn take_from_group_by(select: &mut ast::Select, name: &str) -> Option
     let arguments = written(keys.last()?, name)?;
     keys.pop();
     Some(arguments)
-}
-
-/// True, unless the count is above 1, which is an error.
-pub(in crate::sql) fn is_at_most_one(count: Expr) -> Expr {
-    let check = |arguments: &[ColumnarValue]| {
-        let counts = ColumnarValue::values_to_arrays(arguments)?.remove(0);
-        if counts.as_primitive::<Int64Type>().iter().any(|count| count > Some(1)) {
-            return Err(too_many_rows().into());
-        }
-        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(vec![true; counts.len()]))))
-    };
-    create_udf(
-        "is_at_most_one",
-        vec![DataType::Int64],
-        DataType::Boolean,
-        Volatility::Immutable,
-        Arc::new(check),
-    )
-    .call(vec![count])
 }

@@ -26,13 +26,11 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, VisitMut, VisitorMut};
 
-pub(super) use markers::is_at_most_one;
-pub(crate) use ordered::is_flatten;
 pub(super) use tokens::disguise;
 
 use crate::error::{Error, Result};
 use crate::ordered::Analysis;
-use crate::plan::{Unplanned, rewriting};
+use crate::unplanned::{Unplanned, rewriting};
 
 /// Teaches DataFusion's binder the markers.
 pub(super) fn register(state: &mut SessionState) -> datafusion::common::Result<()> {

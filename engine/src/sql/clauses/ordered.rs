@@ -12,13 +12,13 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, SortExpr, Unnest, lit,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, SortExpr, lit,
 };
 use sqlparser::ast::TableFactor;
 
 use super::arrival::{Arriving, place};
 use super::assuming::Part;
-use super::columns::{HIDDEN, columns, hidden, named_as};
+use super::columns::{columns, hidden, named_as};
 use super::markers::{self, FLATTEN, ORDERED, SKYLINE};
 use crate::error::{Error, Result};
 use crate::ordered::udfs::VectorFunction;
@@ -54,11 +54,6 @@ impl RelationPlanner for OwnRelations {
         }
         Ok(RelationPlanning::Original(relation.into()))
     }
-}
-
-/// Its lists are known to be equally long.
-pub(crate) fn is_flatten(unnest: &Unnest) -> bool {
-    unnest.exec_columns.iter().any(|column| column.name.starts_with(HIDDEN))
 }
 
 /// A row for each element of the `lists`, which are columns.

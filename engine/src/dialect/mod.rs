@@ -14,7 +14,7 @@ mod quantile;
 use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use datafusion::common::config::{ConfigNonZeroUsize, ConfigOptions};
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
@@ -26,10 +26,11 @@ use datafusion::prelude::SessionConfig;
 
 pub(crate) use arithmetic::arithmetic_parts;
 pub(crate) use functions::ROUND_TO_EVEN;
+pub(crate) use lookups::is_at_most_one;
 pub(crate) use quantile::{discrete_rank, is_descending};
 
-/// The state from which each statement's is cloned.
-pub(crate) fn base_state() -> Result<SessionState> {
+/// DataFusion with our functions and rules.
+pub(crate) fn state() -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_default_catalog_and_schema("dbo", "main")
         .with_information_schema(true);
@@ -40,7 +41,6 @@ pub(crate) fn base_state() -> Result<SessionState> {
     parser.default_null_ordering = "nulls_last".into();
     parser.enable_subquery_sort_elimination = false;
     parser.collect_spans = true;
-    parser.recursion_limit = ConfigNonZeroUsize::try_new(super::limits::PARSER_RECURSION)?;
 
     let mut rules = Analyzer::new().rules;
     rules
@@ -86,7 +86,6 @@ pub(crate) fn base_state() -> Result<SessionState> {
         state.register_udaf(Arc::new(function))?;
     }
     state.register_udf(Arc::new(distance::function()))?;
-    super::clauses::register(&mut state)?;
     Ok(state)
 }
 

@@ -1,5 +1,7 @@
 //! Opening a database, and starting statements.
 
+mod change;
+
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -13,15 +15,15 @@ use sqlparser::ast::{self, DescribeAlias};
 use sqlparser::tokenizer::TokenWithSpan;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
+use self::change::Change;
+pub use self::change::{Load, LoadMode, Loaded};
 use crate::budget::Budget;
-use crate::change::Change;
 use crate::describe;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::launch::Launch;
 use crate::nested::Planner;
 use crate::options::Options;
-use crate::query::{Query, Run};
+use crate::query::{Launch, Query, Run};
 use crate::sql::{self, Binder, Bound, Command, Explain, Statement, query_of, summarize};
 use crate::workers::Workers;
 
@@ -189,7 +191,8 @@ impl Database {
             },
             _ if self.is_confined => return Err(Error::confined("only queries can be run")),
             other => {
-                return Ok(Run::Change(Change::new(self, other, query.options.clone())?.into()));
+                let change = Change::new(self, other, query.options.clone())?;
+                return Ok(Run::Change(Box::new(|handle| change.run(handle))));
             }
         };
         Ok(self.launch(bound, explain, query))

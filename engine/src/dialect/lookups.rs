@@ -1,14 +1,19 @@
 //! A correlated subquery that just looks up a value. DataFusion takes only those that are aggregates.
 
+use arrow::array::{AsArray, BooleanArray};
+use arrow::datatypes::{DataType, Int64Type};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::expr_fn::first_value;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Subquery, lit, when};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf, lit,
+    when,
+};
 
-use crate::sql::clauses::is_at_most_one;
+use crate::error::too_many_rows;
 
 /// The rows are counted apart, so that several are an error only if an outer row asks for them.
 pub(super) fn aggregate(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
@@ -33,4 +38,23 @@ pub(super) fn aggregate(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
     };
     let value = reduced(first_value(select.expr[0].clone().unalias(), Vec::new()))?;
     Ok(Transformed::yes(when(is_at_most_one(reduced(count(lit(1)))?), value).end()?))
+}
+
+/// True, unless the count is above 1, which is an error.
+pub(crate) fn is_at_most_one(count: Expr) -> Expr {
+    let check = |arguments: &[ColumnarValue]| {
+        let counts = ColumnarValue::values_to_arrays(arguments)?.remove(0);
+        if counts.as_primitive::<Int64Type>().iter().any(|count| count > Some(1)) {
+            return Err(too_many_rows().into());
+        }
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(vec![true; counts.len()]))))
+    };
+    create_udf(
+        "is_at_most_one",
+        vec![DataType::Int64],
+        DataType::Boolean,
+        Volatility::Immutable,
+        Arc::new(check),
+    )
+    .call(vec![count])
 }

@@ -3,7 +3,7 @@
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
-use super::grouping::{Grouping, Keys};
+use super::{Grouping, Keys};
 use crate::error::Result;
 use crate::expr::{Frame, Tuples};
 use crate::kernels::{VECTOR_LEN, sort};

@@ -7,17 +7,18 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use dbo_storage::{Column, Index};
 
-use super::{Cardinality, within};
+use super::{
+    Body, Cardinality, FlatLayer, MIN_SAMPLED_ROWS, Totals, equals_of, inputs_in_block,
+    join_columns,
+};
 use crate::error::Result;
 use crate::exact::stored_table;
 use crate::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
+use crate::groupwise::{LayerKind, within};
+use crate::ordered::is_flatten;
 use crate::ordered::udfs::VectorFunction;
-use crate::plan::{
-    Body, FlatLayer, LayerKind, MIN_SAMPLED_ROWS, Planned, Totals, equals_of, inputs_in_block,
-    join_columns,
-};
 use crate::skylines::Skyline;
-use crate::sql::is_flatten;
+use crate::unplanned::Planned;
 
 /// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
 pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
+use super::{Query, Run};
 use crate::budget::Budget;
 use crate::describe;
 use crate::error::{Error, Result};
 use crate::exact::{self, Delivery, ExactRun};
 use crate::nested::{Online, Planner};
 use crate::online::{Branches, Finding, OnlineRun, expected_partitioned_joins};
-use crate::plan::{Planned, Union, Unplanned, no_estimate};
-use crate::query::{Query, Run};
+use crate::plan::Union;
 use crate::sql::Explain;
+use crate::unplanned::{Planned, Unplanned, no_estimate};
 use crate::workers::Workers;
 
 pub(crate) struct Launch {

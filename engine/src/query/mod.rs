@@ -1,5 +1,7 @@
 //! A running query, on either engine.
 
+mod launch;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,11 +9,10 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
-use crate::change::Change;
+pub(crate) use self::launch::Launch;
 use crate::error::{Error, Result};
 use crate::exact::ExactRun;
 use crate::handle::Handle;
-use crate::launch::Launch;
 use crate::online::{Branches, Finding};
 use crate::options::Options;
 use crate::snapshot::{Snapshot, State};
@@ -44,8 +45,11 @@ pub(crate) enum Run {
     Exact(ExactRun),
     /// The answer was known when the statement had been planned.
     Ready(RecordBatch),
-    Change(Box<Change>),
+    Change(Change),
 }
+
+/// Does the work of a statement that changes data, and gives sentences on what was done.
+type Change = Box<dyn FnOnce(&Handle) -> Result<Vec<String>> + Send + Sync>;
 
 impl Query {
     /// One that still lacks its run.
@@ -122,7 +126,7 @@ impl Query {
             Run::Exact(run) => {
                 run.wait(&self.handle).map(|(rows, ended)| self.exact_snapshot(rows, ended))
             }
-            Run::Change(change) => change.run(&self.handle).map(|notes| {
+            Run::Change(change) => change(&self.handle).map(|notes| {
                 self.notes = notes;
                 self.exact_snapshot(RecordBatch::new_empty(Schema::empty().into()), Instant::now())
             }),

@@ -1,5 +1,9 @@
 //! Group keys: one number where the ranges of the keys allow it, and otherwise bytes.
 
+mod ids;
+
+use foldhash::fast::FixedState;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array, new_null_array};
@@ -7,7 +11,7 @@ use arrow::compute::nullif;
 use datafusion::logical_expr::{Expr, lit};
 use dbo_storage::Rows;
 
-use super::directory::hash_of;
+pub(crate) use self::ids::dense_ids;
 use crate::error::Result;
 use crate::expr::{Compiler, Fallback, Frame, KeyBytes, Scalar, Tuples};
 use crate::kernels::arithmetic;
@@ -17,26 +21,26 @@ use crate::kernels::vector::Vector;
 pub(crate) const MAX_QUICK_GROUPS: usize = 10_000;
 
 pub(crate) struct Grouping {
-    pub(super) keys: Keys,
+    pub keys: Keys,
     /// The number that GROUPING gives each grouping set. Empty for a plain GROUP BY.
     sets: Vec<u64>,
     /// If all keys have words that are equal just when their values are.
-    pub(super) scalars: Option<Vec<Scalar>>,
+    pub scalars: Option<Vec<Scalar>>,
 }
 
-pub(super) enum Keys {
+pub(crate) enum Keys {
     Numbered(Numbering),
     /// With sets, the last part is the set's number.
     Bytes(KeyBytes),
 }
 
 /// Gives each group a number of mixed radix.
-pub(super) struct Numbering {
+pub(crate) struct Numbering {
     digits: Vec<Digit>,
     /// For each key, its digit, and how it is computed if that is a row.
     keys: Vec<(usize, Option<Fallback>)>,
     /// Every number is below this. With no keys it is 1.
-    pub(super) domain: i64,
+    pub domain: i64,
     /// The place of the digit for the grouping set, which is the highest.
     set_place: i64,
 }
@@ -79,7 +83,7 @@ impl Grouping {
     }
 
     /// The groups that each tuple is in.
-    pub(super) fn set_count(&self) -> usize {
+    pub fn set_count(&self) -> usize {
         self.sets.len().max(1)
     }
 
@@ -89,12 +93,7 @@ impl Grouping {
     }
 
     /// The number of each tuple's group in one set.
-    pub(super) fn numbers(
-        &self,
-        numbering: &Numbering,
-        set: usize,
-        frame: &mut Frame,
-    ) -> Result<Vector> {
+    pub fn numbers(&self, numbering: &Numbering, set: usize, frame: &mut Frame) -> Result<Vector> {
         let mut numbers = Vector::filled(set as i64 * numbering.set_place, frame.tuples.len());
         let digits = numbering
             .digits
@@ -121,7 +120,7 @@ impl Grouping {
     }
 
     /// The bytes of the groups in one set that have these `values` as keys.
-    pub(super) fn bytes(
+    pub fn bytes(
         &self,
         encoding: &KeyBytes,
         set: usize,
@@ -153,7 +152,7 @@ impl Grouping {
     }
 
     /// The word and any bytes of the group of all tuples, which is there even if no tuple is.
-    pub(super) fn grand_total(&self) -> Result<Option<(i64, Vec<u8>)>> {
+    pub fn grand_total(&self) -> Result<Option<(i64, Vec<u8>)>> {
         let set_without =
             |keys: usize| self.sets.iter().position(|&number| number.count_ones() as usize == keys);
         Ok(match &self.keys {
@@ -174,7 +173,7 @@ impl Grouping {
     }
 
     /// The values of the keys, one array for each, and then with sets their numbers.
-    pub(super) fn decode(&self, numbering: &Numbering, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
+    pub fn decode(&self, numbering: &Numbering, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
         let mut columns = numbering.decode(numbers)?;
         if !self.sets.is_empty() {
             let sets = || numbers.iter().map(|number| (number / numbering.set_place) as usize);
@@ -188,7 +187,7 @@ impl Grouping {
 
     /// Whether one of the keys of the group with this word is a value that only head rows of the
     /// `streamed` input have.
-    pub(super) fn is_all_head(&self, word: i64, streamed: usize) -> bool {
+    pub fn is_all_head(&self, word: i64, streamed: usize) -> bool {
         let Keys::Numbered(numbering) = &self.keys else { return false };
         numbering.digits.iter().rev().enumerate().any(|(later, Digit { source, place, radix })| {
             let Source::Scalar(scalar) = source else { return false };
@@ -248,7 +247,7 @@ impl Numbering {
         Some(self.digits.len() - 1)
     }
 
-    pub(super) fn is_infallible(&self) -> bool {
+    pub fn is_infallible(&self) -> bool {
         self.digits.iter().all(|digit| match &digit.source {
             Source::Scalar(scalar) => scalar.is_infallible(),
             Source::Row(_) => true,
@@ -294,4 +293,9 @@ fn identified_inputs(keys: &[Expr], compiler: &mut Compiler) -> Result<Vec<usize
         }
     }
     Ok(identified)
+}
+
+/// Stands for bytes wherever a key is a number.
+pub(crate) fn hash_of(bytes: &[u8]) -> i64 {
+    FixedState::with_seed(1).hash_one(bytes) as i64
 }

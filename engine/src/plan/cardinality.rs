@@ -4,7 +4,7 @@ use datafusion::logical_expr::Expr;
 
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, members};
-use crate::online::Grouping;
+use crate::grouping::Grouping;
 
 const SAMPLE_ROWS: u32 = 8192;
 

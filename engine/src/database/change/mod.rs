@@ -17,7 +17,8 @@ use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::options::Options;
-use crate::sql::{STACK_BYTES, query_of, quoted};
+use crate::sql::{query_of, quoted};
+use crate::workers::STACK_BYTES;
 
 pub(crate) struct Change {
     database: Database,

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
+use super::{LoadOptions, Loader, index};
+use crate::catalog::Catalog;
 use crate::error::{At, Error, Result};
 use crate::file::{FileWriter, is_data_file_name};
 use crate::manifest::{ColumnEntry, Constraints, DRAFT_FILE_NAME, Manifest, TableEntry, TypeEntry};
 use crate::physical::{is_word_type, stored_type};
 use crate::read::Table;
-use crate::store::Catalog;
-use crate::write::{LoadOptions, Loader, index};
 
 pub const MAX_COLUMNS: usize = 10_000;
 const LOCK_FILE_NAME: &str = "lock";
