@@ -183,7 +183,9 @@ fn query(random: &mut StdRng) -> String {
 }
 
 /// Rows, sets and nested queries. In these `T` and `U` stand for tables, `C` for a condition on `t0` and `K` for a key of it.
-const SHAPES: [&str; 12] = [
+const SHAPES: [&str; 14] = [
+    "SELECT count(*), sum(u.n) FROM T t0 LEFT JOIN (SELECT g, k, count(*) AS n FROM U t0 WHERE C GROUP BY 1, 2) u ON u.g = t0.g AND u.k = t0.k WHERE t0.g = 1",
+    "SELECT t0.g, count(*) FROM T t0 WHERE K IN (SELECT K FROM U t0 WHERE id < 40) AND (C) GROUP BY 1",
     "SELECT t0.id, K FROM T t0 WHERE C ORDER BY K DESC, t0.id LIMIT 7",
     "SELECT t0.id, t0.price FROM T t0 ORDER BY t0.ratio, K NULLS FIRST, t0.id LIMIT 300 OFFSET 5",
     "SELECT K FROM T t0 WHERE C INTERSECT SELECT K FROM U t0",

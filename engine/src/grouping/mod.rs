@@ -2,7 +2,6 @@
 
 mod ids;
 
-use foldhash::fast::FixedState;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -10,15 +9,19 @@ use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array, new_null_array};
 use arrow::compute::nullif;
 use datafusion::logical_expr::{Expr, lit};
 use dbo_storage::Rows;
+use foldhash::fast::FixedState;
 
 pub(crate) use self::ids::dense_ids;
 use crate::error::Result;
-use crate::expr::{Compiler, Fallback, Frame, KeyBytes, Scalar, Tuples};
+use crate::expr::{Compiler, Fallback, Frame, Input, KeyBytes, Scalar, Tuples};
 use crate::kernels::arithmetic;
 use crate::kernels::vector::Vector;
 
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 pub(crate) const MAX_QUICK_GROUPS: usize = 10_000;
+
+/// To learn whether so many texts all differ takes a few milliseconds.
+const MAX_CHECKED_ROWS: u32 = 1 << 17;
 
 pub(crate) struct Grouping {
     pub keys: Keys,
@@ -281,14 +284,18 @@ fn identified_inputs(keys: &[Expr], compiler: &mut Compiler) -> Result<Vec<usize
     let (inputs, mut identified) = (compiler.inputs, Vec::new());
     for key in keys.iter().filter(|key| matches!(key, Expr::Column(_))) {
         let input = inputs.used_by(key).trailing_zeros() as usize;
-        let scalar = compiler
-            .infallible(key)?
-            .filter(|scalar| !scalar.is_nullable && scalar.has_comparable_words());
-        let Some(position) = scalar.and_then(|scalar| scalar.column_position()) else { continue };
-        let is_unique =
-            inputs.list[input].table.index(position)?.is_some_and(|index| index.max_fan_out() == 1);
+        let Input { table, is_optional, is_computed, .. } = &inputs.list[input];
         let own_keys = keys.iter().filter(|key| inputs.used_by(key) == 1 << input).count();
-        if is_unique && own_keys > 1 && !identified.contains(&input) {
+        if own_keys == 1 || *is_optional || *is_computed || identified.contains(&input) {
+            continue;
+        }
+        let Some(position) = inputs.position_of(key) else { continue };
+        let has_words = |scalar: Scalar| !scalar.is_nullable && scalar.has_comparable_words();
+        let is_indexed_once = compiler.infallible(key)?.is_some_and(has_words)
+            && table.index(position)?.is_some_and(|index| index.max_fan_out() == 1);
+        if is_indexed_once
+            || table.rows() <= MAX_CHECKED_ROWS && table.column(position)?.is_distinct_text()?
+        {
             identified.push(input);
         }
     }

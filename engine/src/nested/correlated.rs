@@ -78,13 +78,10 @@ impl Way {
             (simplifier(&inputs.schema, &planner.state), planner.state.execution_props());
         let mut compiler = Compiler::new(&inputs, properties);
         let (_, joins) = source.compile(&[], &simplifier, &mut compiler)?;
+        // To hash one table is as much work as to compute its groups, but less than to join it first.
         let is_costly = joins.steps.iter().any(|step| {
-            step.fan_out
-                > if step.index.is_none() && step.table.rows() > MIN_SAMPLED_ROWS {
-                    2.0
-                } else {
-                    MAX_LOOKUP_TUPLES
-                }
+            let is_hashed = step.index.is_none() && step.table.rows() > MIN_SAMPLED_ROWS;
+            step.fan_out > if is_hashed && joins.steps.len() == 1 { 2.0 } else { MAX_LOOKUP_TUPLES }
         });
         if is_optional && is_costly {
             return Err(Unplanned::NoEstimate(String::new()));
@@ -137,13 +134,14 @@ impl Way {
 fn worth_of_whole(joins: &Joins) -> f64 {
     let Some(step) = joins.steps.first() else { return f64::INFINITY };
     let (filter, rows) = (&joins.filters[step.input], f64::from(step.table.rows()));
+    let later_fan_out: f64 = joins.steps[1..].iter().map(|step| step.fan_out.max(1.0)).product();
     let whole = rows
         * (filter.cost()
-            + filter.selectivity() * TUPLE_COST
+            + filter.selectivity() * later_fan_out * TUPLE_COST
             + filter.selectivity().min(step.fan_out.recip()) * GROUP_COST);
     whole
         / (lookup_cost(step.table.rows()) * (1.0 + step.fan_out) / 2.0
-            + step.fan_out * filter.cost())
+            + step.fan_out * (filter.cost() + (later_fan_out - 1.0) * TUPLE_COST))
 }
 
 impl Correlated {

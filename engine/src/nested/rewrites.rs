@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 
 use super::Planner;
@@ -52,6 +53,7 @@ impl Planner {
     /// A nested query must not compute rows and columns that the query around it drops.
     pub(super) fn pruned(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let rules = Optimizer::with_rules(vec![
+            Arc::new(OptimizeUnions::new()),
             Arc::new(PushDownFilter::new()),
             Arc::new(OptimizeProjections::new()),
         ]);

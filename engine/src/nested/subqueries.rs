@@ -9,14 +9,19 @@ use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, exists, lit, when,
+    Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, exists,
+    lit, when,
 };
 
 use super::correlated::Correlated;
 use super::reduction::{Reduction, bare_rows};
 use super::{Planner, same};
 use crate::error::{Result, too_many_rows};
+use crate::plan::recognise::largest_table;
 use crate::unplanned::{Planned, no_estimate, rewriting};
+
+const MAX_LISTED_TABLE_ROWS: u32 = 1 << 17;
+const MAX_LISTED_VALUES: usize = 256;
 
 impl Planner {
     /// Semi and anti joins go too, as the EXISTS that they are.
@@ -86,6 +91,9 @@ impl Planner {
             Expr::Exists(test) => {
                 negated(self.exists(bare_rows(&test.subquery.subquery, None)?.0)?, test.negated)
             }
+            Expr::InSubquery(test) if let Some(values) = self.few_values(&test.subquery)? => {
+                test.expr.in_list(values.into_iter().map(lit).collect(), test.negated)
+            }
             Expr::InSubquery(InSubquery { expr: sought, subquery, negated: is_negated }) => {
                 let (rows, Some(value)) = bare_rows(&subquery.subquery, Some(0))? else {
                     unreachable!("a column was asked for")
@@ -143,6 +151,24 @@ impl Planner {
         }
         let ones = LogicalPlanBuilder::from(rows).project([lit(1)])?.build()?;
         Ok(lit(!self.first_values(&ones, 1)?.is_empty()))
+    }
+
+    /// Those of an uncorrelated subquery, if they are few and soon found. A list of them makes a
+    /// filter like any other, which can be sampled and sieved.
+    fn few_values(
+        self: &Arc<Self>,
+        Subquery { subquery: plan, .. }: &Subquery,
+    ) -> Result<Option<Vec<ScalarValue>>> {
+        let is_cheap = (1..=MAX_LISTED_TABLE_ROWS).contains(&largest_table(plan)?);
+        if !is_cheap || plan.schema().fields().len() > 1 || !plan.all_out_ref_exprs().is_empty() {
+            return Ok(None);
+        }
+        let values = self.first_values(plan, MAX_LISTED_VALUES + 1)?;
+        let data_type = plan.schema().field(0).data_type();
+        let is_few = (1..=MAX_LISTED_VALUES).contains(&values.len());
+        Ok(is_few
+            .then(|| values.iter().map(|value| value.cast_to(data_type)).collect())
+            .transpose()?)
     }
 
     fn first_values(

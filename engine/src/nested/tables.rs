@@ -7,6 +7,7 @@ use arrow::compute::cast;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{self, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
 use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
 
@@ -15,7 +16,7 @@ use super::rewrites::project_as;
 use crate::error::Result;
 use crate::exact::provider;
 use crate::expr::Inputs;
-use crate::plan::{Body, describe, join_columns, table_for};
+use crate::plan::{Body, describe, equals_of, join_columns, simplifier, simplify_all, table_for};
 use crate::unplanned::{Planned, Unplanned, rewriting};
 
 type Consumer<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
@@ -35,6 +36,36 @@ pub(super) fn scan(table: &Arc<Table>, plan: &LogicalPlan) -> Result<(LogicalPla
     Ok((rows, columns))
 }
 
+/// The `plan` of an optional input, with just the rows that have any constants which its join asks for.
+fn narrowed(
+    plan: &LogicalPlan,
+    input: usize,
+    body: &Body,
+    inputs: &Inputs,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    let (mut rows, matching) =
+        (LogicalPlanBuilder::from(plan.clone()), &body.outer_conditions[input]);
+    if matching.is_empty() {
+        return Ok(plan.clone());
+    }
+    // Later blocks may come after a window, which must see all rows.
+    let first = body.layers.first().map_or(&body.block, |layer| &layer.block);
+    let conditions = simplify_all(
+        &[&first.conditions[..], matching].concat(),
+        &simplifier(&inputs.schema, state),
+    )?;
+    let columns = matching.iter().flat_map(Expr::column_refs).cloned().map(Expr::Column);
+    for column in columns.filter(|column| inputs.used_by(column) == 1 << input) {
+        let is_constant = |equal: &Expr| !equal.any_column_refs();
+        let constant = equals_of(&column, &conditions, inputs).into_iter().find(is_constant);
+        if let Some((position, constant)) = inputs.position_of(&column).zip(constant) {
+            rows = rows.filter(Expr::from(plan.schema().qualified_field(position)).eq(constant))?;
+        }
+    }
+    Ok(rows.build()?)
+}
+
 impl Planner {
     /// Computes the inputs that are results of nested queries.
     pub(super) fn fill(self: &Arc<Self>, body: &mut Body) -> Result<()> {
@@ -47,7 +78,8 @@ impl Planner {
             let key = join_columns(input, conditions, &inputs)
                 .into_iter()
                 .find(|&column| is_word_type(empty.schema().field(column).data_type()));
-            body.inputs[input].table = self.table(plan, empty, key)?;
+            let plan = narrowed(plan, input, body, &inputs, &self.state)?;
+            body.inputs[input].table = self.table(&plan, empty, key)?;
         }
         Ok(())
     }

@@ -77,7 +77,6 @@ impl VisitorMut for Mender<'_> {
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         self.rowid.iter_mut().for_each(|rowid| rowid.enter(query));
         self.keys.push(MergedKeys::default());
-        super::names::name_later_branches(&mut query.body);
         let fetch = query.fetch.as_ref();
         let clauses = [
             (keeps_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL"),
@@ -104,6 +103,7 @@ impl VisitorMut for Mender<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        super::names::name_repeats(select);
         if select.flavor == ast::SelectFlavor::FromFirstNoSelect {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }

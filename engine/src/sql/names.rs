@@ -135,16 +135,20 @@ pub(super) fn name_outputs(body: &mut ast::SetExpr) {
     name_items(select);
 }
 
-/// Only the first branch of a set operation names its columns, but no branch may have a name twice.
-pub(super) fn name_later_branches(mut body: &mut ast::SetExpr) {
-    while let ast::SetExpr::SetOperation { left, right, .. } = body {
-        name_outputs(right);
-        name_later_branches(right);
-        body = left;
+pub(super) fn name_items(select: &mut ast::Select) {
+    name(select, |expr| {
+        !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
+    });
+}
+
+/// No SELECT may have a name twice, even where the names are of no use.
+pub(super) fn name_repeats(select: &mut ast::Select) {
+    if select.projection.len() > 1 {
+        name(select, |_| false);
     }
 }
 
-pub(super) fn name_items(select: &mut ast::Select) {
+fn name(select: &mut ast::Select, needs_name: fn(&ast::Expr) -> bool) {
     let (mut taken, mut qualified) = (HashSet::new(), HashSet::new());
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
@@ -164,9 +168,7 @@ pub(super) fn name_items(select: &mut ast::Select) {
         let mut names =
             std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
         let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
-        if name != text
-            || !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
-        {
+        if name != text || needs_name(expr) {
             *item = SelectItem::ExprWithAlias {
                 expr: expr.clone(),
                 alias: Ident::with_quote('"', name),

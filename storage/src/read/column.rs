@@ -1,7 +1,8 @@
 //! One column across all the segments of a table.
 
+use std::hash::BuildHasher;
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, LargeBinaryArray, UInt32Array, new_empty_array,
@@ -9,6 +10,7 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use arrow::compute::{TakeOptions, concat, take};
 use arrow::datatypes::DataType;
+use hashbrown::{DefaultHashBuilder, HashSet};
 
 use super::chunk::Chunk;
 use super::packed::{PackedSlice, Rows};
@@ -17,11 +19,14 @@ use crate::manifest::MAX_DICTIONARY_ENTRIES;
 use crate::manifest::widest;
 use crate::physical::{from_physical, is_word_type};
 
+const CHECKED_ROWS: u32 = 2048;
+
 pub struct Column {
     data_type: DataType,
     chunks: Vec<Chunk>,
     word_range: Option<RangeInclusive<i64>>,
     dictionary: Option<Dictionary>,
+    is_distinct_text: OnceLock<bool>,
 }
 
 /// The union of the chunks' dictionaries.
@@ -42,7 +47,7 @@ impl Column {
             let codes = dictionary.as_ref().map(|merged| 0..=merged.values.len() as i64 - 1);
             (dictionary, codes)
         };
-        Ok(Self { data_type, chunks, word_range, dictionary })
+        Ok(Self { data_type, chunks, word_range, dictionary, is_distinct_text: OnceLock::new() })
     }
 
     pub fn data_type(&self) -> &DataType {
@@ -72,6 +77,24 @@ impl Column {
     /// For decimals too wide for words: doubles between which all of them lie.
     pub fn limits(&self) -> Option<(f64, f64)> {
         widest(self.chunks.iter().filter_map(|chunk| chunk.limits))
+    }
+
+    /// Whether it is known to hold texts that all differ, and no NULL. The first call may read them all.
+    pub fn is_distinct_text(&self) -> Result<bool> {
+        if let Some(&known) = self.is_distinct_text.get() {
+            return Ok(known);
+        }
+        let rows = self.chunks.last().map_or(0, |chunk| chunk.rows.end);
+        let (hasher, mut seen) = (DefaultHashBuilder::default(), HashSet::new());
+        let mut is_distinct = self.data_type == DataType::Utf8View && !self.has_nulls();
+        for start in (0..rows).step_by(CHECKED_ROWS as usize) {
+            is_distinct = is_distinct && {
+                let texts =
+                    self.read(&Rows::Range(start..rows.min(start.saturating_add(CHECKED_ROWS))))?;
+                texts.as_string_view().iter().all(|text| seen.insert(hasher.hash_one(text)))
+            };
+        }
+        Ok(*self.is_distinct_text.get_or_init(|| is_distinct))
     }
 
     /// Whether every row with this word, or with `None` every NULL, is known to be head.
