@@ -61,7 +61,7 @@ fn forged_manifest(text: &str, random: &mut StdRng) -> Vec<u8> {
     let is_start = |&(place, _): &(usize, &str)| body[..place].ends_with([':', '[', ',']);
     let start = body.match_indices(char::is_numeric).filter(is_start).choose(random).unwrap().0;
     let (number, rest) = body[start..].split_at(body[start..].find([',', '}', ']']).unwrap());
-    let old: i128 = number.parse().unwrap();
+    let old: i128 = number.split(['.', 'e']).next().unwrap().parse().unwrap();
     let new =
         *[0, 1, -1, old + 1, old - 1, old * 2, old + 64, 1 << 31, i64::MAX.into(), u64::MAX.into()]
             .choose(random)

@@ -37,7 +37,7 @@ use crate::online::{Conditions, Finding, OnlineRun, expected_partitioned_joins};
 use crate::options::Options;
 use crate::ordered::udfs::VectorFunction;
 use crate::plan::recognise::{
-    MIN_SLICED_GROUPS, cardinality, is_estimable, nested_queries, slice_key,
+    MIN_SLICED_GROUPS, cardinality, inestimable, nested_queries, slice_key,
 };
 use crate::plan::{Body, Layer, Plan, RowPlan, SliceKey, Source, Top, describe};
 use crate::skylines::Skyline;
@@ -98,13 +98,13 @@ impl Planner {
             return self.rows(&plan, bound).map(Online::Found);
         };
         let (body, key) = self.flatten(&aggregate.input)?;
-        if (key.is_some() || !is_estimable(aggregate))
+        if (key.is_some() || inestimable(aggregate).is_some())
             && self.has_whole_groups(&plan, top.base, false)?
         {
             return self.rows(&plan, bound).map(Online::Found);
         }
-        if !is_estimable(aggregate) {
-            return no_estimate("one of its aggregates has no estimator");
+        if let Some(function) = inestimable(aggregate) {
+            return no_estimate(format!("{function} has no estimator"));
         }
         let is_flat = key.is_none();
         let estimated = Plan::new(&self.source(body, key, true)?, top, aggregate, bound.schema())?;

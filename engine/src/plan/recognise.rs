@@ -90,8 +90,13 @@ pub(crate) fn cardinality(
     )?)
 }
 
-pub(crate) fn is_estimable(aggregate: &Aggregate) -> bool {
-    aggregate.aggr_expr.iter().all(|call| matches!(call.clone().unalias_nested().data, Expr::AggregateFunction(call) if Totals::knows(call.func.name())))
+/// The name of the first of its functions that has no estimator.
+pub(crate) fn inestimable(aggregate: &Aggregate) -> Option<String> {
+    aggregate.aggr_expr.iter().find_map(|call| match call.clone().unalias_nested().data {
+        Expr::AggregateFunction(call) if Totals::knows(call.func.name()) => None,
+        Expr::AggregateFunction(call) => Some(format!("{}()", call.func.name())),
+        other => Some(other.to_string()),
+    })
 }
 
 /// The aggregates and windows between `block` and its largest table, from the outermost, as far as
@@ -123,7 +128,7 @@ pub(crate) fn nested_queries<'a>(
             [] | [Expr::GroupingSet(_)] => false,
             keys => {
                 !inner.is_empty()
-                    || !is_estimable(aggregate)
+                    || inestimable(aggregate).is_some()
                     || cardinality(keys, &aggregate.input, state)?.groups >= MIN_SLICED_GROUPS
             }
         },
