@@ -126,7 +126,7 @@ def page() -> None:
                     connection.sendall(f"{head}\r\n\r\n{body}".encode())
                     time.sleep(draw.random() / 3)
 
-        for turn in range(1, 5):
+        for turn in range(1, 9):
             clients = [
                 threading.Thread(target=abandon, args=(20 * turn + own, time.monotonic() + 15))
                 for own in range(20)

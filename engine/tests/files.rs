@@ -194,6 +194,7 @@ fn a_bad_or_ambiguous_file_is_refused_by_its_cause_and_changes_nothing() {
         (b"a,b\n1,2\n3,4,5\n", ["line 3", "3 field"]),
         (b"a,b\n1,2\n3\n4,5\n", ["line 3", "1 field"]),
         (b"price\n3,50\n12,25\n", ["line 2", "--delimiter"]),
+        (format!("{}1\n", "1,".repeat(50_000)).repeat(2).as_bytes(), ["limit", "10000 columns"]),
         (b"a,b\n1,\"open\n3,4\n", ["line 2", "never closed"]),
         (b"a,b\n1,\"say \\\"hi\\\"\"\n", ["line 2", "--escape"]),
         (b"a,b\n1,caf\xe9\n", ["line 2", "--encoding"]),

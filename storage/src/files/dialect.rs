@@ -17,6 +17,8 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The first chunk then has all of the header.
 const SAMPLE_BYTES: u64 = FIRST_CHUNK_BYTES as u64;
 const SAMPLE_RECORDS: usize = 100;
+/// A spreadsheet may end its lines with many empty fields, which are no columns.
+const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
 const SNIFFED_BYTES: usize = 1 << 14;
 /// Columns are often named after years that follow one another.
 const YEARS: std::ops::Range<u16> = 1900..2100;
@@ -55,8 +57,7 @@ impl Quoting {
     /// The first records of `text` from `start` on. Blank ones do not count.
     fn records(self, text: &[u8], mut start: usize) -> Vec<Record> {
         let (mut parser, mut records) = (self.parser(), Vec::new());
-        let (mut values, mut ends) =
-            (vec![0; text.len()], vec![0; text.len().min(4 * MAX_COLUMNS) + 1]);
+        let (mut values, mut ends) = (vec![0; text.len()], vec![0; text.len().min(MAX_FIELDS) + 1]);
         while records.len() < SAMPLE_RECORDS && start < text.len() {
             let (outcome, read, _, count) =
                 parser.read_record(&text[start..], &mut values, &mut ends);
@@ -111,6 +112,9 @@ impl Dialect {
         );
 
         let (all, mut notes) = (quoting.records(&text, start), Vec::new());
+        if all.iter().any(|record| record.fields.len() > MAX_FIELDS) {
+            return Err(source.error(format!("it passes the limit of {MAX_COLUMNS} columns")));
+        }
         let kinds = Kinds::in_csv(quoting.delimiter, options);
         let titles = if options.skip.is_some() { 0 } else { title_records(&all, kinds, options) };
         if titles > 0 {

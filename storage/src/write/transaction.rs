@@ -243,7 +243,7 @@ impl Drop for Transaction {
 fn column_entries(schema: &Schema) -> Result<Vec<ColumnEntry>> {
     if !(1..=MAX_COLUMNS).contains(&schema.fields().len()) {
         return Err(Error::Invalid(format!(
-            "a table must have a column, and the limit is {MAX_COLUMNS}"
+            "a table needs a column, and the limit is {MAX_COLUMNS} columns"
         )));
     }
     let mut names = HashSet::new();
