@@ -309,7 +309,9 @@ fn both_engines_agree_with_plain_datafusion() {
             &sql,
             &Options { no_index: seed % 3 == 0, ..seeded(seed) },
         );
-        assert!(online.notes.is_empty(), "{:?}\n{sql}", online.notes);
+        // Only the exact engine can spill what lies behind an outer join.
+        let may_be_exact = is_cramped && sql.contains("LEFT JOIN");
+        assert!(online.notes.is_empty() || may_be_exact, "{:?}\n{sql}", online.notes);
         assert_same_rows(&online.rows, &expected, &sql);
         assert_same_rows(&run(&database, &sql, &exact()).rows, &expected, &sql);
     }
