@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarUDF, Volatility, cast,
     create_udf,
@@ -82,4 +82,14 @@ fn as_length(operand: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         }
         _ => Transformed::no(operand),
     })
+}
+
+/// Those of a constant that can be read as an interval, unless it has months, whose length varies.
+pub(crate) fn days_and_nanoseconds(constant: &ScalarValue) -> Option<(i32, i64)> {
+    match constant.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()? {
+        ScalarValue::IntervalMonthDayNano(Some(interval)) if interval.months == 0 => {
+            Some((interval.days, interval.nanoseconds))
+        }
+        _ => None,
+    }
 }

@@ -26,6 +26,7 @@ use datafusion::prelude::SessionConfig;
 
 pub(crate) use arithmetic::arithmetic_parts;
 pub(crate) use functions::ROUND_TO_EVEN;
+pub(crate) use intervals::days_and_nanoseconds;
 pub(crate) use lookups::is_at_most_one;
 pub(crate) use quantile::{discrete_rank, is_descending};
 

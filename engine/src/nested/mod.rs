@@ -98,12 +98,13 @@ impl Planner {
             return self.rows(&plan, bound).map(Online::Found);
         };
         let (body, key) = self.flatten(&aggregate.input)?;
-        if (key.is_some() || inestimable(aggregate).is_some())
+        let without_estimator = inestimable(aggregate);
+        if (key.is_some() || without_estimator.is_some())
             && self.has_whole_groups(&plan, top.base, false)?
         {
             return self.rows(&plan, bound).map(Online::Found);
         }
-        if let Some(function) = inestimable(aggregate) {
+        if let Some(function) = without_estimator {
             return no_estimate(format!("{function} has no estimator"));
         }
         let is_flat = key.is_none();

@@ -9,8 +9,7 @@ use arrow::array::{
 use arrow::compute::kernels::numeric;
 use arrow::compute::{concat, take};
 use arrow::datatypes::{
-    DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float64Type, Int64Type,
-    IntervalMonthDayNano, IntervalUnit, TimeUnit,
+    DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit,
 };
 use datafusion::common::ScalarValue;
 use dbo_storage::array_to_words;
@@ -20,6 +19,7 @@ use super::compiled::{Kernel, MakeKernel};
 use super::positions::shifted;
 use super::running::converted;
 use super::vectors::spans;
+use crate::dialect::days_and_nanoseconds;
 use crate::error::{Error, Result};
 
 const NANOSECONDS_PER_SECOND: i128 = 1_000_000_000;
@@ -270,14 +270,7 @@ pub(crate) fn reach_in_words(distance: &ScalarValue, data_type: &DataType) -> Op
     };
     let (amount, per_word) = match (nanoseconds_per_word, data_type) {
         (Some(per_word), _) if !distance.data_type().is_numeric() => {
-            let ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano {
-                months: 0,
-                days,
-                nanoseconds,
-            })) = distance.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()?
-            else {
-                return None;
-            };
+            let (days, nanoseconds) = days_and_nanoseconds(distance)?;
             (i128::from(days) * NANOSECONDS_PER_DAY + i128::from(nanoseconds), per_word)
         }
         _ if !distance.data_type().is_numeric() => return None,

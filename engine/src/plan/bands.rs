@@ -3,13 +3,12 @@
 
 use arrow::array::{Array, AsArray, Float64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, IntervalMonthDayNano, IntervalUnit, TimeUnit};
-use datafusion::common::ScalarValue;
+use arrow::datatypes::{DataType, Float64Type, IntervalUnit, TimeUnit};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use dbo_storage::{Table, array_to_words};
 
 use super::ranges::resolution;
-use crate::dialect::arithmetic_parts;
+use crate::dialect::{arithmetic_parts, days_and_nanoseconds};
 use crate::error::Result;
 use crate::expr::{Compiler, Filter, Tuples, Values, Words};
 use crate::kernels::vector::Vector;
@@ -135,14 +134,7 @@ fn amount(constant: &Expr, beside: &DataType) -> Option<[f64; 2]> {
         return Some([number * if *beside == DataType::Date32 { SECONDS_PER_DAY } else { 1.0 }; 2])
             .filter(|_| !matches!(beside, DataType::Timestamp(..)));
     }
-    let ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano {
-        months: 0,
-        days,
-        nanoseconds,
-    })) = value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()?
-    else {
-        return None;
-    };
+    let (days, nanoseconds) = days_and_nanoseconds(value)?;
     let slack = if days != 0 && matches!(beside, DataType::Timestamp(_, Some(_))) {
         CLOCK_CHANGE_SECONDS
     } else {
