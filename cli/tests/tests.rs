@@ -54,6 +54,13 @@ fn the_demo_makes_its_data_and_agrees_with_its_twins() {
 }
 
 #[test]
+fn a_database_of_format_1_is_intact() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../engine/tests/format1/database");
+    let (status, out, _) = texts(dbo(&directory, &["check"]).output().unwrap());
+    assert_eq!((status, out.matches("intact").count()), (0, 7), "{out}");
+}
+
+#[test]
 fn each_format_tells_an_estimate_from_an_answer() {
     let directory = tpch();
     let query = |arguments: &[&str]| {

@@ -4,6 +4,7 @@ mod appends;
 mod coverage;
 mod export;
 mod files;
+mod format1;
 mod fuzz;
 mod gapply;
 mod levelwise;

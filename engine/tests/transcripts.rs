@@ -1,12 +1,12 @@
 //! The transcripts in `sql/`, each run online to the end and on the twin.
 
-use dbo_engine::{Error, Options};
+use dbo_engine::{Database, Error, Options};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::{Scratch, exact, texts};
 
 struct Session {
-    database: Scratch,
+    database: Database,
     options: Options,
 }
 
@@ -26,16 +26,19 @@ impl DB for Session {
     }
 }
 
+/// Runs the transcript with this name on the `database`.
+pub fn replay(name: &str, database: &Database, options: &Options) {
+    let mut runner = Runner::new(|| async {
+        Ok::<_, Error>(Session { database: database.clone(), options: options.clone() })
+    });
+    let outcome = runner.run_file(format!("{}/tests/sql/{name}.slt", env!("CARGO_MANIFEST_DIR")));
+    outcome
+        .unwrap_or_else(|error| panic!("with exact = {}: {}", options.exact, error.display(false)));
+}
+
 fn check(name: &str) {
     for options in [Options::default(), exact()] {
-        let mut runner = Runner::new(|| async {
-            Ok::<_, Error>(Session { database: Scratch::new(), options: options.clone() })
-        });
-        let outcome =
-            runner.run_file(format!("{}/tests/sql/{name}.slt", env!("CARGO_MANIFEST_DIR")));
-        outcome.unwrap_or_else(|error| {
-            panic!("with exact = {}: {}", options.exact, error.display(false))
-        });
+        replay(name, &Scratch::new(), &options);
     }
 }
 

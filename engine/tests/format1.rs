@@ -1,0 +1,64 @@
+//! The database in `format1/`, which every version of dbo must open whole.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::{Scratch, exact, seeded};
+use crate::transcripts::replay;
+
+fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let entries = fs::read_dir(directory).unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name().into(), fs::read(entry.path()).unwrap())).collect()
+}
+
+fn fixture() -> BTreeMap<PathBuf, Vec<u8>> {
+    files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format1/database"))
+}
+
+fn copy() -> Scratch {
+    let database = Scratch::new();
+    for (name, bytes) in fixture() {
+        fs::write(database.store().directory().join(name), bytes).unwrap();
+    }
+    database
+}
+
+/// Reads every byte, as `dbo check` does.
+fn verify(database: &Scratch) {
+    let catalog = database.store().catalog().unwrap();
+    for name in catalog.table_names() {
+        catalog.find(name).unwrap().unwrap().verify().unwrap();
+    }
+}
+
+#[test]
+fn it_gives_its_answers_without_any_write() {
+    let database = copy();
+    for options in [seeded(1), exact()] {
+        replay("format1", &database.confined(), &options);
+    }
+    verify(&database);
+    assert!(files(database.store().directory()) == fixture());
+
+    let catalog = database.store().catalog().unwrap();
+    let segments = catalog.table("sales").unwrap().segments().iter();
+    let parts = segments.map(|own| (!own.head().is_empty(), !own.shuffled().is_empty()));
+    assert_eq!(parts.collect::<Vec<_>>(), [(true, true), (true, true), (true, false)]);
+}
+
+#[test]
+fn it_gives_the_same_answers_once_its_manifest_has_been_rewritten() {
+    let database = copy();
+    database.store().begin().unwrap().commit().unwrap();
+    replay("format1", &database, &seeded(1));
+}
+
+#[test]
+fn it_takes_appends_updates_and_deletes() {
+    for options in [seeded(1), exact()] {
+        let database = copy();
+        replay("format1_changes", &database, &options);
+        verify(&database);
+    }
+}
