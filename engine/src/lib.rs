@@ -69,6 +69,6 @@ pub use error::{Error, Location, Result};
 pub use handle::Handle;
 pub use options::Options;
 pub use query::Query;
-pub use snapshot::{Bounds, Snapshot, State, StepEstimate};
+pub use snapshot::{Bounds, Engine, Snapshot, State, StepEstimate};
 pub use sql::{KEYWORDS, Lexeme, Parameter, Parameters, Statement, lexemes};
 pub use twin::{ComparedCell, Comparison};

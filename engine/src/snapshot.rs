@@ -18,6 +18,16 @@ pub enum State {
     Exact,
 }
 
+/// What ran a statement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    /// dbo's own pipeline, which shows estimates or the rows found so far, and ends on the exact answer.
+    Online,
+    /// The conventional engine. It also stands for statements that are no queries, such as DESCRIBE.
+    Exact,
+}
+
 /// For each column, the bounds of each row; `None` for a key, or where there are none yet.
 pub type Bounds = Vec<Vec<Option<Interval>>>;
 
@@ -35,11 +45,12 @@ pub struct StepEstimate {
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub state: State,
+    pub engine: Engine,
     /// Since the SQL text was received, planning included.
     pub elapsed: Duration,
     /// The share of all the work that is done, from 0 to 1.
     pub progress: f64,
-    /// Gives the same run again.
+    /// Gives the same run again, with the same build of dbo.
     pub seed: u64,
     pub confidence: f64,
     /// The step under way, from 1, and the number of steps.
@@ -65,6 +76,7 @@ impl Snapshot {
     pub(crate) fn exact(rows: RecordBatch, seed: u64, confidence: f64, elapsed: Duration) -> Self {
         Self {
             state: State::Exact,
+            engine: Engine::Exact,
             elapsed,
             progress: 1.0,
             seed,

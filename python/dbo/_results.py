@@ -26,6 +26,7 @@ class Snapshot:
     """
 
     state: Literal["running", "stopped", "exact"]
+    engine: Literal["online", "exact"]
     elapsed_ms: float
     progress: float
     seed: int

@@ -89,6 +89,7 @@ pub(crate) struct Snapshot {
 #[derive(IntoPyObject)]
 struct Facts {
     state: String,
+    engine: String,
     elapsed_ms: f64,
     progress: f64,
     seed: u64,
@@ -112,6 +113,7 @@ impl Snapshot {
         let dbo_engine::Snapshot { progress, seed, confidence, level, levels, lucky, .. } = **own;
         Facts {
             state: format!("{:?}", own.state).to_lowercase(),
+            engine: format!("{:?}", own.engine).to_lowercase(),
             elapsed_ms: own.elapsed.as_secs_f64() * 1e3,
             columns: own
                 .rows

@@ -7,6 +7,7 @@
  * @typedef {object} Snapshot
  * @property {number} statement
  * @property {"running" | "stopped" | "exact"} state
+ * @property {"online" | "exact"} engine
  * @property {number} elapsed_ms
  * @property {number} progress
  * @property {number} level

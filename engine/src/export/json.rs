@@ -13,13 +13,14 @@ use serde_json::value::RawValue;
 
 use super::page::Page;
 use crate::display::TEXT_FORMAT;
-use crate::snapshot::{Snapshot, State, StepEstimate};
+use crate::snapshot::{Engine, Snapshot, State, StepEstimate};
 use crate::twin::Comparison;
 
 #[derive(Serialize)]
 struct Line<'a> {
     statement: usize,
     state: State,
+    engine: Engine,
     elapsed_ms: f64,
     progress: f64,
     seed: u64,
@@ -122,6 +123,7 @@ pub(super) fn write_line(
     let line = Line {
         statement,
         state: snapshot.state,
+        engine: snapshot.engine,
         elapsed_ms: elapsed_ms(snapshot),
         progress: snapshot.progress,
         seed: snapshot.seed,

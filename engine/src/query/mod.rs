@@ -15,7 +15,7 @@ use crate::exact::ExactRun;
 use crate::handle::Handle;
 use crate::online::{Branches, Finding};
 use crate::options::Options;
-use crate::snapshot::{Snapshot, State};
+use crate::snapshot::{Engine, Snapshot, State};
 use crate::workers::Workers;
 
 /// An iterator of snapshots, of which the last is stopped or exact. An estimated query works only
@@ -154,7 +154,8 @@ impl Query {
         advance: fn(&mut R, &Handle, bool) -> Result<Snapshot>,
         to_the_end: bool,
     ) -> Option<Result<Snapshot>> {
-        match workers.pool.install(|| advance(&mut run, &self.handle, to_the_end)) {
+        let outcome = workers.pool.install(|| advance(&mut run, &self.handle, to_the_end));
+        match outcome.map(|snapshot| Snapshot { engine: Engine::Online, ..snapshot }) {
             Ok(snapshot) if snapshot.state == State::Running => {
                 self.run = Some(wrap(run, workers));
                 Some(Ok(snapshot))
