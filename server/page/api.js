@@ -67,7 +67,7 @@ export const forget = (id) => void ask("DELETE", `query/${id}`).catch(() => {});
 
 /**
  * Aborting the signal ends the query.
- * @param {{ sql: string, options?: object, rows?: PageRows }} request
+ * @param {{ sql: string, options?: object, rows?: PageRows, read_only?: boolean }} request
  * @param {AbortSignal} signal
  */
 export async function start(request, signal) {
@@ -94,14 +94,14 @@ async function* snapshotsOf(response) {
 }
 
 /**
- * The last snapshot of a query that the page makes for itself.
+ * The last snapshot of a query that the page makes for itself. The server sees to it that this writes nothing.
  * @param {string} sql
  * @param {object} options
  * @param {number} limit
  * @param {AbortSignal} signal
  */
 export async function finish(sql, options, limit, signal) {
-  const { id, snapshots } = await start({ sql, options, rows: { limit } }, signal);
+  const { id, snapshots } = await start({ sql, options, rows: { limit }, read_only: true }, signal);
   let last;
   for await (const snapshot of snapshots) last = snapshot;
   forget(id);

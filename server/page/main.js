@@ -40,18 +40,20 @@ function report(error) {
   if (error instanceof Failure) editor.pointAt(error.place);
 }
 
-async function run() {
+/** @param {boolean} isReadOnly For a statement that the page has rewritten. */
+async function run(isReadOnly) {
   connection.abort();
   clearInterval(replayer);
   if (results.id) forget(results.id);
   const [sql, own, { signal }] = [editor.text(), (results = new Results(byId("twin").checked)), (connection = new AbortController())];
   const options = { error: byId("error").value, confidence: byId("confidence").value, twin: own.wantsTwin };
-  const request = start({ sql, options, rows: { limit: PAGE_ROWS } }, signal);
+  const request = start({ sql, options, rows: { limit: PAGE_ROWS }, read_only: isReadOnly }, signal);
 
   const all = editor.statements(sql).map(({ words, offset }) => ({ words, offset, sql: sql.slice(offset, offset + words.length) }));
   const { words = "", offset = 0, sql: last = "" } = all.at(-1) ?? {};
   const settings = all.filter((earlier) => /^\s*(re)?set\b/i.test(earlier.words)).map((earlier) => `${earlier.sql}\n;`).join("");
-  [statement, hasPlan, own.skyline] = [{ offset, sql: last, settings }, false, findSkyline(last, words)];
+  const isQuery = /^[\s(]*(select|with|from)\b/i.test(words);
+  [statement, hasPlan, own.skyline] = [{ offset, sql: last, settings }, false, isQuery ? findSkyline(last, words) : null];
   byId("failure").hidden = true;
   byId("plan").replaceChildren();
   editor.pointAt(null);
@@ -82,6 +84,9 @@ async function run() {
   own.ended = performance.now();
   if (signal.aborted) return;
   byId("stop").disabled = true;
+  // After Stop or an error, the rows may be those of an earlier statement, to which the clause does not belong.
+  if (own.history.at(-1)?.statement !== all.length) own.skyline = null;
+  showWindow();
   redraw();
   if (own.notes.length) showCatalog().catch(report);
   await fetchChartRows(own, /\bassuming\b/i.test(words), signal).catch(report);
@@ -149,9 +154,10 @@ byId("window").onchange = () => {
   const rows = Math.max(window.least, Math.round(Number((10 ** Number(byId("window").value)).toPrecision(2))));
   // Only the last statement is run again, as an earlier one may have changed data.
   editor.setText(`${statement.settings}${statement.sql.slice(0, window.place[0])}${rows}${statement.sql.slice(window.place[1])}`);
-  run();
+  run(true);
 };
-byId("run").onclick = run;
+// The second click of a double click, like a key that is held, would run an INSERT again.
+byId("run").onclick = ({ detail }) => detail < 2 && run(false);
 byId("stop").onclick = stop;
 byId("earlier").onclick = () => turn(-1).catch(report);
 byId("later").onclick = () => turn(1).catch(report);
@@ -174,8 +180,9 @@ document.onkeydown = (event) => {
   if (event.key === "Escape") stop();
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();
-    run();
+    if (!event.repeat) run(false);
   }
+  if (event.key === "Enter" && event.repeat && event.target === byId("run")) event.preventDefault();
 };
 
 /** @param {string | null} chosen Without one, that of the system. */

@@ -33,6 +33,9 @@ struct Request {
     options: BTreeMap<String, Value>,
     #[serde(default)]
     rows: PageRows,
+    /// Whether to refuse a statement that writes, though the server would allow it.
+    #[serde(default)]
+    read_only: bool,
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
@@ -72,7 +75,7 @@ pub(crate) async fn start(State(shared): Served, body: Bytes) -> Result<Response
         Some((Ok::<_, Infallible>(reader.0.next_line().await?), reader))
     });
     tokio::task::spawn_blocking(move || {
-        job.run(&shared.database, &request.sql, options, rows);
+        job.run(&shared.database, &request.sql, options, rows, request.read_only);
         job.end();
         shared.jobs.make_room(id);
     });

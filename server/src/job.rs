@@ -110,7 +110,14 @@ impl Job {
     }
 
     /// Runs the script, and posts these `rows` of each snapshot.
-    pub fn run(&self, database: &Database, sql: &str, mut options: Options, rows: PageRows) {
+    pub fn run(
+        &self,
+        database: &Database,
+        sql: &str,
+        mut options: Options,
+        rows: PageRows,
+        is_read_only: bool,
+    ) {
         let mut script = || {
             for (statement, number) in Statement::split(sql)?
                 .iter()
@@ -122,9 +129,14 @@ impl Job {
                         "the client has left too many results unread".into(),
                     ));
                 }
-                database
-                    .execute(statement, &mut options)?
-                    .map_or(Ok(()), |query| self.follow(query, number, rows))?;
+                match database.execute(statement, &mut options)? {
+                    Some(query) if is_read_only && query.is_change() => {
+                        let message = "this request is read-only, and the statement writes".into();
+                        return Err(Error::Sql { message, location: None });
+                    }
+                    Some(query) => self.follow(query, number, rows)?,
+                    None => {}
+                }
             }
             Ok(())
         };

@@ -22,7 +22,9 @@ expect.set_options(timeout=20_000)
 def address(tmp_path_factory):
     dbo = [os.environ["DBO"], "--db", tmp_path_factory.mktemp("db")]
     subprocess.run([*dbo, "tpch", "--scale", "0.02"], check=True)
-    with subprocess.Popen([*dbo, "serve", "--port", "0"], stdout=subprocess.PIPE, text=True) as own:
+    with subprocess.Popen(
+        [*dbo, "serve", "--port", "0", "--allow-changes"], stdout=subprocess.PIPE, text=True
+    ) as own:
         yield own.stdout.readline().strip()
         own.kill()
 
@@ -65,9 +67,31 @@ def wait_until(holds):
         time.sleep(0.02)
 
 
-def running(address):
+def ask(address, path, body=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return json.load(opener.open(address.replace("/?", "/api/catalog?")))["running"]
+    return opener.open(address.replace("/?", f"/api/{path}?"), body and json.dumps(body).encode())
+
+
+def running(address):
+    return json.load(ask(address, "catalog"))["running"]
+
+
+def last_rows(address, sql):
+    return json.loads(ask(address, "query", {"sql": sql}).readlines()[-1])["rows"]
+
+
+def record_requests(page):
+    """The bodies of the requests that start queries, from now on."""
+    bodies = []
+    page.on("request", lambda own: own.url.endswith("/query") and bodies.append(own.post_data_json))
+    return bodies
+
+
+def settle(page, address):
+    """Waits until the script has ended, and any query that the page then makes for itself."""
+    expect(page.locator("#stop")).to_be_disabled()
+    page.wait_for_timeout(1000)
+    wait_until(lambda: running(address) == 0)
 
 
 def test_bounds_narrow_until_stop_and_can_be_replayed(page, address):
@@ -137,3 +161,40 @@ def test_the_slider_changes_the_window_of_a_skyline(page):
     page.locator("#window").press("Home")
     expect(page.locator("#chart circle.dot")).to_have_count(1)
     assert "OVER LAST 1 ROWS" in page.input_value("#sql")
+
+
+@pytest.mark.parametrize(
+    ("between", "rows_left"), [("", 2500), ("SELECT nothing;", 5000), (f"{ENDLESS};", 5000)]
+)
+def test_the_page_never_reruns_a_statement_that_writes(page, address, between, rows_left):
+    create = "CREATE OR REPLACE TABLE t AS SELECT"
+    ask(address, "query", {"sql": f"{create} value AS x, value AS y FROM range(5000)"}).read()
+    requests = record_requests(page)
+    page.evaluate("document.getElementById('plan-view').open = true")
+    skyline = "SKYLINE OF x MIN, y MAX OVER LAST 2500 ROWS"
+    run(page, f"SELECT * FROM t; {between} {create} * FROM t {skyline}")
+    if ENDLESS in between:
+        error_of(page)
+        page.click("#stop")
+    expect(page.locator("#result td").first).to_be_visible()
+    settle(page, address)
+    assert last_rows(address, "SELECT count(*) FROM t") == [[rows_left]]
+    assert len(requests) > 1 and all(request["read_only"] for request in requests[1:])
+    expect(page.locator("#window")).to_be_hidden()
+
+
+def test_a_double_click_or_a_held_key_runs_once(page, address):
+    ask(address, "query", {"sql": "CREATE TABLE clicks (x INTEGER)"}).read()
+    requests = record_requests(page)
+    page.fill("#sql", "INSERT INTO clicks VALUES (1)")
+    page.dblclick("#run", delay=150)
+    settle(page, address)
+    assert last_rows(address, "SELECT count(*) FROM clicks") == [[1]]
+    for place, keys in [("#run", ["Enter"]), ("#sql", ["Control", "Enter"])]:
+        page.focus(place)
+        for key in [*keys, "Enter", "Enter"]:
+            page.keyboard.down(key)
+        for key in keys:
+            page.keyboard.up(key)
+        settle(page, address)
+    assert len(requests) == 3 and last_rows(address, "SELECT count(*) FROM clicks") == [[3]]

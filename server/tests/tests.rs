@@ -199,3 +199,17 @@ fn changes_and_files_need_permission() {
         assert_eq!(output.exists(), allows_changes);
     }
 }
+
+#[test]
+fn a_read_only_request_writes_nothing_though_changes_are_allowed() {
+    let site = Site::new(true);
+    let output = site.directory.path().join("out.csv");
+    for change in ["DROP TABLE region".into(), format!("COPY nation TO '{}'", output.display())] {
+        let request = json!({ "sql": format!("SELECT 1; {change}"), "read_only": true });
+        let [answer, refusal] = &site.start(request).1.collect::<Vec<_>>()[..] else { panic!() };
+        assert_eq!(answer["rows"], json!([[1]]));
+        assert!(refusal["error"].as_str().unwrap().contains("read-only"), "{refusal}");
+    }
+    assert_eq!(site.last("SELECT count(*) FROM region")["rows"], json!([[5]]));
+    assert!(!output.exists());
+}
