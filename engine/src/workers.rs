@@ -37,9 +37,10 @@ impl Workers {
         self.runtime.get_or_init(build).as_ref().map_err(cannot_start)
     }
 
-    /// Has DataFusion plan for this many threads.
+    /// Has DataFusion plan for this many threads, unless the statement asks for fewer.
     pub fn configure(&self, mut state: SessionState) -> SessionState {
-        state.config_mut().options_mut().execution.target_partitions = self.threads();
+        let partitions = &mut state.config_mut().options_mut().execution.target_partitions;
+        *partitions = self.threads().min(*partitions);
         state
     }
 }

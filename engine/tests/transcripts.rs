@@ -71,3 +71,28 @@ fn skyline() {
 fn ordered() {
     check("ordered");
 }
+
+#[test]
+fn joins_by_name() {
+    check("joins_by_name");
+}
+
+#[test]
+fn equality() {
+    check("equality");
+}
+
+#[test]
+fn numbers() {
+    check("numbers");
+}
+
+#[test]
+fn times() {
+    check("times");
+}
+
+#[test]
+fn subqueries() {
+    check("subqueries");
+}

@@ -34,7 +34,9 @@ mod write;
 pub use catalog::Catalog;
 pub use error::{Error, Result};
 pub use manifest::Constraints;
-pub use physical::{array_to_words, float_from_word, is_word_type, stored_type, words_to_array};
+pub use physical::{
+    UTC, array_to_words, float_from_word, float_word, is_word_type, stored_type, words_to_array,
+};
 pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table};
 pub use store::Store;
 pub use types::{convert, supertype, type_name};

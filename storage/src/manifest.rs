@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
 use crate::physical::map_type;
+use crate::physical::stored_type;
 
 const FORMAT_VERSION: u32 = 1;
 pub(crate) const FILE_NAME: &str = "manifest";
@@ -183,7 +184,9 @@ impl TableEntry {
             let has_nulls = self.segments.iter().any(|segment| {
                 segment.chunks.get(position).is_some_and(|chunk| chunk.nulls.is_some())
             });
-            Ok(Field::new(&column.name, column.data_type.parse()?, has_nulls))
+            // Format 1 kept the zone that a timestamp came with.
+            let written = column.data_type.parse()?;
+            Ok(Field::new(&column.name, stored_type(&written).unwrap_or(written), has_nulls))
         });
         let fields = fields.collect::<Result<Vec<_>, ArrowError>>();
         Ok(Arc::new(Schema::new(

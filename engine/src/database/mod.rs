@@ -163,7 +163,9 @@ impl Database {
                 self.binder(&catalog)
                     .bind(query_of(&summarize::profile(&text, subject.schema().as_arrow())?)?)?
             }
-            ast::Statement::Query(select) => self.binder(&catalog).bind(select)?,
+            ast::Statement::Query(select) => {
+                self.binder(&catalog).seeded(query.options.seed).bind(select)?
+            }
             _ if explain != Explain::No => {
                 return Err(Error::refused("EXPLAIN is only supported for queries"));
             }
@@ -218,8 +220,15 @@ impl Database {
         handle: &Handle,
         consume: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        Planner::new(bound.state.into(), self.budget(1), self.workers.clone(), handle.clone(), true)
-            .for_each_batch(&bound.plan, consume)
+        let planner = Planner::new(
+            bound.state.into(),
+            self.budget(1),
+            self.workers.clone(),
+            handle.clone(),
+            true,
+        );
+        let plan = self.with_threads(|| planner.with_draws_shared(bound.plan))?;
+        planner.for_each_batch(&plan, consume)
     }
 
     /// For each of so many engines.

@@ -1,6 +1,7 @@
 //! SUM that cannot wrap around, and AVG and MEDIAN that do not truncate.
 //!
-//! Each is DataFusion's own function on a wider argument. A stand-in asks for that type while the
+//! Each is DataFusion's own function on a wider argument, or an exact [mean](super::mean).
+//! A stand-in asks for that type while the
 //! plan is bound, and then gives way to the real function.
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions_aggregate::{average::avg_udaf, median::median_udaf, sum::sum_udaf};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, Signature, Volatility,
     WindowFunctionDefinition,
 };
 
@@ -26,22 +27,25 @@ pub(super) fn widening() -> [AggregateUDF; 3] {
     })
 }
 
-pub(super) fn unwrap(mut expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+pub(super) fn unwrap(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if let Expr::AggregateFunction(call) = &mut expr
         && super::quantile::absorb_order(call)
     {
         return Ok(Transformed::yes(expr));
     }
     let function = match &mut expr {
-        Expr::AggregateFunction(call) => Some(&mut call.func),
+        Expr::AggregateFunction(call) => Some((&mut call.func, &call.params.args)),
         Expr::WindowFunction(call) => match &mut call.fun {
-            WindowFunctionDefinition::AggregateUDF(function) => Some(function),
+            WindowFunctionDefinition::AggregateUDF(function) => Some((function, &call.params.args)),
             WindowFunctionDefinition::WindowUDF(_) => None,
         },
         _ => None,
     };
-    let unwrapped = function.and_then(|function| {
+    let unwrapped = function.and_then(|(function, arguments)| {
         *function = function.inner().downcast_ref::<Widening>()?.real.clone();
+        if function.name() == "avg" && arguments[0].get_type(schema).ok()?.is_decimal() {
+            *function = Arc::new(super::mean::function());
+        }
         Some(())
     });
     Ok(Transformed::new_transformed(expr, unwrapped.is_some()))
@@ -74,18 +78,22 @@ impl AggregateUDFImpl for Widening {
             _ if !argument.is_numeric() && !matches!(argument, Boolean | Null) => {
                 return plan_err!("{} takes a number, not {argument}", self.name());
             }
-            _ if self.name() != "sum" || argument.is_floating() => Float64,
+            Boolean if self.name() == "sum" => Int64,
+            _ if self.name() == "median" || argument.is_floating() => Float64,
             Decimal128(digits, scale) if *digits > MAX_NARROW_SUM_DIGITS => {
                 Decimal256(*digits, *scale)
             }
-            Boolean => Int64,
+            Boolean => Float64,
             _ if argument.is_decimal() => argument.clone(),
             _ => Decimal128(INTEGER_DIGITS, 0),
         }])
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        self.real.return_type(arguments)
+        match self.name() {
+            "avg" if arguments[0].is_decimal() => Ok(DataType::Float64),
+            _ => self.real.return_type(arguments),
+        }
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {

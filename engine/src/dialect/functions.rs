@@ -1,16 +1,19 @@
 //! Casts and text functions whose results in DataFusion are not DuckDB's.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::array::{ArrayRef, AsArray, Float64Array, StringViewArray};
+use arrow::compute::binary;
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::functions::expr_fn::{character_length, regexp_like, replace, round};
+use datafusion::functions::expr_fn::{regexp_like, replace, round};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::{
-    Cast, ColumnarValue, Expr, ExprSchemable, Like, Operator, ScalarUDF, TryCast, Volatility,
-    binary_expr, cast, create_udf, lit, when,
+    BinaryExpr, Cast, Expr, ExprSchemable, Like, Operator, TryCast, binary_expr, cast, lit,
 };
+
+use super::internal;
 
 /// The function that a cast of a double to an integer calls first.
 pub(crate) const ROUND_TO_EVEN: &str = "round_even";
@@ -33,15 +36,44 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
                 _ => return Ok(Transformed::no(expr)),
             }
         }
-        // A negative start counts from the end.
-        Expr::ScalarFunction(call)
-            if call.name() == "substr"
-                && call.args.len() > 1
-                && !is_natural_number(&call.args[1]) =>
+        // A whole number counts seconds.
+        Expr::Cast(Cast { expr: operand, field })
+        | Expr::TryCast(TryCast { expr: operand, field })
+            if let DataType::Timestamp(TimeUnit::Microsecond, zone) = field.data_type()
+                && operand.get_type(schema).is_ok_and(|source| source.is_integer()) =>
         {
-            let (text, start) = (call.args[0].clone(), call.args[1].clone());
-            let from_end = character_length(text) + start.clone() + lit(1i64);
-            call.args[1] = when(start.clone().lt(lit(0i64)), from_end).otherwise(start)?;
+            **operand =
+                cast(std::mem::take(operand), DataType::Timestamp(TimeUnit::Second, zone.clone()));
+        }
+        Expr::ScalarFunction(call)
+            if call.name() == "substr" && !call.args.iter().skip(1).all(is_natural_number) =>
+        {
+            let types =
+                std::iter::once(DataType::Utf8View).chain(std::iter::repeat(DataType::Int64));
+            let arguments = call.args.drain(..).zip(types).map(|(argument, to)| cast(argument, to));
+            expr = internal::call("substring", None, substring, arguments.collect());
+        }
+        // Arrow writes an operand as text in a way of its own.
+        Expr::ScalarFunction(call) if matches!(call.name(), "concat" | "concat_ws") => {
+            let is_other = |own: DataType| !own.is_string() && !own.is_binary() && !own.is_nested();
+            for part in
+                call.args.iter_mut().filter(|part| part.get_type(schema).is_ok_and(is_other))
+            {
+                *part = cast(std::mem::take(part), DataType::Utf8View);
+            }
+        }
+        // These are IN and NOT IN, which both engines run as lookups.
+        Expr::SetComparison(SetComparison { expr: sought, subquery, op, quantifier })
+            if matches!(
+                (*op, *quantifier),
+                (Operator::Eq, SetQuantifier::Any) | (Operator::NotEq, SetQuantifier::All)
+            ) =>
+        {
+            expr = Expr::InSubquery(InSubquery::new(
+                std::mem::take(sought),
+                subquery.clone(),
+                *op == Operator::NotEq,
+            ));
         }
         // Without ESCAPE, a backslash is an ordinary character.
         Expr::Like(Like { pattern, escape_char: None, .. })
@@ -61,6 +93,47 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
     Ok(Transformed::yes(expr))
 }
 
+/// Replaces what DataFusion would fail on while it runs: the powers that are NaN or infinite, and the
+/// difference of two dates, whose range it cannot estimate.
+pub(super) fn never_fail(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    fn doubles(values: &ArrayRef) -> &Float64Array {
+        values.as_primitive()
+    }
+    let is = |operand: &Expr, wanted| operand.get_type(schema).is_ok_and(|own| own == wanted);
+    Ok(Transformed::yes(match &mut expr {
+        Expr::ScalarFunction(call)
+            if call.name() == "sqrt" && is(&call.args[0], DataType::Float64) =>
+        {
+            let kernel = |operands: &[ArrayRef]| {
+                Ok(Arc::new(doubles(&operands[0]).unary::<_, Float64Type>(f64::sqrt)) as _)
+            };
+            internal::call("square_root", None, kernel, std::mem::take(&mut call.args))
+        }
+        Expr::ScalarFunction(call)
+            if call.name() == "power"
+                && call.args.iter().all(|operand| is(operand, DataType::Float64)) =>
+        {
+            let kernel = |operands: &[ArrayRef]| {
+                Ok(Arc::new(binary::<_, _, _, Float64Type>(
+                    doubles(&operands[0]),
+                    doubles(&operands[1]),
+                    f64::powf,
+                )?) as _)
+            };
+            internal::call("raised", None, kernel, std::mem::take(&mut call.args))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right })
+            if is(right, DataType::Date32) && is(left, DataType::Date32) =>
+        {
+            let [later, earlier] = [left, right].map(|date| {
+                cast(cast(std::mem::take(&mut **date), DataType::Int32), DataType::Int64)
+            });
+            later - earlier
+        }
+        _ => return Ok(Transformed::no(expr)),
+    }))
+}
+
 fn is_natural_number(expr: &Expr) -> bool {
     matches!(expr, Expr::Literal(ScalarValue::Int64(Some(0..)), _))
 }
@@ -70,22 +143,31 @@ fn text_of(expr: &Expr) -> Option<&str> {
 }
 
 fn round_to_even(operand: Expr) -> Expr {
-    let apply = |arguments: &[ColumnarValue]| {
-        let values = ColumnarValue::values_to_arrays(arguments)?;
-        let rounded =
-            values[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even);
-        Ok(ColumnarValue::Array(Arc::new(rounded)))
+    let kernel = |operands: &[ArrayRef]| {
+        let doubles = operands[0].as_primitive::<Float64Type>();
+        Ok(Arc::new(doubles.unary::<_, Float64Type>(f64::round_ties_even)) as _)
     };
-    // One shared function, so that two equal calls are equal expressions.
-    static FUNCTION: OnceLock<ScalarUDF> = OnceLock::new();
-    let make = || {
-        create_udf(
-            ROUND_TO_EVEN,
-            vec![DataType::Float64],
-            DataType::Float64,
-            Volatility::Immutable,
-            Arc::new(apply),
-        )
+    internal::call(ROUND_TO_EVEN, None, kernel, vec![cast(operand, DataType::Float64)])
+}
+
+/// A negative start counts from the end, and a negative length takes the characters before the start.
+fn substring(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    let numbers = |position: usize| {
+        arguments.get(position).map(|numbers| numbers.as_primitive::<Int64Type>().iter())
     };
-    FUNCTION.get_or_init(make).call(vec![cast(operand, DataType::Float64)])
+    let (mut starts, mut lens) = (numbers(1), numbers(2));
+    let parts = arguments[0].as_string_view().iter().map(|text| {
+        let start = starts.as_mut().and_then(|starts| starts.next()?);
+        let len = lens.as_mut().map_or(Some(i64::MAX), |lens| lens.next()?);
+        let (text, start) = text.zip(start)?;
+        let start = if start < 0 { start + text.chars().count() as i64 } else { start - 1 };
+        let end = start.saturating_add(len?);
+        let offset = |characters: i64| {
+            text.char_indices()
+                .nth(characters.max(0) as usize)
+                .map_or(text.len(), |(offset, _)| offset)
+        };
+        Some(&text[offset(start.min(end))..offset(start.max(end))])
+    });
+    Ok(Arc::new(StringViewArray::from_iter(parts)))
 }

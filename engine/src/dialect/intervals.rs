@@ -1,92 +1,185 @@
-//! Intervals order by their length. DataFusion would compare months, days and nanoseconds in turn.
+//! Choosing among intervals by their length.
+//!
+//! `1 year` equals `360 days`, but adds something else to a date. So a result is always one of the
+//! intervals that were given, and never their [canonical](crate::kernels::canonical) form.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarUDF, Volatility, cast,
-    create_udf,
+    Accumulator, Aggregate, AggregateUDF, AggregateUDFImpl, Distinct, Expr, ExprSchemable,
+    LogicalPlan, LogicalPlanBuilder, Signature, Volatility, WindowFunctionDefinition, when,
 };
 
-pub(super) fn compare_by_length(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let compares = match &expr {
-        Expr::BinaryExpr(BinaryExpr { op, .. }) => op.negate().is_some(),
-        Expr::AggregateFunction(call) => matches!(call.func.name(), "min" | "max"),
-        Expr::WindowFunction(call) => ["min", "max", "skyline"]
-            .iter()
-            .any(|name| call.fun.name().split('_').next() == Some(name)),
-        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+use super::coercion::INTERVAL;
+use super::internal;
+use crate::kernels::canonical::length;
+
+/// Replaces MIN, MAX, `least`, `greatest` and `nullif` of intervals. It runs after coercion.
+pub(super) fn choose_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let has_intervals = |arguments: &[Expr]| {
+        arguments.last().is_some_and(|last| last.get_type(schema).is_ok_and(|own| own == INTERVAL))
     };
-    if compares {
-        expr.map_children(|operand| as_length(operand, schema))
-    } else {
-        Ok(Transformed::no(expr))
+    let (function, arguments) = match &mut expr {
+        Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),
+        Expr::WindowFunction(call) => match &mut call.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => (function, &call.params.args),
+            WindowFunctionDefinition::WindowUDF(_) => return Ok(Transformed::no(expr)),
+        },
+        Expr::ScalarFunction(call)
+            if ["least", "greatest", "nullif"].contains(&call.name())
+                && has_intervals(&call.args) =>
+        {
+            let arguments = std::mem::take(&mut call.args);
+            return Ok(Transformed::yes(match (call.name(), &arguments[..]) {
+                ("nullif", [a, b]) => {
+                    when(a.clone().eq(b.clone()).is_not_true(), a.clone()).end()?
+                }
+                ("least", _) => {
+                    internal::call("least_interval", None, |all| of_each_row(all, false), arguments)
+                }
+                _ => internal::call(
+                    "greatest_interval",
+                    None,
+                    |all| of_each_row(all, true),
+                    arguments,
+                ),
+            }));
+        }
+        _ => return Ok(Transformed::no(expr)),
+    };
+    if !["min", "max"].contains(&function.name()) || !has_intervals(arguments) {
+        return Ok(Transformed::no(expr));
+    }
+    *function = Extreme::function(function.name() == "max").into();
+    Ok(Transformed::yes(expr))
+}
+
+/// The longest or shortest interval. Of equal ones it is that with the most months and days.
+fn extreme(
+    intervals: impl Iterator<Item = Option<IntervalMonthDayNano>>,
+    is_longest: bool,
+) -> Option<IntervalMonthDayNano> {
+    let sign = if is_longest { 1 } else { -1 };
+    intervals.flatten().max_by_key(|&interval| (sign * length(interval), interval))
+}
+
+fn of_each_row(columns: &[ArrayRef], is_longest: bool) -> Result<ArrayRef> {
+    let mut columns: Vec<_> = columns
+        .iter()
+        .map(|column| column.as_primitive::<IntervalMonthDayNanoType>().iter())
+        .collect();
+    let rows = 0..columns[0].len();
+    let chosen = rows.map(|_| extreme(columns.iter_mut().map(|column| column.next()?), is_longest));
+    Ok(Arc::new(chosen.collect::<arrow::array::IntervalMonthDayNanoArray>()))
+}
+
+/// Shows each group of equal intervals by one of its own.
+pub(super) fn represent_groups(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let schema = node.schema().clone();
+    let has_interval = schema.fields().iter().any(|field| *field.data_type() == INTERVAL);
+    let (input, group_by, mut calls) = match &node {
+        LogicalPlan::Aggregate(aggregate) if has_interval => {
+            (&aggregate.input, aggregate.group_expr.clone(), aggregate.aggr_expr.clone())
+        }
+        LogicalPlan::Distinct(Distinct::All(rows)) if has_interval => {
+            (rows, schema.iter().map(Expr::from).collect(), Vec::new())
+        }
+        _ => return Ok(Transformed::no(node)),
+    };
+    let keys = match &group_by[..] {
+        [Expr::GroupingSet(sets)] => sets.distinct_expr(),
+        keys => keys.iter().collect(),
+    };
+    let mut columns: Vec<_> = schema.iter().map(Expr::from).collect();
+    let own_calls = calls.len();
+    for ((key, (qualifier, field)), column) in keys.into_iter().zip(schema.iter()).zip(&mut columns)
+    {
+        if *field.data_type() == INTERVAL {
+            let name = format!("one of {column}");
+            calls.push(Extreme::function(true).call(vec![key.clone().unalias()]).alias(&name));
+            // A grouping set that leaves the key out has NULL for it.
+            let shown =
+                when(column.clone().is_not_null(), Expr::Column(Column::new_unqualified(name)))
+                    .end()?;
+            *column = shown.alias_qualified(qualifier.cloned(), field.name());
+        }
+    }
+    if calls.len() == own_calls {
+        return Ok(Transformed::no(node));
+    }
+    let groups = LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), group_by, calls)?);
+    Ok(Transformed::yes(LogicalPlanBuilder::from(groups).project(columns)?.build()?))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Extreme {
+    is_longest: bool,
+    signature: Signature,
+}
+
+impl Extreme {
+    fn function(is_longest: bool) -> AggregateUDF {
+        Self { is_longest, signature: Signature::exact(vec![INTERVAL], Volatility::Immutable) }
+            .into()
     }
 }
 
-pub(super) fn sort_by_length(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let (LogicalPlan::Sort(_), schema) = (&node, node.schema().clone()) else {
-        return Ok(Transformed::no(node));
-    };
-    node.map_expressions(|key| as_length(key, &schema))
+impl AggregateUDFImpl for Extreme {
+    fn name(&self) -> &str {
+        if self.is_longest { "max_interval" } else { "min_interval" }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(INTERVAL)
+    }
+
+    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Best { is_longest: self.is_longest, so_far: None }))
+    }
 }
 
-/// An interval in nanoseconds alone, with 30 days to a month. Any other operand stays as it is.
-fn as_length(operand: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
-    const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
-    let length = |IntervalMonthDayNano { months, days, nanoseconds }| {
-        let all = (30 * i128::from(months) + i128::from(days)) * NANOSECONDS_PER_DAY
-            + i128::from(nanoseconds);
-        // Past 292 years the days take the rest, and they are compared first.
-        match i64::try_from(all) {
-            Ok(all) => IntervalMonthDayNano::new(0, 0, all),
-            Err(_) => {
-                let days =
-                    all.div_euclid(NANOSECONDS_PER_DAY).clamp(i32::MIN.into(), i32::MAX.into());
-                IntervalMonthDayNano::new(
-                    0,
-                    days as i32,
-                    all.rem_euclid(NANOSECONDS_PER_DAY) as i64,
-                )
-            }
-        }
-    };
-    let apply = move |arguments: &[ColumnarValue]| {
-        let values = ColumnarValue::values_to_arrays(arguments)?;
-        let lengths = values[0]
-            .as_primitive::<IntervalMonthDayNanoType>()
-            .unary::<_, IntervalMonthDayNanoType>(length);
-        Ok(ColumnarValue::Array(Arc::new(lengths)))
-    };
-    static FUNCTION: OnceLock<ScalarUDF> = OnceLock::new();
-    let make = || {
-        create_udf(
-            "interval_length",
-            vec![INTERVAL],
-            INTERVAL,
-            Volatility::Immutable,
-            Arc::new(apply),
-        )
-    };
-    Ok(match operand {
-        // Asking for the type of each part of a long chain would take quadratic time.
-        Expr::BinaryExpr(BinaryExpr { op, .. }) if !op.is_numerical_operators() => {
-            Transformed::no(operand)
-        }
-        _ if matches!(operand.get_type(schema), Ok(DataType::Interval(_))) => {
-            Transformed::yes(FUNCTION.get_or_init(make).call(vec![cast(operand, INTERVAL)]))
-        }
-        _ => Transformed::no(operand),
-    })
+#[derive(Debug)]
+struct Best {
+    is_longest: bool,
+    so_far: Option<IntervalMonthDayNano>,
 }
 
-/// Those of a constant that can be read as an interval, unless it has months, whose length varies.
+impl Accumulator for Best {
+    fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        let intervals = arguments[0].as_primitive::<IntervalMonthDayNanoType>().iter();
+        self.so_far = extreme(intervals.chain([self.so_far]), self.is_longest);
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.update_batch(states)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![self.evaluate()?])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        Ok(ScalarValue::IntervalMonthDayNano(self.so_far))
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self)
+    }
+}
+
+/// The days and nanoseconds of a constant that can be read as an interval, unless it has months, whose length varies.
 pub(crate) fn days_and_nanoseconds(constant: &ScalarValue) -> Option<(i32, i64)> {
-    match constant.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()? {
+    match constant.cast_to(&INTERVAL).ok()? {
         ScalarValue::IntervalMonthDayNano(Some(interval)) if interval.months == 0 => {
             Some((interval.days, interval.nanoseconds))
         }

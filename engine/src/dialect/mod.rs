@@ -3,40 +3,84 @@
 
 mod aggregates;
 mod arithmetic;
+mod calendar;
+mod casts;
+mod coercion;
 mod distance;
-mod doubles;
+mod frames;
 mod functions;
+mod internal;
 mod intervals;
 mod lookups;
+mod lowering;
+mod mean;
+mod naming;
+mod optimiser;
 mod planner;
 mod quantile;
+mod rewrite;
+mod volatile;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
-use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 
+use self::rewrite::{Pass, cast_columns};
 pub(crate) use arithmetic::arithmetic_parts;
+pub(crate) use coercion::{Meeting, unify};
 pub(crate) use functions::ROUND_TO_EVEN;
 pub(crate) use intervals::days_and_nanoseconds;
 pub(crate) use lookups::is_at_most_one;
+pub(crate) use lowering::{
+    Simplifier, physical, physical_aggregate, physical_plan, physical_window,
+};
+pub(crate) use optimiser::PushDownRule;
+pub(crate) use planner::{CAST, NEGATION};
 pub(crate) use quantile::{discrete_rank, is_descending};
+pub(crate) use rewrite::rewrite_expressions;
+pub(crate) use volatile::{Generators, draws_values};
+
+/// Here every cast is still the user's own.
+const BEFORE_COERCION: Pass = Pass {
+    name: "before_coercion",
+    exprs: &[
+        naming::take_off,
+        functions::mend,
+        calendar::mend_parts,
+        coercion::unify_operands,
+        lookups::aggregate,
+    ],
+    nodes: &[coercion::unify_branches],
+};
+
+/// Here every operand has the type that its operator takes.
+const AFTER_COERCION: Pass = Pass {
+    name: "after_coercion",
+    exprs: &[
+        casts::replace,
+        arithmetic::check_overflow,
+        aggregates::unwrap,
+        intervals::choose_by_length,
+        volatile::evaluate_once,
+    ],
+    nodes: &[intervals::represent_groups],
+};
 
 /// DataFusion with our functions and rules.
 pub(crate) fn state() -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_default_catalog_and_schema("dbo", "main")
-        .with_information_schema(true);
+        .with_information_schema(true)
+        .with_target_partitions(usize::MAX);
     // Without one, TIMESTAMPTZ would drop its zone.
-    config.options_mut().execution.time_zone = Some("+00:00".parse()?);
+    config.options_mut().execution.time_zone = Some(dbo_storage::UTC.parse()?);
+    // A result that we compute for DataFusion is nullable, whatever the plan around it was told.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     let parser = &mut config.options_mut().sql_parser;
     parser.parse_float_as_decimal = true;
     parser.default_null_ordering = "nulls_last".into();
@@ -44,49 +88,24 @@ pub(crate) fn state() -> Result<SessionState> {
     parser.collect_spans = true;
 
     let mut rules = Analyzer::new().rules;
-    rules
-        .insert(0, Arc::new(Rewrite { name: "functions", node: unchanged, expr: functions::mend }));
-    rules.insert(
-        0,
-        Arc::new(Rewrite {
-            name: "intervals",
-            node: intervals::sort_by_length,
-            expr: intervals::compare_by_length,
-        }),
-    );
-    rules.insert(
-        0,
-        Arc::new(Rewrite { name: "lookups", node: unchanged, expr: lookups::aggregate }),
-    );
-    rules.insert(
-        0,
-        Arc::new(Rewrite {
-            name: "doubles_win",
-            node: doubles::win_in_unions,
-            expr: doubles::win_over_decimals,
-        }),
-    );
-    rules.push(Arc::new(Rewrite {
-        name: "checked_integers",
-        node: unchanged,
-        expr: arithmetic::check_overflow,
-    }));
-    rules.push(Arc::new(Rewrite {
-        name: "built_in_aggregates",
-        node: unchanged,
-        expr: aggregates::unwrap,
-    }));
+    // The first rule finds the arguments of GROUPING among the keys, which must still be as they were written.
+    rules.insert(1, Arc::new(BEFORE_COERCION));
+    rules.push(Arc::new(AFTER_COERCION));
 
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_analyzer_rules(rules);
+        .with_analyzer_rules(rules)
+        .with_optimizer_rules(optimiser::rules())
+        .with_type_planner(Arc::new(planner::Planner));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::Planner));
     let mut state = builder.build();
     for function in aggregates::widening().into_iter().chain([quantile::discrete()]) {
         state.register_udaf(Arc::new(function))?;
     }
-    state.register_udf(Arc::new(distance::function()))?;
+    for function in [distance::function(), calendar::date_trunc()] {
+        state.register_udf(Arc::new(function))?;
+    }
     Ok(state)
 }
 
@@ -100,68 +119,4 @@ pub(crate) fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
         _ => None,
     };
     Ok(Arc::unwrap_or_clone(cast_columns(Arc::new(plan), narrow)?.data))
-}
-
-/// Casts each column for which `target`, given its position and type, has another type.
-fn cast_columns(
-    plan: Arc<LogicalPlan>,
-    target: impl Fn(usize, &DataType) -> Option<DataType>,
-) -> Result<Transformed<Arc<LogicalPlan>>> {
-    let schema = plan.schema().clone();
-    let targets: Vec<_> = schema
-        .fields()
-        .iter()
-        .enumerate()
-        .map(|(position, field)| target(position, field.data_type()))
-        .collect();
-    if targets.iter().all(Option::is_none) {
-        return Ok(Transformed::no(plan));
-    }
-    let outputs = schema.iter().zip(targets).map(|((qualifier, field), target)| {
-        match (Expr::from((qualifier, field)), target) {
-            (column, Some(target)) => {
-                cast(column, target).alias_qualified(qualifier.cloned(), field.name())
-            }
-            (column, None) => column,
-        }
-    });
-    Ok(Transformed::yes(Arc::new(LogicalPlanBuilder::from(plan).project(outputs)?.build()?)))
-}
-
-/// Rewrites every node and expression of a plan, from the leaves up, and keeps their names.
-#[derive(Debug)]
-struct Rewrite {
-    name: &'static str,
-    node: fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
-    expr: fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
-}
-
-fn unchanged(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    Ok(Transformed::no(node))
-}
-
-impl AnalyzerRule for Rewrite {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let mut has_changed = false;
-        plan.transform_up_with_subqueries(|node| {
-            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-            let node = node.map_expressions(|expr| {
-                let name = names.save(&expr);
-                let expr = expr.transform_up(|part| (self.expr)(part, &schema))?;
-                Ok(if expr.transformed {
-                    expr.update_data(|expr| name.restore(expr))
-                } else {
-                    expr
-                })
-            })?;
-            let node = node.transform_data(self.node)?;
-            has_changed |= node.transformed;
-            if has_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
-        })
-        .data()
-    }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
-use arrow::compute::{SortOptions, concat, filter, is_not_null, sort_limit};
+use arrow::compute::{SortOptions, concat, filter, is_not_null, sort_to_indices};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue, plan_err};
@@ -14,6 +14,8 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
 };
 use datafusion::physical_expr::expressions::Literal;
+
+use crate::kernels::canonical::canonical;
 
 /// Which of so many values it is, from 1.
 pub(crate) fn discrete_rank(values: usize, share: f64) -> usize {
@@ -140,7 +142,8 @@ impl Accumulator for Values {
         }
         let rank = discrete_rank(values.len(), self.share);
         let order = SortOptions { descending: self.descending, nulls_first: false };
-        ScalarValue::try_from_array(&sort_limit(&values, Some(order), Some(rank))?, rank - 1)
+        let sorted = sort_to_indices(&canonical(&values), Some(order), Some(rank))?;
+        ScalarValue::try_from_array(&values, sorted.value(rank - 1) as usize)
     }
 
     fn size(&self) -> usize {

@@ -22,6 +22,7 @@ use tokio::task::JoinHandle;
 
 use super::spill::SpillingPool;
 use crate::budget::Budget;
+use crate::dialect::physical_plan;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::skylines::Skyline;
@@ -132,12 +133,6 @@ pub(crate) fn describe(
 ) -> Result<String> {
     let physical = futures::executor::block_on(physical_plan(plan, &workers.configure(state)))?;
     Ok(DisplayableExecutionPlan::new(physical.as_ref()).indent(false).to_string())
-}
-
-/// The plan is already analysed, and a second coercion would undo the dialect's.
-async fn physical_plan(plan: LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
-    let optimized = state.optimizer().optimize(plan, state, |_, _| {})?;
-    Ok(state.query_planner().create_physical_plan(&optimized, state).await?)
 }
 
 /// DataFusion's hash joins cannot go to disk. If they do not fit, it starts again with sorts and merges.

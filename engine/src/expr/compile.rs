@@ -12,7 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
-use dbo_storage::{array_to_words, is_word_type};
+use dbo_storage::{array_to_words, float_word, is_word_type};
 use hashbrown::HashMap;
 
 use super::scalar::{Kind, Node};
@@ -98,7 +98,9 @@ impl<'a> Compiler<'a> {
             Expr::Column(name) => {
                 let reader = self.inputs.reader(name)?;
                 let (column, is_nullable) = (reader.column.clone(), reader.is_nullable());
-                reader.word_range().map(|range| Scalar {
+                // Data of format 1 may have NaNs whose words lie below all numbers.
+                let is_in_order = |range: &WordRange| range.low >= least_word(column.data_type());
+                reader.word_range().filter(is_in_order).map(|range| Scalar {
                     dictionary: column.dictionary().cloned(),
                     ..self.node(
                         Kind::Column(reader),
@@ -218,6 +220,11 @@ impl<'a> Compiler<'a> {
 /// Whether values of this type have words, at least while they are small.
 pub(super) fn may_have_words(data_type: &DataType) -> bool {
     is_word_type(data_type) || matches!(data_type, DataType::Decimal128(..))
+}
+
+/// That of minus infinity, for floats.
+fn least_word(data_type: &DataType) -> i64 {
+    float_word(f64::NEG_INFINITY, data_type).unwrap_or(i64::MIN)
 }
 
 /// The digits after the point, for the types whose words are their digits.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast};
+use dbo_storage::float_word;
 
 use super::scalar::Kind;
 use super::{Compiler, Predicate, Scalar};
@@ -62,37 +63,46 @@ impl Compiler<'_> {
         operator: Operator,
         right: &Expr,
     ) -> Result<Option<Predicate>> {
-        if ranges_around(operator, 0).is_none() {
+        if ranges_around(operator, WordRange::only(0)).is_none() {
             return Ok(None);
         }
-        let Some(a) = self.infallible(left)?.filter(Scalar::has_comparable_words) else {
-            return Ok(None);
-        };
-        let Some(b) = self.infallible(right)?.filter(Scalar::has_comparable_words) else {
-            return Ok(None);
-        };
+        let is_plain = |scalar: &Scalar| scalar.dictionary.is_none();
+        let Some(a) = self.infallible(left)?.filter(is_plain) else { return Ok(None) };
+        let Some(b) = self.infallible(right)?.filter(is_plain) else { return Ok(None) };
         let tested = match b.constant() {
             _ if a.data_type != b.data_type => None,
-            Some(word) => Some((a, word)),
-            None => self.operate(Operation::Subtract, a, b).map(|difference| (difference, 0)),
+            Some(word) => Some((equal_words(word, &a.data_type), a)),
+            None if !a.has_comparable_words() => None,
+            None => self
+                .operate(Operation::Subtract, a, b)
+                .map(|difference| (WordRange::only(0), difference)),
         };
         Ok(tested
-            .and_then(|(scalar, word)| Some(any_range(&scalar, ranges_around(operator, word)?))))
+            .and_then(|(equal, scalar)| Some(any_range(&scalar, ranges_around(operator, equal)?))))
     }
 }
 
-/// The words that stand in the relation `operator` to `word`.
-fn ranges_around(operator: Operator, word: i64) -> Option<Vec<WordRange>> {
+/// All the words of the value that has this `word`. Among floats, zero has two and NaN has many.
+fn equal_words(word: i64, data_type: &DataType) -> WordRange {
+    match float_word(f64::INFINITY, data_type) {
+        Some(_) if matches!(word, -1 | 0) => WordRange { low: -1, high: 0 },
+        Some(infinity) if word > infinity => WordRange { low: infinity + 1, ..WordRange::ALL },
+        _ => WordRange::only(word),
+    }
+}
+
+/// The words that stand in the relation `operator` to the value whose words are `equal`.
+fn ranges_around(operator: Operator, equal: WordRange) -> Option<Vec<WordRange>> {
     let up_to = |high| WordRange { high, ..WordRange::ALL };
     let from = |low| WordRange { low, ..WordRange::ALL };
-    let (below, above) = (word.checked_sub(1).map(up_to), word.checked_add(1).map(from));
+    let (below, above) = (equal.low.checked_sub(1).map(up_to), equal.high.checked_add(1).map(from));
     Some(match operator {
-        Operator::Eq => vec![WordRange::only(word)],
+        Operator::Eq => vec![equal],
         Operator::NotEq => below.into_iter().chain(above).collect(),
         Operator::Lt => below.into_iter().collect(),
-        Operator::LtEq => vec![up_to(word)],
+        Operator::LtEq => vec![up_to(equal.high)],
         Operator::Gt => above.into_iter().collect(),
-        Operator::GtEq => vec![from(word)],
+        Operator::GtEq => vec![from(equal.low)],
         _ => return None,
     })
 }

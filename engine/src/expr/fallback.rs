@@ -6,25 +6,17 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Metadata};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::DFSchema;
-use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr, create_physical_expr};
+use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 
 use super::inputs::ColumnReader;
 use super::{Compiler, Inputs, Scalar, Tuples};
+use crate::dialect::physical;
 use crate::error::Result;
-
-pub fn physical(
-    expr: &Expr,
-    schema: &DFSchema,
-    properties: &ExecutionProps,
-) -> Result<Arc<dyn PhysicalExpr>> {
-    Ok(create_physical_expr(expr, schema, properties, &PhysicalPlanningContext::default())?)
-}
+use crate::kernels::canonical::canonical;
 
 pub fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
@@ -155,7 +147,7 @@ impl KeyBytes {
     }
 
     pub fn values(&self, tuples: &Tuples) -> Result<Vec<ArrayRef>> {
-        self.parts.iter().map(|part| Ok(normalize_floats(&part.evaluate(tuples)?))).collect()
+        self.parts.iter().map(|part| Ok(canonical(&part.evaluate(tuples)?))).collect()
     }
 
     pub fn data_types(&self) -> Result<Vec<DataType>> {

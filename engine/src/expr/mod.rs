@@ -18,7 +18,7 @@ mod tuples;
 
 pub use compile::{Compiler, decimal_scale};
 pub use fallback::{
-    Columns, Fallback, KeyBytes, SUBQUERY, Values, accumulator, calls_subquery, evaluate, physical,
+    Columns, Fallback, KeyBytes, SUBQUERY, Values, accumulator, calls_subquery, evaluate,
 };
 pub use filter::{Filter, Survivors};
 pub use inputs::{Input, InputSet, Inputs, ROWID, folded, members, rowid_name, schema_with_rowid};

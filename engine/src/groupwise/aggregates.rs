@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
 use arrow::buffer::BooleanBuffer;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{EmitTo, Expr, GroupsAccumulator};
-use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::words::WordAggregate;
+use crate::dialect::physical_aggregate;
 use crate::error::Result;
 use crate::expr::{Compiler, Frame, Predicate, Tuples, Values, accumulator};
 use crate::kernels::{VECTOR_LEN, mask};
@@ -44,24 +44,15 @@ impl Aggregates {
             let Expr::AggregateFunction(aggregate) = call else {
                 return no_estimate(format!("{call} is no aggregate"));
             };
-            let (schema, context, params) =
-                (&compiler.inputs.schema, PhysicalPlanningContext::default(), &aggregate.params);
-            let function = LoweredAggregateBuilder::new(
-                call,
-                schema,
-                schema.inner(),
-                compiler.properties,
-                &context,
-            )
-            .build()?
-            .aggregate;
-            let order = &params.order_by[..function.order_bys().len()];
-            if !order.is_empty() && function.order_sensitivity().hard_requires() {
+            let params = &aggregate.params;
+            let (function, arguments) =
+                physical_aggregate(call, &compiler.inputs.schema, compiler.properties)?;
+            if !function.order_bys().is_empty() && function.order_sensitivity().hard_requires() {
                 return no_estimate(format!("{} needs its rows in order", aggregate.func.name()));
             }
-            let arguments = params.args.iter().chain(order.iter().map(|key| &key.expr));
             Ok(Call {
                 arguments: arguments
+                    .iter()
                     .map(|argument| Values::new(argument, compiler))
                     .collect::<Result<_>>()?,
                 filter: params

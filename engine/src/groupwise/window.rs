@@ -7,15 +7,14 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array, UInt64Array, ne
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{concat, is_null, take};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, WindowFunctionDefinition, cast};
 use datafusion::physical_expr::window::WindowExpr;
-use datafusion::physical_planner::create_window_expr;
 
 use super::Aggregates;
 use super::arrangement::{Arranged, Arrangement, Order};
 use super::programs::VectorCall;
+use crate::dialect::physical_window;
 use crate::error::Result;
 use crate::expr::{Columns, Compiler, Tuples, Values, constant};
 use crate::handle::Interrupt;
@@ -227,15 +226,7 @@ impl Function {
             }
             _ => {
                 let columns = Columns::of(call, compiler.inputs)?;
-                Self::Other(
-                    create_window_expr(
-                        call,
-                        &columns.schema,
-                        compiler.properties,
-                        &PhysicalPlanningContext::default(),
-                    )?,
-                    columns,
-                )
+                Self::Other(physical_window(call, &columns.schema, compiler.properties)?, columns)
             }
         })
     }

@@ -2,9 +2,11 @@
 //! well as for the baseline, and the processor picks at run time.
 
 pub mod arithmetic;
+pub mod canonical;
 pub mod key_set;
 pub mod mask;
 pub mod pair;
+pub mod sliding;
 pub mod sort;
 pub mod sums;
 pub mod vector;

@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::compute::{SortOptions, max, min};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
-use datafusion::common::float_semantics::normalize_floats;
 use dbo_storage::{array_to_words, is_word_type};
 use rayon::prelude::*;
 
+use super::canonical::canonical;
 use crate::error::Result;
 
 const MIN_PARALLEL_ROWS: usize = 1 << 17;
@@ -84,7 +84,7 @@ fn pack<T: Copy + From<u64> + Shl<u32, Output = T> + BitOr<Output = T>>(
 impl SortKeys {
     /// For `len` rows.
     pub fn new(keys: &[(ArrayRef, SortOptions)], len: usize) -> Result<Self> {
-        let values: Vec<_> = keys.iter().map(|(values, _)| normalize_floats(values)).collect();
+        let values: Vec<_> = keys.iter().map(|(values, _)| canonical(values)).collect();
         let digits =
             values.iter().zip(keys).map(|(values, (_, options))| Digits::new(values, *options));
         let digits = digits.collect::<Option<Vec<_>>>();

@@ -22,8 +22,9 @@ use dbo_estimator::Interval;
 
 use super::Planner;
 use super::reduction::{Reduction, call_name};
+use crate::dialect::physical;
 use crate::error::{Error, Result};
-use crate::expr::{Compiler, Inputs, SUBQUERY, evaluate, list, physical};
+use crate::expr::{Compiler, Inputs, SUBQUERY, evaluate, list};
 use crate::groupwise::Aggregates;
 use crate::handle::Handle;
 use crate::online::Probe;

@@ -8,6 +8,7 @@
 //! - One that is [groupwise](crate::groupwise) on the largest table is run on slices of whole groups.
 
 mod correlated;
+mod draws;
 mod partitions;
 mod reduction;
 mod rewrites;

@@ -13,10 +13,10 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
 
 use super::Planner;
 use super::unions::aggregated_by_branch;
+use crate::dialect::PushDownRule;
 use crate::error::Result;
 use crate::plan::{Top, inputs_in_block};
 use crate::unplanned::Planned;
@@ -52,9 +52,13 @@ impl Planner {
 
     /// A nested query must not compute rows and columns that the query around it drops.
     pub(super) fn pruned(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        // The rules expect a LATERAL subquery to have become a join.
+        if plan.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_))))? {
+            return Ok(plan);
+        }
         let rules = Optimizer::with_rules(vec![
             Arc::new(OptimizeUnions::new()),
-            Arc::new(PushDownFilter::new()),
+            Arc::new(PushDownRule::default()),
             Arc::new(OptimizeProjections::new()),
         ]);
         // A branch of a UNION has the schema of the whole.

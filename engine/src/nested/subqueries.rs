@@ -6,7 +6,6 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::logical_expr::expr::InSubquery;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, exists,
@@ -16,6 +15,7 @@ use datafusion::logical_expr::{
 use super::correlated::Correlated;
 use super::reduction::{Reduction, bare_rows};
 use super::{Planner, same};
+use crate::dialect::rewrite_expressions;
 use crate::error::{Result, too_many_rows};
 use crate::plan::recognise::largest_table;
 use crate::unplanned::{Planned, no_estimate, rewriting};
@@ -45,7 +45,7 @@ impl Planner {
             if let LogicalPlan::Filter(filter) = &node {
                 wanted_true.extend(split_conjunction(&filter.predicate).into_iter().cloned());
             }
-            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+            let schema = merge_schema(&node.inputs());
             let of_part = |part: Expr| {
                 self.replace(
                     wanted_true.contains(&part) && is_only_conjunct(&part, &wanted_true),
@@ -54,10 +54,7 @@ impl Planner {
                 )
             };
             rewriting(of_part, |of_part| {
-                node.map_expressions(|expr| {
-                    let name = names.save(&expr);
-                    Ok(expr.transform_up(&mut *of_part)?.update_data(|expr| name.restore(expr)))
-                })
+                rewrite_expressions(node, |expr| expr.transform_up(&mut *of_part))
             })
         };
         rewriting(of_node, |of_node| plan.transform_up_with_subqueries(of_node).data())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, new_null_array};
 use arrow::compute::cast;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -163,17 +163,14 @@ impl Planner {
             (empty.schema(), LoadOptions { seed: 0, memory_bytes: self.budget.partition_bytes() });
         let mut table = ScratchTable::new(&self.budget.spill_directory, schema.clone(), options);
         produce(&mut |batch| {
-            let columns = batch
-                .columns()
-                .iter()
-                .zip(schema.fields())
-                .map(|(values, field)| cast(values, field.data_type()));
-            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(table.push(&RecordBatch::try_new_with_options(
-                schema.clone(),
-                columns.collect::<Result<_, _>>()?,
-                &rows,
-            )?)?)
+            let columns = schema.fields().iter().enumerate().map(|(position, field)| {
+                match batch.columns().get(position) {
+                    Some(values) => cast(values, field.data_type()),
+                    None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+                }
+            });
+            Ok(table
+                .push(&RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)?)
         })?;
         let (table, mut made) =
             (Arc::new(table.finish(empty.name(), key.filter(|_| self.uses_indexes))?), self.made());

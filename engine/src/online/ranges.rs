@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
-use datafusion::common::float_semantics::normalize_floats;
 use dbo_storage::{Column, Index, array_to_words, is_word_type};
 
 use super::places::SLICE_TUPLES;
 use crate::error::Result;
 use crate::expr::{Selection, Tuples, Values};
+use crate::kernels::canonical::canonical;
 
 /// The first key will do alone if no value of it fills more than so many ranges.
 const MAX_RANGES_PER_VALUE: usize = 4;
@@ -61,10 +61,8 @@ pub(super) enum Splitters<'a> {
 
 /// Words that never order against the keys. A NULL may share one with a value.
 fn words((key, options): &(Values, SortOptions), tuples: &Tuples) -> Result<Vec<i64>> {
-    let (words, inversion) = (
-        array_to_words(&normalize_floats(&key.evaluate(tuples)?))?,
-        -i64::from(options.descending),
-    );
+    let (words, inversion) =
+        (array_to_words(&canonical(&key.evaluate(tuples)?))?, -i64::from(options.descending));
     let null = if options.nulls_first { i64::MIN } else { i64::MAX };
     Ok(words.iter().map(|word| word.map_or(null, |word| word ^ inversion)).collect())
 }
@@ -76,7 +74,7 @@ fn bytes(
 ) -> Result<Rows> {
     let values = keys
         .iter()
-        .map(|(key, _)| Ok(normalize_floats(&key.evaluate(tuples)?)))
+        .map(|(key, _)| Ok(canonical(&key.evaluate(tuples)?)))
         .collect::<Result<Vec<ArrayRef>>>()?;
     Ok(converter.convert_columns(&values)?)
 }

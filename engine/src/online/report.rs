@@ -7,7 +7,6 @@ use arrow::compute::{
     SortColumn, SortOptions, cast, concat_batches, lexsort_to_indices, take_record_batch,
 };
 use arrow::datatypes::DataType;
-use datafusion::common::float_semantics::normalize_floats;
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_estimator::{Cell, Estimator, Formula, Group, Interval};
 use rayon::prelude::*;
@@ -19,6 +18,7 @@ use super::undecided::Doubts;
 use crate::error::Result;
 use crate::expr::evaluate;
 use crate::handle::Interrupt;
+use crate::kernels::canonical::canonical;
 use crate::kernels::mask::gather;
 use crate::plan::windows::{self, Frames};
 use crate::plan::{Certainty, Outputs, Plan, Totals};
@@ -282,7 +282,7 @@ fn first_rows(outputs: &Outputs, groups: &RecordBatch, tidying_keys: usize) -> R
     let mut order = Vec::new();
     for (key, options) in &outputs.order {
         order.push(SortColumn {
-            values: normalize_floats(&evaluate(&key.expr, groups)?),
+            values: canonical(&evaluate(&key.expr, groups)?),
             options: Some(*options),
         });
     }

@@ -10,16 +10,16 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{EmitTo, Expr, cast};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::program::{Node, child};
 use super::vectors::groups_of;
 use super::{Analysis, Function, Starts, Value, neighbours, positions, running};
+use crate::dialect::{physical, physical_aggregate};
 use crate::error::{Error, Result};
-use crate::expr::{accumulator, evaluate, physical};
+use crate::expr::{accumulator, evaluate};
 
 /// A function that gives each row a value from that row and those before it.
 ///
@@ -102,15 +102,7 @@ impl Compiled {
                     )),
                     &types,
                 )?;
-                let function = LoweredAggregateBuilder::new(
-                    &call,
-                    &schema,
-                    schema.inner(),
-                    &properties,
-                    &PhysicalPlanningContext::default(),
-                )
-                .build()?
-                .aggregate;
+                let (function, _) = physical_aggregate(&call, &schema, &properties)?;
                 (
                     Operation::Aggregate(function.clone(), schema.inner().clone()),
                     function.field().data_type().clone(),

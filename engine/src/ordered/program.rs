@@ -9,9 +9,9 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::Analyzer;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::{Call, Compiled, Function};
+use crate::dialect::Simplifier;
 use crate::error::Result;
 
 /// What an expression has for one group.
@@ -210,6 +210,6 @@ impl Analysis {
             .with_schema(schema.clone())
             .with_config_options(self.options.clone())
             .with_query_execution_start_time(Some(std::time::SystemTime::now().into()));
-        Ok((ExprSimplifier::new(context.build()).simplify(analysed)?, schema))
+        Ok((Simplifier::new(context.build()).simplify(analysed)?, schema))
     }
 }

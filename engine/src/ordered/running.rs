@@ -1,8 +1,4 @@
-//! Running and moving aggregates.
-//!
-//! A window is a queue of two stacks (Tangwongsan, Hirzel and Schneider, DEBS 2017), so a row costs three
-//! combinations whatever the window's size. Nothing is ever subtracted, so a huge value that has left the
-//! window leaves no rounding error behind.
+//! Running and moving aggregates of vectors.
 
 use std::sync::Arc;
 
@@ -12,13 +8,14 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float64Type, Int64Type,
 };
-use datafusion::common::float_semantics::normalize_floats;
 use dbo_storage::{array_to_words, is_word_type, words_to_array};
 
 use super::compiled::{Kernel, MakeKernel};
 use super::functions::Statistic;
 use super::vectors::spans;
 use crate::error::{Error, Result};
+use crate::kernels::canonical::canonical;
+use crate::kernels::sliding::{Monoid, Queue};
 
 pub(super) fn data_type(statistic: Statistic, values: &DataType) -> Option<DataType> {
     let is_number = values.is_numeric() || matches!(values, DataType::Boolean | DataType::Null);
@@ -44,13 +41,12 @@ pub(super) fn converted(values: &dyn Array, data_type: &DataType) -> Result<Arra
     )?)
 }
 
-/// What is known of some consecutive values. The default is that of none.
-trait Summary: Copy + Default + Send + 'static {
+/// The state of one aggregate, with what it is made of and what it gives.
+trait Summary: Monoid + Send + 'static {
     type Element: Copy;
     type Output: Copy + Default;
 
     fn of(element: Self::Element) -> Self;
-    fn and(self, later: Self) -> Self;
     /// `None` for no values.
     fn output(self) -> Option<Self::Output>;
 }
@@ -67,16 +63,18 @@ macro_rules! summary {
             }
         }
 
+        impl Monoid for $name {
+            fn and(self, later: Self) -> Self {
+                Self($combine(self.0, later.0), self.1.saturating_add(later.1))
+            }
+        }
+
         impl Summary for $name {
             type Element = $number;
             type Output = $number;
 
             fn of(element: $number) -> Self {
                 Self(element, 1)
-            }
-
-            fn and(self, later: Self) -> Self {
-                Self($combine(self.0, later.0), self.1.saturating_add(later.1))
             }
 
             fn output(self) -> Option<$number> {
@@ -102,15 +100,7 @@ struct Variance {
     squares: f64,
 }
 
-impl Summary for Variance {
-    type Element = f64;
-    type Output = f64;
-
-    fn of(element: f64) -> Self {
-        // Infinities and NaN have no variance.
-        Self { count: 1.0, mean: element, squares: element * 0.0 }
-    }
-
+impl Monoid for Variance {
     fn and(self, later: Self) -> Self {
         let (count, gap) = (self.count + later.count, later.mean - self.mean);
         let step = gap * (later.count / count.max(1.0));
@@ -120,47 +110,19 @@ impl Summary for Variance {
             squares: self.squares + later.squares + self.count * step * gap,
         }
     }
+}
+
+impl Summary for Variance {
+    type Element = f64;
+    type Output = f64;
+
+    fn of(element: f64) -> Self {
+        // Infinities and NaN have no variance.
+        Self { count: 1.0, mean: element, squares: element * 0.0 }
+    }
 
     fn output(self) -> Option<f64> {
         (self.count > 0.0).then(|| self.squares.abs() / self.count)
-    }
-}
-
-#[derive(Default)]
-struct Queue<S> {
-    /// For each of the older values, from the youngest: the summary from it to that.
-    older: Vec<S>,
-    younger: Vec<S>,
-    all_younger: S,
-}
-
-impl<S: Summary> Queue<S> {
-    /// The summary of the last `len` values, of which `newest` is the last.
-    #[inline(always)]
-    fn slide(&mut self, newest: S, len: usize) -> S {
-        self.younger.push(newest);
-        self.all_younger = self.all_younger.and(newest);
-        if self.younger.len() > len {
-            self.turn_over(len);
-        }
-        self.older.truncate(len - self.younger.len());
-        self.older.last().map_or(self.all_younger, |older| older.and(self.all_younger))
-    }
-
-    fn turn_over(&mut self, len: usize) {
-        let mut later = S::default();
-        self.older.clear();
-        self.older.extend(self.younger.drain(..).rev().take(len).map(|value| {
-            later = value.and(later);
-            later
-        }));
-        self.all_younger = S::default();
-    }
-
-    fn clear(&mut self) {
-        self.older.clear();
-        self.younger.clear();
-        self.all_younger = S::default();
     }
 }
 
@@ -169,6 +131,8 @@ type Write<S> = fn(Vec<<S as Summary>::Output>, Option<NullBuffer>, &DataType) -
 
 struct Moving<S: Summary> {
     queue: Queue<S>,
+    /// The summary of the vector so far, if the window is all of that.
+    so_far: S,
     /// Without one, the window is all rows so far, or what a first argument says.
     width: Option<usize>,
     data_type: DataType,
@@ -204,15 +168,17 @@ impl<S: Summary> Kernel for Moving<S> {
         for (vector, span) in spans(starts).enumerate() {
             if vector > 0 {
                 queue.clear();
+                self.so_far = S::default();
             }
+            let mut slide = |row: usize, len: usize| {
+                queue.push(value(row));
+                put(row, queue.keep_last(len));
+            };
             match (earlier, self.width) {
-                (Some(earlier), _) => span
-                    .for_each(|row| put(row, queue.slide(value(row), earlier[row] as usize + 1))),
-                (None, Some(width)) => {
-                    span.for_each(|row| put(row, queue.slide(value(row), width)))
-                }
+                (Some(earlier), _) => span.for_each(|row| slide(row, earlier[row] as usize + 1)),
+                (None, Some(width)) => span.for_each(|row| slide(row, width)),
                 (None, None) => {
-                    queue.all_younger = span.fold(queue.all_younger, |all, row| {
+                    self.so_far = span.fold(self.so_far, |all, row| {
                         let all = all.and(value(row));
                         put(row, all);
                         all
@@ -284,7 +250,7 @@ fn extreme<const IS_GREATEST: bool>(data_type: DataType, width: Option<usize>) -
         });
     }
     let read = |values: &ArrayRef, _: &DataType| {
-        Ok(inverted::<_, IS_GREATEST>(array_to_words(&normalize_floats(values))?.values().to_vec()))
+        Ok(inverted::<_, IS_GREATEST>(array_to_words(&canonical(values))?.values().to_vec()))
     };
     moving::<LeastWord>(data_type, width, read, |outputs, nulls, data_type| {
         Ok(words_to_array(
@@ -303,6 +269,7 @@ fn moving<S: Summary>(
     Box::new(move || {
         Box::new(Moving::<S> {
             queue: Queue::default(),
+            so_far: S::default(),
             width,
             data_type: data_type.clone(),
             read,

@@ -371,6 +371,10 @@ impl<'a> Body<'a> {
 /// One without rows that could hold those of `plan`.
 pub(crate) fn table_for(name: &str, plan: &LogicalPlan) -> Planned<Table> {
     let mut fields = own_fields(plan.schema().fields().iter().map(AsRef::as_ref));
+    if fields.is_empty() {
+        // A table counts its rows by its columns.
+        fields.push(Field::new("nothing", DataType::Boolean, true));
+    }
     for field in &mut fields {
         let Some(stored) = stored_type(field.data_type()) else {
             return no_estimate(format!("a subquery gives values of type {}", field.data_type()));

@@ -31,7 +31,6 @@ use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self, Expr};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_storage::Table;
 
 pub(crate) use bands::Band;
@@ -49,6 +48,7 @@ pub(crate) use top::Top;
 pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
 pub(crate) use union::Union;
 
+use crate::dialect::Simplifier;
 use crate::error::Error;
 use crate::expr::{Compiler, Inputs};
 use crate::grouping::Grouping;
@@ -113,17 +113,14 @@ impl Plan {
     }
 }
 
-pub(crate) fn simplify_all(
-    exprs: &[Expr],
-    simplifier: &ExprSimplifier,
-) -> Result<Vec<Expr>, Error> {
+pub(crate) fn simplify_all(exprs: &[Expr], simplifier: &Simplifier) -> Result<Vec<Expr>, Error> {
     exprs.iter().map(|expr| Ok(simplifier.simplify(expr.clone())?)).collect()
 }
 
-pub(crate) fn simplifier(schema: &DFSchemaRef, state: &SessionState) -> ExprSimplifier {
+pub(crate) fn simplifier(schema: &DFSchemaRef, state: &SessionState) -> Simplifier {
     let context = SimplifyContext::builder()
         .with_schema(schema.clone())
         .with_config_options(Arc::clone(state.config_options()))
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
-    ExprSimplifier::new(context.build())
+    Simplifier::new(context.build())
 }

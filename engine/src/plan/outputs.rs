@@ -8,16 +8,15 @@ use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_estimator::{Formula, Function, Layout};
 
 use super::ranges::resolution;
 use super::windows::{self, Window};
 use super::{Aggregate, Top, simplifier};
-use crate::dialect::{ROUND_TO_EVEN, arithmetic_parts};
+use crate::dialect::{ROUND_TO_EVEN, Simplifier, arithmetic_parts, physical};
 use crate::error::Result;
-use crate::expr::{constant, physical};
+use crate::expr::constant;
 
 pub(crate) struct Outputs {
     /// The keys and then the aggregates of each group.
@@ -165,7 +164,7 @@ struct Builder<'a> {
     keys: usize,
     aggregates: &'a [Aggregate],
     state: &'a SessionState,
-    simplifier: ExprSimplifier,
+    simplifier: Simplifier,
     known: Vec<Arc<dyn PhysicalExpr>>,
     /// For each window so far, its formula if it has one.
     windows: Vec<Option<Formula>>,
@@ -175,7 +174,7 @@ impl Builder<'_> {
     fn physical(&self, expr: Expr) -> Result<Arc<dyn PhysicalExpr>> {
         let expr =
             if matches!(expr, Expr::Column(_)) { expr } else { self.simplifier.simplify(expr)? };
-        physical(&expr, &self.schema, self.state.execution_props())
+        Ok(physical(&expr, &self.schema, self.state.execution_props())?)
     }
 
     fn output(&mut self, expr: &Expr) -> Result<Output> {
@@ -240,7 +239,9 @@ impl Builder<'_> {
     }
 
     fn window(&mut self, call: &Expr, are_frames_fixed: bool) -> Result<Window> {
-        let Expr::WindowFunction(call) = call else { unreachable!("a window has a function") };
+        let Expr::WindowFunction(call) = &self.simplifier.simplify(call.clone())? else {
+            unreachable!("a window has a function")
+        };
         let (name, params) = (call.fun.name(), &call.params);
         let is_linear = match name {
             "sum" | "avg" | "first_value" | "last_value" | "nth_value" => true,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_storage::Table;
 
 use super::conjuncts::Conjuncts;
@@ -13,6 +12,7 @@ use super::flatten::Block;
 use super::joins::Scope;
 use super::recognise::{Indexed, MIN_SLICED_GROUPS, index_on};
 use super::{Body, Joins, SliceKey, simplify_all};
+use crate::dialect::Simplifier;
 use crate::expr::{Compiler, InputSet, Values};
 use crate::grouping::Grouping;
 use crate::groupwise::{LayerKind, Operation, is_rowid, within};
@@ -63,7 +63,7 @@ impl Source<'_> {
     pub fn compile(
         &self,
         result_keys: &[Expr],
-        simplifier: &ExprSimplifier,
+        simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<(Option<Groupwise>, Joins)> {
         let body = &self.body;
@@ -137,7 +137,7 @@ impl Source<'_> {
         &self,
         key: &SliceKey,
         first: &mut Layer,
-        simplifier: &ExprSimplifier,
+        simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<Fetch> {
         let (inputs, exprs) = (compiler.inputs, simplify_all(&key.exprs, simplifier)?);
@@ -191,7 +191,7 @@ impl Source<'_> {
         block: &Block,
         streamed: Option<usize>,
         earlier: InputSet,
-        simplifier: &ExprSimplifier,
+        simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<Joins> {
         let outer = self.body.outer_conditions.iter().enumerate();

@@ -4,12 +4,11 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, cast, when};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use dbo_estimator::{Formula, Interval, TupleRange};
 
 use super::ranges::{product_range, tuple_range};
 use super::statistics;
-use crate::dialect::is_descending;
+use crate::dialect::{Simplifier, is_descending};
 use crate::error::Result;
 use crate::expr::{
     Compiler, Fallback, KeyBytes, Scalar, constant, decimal_scale, without_widening,
@@ -106,7 +105,7 @@ impl Totals {
     pub(super) fn new(
         calls: &[Expr],
         streamed: usize,
-        simplifier: &ExprSimplifier,
+        simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<Self> {
         let mut totals = Self {
@@ -131,7 +130,7 @@ impl Totals {
     fn aggregate(
         &mut self,
         AggregateFunction { func, params }: &AggregateFunction,
-        simplifier: &ExprSimplifier,
+        simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<Aggregate> {
         let name = func.name();

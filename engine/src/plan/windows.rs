@@ -8,18 +8,17 @@ use arrow::compute::{
     SortColumn, SortOptions, concat, lexsort_to_indices, partition, take, take_record_batch,
 };
 use arrow::datatypes::{SchemaRef, UInt32Type};
-use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::{Column, DFSchema};
 use datafusion::execution::context::ExecutionProps;
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
 use datafusion::physical_expr::window::WindowExpr;
-use datafusion::physical_planner::create_window_expr;
 
+use crate::dialect::physical_window;
 use crate::error::Result;
 use crate::expr::evaluate;
+use crate::kernels::canonical::canonical;
 
 /// The last column of the rows that windows see: each row's place in the window's order.
 pub(super) const PLACE: &str = "place in window";
@@ -44,14 +43,7 @@ impl Window {
         schema: &DFSchema,
         properties: &ExecutionProps,
     ) -> Result<Self> {
-        let physical = |call: WindowFunction| {
-            create_window_expr(
-                &call.into(),
-                schema,
-                properties,
-                &PhysicalPlanningContext::default(),
-            )
-        };
+        let physical = |call: WindowFunction| physical_window(&call.into(), schema, properties);
         let end = |of_frame| {
             let mut end = call.clone();
             end.params.args[0] = Expr::Column(Column::new_unqualified(PLACE));
@@ -75,10 +67,7 @@ impl Window {
         let keys = partition_keys
             .chain(self.function.order_by().iter().map(|key| (&key.expr, key.options)));
         let keys = keys.map(|(key, options)| {
-            Ok(SortColumn {
-                values: normalize_floats(&evaluate(key, rows)?),
-                options: Some(options),
-            })
+            Ok(SortColumn { values: canonical(&evaluate(key, rows)?), options: Some(options) })
         });
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let order = if keys.is_empty() {

@@ -27,7 +27,9 @@ pub(crate) struct Launch {
 
 impl Launch {
     /// Planning runs any subqueries that must come first, and so may take long.
-    pub fn start(self: Box<Self>, query: &mut Query) -> Result<Run> {
+    pub fn start(mut self: Box<Self>, query: &mut Query) -> Result<Run> {
+        let (planner, plan) = (self.planner(query, &self.workers), std::mem::take(&mut self.plan));
+        self.plan = self.workers.pool.install(|| planner.with_draws_shared(plan))?;
         if self.explain == Explain::Analyze {
             let plan = LogicalPlanBuilder::from(self.plan.clone()).explain(false, true)?.build()?;
             let workers = self.workers.clone();

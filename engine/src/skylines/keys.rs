@@ -3,11 +3,11 @@
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{SortOptions, cast, nullif};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::float_semantics::normalize_floats;
 use dbo_skyline::Goal;
 use dbo_storage::{array_to_words, is_word_type};
 
 use crate::error::Result;
+use crate::kernels::canonical::canonical;
 use crate::kernels::sort::SortKeys;
 
 const WORST: i64 = i64::MAX;
@@ -23,7 +23,7 @@ pub(super) fn of_rows(columns: &[ArrayRef], goals: impl Iterator<Item = Goal>) -
 }
 
 fn of_column(values: &ArrayRef, goal: Goal) -> Result<Vec<i64>> {
-    let mut values = normalize_floats(values);
+    let mut values = canonical(values);
     if values.data_type().is_floating() && goal != Goal::Diff {
         let doubles = cast(&values, &DataType::Float64)?;
         values = nullif(

@@ -1,37 +1,36 @@
 //! Binding a query to the tables, views and files that it names.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Schema};
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider, SchemaProvider, TableProvider,
 };
 use datafusion::common::config::ConfigNonZeroUsize;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::sql::parser::Statement as Parsed;
 use dbo_storage::Catalog;
 use dbo_storage::files::{FileOptions, Files, Format};
-use sqlparser::ast::{
-    self, ExactNumberInfo, Ident, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
-};
+use sqlparser::ast::{self, Ident, TableFactor, VisitMut, VisitorMut};
 
-use super::clauses;
 use super::limits::PARSER_RECURSION;
 use super::mender::mend;
 use super::names::{Spellings, name_outputs};
 use super::parse::{parse_text, table_name};
-use super::rowid::Rowid;
-use crate::dialect::narrow_wide_decimals;
+use super::scope::{self, TableColumns};
+use super::values::ValuesPlanner;
+use super::{clauses, sorts};
+use crate::dialect::{Generators, narrow_wide_decimals};
 use crate::error::{Error, Result};
 use crate::exact::{file_table, provider};
-use crate::expr::{ROWID, rowid_name};
+use crate::expr::rowid_name;
 
 /// Each use counts, as each is planned.
 const MAX_VIEW_USES: usize = 200;
@@ -55,6 +54,7 @@ pub(crate) struct Binder<'a> {
     /// Whether the data itself has decimals of more than 38 digits.
     has_wide_decimals: bool,
     reads_files: bool,
+    generators: Generators,
 }
 
 impl<'a> Binder<'a> {
@@ -70,7 +70,13 @@ impl<'a> Binder<'a> {
             view_uses: 0,
             has_wide_decimals: false,
             reads_files,
+            generators: Generators::new(None),
         }
+    }
+
+    /// Makes `random()` repeat, if there is a seed.
+    pub fn seeded(self, seed: Option<u64>) -> Self {
+        Self { generators: Generators::new(seed), ..self }
     }
 
     pub fn bind(self, query: Box<ast::Query>) -> Result<Bound> {
@@ -79,7 +85,7 @@ impl<'a> Binder<'a> {
 
     /// Casts the result's columns to `types`, if there are any.
     pub fn bind_as(mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
-        let mut plan = without_idle_sorts(self.plan(query)?, true)?.data;
+        let mut plan = sorts::settle(self.plan(query)?)?;
         if let Some(types) = types {
             let schema = plan.schema().clone();
             if schema.fields().len() != types.len() {
@@ -99,6 +105,9 @@ impl<'a> Binder<'a> {
             self.state.config_options(),
             |_, _| {},
         )?;
+        if self.generators.must_repeat() {
+            self.state.config_mut().options_mut().execution.target_partitions = 1;
+        }
         Ok(Bound {
             plan: self.spellings.restore(if self.has_wide_decimals {
                 plan
@@ -123,26 +132,13 @@ impl<'a> Binder<'a> {
         Ok(Bound { plan, state: self.state, notes: Vec::new() })
     }
 
-    /// The type that a column so declared has. Where SQL leaves it open, it is DuckDB's.
+    /// The type that a column so declared has.
     pub fn column_type(&self, declared: &ast::DataType) -> Result<DataType> {
-        use ast::DataType::{Datetime, Dec, Decimal, Numeric, Timestamp};
-        Ok(match declared {
-            Timestamp(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
-            | Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
-            Timestamp(None, _) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
-            Decimal(ExactNumberInfo::None)
-            | Dec(ExactNumberInfo::None)
-            | Numeric(ExactNumberInfo::None) => DataType::Decimal128(18, 3),
-            ast::DataType::Blob(None) => DataType::BinaryView,
-            _ => {
-                let statement = Parsed::Statement(
-                    parse_text(&format!("SELECT CAST(NULL AS {declared})"))?.into(),
-                );
-                let plan = futures::executor::block_on(self.state.statement_to_plan(statement));
-                let failure = |_| Error::refused(format!("the type {declared} is not supported"));
-                plan.map_err(failure)?.schema().field(0).data_type().clone()
-            }
-        })
+        let statement =
+            Parsed::Statement(parse_text(&format!("SELECT CAST(NULL AS {declared})"))?.into());
+        let plan = futures::executor::block_on(self.state.statement_to_plan(statement));
+        let failure = |_| Error::refused(format!("the type {declared} is not supported"));
+        Ok(plan.map_err(failure)?.schema().field(0).data_type().clone())
     }
 
     fn plan(&mut self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
@@ -156,6 +152,8 @@ impl<'a> Binder<'a> {
             return Err(Error::confined("no file can be read"));
         }
         let tables = MemorySchemaProvider::new();
+        let mut used = relations.names.clone();
+        used.extend(relations.files.iter().map(|(name, ..)| name.clone()));
         for (name, path, format) in relations.files {
             let mut files = Files::open(&[path], FileOptions { format, ..FileOptions::default() })?;
             files.settle()?;
@@ -176,6 +174,7 @@ impl<'a> Binder<'a> {
                 provider(table, self.spellings.is_used(rowid_name(table))),
             )?;
         }
+        let columns = self.columns_of(&tables, &used)?;
         let (names, schemas, catalogs) = (
             &self.state.config_options().catalog,
             MemoryCatalogProvider::new(),
@@ -186,13 +185,39 @@ impl<'a> Binder<'a> {
         self.state.register_catalog_list(Arc::new(catalogs));
 
         self.spellings.restore_members(&mut query);
+        scope::resolve(&mut query, &columns)?;
         let mut statement = ast::Statement::Query(query);
-        mend(&mut statement, self.spellings.is_used(ROWID).then(|| Rowid::new(self.catalog)))?;
+        mend(&mut statement)?;
         let plan = futures::executor::block_on(
             self.state.statement_to_plan(Parsed::Statement(statement.into())),
         )?;
+        let plan = if self.spellings.is_used("random") || self.spellings.is_used("uuid") {
+            self.generators.attach(&plan)?
+        } else {
+            plan
+        };
         let plan = plan.transform_up_with_subqueries(|node| Ok(without_repeated_keys(node)))?.data;
         if has_own_clauses { clauses::lower(plan) } else { Ok(plan) }
+    }
+
+    /// The columns of those of the `tables` that the query names.
+    fn columns_of(
+        &self,
+        tables: &MemorySchemaProvider,
+        names: &[String],
+    ) -> Result<HashMap<String, TableColumns>> {
+        let mut columns = HashMap::new();
+        for name in names {
+            let Some(table) = futures::executor::block_on(tables.table(name))? else { continue };
+            let names: Vec<_> =
+                table.schema().fields().iter().map(|field| field.name().clone()).collect();
+            let has_hidden_rowid = self
+                .catalog
+                .table(name)
+                .is_some_and(|stored| names.len() > stored.schema().fields().len());
+            columns.insert(name.clone(), TableColumns { names, has_hidden_rowid });
+        }
+        Ok(columns)
     }
 
     fn learn(&mut self, schema: &Schema) {
@@ -229,26 +254,6 @@ impl<'a> Binder<'a> {
             plan => Ok(Some(Arc::new(ViewTable::new(plan?, None)))),
         }
     }
-}
-
-/// Drops the sorts of subqueries whose order nothing sees.
-fn without_idle_sorts(
-    plan: LogicalPlan,
-    is_seen: bool,
-) -> datafusion::common::Result<Transformed<LogicalPlan>> {
-    let is_input_seen = match plan {
-        LogicalPlan::Sort(sort) if !is_seen && sort.fetch.is_none() => {
-            return without_idle_sorts(Arc::unwrap_or_clone(sort.input), false)
-                .map(|plan| Transformed::yes(plan.data));
-        }
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) => {
-            is_seen
-        }
-        _ => matches!(plan, LogicalPlan::Limit(_)),
-    };
-    plan.map_subqueries(|subquery| without_idle_sorts(subquery, false))?.transform_sibling(|plan| {
-        plan.map_children(|input| without_idle_sorts(input, is_input_seen))
-    })
 }
 
 /// An aggregate has one column for a key however often it is named. All later stages go by position.
@@ -318,6 +323,7 @@ pub(crate) fn base_state() -> Result<SessionState> {
     let mut state = crate::dialect::state()?;
     state.config_mut().options_mut().sql_parser.recursion_limit =
         ConfigNonZeroUsize::try_new(PARSER_RECURSION)?;
+    state.register_relation_planner(Arc::new(ValuesPlanner))?;
     clauses::register(&mut state)?;
     Ok(state)
 }

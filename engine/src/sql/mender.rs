@@ -3,12 +3,11 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::planner::IdentNormalizer;
-use sqlparser::ast::{self, Ident, SelectItem, Spanned, TableFactor, VisitMut, VisitorMut};
+use sqlparser::ast::{self, Ident, Spanned, TableFactor, VisitMut, VisitorMut};
 use sqlparser::tokenizer::Location;
 
-use super::rowid::Rowid;
-use super::using::{MergedKeys, by_name};
+use super::{rows, values};
+use crate::dialect::{CAST, NEGATION};
 use crate::error::{Error, Result};
 
 /// The most digits of a decimal literal. A longer number is a double.
@@ -16,16 +15,15 @@ const MAX_DECIMAL_DIGITS: usize = 38;
 /// Functions that stand for `date_part` with their own name.
 const DATE_PARTS: [&str; 8] =
     ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
-const BY_NAME: &str = "a RIGHT or FULL join by column names, other than one USING between two named tables (write ON instead),";
 
-pub(super) fn mend(statement: &mut ast::Statement, rowid: Option<Rowid>) -> Result<()> {
-    statement.visit(&mut Mender { rowid, keys: Vec::new() }).break_value().map_or(Ok(()), Err)
+pub(super) fn mend(statement: &mut ast::Statement) -> Result<()> {
+    statement.visit(&mut Mender::default()).break_value().map_or(Ok(()), Err)
 }
 
-struct Mender<'a> {
-    rowid: Option<Rowid<'a>>,
-    /// For each enclosing query, the merged keys of its SELECT.
-    keys: Vec<MergedKeys>,
+#[derive(Default)]
+struct Mender {
+    /// For each enclosing query and table, whether it is a table function. Those take no alias in their arguments.
+    is_table_function: Vec<bool>,
 }
 
 fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlow<Error> {
@@ -71,12 +69,11 @@ fn lift_concatenation(expr: &mut ast::Expr) {
     *expr = ast::Expr::BinaryOp { left, op: StringConcat, right };
 }
 
-impl VisitorMut for Mender<'_> {
+impl VisitorMut for Mender {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        self.rowid.iter_mut().for_each(|rowid| rowid.enter(query));
-        self.keys.push(MergedKeys::default());
+        self.is_table_function.push(false);
         let fetch = query.fetch.as_ref();
         let clauses = [
             (keeps_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL"),
@@ -96,17 +93,14 @@ impl VisitorMut for Mender<'_> {
         refuse(&clauses, || query.span().start)
     }
 
-    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
-        self.rowid.iter_mut().for_each(Rowid::leave);
-        self.keys.pop();
-        ControlFlow::Continue(())
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        self.is_table_function.pop();
+        values::move_into_from(&mut query.body)
+            .map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         super::names::name_repeats(select);
-        if select.flavor == ast::SelectFlavor::FromFirstNoSelect {
-            select.projection = vec![SelectItem::Wildcard(Default::default())];
-        }
         let (ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers)) =
             &select.group_by;
         let mut joins = select.from.iter().flat_map(|from| &from.joins);
@@ -120,32 +114,14 @@ impl VisitorMut for Mender<'_> {
             (!modifiers.is_empty(), "GROUP BY ... WITH"),
             (joins.any(|join| join.global), "GLOBAL JOIN"),
         ];
-        let start = select.select_token.0.span.start;
-        refuse(&clauses, || start)?;
-        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            match &join.join_operator {
-                ast::JoinOperator::Semi(on) => {
-                    join.join_operator = ast::JoinOperator::LeftSemi(on.clone())
-                }
-                ast::JoinOperator::Anti(on) => {
-                    join.join_operator = ast::JoinOperator::LeftAnti(on.clone())
-                }
-                _ => {}
-            }
-        }
-        let keys = MergedKeys::of(select);
-        refuse(&[(keys.is_none(), BY_NAME)], || start)?;
-        self.keys.last_mut().into_iter().zip(keys).for_each(|(current, keys)| *current = keys);
-        let is_hidden = self.rowid.as_ref().is_none_or(|rowid| rowid.hide_from_wildcards(select));
-        refuse(
-            &[(!is_hidden, "in a statement that names rowid, NATURAL JOIN or this * over a join")],
-            || start,
-        )
+        refuse(&clauses, || select.select_token.0.span.start)
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         const SAMPLE: &str =
             "TABLESAMPLE, for which a stop rule such as ERROR WITHIN 1% stands in,";
+        self.is_table_function
+            .push(matches!(factor, TableFactor::Table { .. } | TableFactor::Function { .. }));
         let clauses = match &*factor {
             TableFactor::Table {
                 sample,
@@ -164,15 +140,15 @@ impl VisitorMut for Mender<'_> {
                 (!partitions.is_empty(), "PARTITION"),
                 (json_path.is_some(), "a JSON path on a table"),
             ],
-            TableFactor::NestedJoin { table_with_joins, .. } => {
-                let mut joins =
-                    table_with_joins.joins.iter().filter_map(|join| by_name(&join.join_operator));
-                vec![(joins.any(|(_, keeps_right)| keeps_right), BY_NAME)]
-            }
             TableFactor::Derived { sample, .. } => vec![(sample.is_some(), SAMPLE)],
             _ => Vec::new(),
         };
         refuse(&clauses, || factor.span().start)
+    }
+
+    fn post_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
+        self.is_table_function.pop();
+        ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
@@ -188,11 +164,7 @@ impl VisitorMut for Mender<'_> {
                     uses_odbc_syntax: false,
                 });
             }
-            ast::Expr::Identifier(name) => {
-                if let Some(merged) = self.keys.last().and_then(|keys| keys.get(name)) {
-                    *expr = merged.clone();
-                }
-            }
+            _ if let Some(fields) = rows::spelled_out(expr) => *expr = fields,
             // After a subscript, DataFusion takes the name of a member only as text.
             ast::Expr::CompoundFieldAccess { access_chain, .. } => {
                 for access in access_chain
@@ -213,6 +185,15 @@ impl VisitorMut for Mender<'_> {
                 });
             }
             ast::Expr::BinaryOp { .. } => lift_concatenation(expr),
+            ast::Expr::Cast { .. } if self.is_table_function.last() != Some(&true) => {
+                *expr = hooked(CAST, expr)
+            }
+            // The sign of a number is part of the literal, as the least BIGINT has no opposite.
+            ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr: operand }
+                if !matches!(**operand, ast::Expr::Value(_)) =>
+            {
+                *expr = hooked(NEGATION, operand)
+            }
             ast::Expr::Function(function) => {
                 let has_parameters = !matches!(function.parameters, ast::FunctionArguments::None);
                 refuse(&[(has_parameters, "a second list of arguments")], || {
@@ -233,6 +214,14 @@ impl VisitorMut for Mender<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// Takes `operand`, and makes it that of an operator which the dialect plans.
+fn hooked(operator: &str, operand: &mut ast::Expr) -> ast::Expr {
+    let null = || ast::Expr::value(ast::Value::Null);
+    let (op, right) =
+        (ast::BinaryOperator::Custom(operator.into()), std::mem::replace(operand, null()).into());
+    ast::Expr::Nested(ast::Expr::BinaryOp { left: null().into(), op, right }.into())
 }
 
 /// DataFusion runs these as if each row were there once on the right.
@@ -266,8 +255,4 @@ fn argument(expr: ast::Expr) -> ast::FunctionArg {
 
 pub(super) fn last_part(name: &ast::ObjectName) -> Option<&Ident> {
     name.0.last()?.as_ident()
-}
-
-pub(super) fn normalized(name: &Ident) -> String {
-    IdentNormalizer::default().normalize(name.clone())
 }

@@ -2,16 +2,19 @@
 
 mod bind;
 mod clauses;
+mod in_lists;
 mod lexemes;
 mod limits;
 mod mender;
 mod names;
 mod parameters;
 mod parse;
-mod rowid;
+mod rows;
+mod scope;
 mod script;
+mod sorts;
 pub(crate) mod summarize;
-mod using;
+mod values;
 
 pub(crate) use bind::{Binder, Bound, base_state};
 pub use lexemes::{KEYWORDS, Lexeme, lexemes};

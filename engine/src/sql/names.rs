@@ -148,26 +148,40 @@ pub(super) fn name_repeats(select: &mut ast::Select) {
     }
 }
 
+/// `name`, with a number after it if it is `taken` in any case.
+pub(super) fn unused_name(name: &str, taken: &mut HashSet<String>) -> String {
+    let mut names =
+        std::iter::once(name.to_owned()).chain((1..).map(|repeat| format!("{name}_{repeat}")));
+    names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()
+}
+
 fn name(select: &mut ast::Select, needs_name: fn(&ast::Expr) -> bool) {
     let (mut taken, mut qualified) = (HashSet::new(), HashSet::new());
+    // An alias keeps its name before any column, as ORDER BY may mean it.
+    for item in &mut select.projection {
+        if let SelectItem::ExprWithAlias { alias, .. } = item {
+            alias.value = unused_name(&alias.value, &mut taken);
+        }
+    }
+    let mut columns_of_tables = HashSet::new();
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
-        let mut text = expr.to_string();
-        // With and without its table's name, it is the same column.
-        match expr {
+        let text = match &*expr {
+            // Columns of several tables may share a name, but not with a column that has no table.
             ast::Expr::CompoundIdentifier(parts) if let Some(last) = parts.last() => {
-                let bare = last.to_string();
-                if taken.contains(&bare.to_lowercase()) {
-                    text = bare;
-                } else {
-                    qualified.insert(bare.to_lowercase());
+                let path: Vec<_> = parts.iter().map(|part| part.value.to_lowercase()).collect();
+                let bare = last.value.to_lowercase();
+                if !taken.contains(&bare) && columns_of_tables.insert(path) {
+                    qualified.insert(bare);
+                    continue;
                 }
+                last.value.clone()
             }
-            _ => taken.extend(qualified.take(&text.to_lowercase())),
-        }
-        let mut names =
-            std::iter::once(text.clone()).chain((1..).map(|repeat| format!("{text}_{repeat}")));
-        let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
+            ast::Expr::Identifier(name) => name.value.clone(),
+            other => other.to_string(),
+        };
+        taken.extend(qualified.take(&text.to_lowercase()));
+        let name = unused_name(&text, &mut taken);
         if name != text || needs_name(expr) {
             *item = SelectItem::ExprWithAlias {
                 expr: expr.clone(),

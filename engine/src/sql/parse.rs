@@ -34,7 +34,8 @@ fn parse_all<T>(
 }
 
 pub(crate) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
-    Ok(match parse_all(super::clauses::disguise(tokens), |parser| Ok(parser.parse_statement()?))? {
+    let tokens = super::clauses::disguise(super::in_lists::mark_first_subqueries(tokens));
+    Ok(match parse_all(tokens, |parser| Ok(parser.parse_statement()?))? {
         ast::Statement::Explain {
             describe_alias: DescribeAlias::Explain,
             analyze,

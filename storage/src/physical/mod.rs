@@ -20,6 +20,9 @@ use crate::error::{Error, Result};
 /// The most decimal digits that always fit a word.
 pub(crate) const WORD_DIGITS: u8 = 18;
 
+/// The zone of every stored TIMESTAMPTZ. Its values are instants, whatever zone they came with.
+pub const UTC: &str = "+00:00";
+
 /// The type under which values of `data_type` are stored, if they can be.
 pub fn stored_type(data_type: &DataType) -> Option<DataType> {
     use DataType::*;
@@ -28,6 +31,7 @@ pub fn stored_type(data_type: &DataType) -> Option<DataType> {
         Binary | LargeBinary | BinaryView => BinaryView,
         Null => Int32,
         Float16 => Float32,
+        Timestamp(unit, Some(_)) => Timestamp(*unit, Some(UTC.into())),
         Dictionary(_, values) => stored_type(values)?,
         RunEndEncoded(_, values) => stored_type(values.data_type())?,
         Decimal32(digits, scale) | Decimal64(digits, scale) => Decimal128(*digits, *scale),
@@ -81,12 +85,8 @@ pub fn is_word_type(data_type: &DataType) -> bool {
 /// The words of an array. Decimals may be of any precision, but their values must fit a word.
 pub fn array_to_words(array: &dyn Array) -> Result<Int64Array> {
     Ok(match array.data_type() {
-        DataType::Float64 => {
-            array.as_primitive::<Float64Type>().unary(|value| flip_64(value.to_bits() as i64))
-        }
-        DataType::Float32 => array
-            .as_primitive::<Float32Type>()
-            .unary(|value| i64::from(flip_32(value.to_bits() as i32))),
+        DataType::Float64 => array.as_primitive::<Float64Type>().unary(word_of_64),
+        DataType::Float32 => array.as_primitive::<Float32Type>().unary(word_of_32),
         DataType::UInt64 => {
             array.as_primitive::<UInt64Type>().unary(|value| value as i64 ^ i64::MIN)
         }
@@ -117,6 +117,26 @@ pub fn words_to_array(words: &Int64Array, data_type: &DataType) -> Result<ArrayR
         DataType::Date32 | DataType::Time32(_) => cast(&cast(words, &DataType::Int32)?, data_type)?,
         _ => cast(words, data_type)?,
     })
+}
+
+/// The word of a value of a floating type, or `None` if it is another type.
+pub fn float_word(value: f64, data_type: &DataType) -> Option<i64> {
+    match data_type {
+        DataType::Float64 => Some(word_of_64(value)),
+        DataType::Float32 => Some(word_of_32(value as f32)),
+        _ => None,
+    }
+}
+
+/// Every NaN gets the same word, which is above those of all numbers.
+#[inline]
+fn word_of_64(value: f64) -> i64 {
+    flip_64(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64)
+}
+
+#[inline]
+fn word_of_32(value: f32) -> i64 {
+    flip_32(if value.is_nan() { f32::NAN } else { value }.to_bits() as i32).into()
 }
 
 /// The DOUBLE whose word this is.

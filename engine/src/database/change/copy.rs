@@ -72,7 +72,8 @@ pub(super) fn run(
     };
 
     let catalog = database.store().catalog()?;
-    let bound = database.with_threads(|| database.binder(&catalog).bind(query))?;
+    let bound =
+        database.with_threads(|| database.binder(&catalog).seeded(options.seed).bind(query))?;
     let (mut notes, mut file) =
         (bound.notes.clone(), FileWriter::create(Path::new(filename), files, is_verbatim)?);
     if options.has_stop_rule() {

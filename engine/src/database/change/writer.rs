@@ -25,6 +25,8 @@ pub(super) struct Writer<'a> {
     pub load_options: LoadOptions,
     pub notes: Vec<String>,
     has_stop_rule: bool,
+    /// The one that the user gave.
+    seed: Option<u64>,
 }
 
 impl<'a> Writer<'a> {
@@ -36,6 +38,7 @@ impl<'a> Writer<'a> {
             load_options: LoadOptions { seed, memory_bytes: database.resources().memory_bytes },
             notes: Vec::new(),
             has_stop_rule: options.has_stop_rule(),
+            seed: options.seed,
             database,
             handle,
             transaction,
@@ -59,9 +62,9 @@ impl<'a> Writer<'a> {
     }
 
     pub fn bind(&mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
-        let mut bound = self
-            .database
-            .with_threads(|| self.database.binder(&self.catalog).bind_as(query, types))?;
+        let mut bound = self.database.with_threads(|| {
+            self.database.binder(&self.catalog).seeded(self.seed).bind_as(query, types)
+        })?;
         self.notes.append(&mut bound.notes);
         if self.has_stop_rule {
             self.notes

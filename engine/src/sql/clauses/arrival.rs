@@ -15,7 +15,7 @@ use crate::exact::{provider, stored_table};
 use crate::ordered::is_flatten;
 
 /// A plan with all the columns of the one that it stands for, and hidden ones by which no two rows tie.
-pub(super) struct Arriving {
+pub(in crate::sql) struct Arriving {
     pub rows: LogicalPlanBuilder,
     pub order: Vec<SortExpr>,
 }
@@ -35,8 +35,34 @@ pub(super) fn place(keys: Vec<Expr>, order: Vec<SortExpr>) -> Result<Expr> {
 
 impl Arriving {
     pub fn of(plan: &LogicalPlan) -> Result<Self> {
-        let (all, inputs) = (columns(plan.schema()), plan.inputs());
+        Self::with_ties_broken(plan, true)
+    }
+
+    /// Whether the rows of `plan` come in the order of some ORDER BY.
+    pub fn is_sorted(plan: &LogicalPlan) -> bool {
+        use LogicalPlan::{Filter, Limit, Projection, Sort, SubqueryAlias, Window};
         match plan {
+            Sort(sort) => sort.fetch.is_none(),
+            Projection(_) | Filter(_) | SubqueryAlias(_) | Window(_) | Limit(_) => {
+                Self::is_sorted(plan.inputs()[0])
+            }
+            _ => false,
+        }
+    }
+
+    /// For a plan that [is sorted](Self::is_sorted). Rows that tie in its ORDER BY come in any order.
+    pub fn of_sorted(plan: &LogicalPlan) -> Result<Self> {
+        Self::with_ties_broken(plan, false)
+    }
+
+    fn with_ties_broken(plan: &LogicalPlan, breaks_ties: bool) -> Result<Self> {
+        let (all, inputs) = (columns(plan.schema()), plan.inputs());
+        let input = || Self::with_ties_broken(inputs[0], breaks_ties);
+        match plan {
+            LogicalPlan::Sort(sort) if !breaks_ties => {
+                Self { rows: inputs[0].clone().into(), order: Vec::new() }
+                    .first_by(all, sort.expr.clone())
+            }
             LogicalPlan::TableScan(scan) if let Some(table) = stored_table(scan) => {
                 let rows = LogicalPlanBuilder::scan(
                     scan.table_name.clone(),
@@ -47,22 +73,22 @@ impl Arriving {
                 Self { rows, order: Vec::new() }.first_by(all, ascending(vec![rowid]))
             }
             LogicalPlan::Projection(projection) => {
-                Self::of(inputs[0])?.first_by(projection.expr.clone(), Vec::new())
+                input()?.first_by(projection.expr.clone(), Vec::new())
             }
             LogicalPlan::Filter(filter) => {
-                Self::of(inputs[0])?.then(|rows| rows.filter(filter.predicate.clone()))
+                input()?.then(|rows| rows.filter(filter.predicate.clone()))
             }
-            LogicalPlan::SubqueryAlias(named) => Self::of(inputs[0])?
+            LogicalPlan::SubqueryAlias(named) => input()?
                 .first_by(columns(inputs[0].schema()), Vec::new())?
                 .then(|rows| rows.alias(named.alias.clone())),
             LogicalPlan::Window(window) => {
-                Self::of(inputs[0])?.then(|rows| rows.window(window.window_expr.clone()))
+                input()?.then(|rows| rows.window(window.window_expr.clone()))
             }
             LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
-                Self::of(inputs[0])?.first_by(all, sort.expr.clone())
+                input()?.first_by(all, sort.expr.clone())
             }
             LogicalPlan::Limit(limit) => {
-                let Self { rows, order } = Self::of(inputs[0])?;
+                let Self { rows, order } = input()?;
                 Ok(Self {
                     rows: rows.sort(order.clone())?.limit_by_expr(
                         limit.skip.as_deref().cloned(),

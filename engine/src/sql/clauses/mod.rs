@@ -26,6 +26,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, VisitMut, VisitorMut};
 
+pub(super) use arrival::Arriving;
 pub(super) use tokens::disguise;
 
 use crate::error::{Error, Result};
@@ -46,6 +47,24 @@ pub(super) fn register(state: &mut SessionState) -> datafusion::common::Result<(
         analysis: analysis.clone(),
     }))?;
     state.register_relation_planner(Arc::new(ordered::OwnRelations(analysis)))
+}
+
+/// The query in the table function that an ordered query, FLATTEN or a skyline has become, and what
+/// the function makes of the names of its columns.
+pub(super) fn query_in_table_function(
+    factor: &mut ast::TableFactor,
+) -> Option<(&mut ast::Query, impl FnOnce(Vec<String>) -> Vec<String> + use<>)> {
+    let marker = [markers::ORDERED, markers::FLATTEN, markers::SKYLINE]
+        .into_iter()
+        .find(|marker| markers::query_in(factor, marker).is_some())?;
+    let skyline = skyline::added_and_dropped(factor).filter(|_| marker == markers::SKYLINE);
+    let result_names = move |mut names: Vec<String>| {
+        names.retain(|name| marker != markers::ORDERED || assuming::Part::named(name).is_none());
+        let (added, dropped) = skyline.unwrap_or_default();
+        names.truncate(names.len().saturating_sub(dropped));
+        added.iter().map(ToString::to_string).chain(names).collect()
+    };
+    Some((markers::query_in(factor, marker)?, result_names))
 }
 
 /// False if the query has none of the clauses.

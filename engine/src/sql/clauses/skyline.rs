@@ -102,6 +102,16 @@ pub(super) fn take(select: &mut ast::Select) -> Option<Vec<ast::Expr>> {
     Some(arguments)
 }
 
+/// The columns that the table function puts before those of its query, and how many it takes off their end.
+pub(super) fn added_and_dropped(
+    function: &TableFactor,
+) -> Option<(&'static [&'static str], usize)> {
+    let TableFactor::Table { args: Some(arguments), .. } = function else { return None };
+    let arguments = markers::plain(arguments.args.get(1..)?)?;
+    let clause = Clause::parse(&arguments)?;
+    Some((if clause.emits_changes { &[ARRIVAL, CHANGE] } else { &[] }, clause.dimensions.len()))
+}
+
 /// Makes the query the argument of a table function, after `arrange_rest` has seen to any other clause.
 pub(super) fn arrange(
     select: &mut ast::Select,
@@ -199,14 +209,6 @@ pub(super) fn lower(
         .filter(|clause| clause.dimensions.len() < results.len())
         .ok_or_else(|| Error::refused("this SKYLINE OF is malformed"))?;
     let mut dimensions = results.split_off(results.len() - clause.dimensions.len());
-    for (column, _) in
-        dimensions.iter_mut().zip(&clause.dimensions).filter(|(_, (_, goal))| *goal == Goal::Diff)
-    {
-        // The sum makes one zero of the two.
-        if column.get_type(plan.schema())?.is_floating() {
-            *column = column.clone() + lit(0.0);
-        }
-    }
     let is_sorted = clause.is_ordered || clause.last.is_some();
     let Arriving { mut rows, mut order } =
         match is_sorted || clause.is_distinct || clause.emits_changes {

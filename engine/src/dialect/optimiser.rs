@@ -1,0 +1,108 @@
+//! DataFusion's optimiser, with mends for the rules that go wrong.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
+use datafusion::optimizer::optimizer::ApplyOrder;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+
+use super::lowering::SimplifyRule;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+pub(super) fn rules() -> Vec<Rule> {
+    let mended: [Rule; 2] = [Arc::new(SimplifyRule::default()), Arc::new(PushDownRule::default())];
+    let mut rules = Vec::new();
+    for rule in Optimizer::new().rules {
+        let adds_columns = rule.name() == DecorrelateLateralJoin::new().name();
+        rules.push(mended.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule));
+        rules.extend(adds_columns.then(|| Arc::new(RefreshSchemas) as Rule));
+    }
+    rules
+}
+
+/// A subquery that becomes a join adds columns, of which the joins and windows above it are not told.
+#[derive(Debug)]
+struct RefreshSchemas;
+
+impl OptimizerRule for RefreshSchemas {
+    fn name(&self) -> &str {
+        "refresh_schemas"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        node: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if !matches!(node, LogicalPlan::Join(_) | LogicalPlan::Window(_)) {
+            return Ok(Transformed::no(node));
+        }
+        let width = node.schema().fields().len();
+        let node = node.recompute_schema()?;
+        let has_changed = node.schema().fields().len() != width;
+        Ok(Transformed::new_transformed(node, has_changed))
+    }
+}
+
+/// Moves filters towards the scans, unless they [must stay](must_stay).
+#[derive(Debug, Default)]
+pub(crate) struct PushDownRule(PushDownFilter);
+
+impl OptimizerRule for PushDownRule {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        node: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let (mut conditions, mut input) = (Vec::new(), &node);
+        while let LogicalPlan::Filter(filter) = input {
+            conditions.splice(..0, split_conjunction(&filter.predicate));
+            input = &filter.input;
+        }
+        let (held, free): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| must_stay(condition, input));
+        let Some(held) = conjunction(held.into_iter().cloned()) else {
+            return self.0.rewrite(node, config);
+        };
+        // The optimiser comes to the lower filter next.
+        let mut rows = input.clone();
+        for condition in conjunction(free.into_iter().cloned()).into_iter().chain([held]) {
+            rows = LogicalPlan::Filter(Filter::try_new(condition, Arc::new(rows))?);
+        }
+        Ok(Transformed::yes(rows))
+    }
+}
+
+fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
+    // An aggregate with no keys gives its row even if a filter below it passes nothing.
+    let is_on_groups = matches!(input, LogicalPlan::Aggregate(_)) && !condition.any_column_refs();
+    // The rule renames the columns of a condition as it moves it, but not those in its subqueries.
+    let is_correlated = |part: &Expr| {
+        Ok(match part {
+            Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
+            Expr::Exists(test) => !test.subquery.outer_ref_columns.is_empty(),
+            Expr::InSubquery(test) => !test.subquery.outer_ref_columns.is_empty(),
+            Expr::SetComparison(test) => !test.subquery.outer_ref_columns.is_empty(),
+            _ => false,
+        })
+    };
+    is_on_groups || condition.exists(is_correlated).unwrap_or(true)
+}
