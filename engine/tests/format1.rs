@@ -62,3 +62,32 @@ fn it_takes_appends_updates_and_deletes() {
         verify(&database);
     }
 }
+
+#[test]
+fn its_views_become_statements_in_our_own_clauses() {
+    let catalog = copy().store().catalog().unwrap();
+    for (name, query) in [
+        (
+            "applied_named",
+            "SELECT gapply(SELECT min(price), count(*) FROM g) AS (least, \"Rows\") FROM ticks GROUP BY symbol : g",
+        ),
+        (
+            "best_between",
+            "SELECT id FROM hotels SKYLINE OF price MIN, distance MIN OVER LAST 4 TO 6 ROWS",
+        ),
+    ] {
+        assert_eq!(catalog.views()[name], format!("CREATE VIEW \"{name}\" AS {query}"));
+    }
+    let markers = [
+        "gapply query",
+        "group variables",
+        "such that",
+        "assuming order",
+        "flatten rows",
+        "skyline of",
+    ];
+    // That view has the markers' names in its texts, where they must stay.
+    for (_, view) in catalog.views().iter().filter(|(name, _)| *name != "quotes") {
+        assert!(!markers.iter().any(|marker| view.contains(marker)), "{view}");
+    }
+}

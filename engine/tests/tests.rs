@@ -16,5 +16,6 @@ mod skewed;
 mod skyline;
 mod stopping;
 mod support;
+mod texts;
 mod tpch;
 mod transcripts;

@@ -47,7 +47,7 @@ impl Catalog {
         self.tables.values()
     }
 
-    /// The text of each view's query, by name.
+    /// The CREATE VIEW statement of each view, by name.
     pub fn views(&self) -> &BTreeMap<String, String> {
         &self.manifest.views
     }

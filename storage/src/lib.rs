@@ -23,6 +23,7 @@ mod faults;
 mod file;
 pub mod files;
 mod manifest;
+mod migration;
 mod physical;
 mod prefetch;
 mod read;

@@ -13,10 +13,11 @@ use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
+use crate::migration::view_statement;
 use crate::physical::map_type;
 use crate::physical::stored_type;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 pub(crate) const FILE_NAME: &str = "manifest";
 pub(crate) const DRAFT_FILE_NAME: &str = "manifest.draft";
 pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 18;
@@ -24,7 +25,7 @@ pub(crate) const MAX_DICTIONARY_ENTRIES: usize = 1 << 18;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub tables: BTreeMap<String, TableEntry>,
-    /// The text of each one's query.
+    /// The CREATE VIEW statement of each view, as it was written.
     pub views: BTreeMap<String, String>,
 }
 
@@ -259,17 +260,27 @@ impl Manifest {
         }
     }
 
+    /// An older format is migrated in memory, so that reading it needs no write.
     pub fn parse(directory: &Path, bytes: Option<&[u8]>) -> Result<Self> {
         let Some(bytes) = bytes else { return Ok(Self::default()) };
         let path = directory.join(FILE_NAME);
         let text = std::str::from_utf8(bytes).map_err(|error| Error::damaged(&path, error))?;
         let (header, body) = text.split_once('\n').unwrap_or_default();
         let version = header.strip_prefix("dbo ").and_then(|rest| rest.split(' ').next());
-        match version.and_then(|version| version.parse().ok()) {
-            Some(found) if found > FORMAT_VERSION => Err(Error::NewerFormat { path, found }),
-            _ if header != header_for(body) => Err(Error::damaged(&path, "it fails its checksum")),
-            _ => serde_json::from_str(body).map_err(|error| Error::damaged(&path, error)),
+        let version = version.and_then(|version| version.parse().ok()).unwrap_or(FORMAT_VERSION);
+        if version > FORMAT_VERSION {
+            return Err(Error::NewerFormat { path, found: version });
+        } else if header != header_for(version.max(1), body) {
+            return Err(Error::damaged(&path, "it fails its checksum"));
         }
+        let mut manifest: Self =
+            serde_json::from_str(body).map_err(|error| Error::damaged(&path, error))?;
+        if version == 1 {
+            for (name, view) in &mut manifest.views {
+                *view = view_statement(name, view);
+            }
+        }
+        Ok(manifest)
     }
 
     /// Replaces the stored manifest, atomically and durably.
@@ -278,7 +289,8 @@ impl Manifest {
         let sync_directory = || File::open(directory).at(directory)?.sync_all().at(directory);
         let body = serde_json::to_string(self).map_err(Into::into).at(&draft)?;
         let mut file = File::create(&draft).at(&draft)?;
-        file.write_all(format!("{}\n{body}", header_for(&body)).as_bytes()).at(&draft)?;
+        file.write_all(format!("{}\n{body}", header_for(FORMAT_VERSION, &body)).as_bytes())
+            .at(&draft)?;
         file.sync_all().at(&draft)?;
         // The names of new data files must be durable before a manifest that refers to them.
         sync_directory()?;
@@ -295,8 +307,8 @@ impl Manifest {
     }
 }
 
-fn header_for(body: &str) -> String {
-    format!("dbo {FORMAT_VERSION} {:08x}", crc32fast::hash(body.as_bytes()))
+fn header_for(version: u32, body: &str) -> String {
+    format!("dbo {version} {:08x}", crc32fast::hash(body.as_bytes()))
 }
 
 /// The bytes of each word that is packed in this range.

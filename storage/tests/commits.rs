@@ -92,7 +92,7 @@ fn a_read_verifies_just_the_pages_that_it_touches() {
 #[test]
 fn a_newer_format_is_refused() {
     let (directory, store) = new_store();
-    fs::write(directory.path().join("manifest"), "dbo 2 anything\nelse").unwrap();
-    assert!(matches!(store.catalog().err(), Some(Error::NewerFormat { found: 2, .. })));
+    fs::write(directory.path().join("manifest"), "dbo 3 anything\nelse").unwrap();
+    assert!(matches!(store.catalog().err(), Some(Error::NewerFormat { found: 3, .. })));
     assert!(matches!(store.begin().err(), Some(Error::NewerFormat { .. })));
 }

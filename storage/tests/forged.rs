@@ -67,7 +67,7 @@ fn forged_manifest(text: &str, random: &mut StdRng) -> Vec<u8> {
             .choose(random)
             .unwrap();
     let body = format!("{}{new}{rest}", &body[..start]);
-    format!("dbo 1 {:08x}\n{body}", crc32fast::hash(body.as_bytes())).into_bytes()
+    format!("dbo 2 {:08x}\n{body}", crc32fast::hash(body.as_bytes())).into_bytes()
 }
 
 fn forged_page(mut bytes: Vec<u8>, random: &mut StdRng) -> Vec<u8> {

@@ -24,7 +24,7 @@ use crate::handle::Handle;
 use crate::nested::Planner;
 use crate::options::Options;
 use crate::query::{Launch, Query, Run};
-use crate::sql::{self, Binder, Bound, Command, Explain, Statement, query_of, summarize};
+use crate::sql::{self, Binder, Bound, Command, Explain, Statement, select_from, summarize};
 use crate::workers::Workers;
 
 /// The most threads that a database may be given.
@@ -115,7 +115,7 @@ impl Database {
         if let [statement] = &Statement::split(sql)?[..]
             && let Command::Run(tokens, options) = statement.command(&mut options.clone())?
         {
-            return self.start(tokens, options, started);
+            return self.start(tokens, &statement.text, options, started);
         }
         Err(Error::Sql { message: "expected exactly one statement".into(), location: None })
     }
@@ -125,19 +125,22 @@ impl Database {
         let started = Instant::now();
         match statement.command(options)? {
             Command::Set => Ok(None),
-            Command::Run(tokens, options) => self.start(tokens, options, started).map(Some),
+            Command::Run(tokens, options) => {
+                self.start(tokens, &statement.text, options, started).map(Some)
+            }
         }
     }
 
     fn start(
         &self,
         tokens: Vec<TokenWithSpan>,
+        text: &str,
         options: Options,
         started: Instant,
     ) -> Result<Query> {
         let mut query = Query::new(options, started, Handle::default());
         // The pool's threads have stacks deep enough for any statement within the limits.
-        let plan = AssertUnwindSafe(|| self.with_threads(|| self.plan(tokens, &mut query)));
+        let plan = AssertUnwindSafe(|| self.with_threads(|| self.plan(tokens, text, &mut query)));
         query.run = Some(catch_unwind(plan).map_err(|_| Error::internal())??);
         query.bound_in = started.elapsed();
         Ok(query)
@@ -147,7 +150,7 @@ impl Database {
         Binder::new(catalog, &self.state, !self.is_confined)
     }
 
-    fn plan(&self, tokens: Vec<TokenWithSpan>, query: &mut Query) -> Result<Run> {
+    fn plan(&self, tokens: Vec<TokenWithSpan>, text: &str, query: &mut Query) -> Result<Run> {
         use ast::Statement::{ExplainTable, ShowFunctions, ShowTables};
         let (catalog, subject) = (self.store.catalog()?, summarize::subject(&tokens));
         let is_summary = subject.is_some();
@@ -158,10 +161,9 @@ impl Database {
         };
         let bound = match statement {
             ast::Statement::Query(select) if is_summary => {
-                let (text, subject) =
-                    (select.to_string(), self.binder(&catalog).bind(select)?.plan);
+                let subject = self.binder(&catalog).bind(select.clone())?.plan;
                 self.binder(&catalog)
-                    .bind(query_of(&summarize::profile(&text, subject.schema().as_arrow())?)?)?
+                    .bind(summarize::profile(*select, subject.schema().as_arrow())?)?
             }
             ast::Statement::Query(select) => {
                 self.binder(&catalog).seeded(query.options.seed).bind(select)?
@@ -178,10 +180,7 @@ impl Database {
                     .ok()
                     .filter(|_| !name.to_string().starts_with('\''))
                     .and_then(|name| catalog.table(&name));
-                return columns_of(
-                    query_of(&format!("SELECT * FROM {name}"))?,
-                    table.map(AsRef::as_ref),
-                );
+                return columns_of(select_from(name, Vec::new())?, table.map(AsRef::as_ref));
             }
             ast::Statement::Explain {
                 describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,
@@ -193,7 +192,7 @@ impl Database {
             },
             _ if self.is_confined => return Err(Error::confined("only queries can be run")),
             other => {
-                let change = Change::new(self, other, query.options.clone())?;
+                let change = Change::new(self, other, text, query.options.clone())?;
                 return Ok(Run::Change(Box::new(|handle| change.run(handle))));
             }
         };

@@ -23,10 +23,10 @@ use sqlparser::ast::{self, Ident, TableFactor, VisitMut, VisitorMut};
 use super::limits::PARSER_RECURSION;
 use super::mender::mend;
 use super::names::{Spellings, name_outputs};
-use super::parse::{parse_text, table_name};
+use super::parse::table_name;
 use super::scope::{self, TableColumns};
 use super::values::ValuesPlanner;
-use super::{clauses, sorts};
+use super::{clauses, sorts, templates, views};
 use crate::dialect::{Generators, narrow_wide_decimals};
 use crate::error::{Error, Result};
 use crate::exact::{file_table, provider};
@@ -134,8 +134,7 @@ impl<'a> Binder<'a> {
 
     /// The type that a column so declared has.
     pub fn column_type(&self, declared: &ast::DataType) -> Result<DataType> {
-        let statement =
-            Parsed::Statement(parse_text(&format!("SELECT CAST(NULL AS {declared})"))?.into());
+        let statement = Parsed::Statement(templates::null_of(declared)?.into());
         let plan = futures::executor::block_on(self.state.statement_to_plan(statement));
         let failure = |_| Error::refused(format!("the type {declared} is not supported"));
         Ok(plan.map_err(failure)?.schema().field(0).data_type().clone())
@@ -241,10 +240,7 @@ impl<'a> Binder<'a> {
             )));
         }
         self.open_views.push(name.clone());
-        let plan = parse_text(sql).and_then(|statement| match statement {
-            ast::Statement::Query(query) => self.plan(query),
-            _ => Err(Error::refused("it is no query")),
-        });
+        let plan = views::query(sql).and_then(|query| self.plan(query));
         self.open_views.pop();
         match plan {
             // The place is in another text.

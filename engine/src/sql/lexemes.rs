@@ -1,7 +1,7 @@
 //! SQL text in pieces, for editors to colour and complete.
 
 use sqlparser::dialect::GenericDialect;
-use sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespace};
 
 /// Those that queries use most, between white space. The parser also knows many that are common names.
 pub const KEYWORDS: &str = "ALL ANALYZE AND AS ASC ASSUMING AT AVG BETWEEN BY CASE CAST CHANGES CONFIDENCE COPY \
@@ -23,21 +23,43 @@ pub enum Lexeme {
     Other,
 }
 
+/// Cuts a text at the places of its tokens, which are counted in lines and characters.
+pub(super) struct Cursor<'a> {
+    pub rest: &'a str,
+    place: Location,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str, start: Location) -> Self {
+        Self { rest: text, place: start }
+    }
+
+    /// Moves on to `end`, and gives the text that it has passed.
+    pub fn take_until(&mut self, end: Location) -> &'a str {
+        let mut characters = self.rest.chars();
+        while self.place < end
+            && let Some(character) = characters.next()
+        {
+            let Location { line, column } = self.place;
+            self.place = match character {
+                '\n' => Location::new(line + 1, 1),
+                _ => Location::new(line, column + 1),
+            };
+        }
+        let passed;
+        (passed, self.rest) = self.rest.split_at(self.rest.len() - characters.as_str().len());
+        passed
+    }
+}
+
 /// The pieces make up the whole text.
 pub fn lexemes(sql: &str) -> Vec<(Lexeme, &str)> {
     let (mut tokens, mut lexemes) = (Vec::new(), Vec::new());
     // On an error it has the tokens before that.
     let _ = Tokenizer::new(&GenericDialect, sql).tokenize_with_location_into_buf(&mut tokens);
-    let (mut rest, mut place) = (sql, (1, 1));
+    let mut cursor = Cursor::new(sql, Location::new(1, 1));
     for token in tokens {
-        let mut characters = rest.chars();
-        while place < (token.span.end.line, token.span.end.column)
-            && let Some(character) = characters.next()
-        {
-            place = if character == '\n' { (place.0 + 1, 1) } else { (place.0, place.1 + 1) };
-        }
-        let part;
-        (part, rest) = rest.split_at(rest.len() - characters.as_str().len());
+        let part = cursor.take_until(token.span.end);
         let kind = match token.token {
             Token::Word(_)
                 if KEYWORDS.split_whitespace().any(|word| word.eq_ignore_ascii_case(part)) =>
@@ -54,6 +76,6 @@ pub fn lexemes(sql: &str) -> Vec<(Lexeme, &str)> {
         };
         lexemes.push((kind, part));
     }
-    lexemes.extend((!rest.is_empty()).then_some((Lexeme::Unclosed, rest)));
+    lexemes.extend((!cursor.rest.is_empty()).then_some((Lexeme::Unclosed, cursor.rest)));
     lexemes
 }

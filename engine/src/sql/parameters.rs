@@ -1,10 +1,12 @@
-//! Values for the placeholders of a statement. They become tokens and are never read as SQL text.
+//! Values for the placeholders of a statement. They become tokens, and so are never read as SQL.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Statement;
+use super::lexemes::Cursor;
+use super::parse::literal;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,11 +68,22 @@ impl Parameter {
     }
 }
 
+/// The text of a value's tokens. The blanks keep it from merging with its neighbours.
+fn text_of(tokens: &[Token]) -> String {
+    let texts = tokens.iter().map(|token| match token {
+        Token::SingleQuotedString(text) => literal(text),
+        other => other.to_string(),
+    });
+    format!(" {} ", texts.collect::<Vec<_>>().join(" "))
+}
+
 impl Statement {
     /// The statements of a script, with values for its placeholders. A list after IN gives its items.
     pub fn split_with(sql: &str, parameters: &Parameters) -> Result<Vec<Self>> {
         let (mut statements, mut used, mut marks) = (Self::split(sql)?, BTreeSet::new(), 0);
-        for Self { tokens } in &mut statements {
+        for Self { tokens, text } in &mut statements {
+            let written = std::mem::take(text);
+            let mut cursor = Cursor::new(&written, tokens[0].span.start);
             for given in std::mem::take(tokens) {
                 let name = match &given.token {
                     Token::Placeholder(name) if name == "?" => {
@@ -95,9 +108,13 @@ impl Statement {
                 if own == [Token::LParen, Token::RParen] {
                     own.splice(1..1, ["SELECT", "NULL", "WHERE", "FALSE"].map(Token::make_keyword));
                 }
+                *text += cursor.take_until(given.span.start);
+                cursor.take_until(given.span.end);
+                *text += &text_of(&own);
                 tokens.extend(own.into_iter().map(|token| TokenWithSpan::new(token, given.span)));
                 used.insert(name);
             }
+            *text += cursor.rest;
         }
         match parameters.keys().find(|name| !used.contains(*name)) {
             Some(name) => Err(Error::refused(format!("the parameter {name} has no placeholder"))),

@@ -5,7 +5,7 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::limits::{self, PARSER_RECURSION};
+use super::limits::PARSER_RECURSION;
 use super::script::Statement;
 use crate::error::{Error, Result};
 
@@ -52,8 +52,7 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     let [statement] = Statement::split(text)?
         .try_into()
         .map_err(|_| Error::refused("expected exactly one statement"))?;
-    let tokens = statement.into_tokens();
-    limits::check(&tokens).map(|()| tokens)
+    statement.without_clauses(&mut Default::default())
 }
 
 /// For SQL that dbo has written or kept.
@@ -89,4 +88,9 @@ pub(crate) fn query_of(sql: &str) -> Result<Box<ast::Query>> {
 /// A name as it can stand in SQL, whatever it holds.
 pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A text as a literal, whatever it holds.
+pub(super) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }

@@ -4,8 +4,9 @@
 
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::ParserError;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
+use super::lexemes::Cursor;
 use super::limits::{self, MAX_TEXT_BYTES};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -15,6 +16,8 @@ use crate::options::Options;
 pub struct Statement {
     /// Without white space and comments.
     pub(super) tokens: Vec<TokenWithSpan>,
+    /// As it was written, from its first token up to any semicolon. A view is stored as this.
+    pub(crate) text: String,
 }
 
 pub(crate) enum Command {
@@ -41,10 +44,20 @@ impl Statement {
             return Err(Error::sql(message, comment.span.start));
         }
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        let statements = tokens
-            .split(|token| token.token == Token::SemiColon)
-            .filter(|tokens| !tokens.is_empty());
-        Ok(statements.map(|tokens| Self { tokens: tokens.to_vec() }).collect())
+        let (mut cursor, mut statements) = (Cursor::new(sql, Location::new(1, 1)), Vec::new());
+        for tokens in tokens.split_inclusive(|token| token.token == Token::SemiColon) {
+            cursor.take_until(tokens[0].span.start);
+            let (tokens, text) = match tokens {
+                [own @ .., end] if end.token == Token::SemiColon => {
+                    (own, cursor.take_until(end.span.start))
+                }
+                _ => (tokens, cursor.rest),
+            };
+            if !tokens.is_empty() {
+                statements.push(Self { tokens: tokens.to_vec(), text: text.trim_end().to_owned() });
+            }
+        }
+        Ok(statements)
     }
 
     pub(crate) fn command(&self, options: &mut Options) -> Result<Command> {
@@ -59,17 +72,17 @@ impl Statement {
             [first, ..] if is(first, "set") || is(first, "reset") => {
                 Err(Error::Setting("write SET name = 'value', or RESET name".into()))
             }
-            _ => return self.query(options.clone()),
+            _ => {
+                let mut options = options.clone();
+                return Ok(Command::Run(self.without_clauses(&mut options)?, options));
+            }
         }
         .map_err(|error| Error::sql(error, start))?;
         Ok(Command::Set)
     }
 
-    pub(super) fn into_tokens(self) -> Vec<TokenWithSpan> {
-        self.tokens
-    }
-
-    fn query(&self, mut options: Options) -> Result<Command> {
+    /// The tokens to parse. The clauses that end the statement are applied to `options` instead.
+    pub(super) fn without_clauses(&self, options: &mut Options) -> Result<Vec<TokenWithSpan>> {
         let mut tokens = &self.tokens[..];
         while let Some((start, name, value)) = last_clause(tokens) {
             options
@@ -79,7 +92,7 @@ impl Statement {
         }
         options.validate()?;
         limits::check(tokens)?;
-        Ok(Command::Run(tokens.to_vec(), options))
+        Ok(tokens.to_vec())
     }
 }
 

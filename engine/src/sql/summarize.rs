@@ -2,17 +2,20 @@
 
 use arrow::datatypes::Schema;
 use dbo_storage::type_name;
+use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parse::quoted;
+use super::parse::literal;
+use super::script::is;
+use super::templates::around;
 use crate::error::{Error, Result};
 
 const MAX_COLUMNS: usize = 300;
+const SUBJECT: &str = "\"summarized rows\"";
 
 /// For a SUMMARIZE, the tokens of a query for all of what it profiles.
 pub(crate) fn subject(tokens: &[TokenWithSpan]) -> Option<Vec<TokenWithSpan>> {
     let (first, rest) = tokens.split_first()?;
-    let is = |token: &TokenWithSpan, word: &str| token.token.to_string().eq_ignore_ascii_case(word);
     if !is(first, "summarize") {
         return None;
     }
@@ -24,16 +27,17 @@ pub(crate) fn subject(tokens: &[TokenWithSpan]) -> Option<Vec<TokenWithSpan>> {
     Some([if is_query { &[] } else { &start[..] }, rest].concat())
 }
 
-/// The text of the profile of a `query` with this schema.
-pub(crate) fn profile(query: &str, schema: &Schema) -> Result<String> {
+/// The query for the profile of a `subject` with this schema.
+pub(crate) fn profile(subject: ast::Query, schema: &Schema) -> Result<Box<ast::Query>> {
     if schema.fields().len() > MAX_COLUMNS {
         return Err(Error::refused(format!(
             "SUMMARIZE has a limit of {MAX_COLUMNS} columns; give it a query for some of them"
         )));
     }
-    let text = |text: &str| format!("'{}'", text.replace('\'', "''"));
-    let branches = schema.fields().iter().map(|field| {
-        let (column, data_type) = (quoted(field.name()), field.data_type());
+    // The subject's columns go by position, as they may have no names, or the same.
+    let columns: Vec<_> = (0..schema.fields().len()).map(|number| format!("c{number}")).collect();
+    let branches = schema.fields().iter().zip(&columns).map(|(field, column)| {
+        let data_type = field.data_type();
         let provided = |applies: bool, call: String, to: &str| format!("CAST({} AS {to})", if applies { &call } else { "NULL" });
         let is_ordered = !data_type.is_nested() && !data_type.is_binary();
         let ends = ["min", "max"].map(|name| format!("{} AS {name}", provided(is_ordered, format!("{name}({column})"), "VARCHAR")));
@@ -42,12 +46,13 @@ pub(crate) fn profile(query: &str, schema: &Schema) -> Result<String> {
         let numbers = numbers.map(|(name, call)| format!("{} AS {name}", provided(data_type.is_numeric(), call, "DOUBLE")));
         format!(
             "SELECT {} AS column_name, {} AS column_type, {}, {}, count(*) AS count,
-                    100 * count(*) FILTER (WHERE {column} IS NULL) / nullif(count(*), 0) AS null_percentage FROM ({query})",
-            text(field.name()),
-            text(&type_name(data_type)),
+                    100 * count(*) FILTER (WHERE {column} IS NULL) / nullif(count(*), 0) AS null_percentage FROM {SUBJECT}",
+            literal(field.name()),
+            literal(&type_name(data_type)),
             ends.join(", "),
             numbers.join(", ")
         )
     });
-    Ok(branches.collect::<Vec<_>>().join(" UNION ALL "))
+    let branches = branches.collect::<Vec<_>>().join(" UNION ALL ");
+    around(&format!("WITH {SUBJECT} ({}) AS (SELECT 1) {branches}", columns.join(", ")), subject)
 }

@@ -199,7 +199,7 @@ impl Transaction {
         self.manifest.tables.remove(name).is_some()
     }
 
-    /// Keeps the text of a query under a name, in the place of any earlier one.
+    /// Keeps a CREATE VIEW statement under a name, in the place of any earlier one.
     pub fn put_view(&mut self, name: &str, sql: String) -> Result<()> {
         if self.manifest.tables.contains_key(name) {
             return Err(Error::Invalid(format!("there is a table named {name}")));

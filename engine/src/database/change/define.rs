@@ -10,9 +10,9 @@ use sqlparser::ast::{
 };
 
 use super::writer::{Writer, column_names, position_of};
-use super::{query_of, quoted, rows_text, take_supported};
+use super::{rows_text, take_supported};
 use crate::error::{Error, Result};
-use crate::sql::table_name;
+use crate::sql::{parse_text, select_from, table_name};
 
 /// What the constraints of a CREATE TABLE declare.
 #[derive(Default)]
@@ -148,28 +148,23 @@ impl Writer<'_> {
         Ok(format!("Created {name} with {}.", rows_text(rows)))
     }
 
-    pub fn create_view(&mut self, create: ast::CreateView) -> Result<String> {
+    pub fn create_view(&mut self, create: ast::CreateView, text: String) -> Result<String> {
+        // The text is what is kept, so it must mean what was parsed.
+        if !matches!(parse_text(&text)?, ast::Statement::CreateView(kept) if kept == create) {
+            return Err(Error::refused("this query cannot be kept as a view"));
+        }
         take_supported!(create as CreateView like "CREATE VIEW name AS SELECT 1": name, or_replace, if_not_exists, columns, query);
         let name = table_name(&name)?;
         if let Some(message) = self.clash(&name, or_replace, if_not_exists)? {
             return Ok(message);
         }
-        let names: Vec<_> = columns.iter().map(|column| quoted(&column.name.value)).collect();
-        let aliased =
-            names.iter().map(|name| format!("{name} AS {name}")).collect::<Vec<_>>().join(", ");
-        let sql = match names.join(", ") {
-            names if names.is_empty() => query.to_string(),
-            names => format!("SELECT {aliased} FROM ({query}) AS {} ({names})", quoted(&name)),
-        };
-        // The text is what is kept, so it must mean what was parsed.
-        if names.is_empty() && query_of(&sql).ok().as_ref() != Some(&query) {
-            return Err(Error::refused("this query cannot be kept as a view"));
+        if let Some(column) = columns.iter().find(|column| column.options.is_some()) {
+            return Err(Error::refused(format!("{column} is not supported; give just a name")));
         }
         self.database.binder(&self.catalog).bind(query)?;
-        self.transaction.put_view(&name, sql)?;
-        self.database
-            .binder(&self.transaction.catalog())
-            .bind(query_of(&format!("SELECT * FROM {}", quoted(&name)))?)?;
+        self.transaction.put_view(&name, text)?;
+        let all = select_from(Ident::with_quote('"', &name).into(), Vec::new())?;
+        self.database.binder(&self.transaction.catalog()).bind(all)?;
         Ok(format!("Created the view {name}."))
     }
 

@@ -23,11 +23,18 @@ use crate::workers::STACK_BYTES;
 pub(crate) struct Change {
     database: Database,
     statement: Statement,
+    /// The statement as it was written.
+    text: String,
     options: Options,
 }
 
 impl Change {
-    pub fn new(database: &Database, statement: Statement, options: Options) -> Result<Self> {
+    pub fn new(
+        database: &Database,
+        statement: Statement,
+        text: &str,
+        options: Options,
+    ) -> Result<Self> {
         use Statement::{Copy, CreateIndex, CreateTable, CreateView, Delete, Drop, Insert, Update};
         match statement {
             Copy { .. }
@@ -37,7 +44,9 @@ impl Change {
             | Delete(_)
             | Drop { .. }
             | Insert(_)
-            | Update(_) => Ok(Self { database: database.clone(), statement, options }),
+            | Update(_) => {
+                Ok(Self { database: database.clone(), statement, text: text.to_owned(), options })
+            }
             _ => Err(Error::refused(
                 "this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES, SET, CREATE, DROP, INSERT, UPDATE, DELETE and COPY",
             )),
@@ -62,7 +71,7 @@ impl Change {
     }
 
     fn apply(self, handle: &Handle) -> Result<Vec<String>> {
-        let Self { database, statement, options } = self;
+        let Self { database, statement, text, options } = self;
         if let Statement::Copy { source, to, target, options: settings, legacy_options, .. } =
             statement
         {
@@ -76,7 +85,7 @@ impl Change {
         let mut writer = Writer::begin(&database, &options, handle)?;
         let done = match statement {
             Statement::CreateTable(create) => writer.create_table(create),
-            Statement::CreateView(create) => writer.create_view(create),
+            Statement::CreateView(create) => writer.create_view(create, text),
             Statement::CreateIndex(create) => writer.create_index(create),
             Statement::Drop {
                 object_type, if_exists, names, cascade: false, table: None, ..

@@ -86,7 +86,7 @@ pub(super) fn arrange(
         Ident::with_quote('"', format!("applied {number}")),
     );
     let template = format!(
-        "SELECT {key_table}.*, {result_table}.* FROM (SELECT 1) AS {key_table} JOIN (WITH {variable} AS (SELECT *) SELECT 1) AS {result_table} ON \"{APPLIED}\"({number})"
+        "SELECT {key_table}.*, {result_table}.* FROM (SELECT 1) AS {key_table} JOIN (WITH g AS (SELECT *) SELECT 1) AS {result_table} ON \"{APPLIED}\"({number})"
     );
     let mut arranged = select_of(&mut *query_of(&template)?).clone();
     let key_query = derived(&mut arranged.from[0].relation).0;
@@ -102,6 +102,7 @@ pub(super) fn arrange(
 
     let (applied, alias) = derived(&mut arranged.from[0].joins[0].relation);
     let Some(mut with) = applied.with.take() else { unreachable!("the template has a WITH") };
+    with.cte_tables[0].alias.name = variable.clone();
     let rows = select_of(&mut with.cte_tables[0].query);
     (rows.from, rows.selection) = (select.from.clone(), selection);
     *applied = (**inner).clone();

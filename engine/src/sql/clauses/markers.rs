@@ -1,5 +1,4 @@
-//! The functions that stand for our clauses until the plan is bound. Views are stored with them, so
-//! their names are part of the storage format.
+//! The functions that stand for our clauses until the plan is bound.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
