@@ -19,3 +19,4 @@ mod support;
 mod texts;
 mod tpch;
 mod transcripts;
+mod writers;

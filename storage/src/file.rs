@@ -1,7 +1,7 @@
 //! Immutable data files: buffers, then one CRC-32 for each page of them.
 
-use std::fs::File;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,6 +33,26 @@ pub(crate) fn is_data_file_name(name: &str) -> bool {
     name.strip_suffix(NAME_SUFFIX).is_some_and(|stem| {
         stem.len() == NAME_DIGITS && stem.bytes().all(|digit| digit.is_ascii_hexdigit())
     })
+}
+
+/// The names of the directory's files that are `wanted`. A missing directory has none.
+pub(crate) fn file_names(directory: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.at(directory)?,
+    };
+    let mut names = Vec::new();
+    for entry in entries {
+        names.extend(
+            entry.at(directory)?.file_name().into_string().ok().filter(|name| wanted(name)),
+        );
+    }
+    Ok(names)
+}
+
+/// Makes the names in a directory durable.
+pub(crate) fn sync_directory(directory: &Path) -> Result<()> {
+    File::open(directory).at(directory)?.sync_all().at(directory)
 }
 
 /// Appends buffers to a new file.

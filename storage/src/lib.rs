@@ -22,6 +22,7 @@ mod error;
 mod faults;
 mod file;
 pub mod files;
+mod lock;
 mod manifest;
 mod migration;
 mod physical;

@@ -13,6 +13,7 @@ use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
+use crate::file::{file_names, is_data_file_name, sync_directory};
 use crate::migration::view_statement;
 use crate::physical::map_type;
 use crate::physical::stored_type;
@@ -254,9 +255,17 @@ impl Manifest {
     /// The stored bytes of the current manifest; `None` before the first commit.
     pub fn read_bytes(directory: &Path) -> Result<Option<Vec<u8>>> {
         let path = directory.join(FILE_NAME);
-        match fs::read(&path) {
+        let read = || match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             bytes => bytes.map(Some).at(&path),
+        };
+        match read()? {
+            // Data files are only ever made beside a manifest, which a first writer may just have made.
+            // Without one they are all that is left of a database, and must not pass for garbage.
+            None if !file_names(directory, is_data_file_name)?.is_empty() => read()?
+                .ok_or_else(|| Error::damaged(directory, "it has data files but no manifest"))
+                .map(Some),
+            bytes => Ok(bytes),
         }
     }
 
@@ -286,16 +295,15 @@ impl Manifest {
     /// Replaces the stored manifest, atomically and durably.
     pub fn write(&self, directory: &Path) -> Result<()> {
         let draft = directory.join(DRAFT_FILE_NAME);
-        let sync_directory = || File::open(directory).at(directory)?.sync_all().at(directory);
         let body = serde_json::to_string(self).map_err(Into::into).at(&draft)?;
         let mut file = File::create(&draft).at(&draft)?;
         file.write_all(format!("{}\n{body}", header_for(FORMAT_VERSION, &body)).as_bytes())
             .at(&draft)?;
         file.sync_all().at(&draft)?;
         // The names of new data files must be durable before a manifest that refers to them.
-        sync_directory()?;
+        sync_directory(directory)?;
         fs::rename(&draft, directory.join(FILE_NAME)).at(&draft)?;
-        sync_directory()
+        sync_directory(directory)
     }
 
     pub fn file_names(&self) -> impl Iterator<Item = &str> {

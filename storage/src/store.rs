@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::catalog::Catalog;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::lock::WriteLock;
 use crate::manifest::Manifest;
 use crate::write::Transaction;
 
@@ -52,6 +53,16 @@ impl Store {
     }
 
     pub fn begin_within(&self, patience: Duration) -> Result<Transaction> {
-        Transaction::begin(&self.directory, patience)
+        let lock = WriteLock::acquire(&self.directory, patience, || Ok::<_, Error>(()))?;
+        Transaction::begin(&self.directory, lock)
+    }
+
+    /// As [`Self::begin`]. While it waits it keeps calling `on_wait`, whose error ends the wait.
+    pub fn begin_watched<E: From<Error>>(
+        &self,
+        on_wait: impl FnMut() -> Result<(), E>,
+    ) -> Result<Transaction, E> {
+        let lock = WriteLock::acquire(&self.directory, WRITER_PATIENCE, on_wait)?;
+        Ok(Transaction::begin(&self.directory, lock)?)
     }
 }

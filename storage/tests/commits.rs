@@ -45,6 +45,10 @@ fn a_lost_manifest_does_not_cost_the_data_files() {
     fs::remove_file(directory.path().join("manifest")).unwrap();
     let before = files(directory.path());
     assert!(matches!(store.begin().err(), Some(Error::Damaged { .. })));
+    for reader in [&store, &Store::new(directory.path())] {
+        let message = reader.catalog().err().unwrap().to_string();
+        assert!(message.contains("data files but no manifest"), "{message}");
+    }
     assert_eq!(files(directory.path()), before);
 }
 

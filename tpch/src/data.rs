@@ -109,7 +109,7 @@ pub fn load_watched<E: From<Error>>(
 ) -> Result<(), E> {
     let total: f64 = TABLES.iter().map(|table| table.rows_per_scale).sum();
     let mut done = 0.0;
-    let mut transaction = store.begin()?;
+    let mut transaction = store.begin_watched(|| progress(TABLES[0].name, 0.0))?;
     for (table, number) in TABLES.iter().zip(0..) {
         let mut report =
             |share: f64| progress(table.name, (done + share * table.rows_per_scale) / total);

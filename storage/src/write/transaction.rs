@@ -1,24 +1,21 @@
 //! The changes of the one writer that a database may have at a time.
 
 use std::collections::HashSet;
-use std::fs::{self, File, TryLockError};
-use std::io;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{LoadOptions, Loader, index};
 use crate::catalog::Catalog;
 use crate::error::{At, Error, Result};
-use crate::file::{FileWriter, is_data_file_name};
+use crate::file::{FileWriter, file_names, is_data_file_name, sync_directory};
+use crate::lock::WriteLock;
 use crate::manifest::{ColumnEntry, Constraints, DRAFT_FILE_NAME, Manifest, TableEntry, TypeEntry};
 use crate::physical::{is_word_type, stored_type};
 use crate::read::Table;
 
 pub const MAX_COLUMNS: usize = 10_000;
-const LOCK_FILE_NAME: &str = "lock";
-const LOCK_POLL: Duration = Duration::from_millis(2);
 
 pub struct TableDefinition {
     pub name: String,
@@ -33,36 +30,14 @@ pub struct TableDefinition {
 pub struct Transaction {
     directory: PathBuf,
     manifest: Manifest,
-    _lock: File,
+    _lock: WriteLock,
 }
 
 impl Transaction {
-    pub(crate) fn begin(directory: &Path, patience: Duration) -> Result<Self> {
-        fs::create_dir_all(directory).at(directory)?;
-        let (path, started) = (directory.join(LOCK_FILE_NAME), Instant::now());
-        let lock = File::options().create(true).append(true).open(&path);
-        let lock = lock
-            .map_err(|error| {
-                io::Error::new(error.kind(), format!("the database cannot be changed: {error}"))
-            })
-            .at(directory)?;
-        while let Err(error) = lock.try_lock() {
-            match error {
-                TryLockError::WouldBlock if started.elapsed() < patience => {
-                    std::thread::sleep(LOCK_POLL)
-                }
-                TryLockError::WouldBlock => return Err(Error::Locked(directory.to_owned())),
-                TryLockError::Error(cause) => return Err(Error::Io { path, cause }),
-            }
-        }
+    pub(crate) fn begin(directory: &Path, lock: WriteLock) -> Result<Self> {
         let bytes = Manifest::read_bytes(directory)?;
         let manifest = Manifest::parse(directory, bytes.as_deref())?;
         if bytes.is_none() {
-            // Data files are only ever made beside a manifest. Without one, they are all that is
-            // left of a database, and must not be taken for garbage.
-            if own_files(directory)?.iter().any(|name| name != DRAFT_FILE_NAME) {
-                return Err(Error::damaged(directory, "it has data files but no manifest"));
-            }
             manifest.write(directory)?;
         }
         remove_garbage(directory)?;
@@ -267,24 +242,15 @@ fn remove_garbage(directory: &Path) -> Result<()> {
     let Some(bytes) = Manifest::read_bytes(directory)? else { return Ok(()) };
     let manifest = Manifest::parse(directory, Some(&bytes))?;
     let in_use: HashSet<&str> = manifest.file_names().collect();
-    let mut garbage = own_files(directory)?;
-    garbage.retain(|name| !in_use.contains(name.as_str()));
+    let garbage = file_names(directory, |name| {
+        name == DRAFT_FILE_NAME || is_data_file_name(name) && !in_use.contains(name)
+    })?;
     if !garbage.is_empty() {
         // A commit may have failed after its rename, which a power cut could then still undo.
-        File::open(directory).at(directory)?.sync_all().at(directory)?;
+        sync_directory(directory)?;
     }
     garbage
         .into_iter()
         .map(|name| directory.join(name))
         .try_for_each(|path| fs::remove_file(&path).at(&path))
-}
-
-/// The data files, and any draft of a manifest.
-fn own_files(directory: &Path) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(directory).at(directory)? {
-        let name = entry.at(directory)?.file_name().into_string();
-        names.extend(name.ok().filter(|name| is_data_file_name(name) || name == DRAFT_FILE_NAME));
-    }
-    Ok(names)
 }

@@ -31,7 +31,7 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn begin(database: &'a Database, options: &Options, handle: &'a Handle) -> Result<Self> {
-        let transaction = database.store().begin()?;
+        let transaction = database.store().begin_watched(|| handle.interrupt(None).check())?;
         let seed = options.seed.unwrap_or_else(rand::random);
         Ok(Self {
             catalog: database.store().catalog()?,
