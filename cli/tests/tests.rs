@@ -97,6 +97,18 @@ fn each_format_tells_an_estimate_from_an_answer() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn threads_start_in_a_small_address_space() {
+    let directory = tpch();
+    let sql = format!("SELECT sum({}) FROM lineitem", ["l_linenumber"; 1990].join(" + "));
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -v 2000000 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_dbo")]);
+    limited.args(["--threads", "64", "query", "--twin", &sql]).env("DBO_DB", directory.path());
+    let (status, _, summary) = texts(limited.output().unwrap());
+    assert!(status == 0 && summary.contains("The answers agree."), "{summary}");
+}
+
 #[test]
 fn a_script_is_read_however_it_was_saved() {
     let (directory, script) = (

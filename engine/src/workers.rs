@@ -7,20 +7,25 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::{Error, Result};
-
-/// The stack of every thread that walks a statement. Only the part that is used takes memory.
-pub(crate) const STACK_BYTES: usize = 256 << 20;
+use crate::resources::Threads;
 
 pub(crate) struct Workers {
     pub pool: ThreadPool,
+    /// The stack of every thread that walks a statement.
+    pub stack_bytes: usize,
     /// Started by the first exact query.
     runtime: OnceLock<std::io::Result<Runtime>>,
 }
 
 impl Workers {
-    pub fn new(threads: usize) -> Result<Self> {
-        let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build();
-        Ok(Self { pool: pool.map_err(cannot_start)?, runtime: OnceLock::new() })
+    pub fn new(Threads { count, stack_bytes }: Threads) -> Result<Self> {
+        let pool = ThreadPoolBuilder::new().num_threads(count).stack_size(stack_bytes).build();
+        Ok(Self { pool: pool.map_err(cannot_start)?, stack_bytes, runtime: OnceLock::new() })
+    }
+
+    /// New workers with half the threads, for a query and its twin.
+    pub fn halved(&self) -> Result<Self> {
+        Self::new(Threads { count: (self.threads() / 2).max(1), stack_bytes: self.stack_bytes })
     }
 
     pub fn threads(&self) -> usize {
@@ -31,7 +36,7 @@ impl Workers {
         let build = || {
             Builder::new_multi_thread()
                 .worker_threads(self.threads())
-                .thread_stack_size(STACK_BYTES)
+                .thread_stack_size(self.stack_bytes)
                 .build()
         };
         self.runtime.get_or_init(build).as_ref().map_err(cannot_start)
@@ -55,5 +60,5 @@ impl Drop for Workers {
 }
 
 fn cannot_start(error: impl std::fmt::Display) -> Error {
-    Error::Execution(format!("cannot start threads: {error}"))
+    Error::Execution(format!("cannot start threads: {error}; see `ulimit -v` and `ulimit -u`"))
 }

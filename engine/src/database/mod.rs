@@ -2,7 +2,6 @@
 
 mod change;
 
-use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use datafusion::execution::SessionState;
 use dbo_storage::{Catalog, Store};
 use sqlparser::ast::{self, DescribeAlias};
 use sqlparser::tokenizer::TokenWithSpan;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use self::change::Change;
 pub use self::change::{Load, LoadMode, Loaded};
@@ -24,42 +22,9 @@ use crate::handle::Handle;
 use crate::nested::Planner;
 use crate::options::Options;
 use crate::query::{Launch, Query, Run};
+use crate::resources::{MAX_THREADS, Resources};
 use crate::sql::{self, Binder, Bound, Command, Explain, Statement, select_from, summarize};
 use crate::workers::Workers;
-
-/// The most threads that a database may be given.
-pub const MAX_THREADS: usize = 1024;
-/// The least memory that users may give it.
-pub const MIN_MEMORY_BYTES: usize = 16_000_000;
-/// A thread takes about this much for itself. Under a small limit there are fewer, down to so many.
-const BYTES_PER_THREAD: usize = 8 << 20;
-const MIN_LIMITED_THREADS: usize = 4;
-/// Where the system does not say how much memory it has.
-const ASSUMED_MEMORY_BYTES: u64 = 2 << 30;
-
-/// What a database may use of the machine.
-#[derive(Clone, Copy, Debug)]
-pub struct Resources {
-    pub threads: NonZeroUsize,
-    pub memory_bytes: usize,
-}
-
-impl Default for Resources {
-    /// Every core, and half the memory of the machine or its container. The other half caches the
-    /// mapped files.
-    fn default() -> Self {
-        let system = System::new_with_specifics(
-            RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-        );
-        let allowed = system.map_or(ASSUMED_MEMORY_BYTES, |system| {
-            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
-        });
-        Self {
-            threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
-            memory_bytes: usize::try_from(allowed / 2).unwrap_or(usize::MAX),
-        }
-    }
-}
 
 /// A directory of tables. Any number of threads may query it at once.
 #[derive(Clone)]
@@ -81,11 +46,8 @@ impl Database {
         if resources.threads.get() > MAX_THREADS {
             return Err(Error::Setting(format!("the limit is {MAX_THREADS} threads")));
         }
-        let threads = resources
-            .threads
-            .get()
-            .min((resources.memory_bytes / BYTES_PER_THREAD).max(MIN_LIMITED_THREADS));
-        let (store, workers) = (Arc::new(Store::new(directory)), Arc::new(Workers::new(threads)?));
+        let store = Arc::new(Store::new(directory));
+        let workers = Arc::new(Workers::new(resources.threads_to_start())?);
         store.catalog()?;
         Ok(Self { store, resources, state: sql::base_state()?.into(), workers, is_confined: false })
     }

@@ -38,7 +38,7 @@ impl Launch {
         if !query.options.exact {
             let mut workers = self.workers.clone();
             if query.options.twin && self.explain == Explain::No {
-                workers = Arc::new(Workers::new((workers.threads() / 2).max(1))?);
+                workers = Arc::new(workers.halved()?);
                 query.twin = Some(self.exact(workers.clone())?);
             }
             match workers.pool.install(|| self.online(query, &workers)) {

@@ -18,7 +18,6 @@ use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::options::Options;
 use crate::sql::{query_of, quoted};
-use crate::workers::STACK_BYTES;
 
 pub(crate) struct Change {
     database: Database,
@@ -58,7 +57,7 @@ impl Change {
         // This thread waits for queries, so it is none of the workers, but needs a stack like theirs.
         let outcome = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new()
-                .stack_size(STACK_BYTES)
+                .stack_size(self.database.workers.stack_bytes)
                 .spawn_scoped(scope, || self.apply(handle));
             let thread = thread
                 .map_err(|error| Error::Execution(format!("cannot start a thread: {error}")))?;
