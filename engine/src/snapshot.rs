@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arrow::array::{Array, AsArray, Float64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use dbo_estimator::{Cell, Interval};
@@ -62,6 +62,8 @@ pub struct Snapshot {
     pub steps: Vec<StepEstimate>,
     /// Estimates have the same types as the exact answer.
     pub rows: RecordBatch,
+    /// With a twin, further columns that tell which group each row is, as the result may not show that.
+    pub group_keys: Vec<ArrayRef>,
     /// For each column, whether it is an estimate until the state is exact.
     pub is_estimated: Vec<bool>,
     /// `None` if the state is exact.
@@ -87,6 +89,7 @@ impl Snapshot {
             steps: Vec::new(),
             is_estimated: vec![false; rows.num_columns()],
             rows,
+            group_keys: Vec::new(),
             bounds: None,
             undecided: Vec::new(),
             notes: Vec::new(),

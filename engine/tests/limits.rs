@@ -99,6 +99,31 @@ fn large_statements_within_the_limits_are_answered() {
 }
 
 #[test]
+fn a_long_sum_needs_no_deep_stack_of_its_caller() {
+    let (database, sum) = (numbers(), chain(1990, " + ", |_| "x".into()));
+    let sql = format!("SELECT sum({sum}) FROM t WHERE x = 1000 GROUP BY x LIMIT 5");
+    let check = || {
+        let mut query =
+            database.query(&sql, &Options { twin: true, ..Options::default() }).unwrap();
+        for last in [query.next_final(), query.twin()] {
+            assert_eq!(texts(&last.unwrap().unwrap().rows), [["1990000"]]);
+        }
+        for explain in ["EXPLAIN", "EXPLAIN ANALYZE"] {
+            assert!(
+                run(&database, &format!("{explain} {sql}"), &Options::default()).rows.num_rows()
+                    > 0
+            );
+        }
+        run(&database, &format!("CREATE VIEW v AS {sql}"), &exact());
+        assert_eq!(texts(&run(&database, "SUMMARIZE v", &exact()).rows)[0][2], "1990000");
+        drop(database.query(&sql, &exact()));
+    };
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(1 << 20).spawn_scoped(scope, check).unwrap();
+    });
+}
+
+#[test]
 fn a_result_larger_than_the_memory_limit_is_an_error() {
     let resources = Resources { memory_bytes: 16 << 20, ..Resources::default() };
     let database = Database::open_with(small_tpch(1).store().directory(), resources).unwrap();

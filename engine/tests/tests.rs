@@ -19,4 +19,5 @@ mod support;
 mod texts;
 mod tpch;
 mod transcripts;
+mod twin;
 mod writers;

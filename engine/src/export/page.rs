@@ -65,6 +65,7 @@ fn part(snapshot: &Snapshot, rows: &[usize]) -> Result<Snapshot> {
         undecided: (0..rows.len())
             .filter(|&place| snapshot.undecided.binary_search(&rows[place]).is_ok())
             .collect(),
+        group_keys: Vec::new(),
         is_estimated: snapshot.is_estimated.clone(),
         notes: snapshot.notes.clone(),
         ..*snapshot

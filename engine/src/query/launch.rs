@@ -14,6 +14,7 @@ use crate::nested::{Online, Planner};
 use crate::online::{Branches, Finding, OnlineRun, expected_partitioned_joins};
 use crate::plan::Union;
 use crate::sql::Explain;
+use crate::twin::{Twin, with_group_keys};
 use crate::unplanned::{Planned, Unplanned, no_estimate};
 use crate::workers::Workers;
 
@@ -30,26 +31,42 @@ impl Launch {
     pub fn start(mut self: Box<Self>, query: &mut Query) -> Result<Run> {
         let (planner, plan) = (self.planner(query, &self.workers), std::mem::take(&mut self.plan));
         self.plan = self.workers.pool.install(|| planner.with_draws_shared(plan))?;
-        if self.explain == Explain::Analyze {
-            let plan = LogicalPlanBuilder::from(self.plan.clone()).explain(false, true)?.build()?;
-            let workers = self.workers.clone();
-            return Self { plan, ..*self }.exact(workers).map(Run::Exact);
+        if query.options.exact || self.explain == Explain::Analyze {
+            return self.workers.pool.install(|| self.exact_run(query));
         }
-        if !query.options.exact {
-            let mut workers = self.workers.clone();
-            if query.options.twin && self.explain == Explain::No {
-                workers = Arc::new(workers.halved()?);
-                query.twin = Some(self.exact(workers.clone())?);
+        let has_twin = query.options.twin && self.explain == Explain::No;
+        let workers = if has_twin { self.workers.halved()?.into() } else { self.workers.clone() };
+        // All that walks or copies a plan needs the deep stacks of the pool.
+        let online = workers.pool.install(|| match has_twin {
+            true => self.online(&self.start_twin(query, &workers)?, query, &workers),
+            false => self.online(&self.plan, query, &workers),
+        });
+        match online {
+            Ok(run) => {
+                query.fallback = Some(self);
+                Ok(run)
             }
-            match workers.pool.install(|| self.online(query, &workers)) {
-                Ok(run) => {
-                    query.fallback = Some(self);
-                    return Ok(run);
-                }
-                Err(refusal) => return self.start_exact(refusal, query),
-            }
+            Err(refusal) => self.start_exact(refusal, query),
         }
-        self.workers.pool.install(|| self.exact_run(query))
+    }
+
+    /// Gives the plan that our own engine must run beside the twin.
+    fn start_twin(&self, query: &mut Query, workers: &Arc<Workers>) -> Result<LogicalPlan> {
+        let (plan, group_keys) = with_group_keys(&self.plan)?;
+        let (state, budget, workers) = (self.state.clone(), self.budget.clone(), workers.clone());
+        let start = move |plan: &LogicalPlan, delivery| {
+            workers.pool.install(|| {
+                ExactRun::start(
+                    plan.clone(),
+                    (*state).clone(),
+                    budget.clone(),
+                    workers.clone(),
+                    delivery,
+                )
+            })
+        };
+        (query.twin, query.group_keys) = (Some(Twin::start(&plan, Box::new(start))?), group_keys);
+        Ok(plan)
     }
 
     /// Has the exact engine take over, if the `refusal` allows that.
@@ -78,7 +95,19 @@ impl Launch {
     fn exact_run(&self, query: &mut Query) -> Result<Run> {
         if self.explain != Explain::Plan {
             query.notes.splice(..0, query.handle.note().map(str::to_owned));
-            return self.exact(self.workers.clone()).map(Run::Exact);
+            let mut plan = LogicalPlanBuilder::from(self.plan.clone());
+            if self.explain == Explain::Analyze {
+                plan = plan.explain(false, true)?;
+            }
+            let (state, budget) = ((*self.state).clone(), self.budget.clone());
+            return ExactRun::start(
+                plan.build()?,
+                state,
+                budget,
+                self.workers.clone(),
+                Delivery::Whole,
+            )
+            .map(Run::Exact);
         }
         let operators = exact::describe(self.plan.clone(), (*self.state).clone(), &self.workers)?;
         describe::lines(
@@ -86,16 +115,6 @@ impl Launch {
             query.handle.note().into_iter().chain(operators.lines()).map(str::to_owned).collect(),
         )
         .map(Run::Ready)
-    }
-
-    fn exact(&self, workers: Arc<Workers>) -> Result<ExactRun> {
-        ExactRun::start(
-            self.plan.clone(),
-            (*self.state).clone(),
-            self.budget.clone(),
-            workers,
-            Delivery::Whole,
-        )
     }
 
     fn planner(&self, query: &Query, workers: &Arc<Workers>) -> Arc<Planner> {
@@ -108,10 +127,10 @@ impl Launch {
         )
     }
 
-    fn online(&self, query: &Query, workers: &Arc<Workers>) -> Planned<Run> {
+    fn online(&self, plan: &LogicalPlan, query: &Query, workers: &Arc<Workers>) -> Planned<Run> {
         let planner = self.planner(query, workers);
-        let (union, branches) = Union::of(&self.plan)
-            .map_or((None, vec![&self.plan]), |(union, branches)| (Some(union), branches));
+        let (union, branches) =
+            Union::of(plan).map_or((None, vec![plan]), |(union, branches)| (Some(union), branches));
         let plans =
             branches.into_iter().map(|branch| planner.plan(branch)).collect::<Planned<Vec<_>>>()?;
         if union.is_some() && plans.iter().any(|plan| matches!(plan, Online::Found(_))) {

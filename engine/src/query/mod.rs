@@ -16,6 +16,7 @@ use crate::handle::Handle;
 use crate::online::{Branches, Finding};
 use crate::options::Options;
 use crate::snapshot::{Engine, Snapshot, State};
+use crate::twin::{Twin, hide_group_keys};
 use crate::workers::Workers;
 
 /// An iterator of snapshots, of which the last is stopped or exact. An estimated query works only
@@ -25,7 +26,9 @@ use crate::workers::Workers;
 /// notes say what was done.
 pub struct Query {
     pub(crate) run: Option<Run>,
-    pub(crate) twin: Option<ExactRun>,
+    pub(crate) twin: Option<Twin>,
+    /// With a twin, so many last columns of both engines' rows are the keys of their groups.
+    pub(crate) group_keys: usize,
     pub(crate) options: Options,
     pub(crate) seed: u64,
     pub(crate) started: Instant,
@@ -59,6 +62,7 @@ impl Query {
         Self {
             run: None,
             twin: None,
+            group_keys: 0,
             options,
             seed,
             started,
@@ -102,7 +106,9 @@ impl Query {
             Error::OutOfMemory(_) => Error::OutOfMemory("the twin ran out of its half".into()),
             other => other,
         });
-        Some(outcome.map(|(rows, ended)| self.exact_snapshot(rows, ended)))
+        Some(outcome.and_then(|(rows, ended)| {
+            hide_group_keys(self.exact_snapshot(rows, ended), self.group_keys)
+        }))
     }
 
     /// A fault in dbo, or a file with forged checksums, fails the statement and spares the program.
@@ -155,7 +161,8 @@ impl Query {
         to_the_end: bool,
     ) -> Option<Result<Snapshot>> {
         let outcome = workers.pool.install(|| advance(&mut run, &self.handle, to_the_end));
-        match outcome.map(|snapshot| Snapshot { engine: Engine::Online, ..snapshot }) {
+        let outcome = outcome.map(|snapshot| Snapshot { engine: Engine::Online, ..snapshot });
+        match outcome.and_then(|snapshot| hide_group_keys(snapshot, self.group_keys)) {
             Ok(snapshot) if snapshot.state == State::Running => {
                 self.run = Some(wrap(run, workers));
                 Some(Ok(snapshot))
@@ -168,6 +175,9 @@ impl Query {
                 // Freeing millions of groups must not hold up the answer.
                 let fallback = self.fallback.take();
                 workers.pool.spawn(|| drop((run, fallback)));
+                if let (Some(twin), Ok(last)) = (&mut self.twin, &last) {
+                    twin.observe_last(last);
+                }
                 Some(last)
             }
         }

@@ -1,14 +1,10 @@
 //! Setting an estimate beside the exact answer.
 
 use arrow::array::Array;
-use arrow::row::{RowConverter, SortField};
-use hashbrown::HashMap;
 
+use super::pairing::{Identities, is_close, pairs};
 use crate::error::Result;
 use crate::snapshot::Snapshot;
-
-/// Sums of doubles differ by about this share when they are added in another order.
-const ROUNDING: f64 = 1e-9;
 
 /// How one snapshot stands to the exact answer.
 #[derive(Clone, Debug)]
@@ -46,18 +42,15 @@ impl ComparedCell {
 }
 
 impl Comparison {
-    /// Rows are matched by the columns that are not estimated, and in order where those are equal.
+    /// Rows are matched by their group keys, if both snapshots have those, and by the columns that are not
+    /// estimated. Rows that are alike in these are matched in order. An exact snapshot's rows match
+    /// only if all their cells do.
     pub fn new(snapshot: &Snapshot, exact: &Snapshot) -> Result<Self> {
-        let mut unmatched: HashMap<Vec<u8>, Vec<usize>> = HashMap::new();
-        for (row, key) in keys(exact, &snapshot.is_estimated)?.into_iter().enumerate().rev() {
-            unmatched.entry(key).or_default().push(row);
-        }
-        let own_keys = keys(snapshot, &snapshot.is_estimated)?;
-        let pairs = own_keys
-            .iter()
-            .enumerate()
-            .filter_map(|(row, key)| Some((row, unmatched.get_mut(key)?.pop()?)));
-        let pairs: Vec<(usize, usize)> = pairs.collect();
+        let keys = snapshot.group_keys.len().min(exact.group_keys.len());
+        let identities = |side: &Snapshot| {
+            Identities::like(snapshot, side.rows.columns(), &side.group_keys[..keys], &[])
+        };
+        let pairs = pairs(&identities(snapshot)?, &identities(exact)?);
 
         let mut cells = Vec::new();
         for column in snapshot.estimated_columns() {
@@ -69,17 +62,15 @@ impl Comparison {
                 pairs.iter().filter(|(a, b)| estimates.is_valid(*a) && truths.is_valid(*b))
             {
                 let (estimate, truth) = (estimates.value(row), truths.value(exact_row));
-                let is_equal = estimate.total_cmp(&truth).is_eq()
-                    || (estimate - truth).abs() <= ROUNDING * truth.abs();
                 let holds = match &snapshot.bounds {
-                    None => Some(is_equal),
+                    None => Some(is_close(estimate, truth)),
                     Some(bounds) => bounds[column][row].map(|bounds| bounds.contains(truth)),
                 };
                 cells.push(ComparedCell { row, column, exact_row, estimate, truth, holds });
             }
         }
         let (missing_rows, extra_rows) =
-            (exact.rows.num_rows() - pairs.len(), own_keys.len() - pairs.len());
+            (exact.rows.num_rows() - pairs.len(), snapshot.rows.num_rows() - pairs.len());
         Ok(Self { cells, missing_rows, extra_rows })
     }
 
@@ -93,21 +84,4 @@ impl Comparison {
     pub fn worst_error(&self) -> Option<f64> {
         self.cells.iter().map(|cell| cell.relative_error().abs()).reduce(f64::max)
     }
-}
-
-fn keys(snapshot: &Snapshot, is_estimated: &[bool]) -> Result<Vec<Vec<u8>>> {
-    let columns = snapshot
-        .rows
-        .columns()
-        .iter()
-        .zip(is_estimated)
-        .filter(|(_, is_estimated)| !**is_estimated);
-    let columns: Vec<_> = columns.map(|(column, _)| column.clone()).collect();
-    if columns.is_empty() {
-        return Ok(vec![Vec::new(); snapshot.rows.num_rows()]);
-    }
-    let converter = RowConverter::new(
-        columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
-    )?;
-    Ok(converter.convert_columns(&columns)?.iter().map(|row| row.data().to_vec()).collect())
 }

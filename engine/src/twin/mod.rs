@@ -1,0 +1,131 @@
+//! The twin: the exact engine's run beside ours, and setting the two answers side by side.
+//!
+//! Two right answers can differ. Their rows may come in any order, with nothing in them to tell the groups
+//! apart, so both engines carry the groups' keys as hidden columns. And a LIMIT may choose among rows that
+//! tie in its order, so the twin makes our choice if it finds that to be a valid one.
+
+mod comparison;
+mod pairing;
+mod plans;
+
+use std::time::Instant;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::{interleave_record_batch, take_record_batch};
+use datafusion::logical_expr::LogicalPlan;
+
+pub use self::comparison::{ComparedCell, Comparison};
+use self::pairing::{Identities, Unpaired, pairs};
+use self::plans::Limited;
+pub(crate) use self::plans::with_group_keys;
+use crate::error::Result;
+use crate::exact::{Delivery, ExactRun};
+use crate::handle::Handle;
+use crate::snapshot::Snapshot;
+
+/// Starts a plan on the exact engine.
+type Starter = Box<dyn Fn(&LogicalPlan, Delivery) -> Result<ExactRun> + Send + Sync>;
+
+pub(crate) struct Twin {
+    run: ExactRun,
+    start: Starter,
+    limited: Option<Limited>,
+    /// The columns of the plan, hidden keys included. The keys of a LIMIT's order come after them.
+    width: usize,
+    /// Our own last snapshot, once the query has ended.
+    own: Option<Snapshot>,
+}
+
+impl Twin {
+    pub fn start(plan: &LogicalPlan, start: Starter) -> Result<Self> {
+        let limited = Limited::of(plan)?;
+        let first = limited.as_ref().map_or(plan, |limited| &limited.with_next_row);
+        let (run, width) = (start(first, Delivery::Whole)?, plan.schema().fields().len());
+        Ok(Self { run, start, limited, width, own: None })
+    }
+
+    pub fn observe_last(&mut self, own: &Snapshot) {
+        self.own = self.limited.is_some().then(|| own.clone());
+    }
+
+    /// The exact rows, and when they were first known.
+    pub fn wait(self, handle: &Handle) -> Result<(RecordBatch, Instant)> {
+        let Self { run, start, limited, width, own } = self;
+        let (mut rows, ended) = run.wait(handle)?;
+        if let Some(Limited { skip, fetch, unlimited, .. }) = limited {
+            let has_choice = skip > 0 || ties_with_previous(&rows, fetch, width)?;
+            rows = rows.slice(0, fetch.min(rows.num_rows()));
+            if let Some(own) = own.filter(|_| has_choice) {
+                let candidates = || start(&unlimited, Delivery::Batches);
+                rows = with_own_choice(rows, &own, width, candidates, handle)?;
+            }
+        }
+        Ok((rows.project(&Vec::from_iter(0..width))?, ended))
+    }
+}
+
+/// Moves the last so many columns of a snapshot to its group keys.
+pub(crate) fn hide_group_keys(mut snapshot: Snapshot, keys: usize) -> Result<Snapshot> {
+    if keys == 0 {
+        return Ok(snapshot);
+    }
+    let shown = snapshot.rows.num_columns() - keys;
+    snapshot.group_keys = snapshot.rows.columns()[shown..].to_vec();
+    snapshot.rows = snapshot.rows.project(&Vec::from_iter(0..shown))?;
+    snapshot.is_estimated.truncate(shown);
+    snapshot.bounds.iter_mut().for_each(|bounds| bounds.truncate(shown));
+    snapshot.steps.iter_mut().for_each(|step| step.cells.truncate(shown));
+    Ok(snapshot)
+}
+
+/// Whether there is such a `row`, and it has the same keys of the order as the row before it.
+fn ties_with_previous(rows: &RecordBatch, row: usize, width: usize) -> Result<bool> {
+    if !(1..rows.num_rows()).contains(&row) {
+        return Ok(false);
+    }
+    let order = |row| Identities::new(1, &[], &rows.slice(row, 1).columns()[width..]);
+    Ok(!pairs(&order(row - 1)?, &order(row)?).is_empty())
+}
+
+/// Seeks each of our rows among the `candidates`, with the keys of the order that the `exact` row in its
+/// place has. If all are there, they are as right as the twin's own rows and replace them.
+fn with_own_choice(
+    exact: RecordBatch,
+    own: &Snapshot,
+    width: usize,
+    candidates: impl FnOnce() -> Result<ExactRun>,
+    handle: &Handle,
+) -> Result<RecordBatch> {
+    let (len, shown) = (own.rows.num_rows(), own.rows.num_columns());
+    let ours =
+        |order: &[ArrayRef]| Identities::like(own, own.rows.columns(), &own.group_keys, order);
+    let theirs = |rows: &RecordBatch, order: &[ArrayRef]| {
+        Identities::like(own, &rows.columns()[..shown], &rows.columns()[shown..width], order)
+    };
+    let common = pairs(&ours(&[])?, &theirs(&exact, &[])?);
+    if common.len() == len || len > exact.num_rows() {
+        return Ok(exact);
+    }
+
+    // A query that was stopped may have fewer rows, and the twin's others fill it up.
+    let mut is_spare = vec![true; exact.num_rows()];
+    common.iter().for_each(|&(_, row)| is_spare[row] = false);
+    let spare: Vec<_> = (0..exact.num_rows()).filter(|&row| is_spare[row]).collect();
+    let filling = spare[len - common.len()..].iter().map(|&row| (0, row));
+    let mut sources: Vec<_> = std::iter::repeat_n((0, 0), len).chain(filling).collect();
+
+    let wanted = ours(&exact.slice(0, len).columns()[width..])?;
+    let (mut unpaired, mut run, mut batches) = (Unpaired::new(&wanted), candidates()?, vec![exact]);
+    while !unpaired.is_empty() {
+        let Some((batch, _)) = run.next(handle)? else { return Ok(batches.swap_remove(0)) };
+        let found = unpaired.take(&theirs(&batch, &batch.columns()[width..])?);
+        for (position, &(own_row, _)) in found.iter().enumerate() {
+            sources[own_row] = (batches.len(), position);
+        }
+        if !found.is_empty() {
+            let rows = UInt64Array::from_iter_values(found.iter().map(|&(_, row)| row as u64));
+            batches.push(take_record_batch(&batch, &rows)?);
+        }
+    }
+    Ok(interleave_record_batch(&Vec::from_iter(&batches), &sources)?)
+}

@@ -1,0 +1,142 @@
+//! Finding the rows of one answer in another.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Float64Array, NullArray};
+use arrow::compute::cast;
+use arrow::datatypes::Float64Type;
+use arrow::row::{RowConverter, Rows, SortField};
+
+use crate::error::Result;
+use crate::snapshot::{Snapshot, State, doubles};
+
+/// Sums of doubles differ by about this share when they are added in another order.
+const ROUNDING: f64 = 1e-9;
+/// Doubles that differ only in so many last bits are within that share of one another.
+const ROUNDED_BITS: u32 = 20;
+
+/// Whether two doubles are the same but for rounding.
+pub(super) fn is_close(a: f64, b: f64) -> bool {
+    a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= ROUNDING * b.abs()
+}
+
+/// What tells each row of an answer from the others.
+pub(super) struct Identities {
+    /// The values that must be equal.
+    strict: Rows,
+    /// The doubles that need only be close, and the same without their last bits.
+    rough: Vec<Float64Array>,
+    rounded: Rows,
+}
+
+impl Identities {
+    /// Floats among the `computed` columns may differ by rounding.
+    pub fn new(len: usize, keys: &[ArrayRef], computed: &[ArrayRef]) -> Result<Self> {
+        let (mut strict, mut rough) = (Vec::new(), Vec::new());
+        for (position, values) in keys.iter().chain(computed).enumerate() {
+            match values.data_type().is_floating().then(|| doubles(values)).flatten() {
+                Some(floats) if position >= keys.len() => rough.push(floats),
+                Some(floats) => strict.push(rounded(&floats, 0)),
+                None => strict.push(values.clone()),
+            }
+        }
+        let rounded = rough.iter().map(|floats| rounded(floats, ROUNDED_BITS)).collect();
+        Ok(Self { strict: encoded(strict, len)?, rounded: encoded(rounded, len)?, rough })
+    }
+
+    /// For rows with the `columns` of the snapshot `own`, these `group_keys`, and any keys of an `order`.
+    /// An estimate does not identify its row, but every cell of an exact answer does.
+    pub fn like(
+        own: &Snapshot,
+        columns: &[ArrayRef],
+        group_keys: &[ArrayRef],
+        order: &[ArrayRef],
+    ) -> Result<Self> {
+        let has_estimates = own.state != State::Exact && own.is_estimated.contains(&true);
+        let (mut keys, mut computed) = (group_keys.to_vec(), order.to_vec());
+        for (position, (values, like)) in columns.iter().zip(own.rows.columns()).enumerate() {
+            match has_estimates {
+                true if own.is_estimated[position] => {}
+                true => keys.push(cast(values, like.data_type())?),
+                false => computed.push(cast(values, like.data_type())?),
+            }
+        }
+        Self::new(columns.first().map_or(0, |values| values.len()), &keys, &computed)
+    }
+
+    fn len(&self) -> usize {
+        self.strict.num_rows()
+    }
+
+    fn key(&self, row: usize) -> (&[u8], &[u8]) {
+        (self.strict.row(row).data(), self.rounded.row(row).data())
+    }
+
+    fn matches(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        let is_alike = |(a, b): (&Float64Array, &Float64Array)| {
+            a.is_null(row) == b.is_null(other_row)
+                && (a.is_null(row) || is_close(a.value(row), b.value(other_row)))
+        };
+        self.key(row).0 == other.key(other_row).0
+            && self.rough.iter().zip(&other.rough).all(is_alike)
+    }
+}
+
+/// The values with one zero and one NaN, rounded to lose so many last bits.
+fn rounded(values: &Float64Array, bits: u32) -> ArrayRef {
+    Arc::new(values.unary::<_, Float64Type>(|value| {
+        let value = if value.is_nan() { f64::NAN } else { value + 0.0 };
+        f64::from_bits((value.to_bits() + (1 << bits >> 1)) >> bits << bits)
+    }))
+}
+
+fn encoded(mut columns: Vec<ArrayRef>, len: usize) -> Result<Rows> {
+    // The converter takes the number of rows from a column.
+    columns.push(Arc::new(NullArray::new(len)));
+    let fields = columns.iter().map(|values| SortField::new(values.data_type().clone()));
+    Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
+}
+
+/// A row's strict and rounded values, and its number.
+type Entry<'a> = ((&'a [u8], &'a [u8]), usize);
+
+/// The rows of one answer that have no partner yet.
+pub(super) struct Unpaired<'a> {
+    all: &'a Identities,
+    left: BTreeSet<Entry<'a>>,
+}
+
+impl<'a> Unpaired<'a> {
+    pub fn new(all: &'a Identities) -> Self {
+        Self { all, left: (0..all.len()).map(|row| (all.key(row), row)).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.left.is_empty()
+    }
+
+    /// Takes out a partner for each row of `other` that has one, the first of any that are alike.
+    /// Each pair has the partner's number, and then the row's.
+    pub fn take(&mut self, other: &Identities) -> Vec<(usize, usize)> {
+        let pair = |other_row: usize| {
+            let (left, probe): (&BTreeSet<Entry>, _) = (&self.left, (other.key(other_row), 0));
+            // Close doubles may have been rounded apart, and are then neighbours on either side.
+            let row = [left.range(probe..).next(), left.range(..probe).next_back()]
+                .into_iter()
+                .find_map(|entry| {
+                    Some(entry?.1).filter(|&row| self.all.matches(row, other, other_row))
+                })?;
+            self.left.remove(&(self.all.key(row), row));
+            Some((row, other_row))
+        };
+        (0..other.len()).filter_map(pair).collect()
+    }
+}
+
+/// The rows that two answers have in common, by their numbers in each, in the order of the first.
+pub(super) fn pairs(first: &Identities, second: &Identities) -> Vec<(usize, usize)> {
+    let mut pairs = Unpaired::new(first).take(second);
+    pairs.sort_unstable();
+    pairs
+}
