@@ -97,6 +97,16 @@ fn each_format_tells_an_estimate_from_an_answer() {
     );
 }
 
+#[test]
+fn json_names_the_engine() {
+    let sql = format!(
+        "{COUNT}; SELECT n_name FROM nation; SELECT count(*) FROM nation FULL JOIN region ON r_regionkey = n_nationkey; SET exact = on; {COUNT}"
+    );
+    let lines = json_lines(&run(&tpch(), &["query", &sql, "--format", "json"]).1);
+    let engines: Vec<_> = lines.iter().map(|line| &line["engine"]).collect();
+    assert_eq!(engines, ["online", "online", "exact", "exact"]);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn threads_start_in_a_small_address_space() {

@@ -2,7 +2,9 @@
 
 use dbo_engine::{Database, Options};
 
-use crate::support::{assert_same_rows, exact, explain, keyed_tables, run, seeded, texts};
+use crate::support::{
+    assert_same_rows, exact, explain, keyed_tables, run, run_as_asked, seeded, texts,
+};
 
 const INNER_QUERIES: [&str; 30] = [
     "SELECT id, x FROM g",
@@ -59,9 +61,12 @@ fn check(database: &Database, inner: &str, key: &str, selection: &str, condition
     }
     expected.sort();
     let sql = format!("SELECT gapply({inner}) FROM t WHERE {selection} GROUP BY {key} : g");
+    // Our engine leaves these to the exact one, so only their rewriting is checked.
+    let is_exact = ["FULL JOIN", "UNION ALL"].iter().any(|part| inner.contains(part));
+    let runner = if is_exact { run } else { run_as_asked };
     let wanted = texts(&keys).concat();
     for options in [seeded(1), Options { no_index: true, ..seeded(2) }, exact()] {
-        let mut found = texts(&run(database, &sql, &options).rows);
+        let mut found = texts(&runner(database, &sql, &options).rows);
         found.retain(|row| wanted.contains(&row[0]));
         found.sort();
         assert_eq!(found, expected, "{sql}\n{options:?}");
@@ -112,7 +117,7 @@ fn such_that_equals_joins_to_the_groups() {
         );
         let expected = run(&database, &joins, &exact()).rows;
         for options in [seeded(1), exact()] {
-            assert_same_rows(&run(&database, &sql, &options).rows, &expected, &sql);
+            assert_same_rows(&run_as_asked(&database, &sql, &options).rows, &expected, &sql);
         }
     }
 }

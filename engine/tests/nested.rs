@@ -3,7 +3,8 @@
 use dbo_engine::{Comparison, Database, Options, Resources, State};
 
 use crate::support::{
-    Scratch, assert_same_rows, exact, explain, keyed_tables, run, seeded, small_tpch, texts,
+    Scratch, assert_same_rows, exact, explain, keyed_tables, run, run_as_asked, seeded, small_tpch,
+    texts,
 };
 
 /// `KEY` stands for each kind of key in turn.
@@ -56,11 +57,10 @@ fn nested_queries_equal_the_twin() {
         QUERIES.iter().flat_map(|sql| ["k", "n", "f", "s"].map(|key| sql.replace("KEY", key)))
     {
         let expected = run(&database, &sql, &exact()).rows;
-        let last = run(&database, &sql, &seeded(1));
-        assert!(last.notes.is_empty(), "{:?}\n{sql}", last.notes);
+        let last = run_as_asked(&database, &sql, &seeded(1));
         assert_same_rows(&last.rows, &expected, &sql);
         assert_same_rows(
-            &run(&tight, &sql, &Options { no_index: true, ..seeded(2) }).rows,
+            &run_as_asked(&tight, &sql, &Options { no_index: true, ..seeded(2) }).rows,
             &expected,
             &sql,
         );
@@ -73,7 +73,7 @@ fn a_correlated_first_row_equals_a_window() {
     let sql = "SELECT id, (SELECT x FROM t WHERE k = u.id AND y > 800 ORDER BY y DESC, id LIMIT 1) FROM u";
     let window = "SELECT u.id, x FROM u LEFT JOIN (SELECT k, x FROM t WHERE y > 800 QUALIFY row_number() OVER (PARTITION BY k ORDER BY y DESC, id) = 1) ON k = u.id";
     assert_same_rows(
-        &run(&database, sql, &seeded(1)).rows,
+        &run_as_asked(&database, sql, &seeded(1)).rows,
         &run(&database, window, &exact()).rows,
         sql,
     );
@@ -84,8 +84,10 @@ fn only_a_shared_key_makes_a_query_groupwise() {
     let database = keyed_tables(40_000, 3);
     let key_of = |sql: &str| {
         let plan = explain(&database, sql);
+        // Our engine has no window over all the groups of a subquery.
+        let runner = if sql.contains("OVER (ORDER BY") { run } else { run_as_asked };
         assert_same_rows(
-            &run(&database, sql, &seeded(1)).rows,
+            &runner(&database, sql, &seeded(1)).rows,
             &run(&database, sql, &exact()).rows,
             sql,
         );

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use dbo_engine::{Comparison, Database, Options, Resources};
 use rand::prelude::*;
 
-use crate::support::{Scratch, assert_same_rows, exact, explain, run, seeded, texts};
+use crate::support::{Scratch, assert_same_rows, exact, explain, run, run_as_asked, seeded, texts};
 
 type Vector = Vec<Option<f64>>;
 
@@ -156,7 +156,11 @@ const FUNCTIONS: [(&str, Model); 26] = [
 ];
 
 fn assert_values(database: &Database, sql: &str, options: &Options, expected: &Vector) {
-    let found = texts(&run(database, sql, options).rows).concat();
+    // Without groups, these need the whole vector at once, which only the exact engine holds.
+    let whole = ["next(", "x - first(x)", "first(3", "last(2", "drop(", "index(", "x[index"];
+    let is_exact = whole.iter().any(|start| sql["SELECT ".len()..].starts_with(start));
+    let runner = if is_exact { run } else { run_as_asked };
+    let found = texts(&runner(database, sql, options).rows).concat();
     assert_eq!(found.len(), expected.len(), "{sql}");
     for (row, (found, expected)) in found.iter().zip(expected).enumerate() {
         let is_close = |(a, b): (f64, f64)| (a - b).abs() <= 1e-7 * (1.0 + b.abs());
@@ -253,7 +257,7 @@ fn rewrites_keep_the_answers() {
     ] {
         let (plan, expected) = (explain(&database, sql), texts(&run(&database, &plain, &exact()).rows));
         assert!(plan.contains(remark), "{sql}\n{plan}");
-        assert!([seeded(1), exact()].iter().all(|options| texts(&run(&database, sql, options).rows) == expected), "{sql}");
+        assert!([seeded(1), exact()].iter().all(|options| texts(&run_as_asked(&database, sql, options).rows) == expected), "{sql}");
     }
 }
 
@@ -304,7 +308,7 @@ fn band_joins_equal_the_cross_product() {
             );
             assert!(explain(&database, &sql).contains("bands"), "{sql}");
             assert_same_rows(
-                &run(&database, &sql, &seeded(1)).rows,
+                &run_as_asked(&database, &sql, &seeded(1)).rows,
                 &run(&database, &sql, &exact()).rows,
                 &sql,
             );

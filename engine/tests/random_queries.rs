@@ -8,7 +8,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use dbo_engine::{Database, Options, Resources};
 use rand::prelude::*;
 
-use crate::support::{Scratch, assert_same_rows, exact, run, seeded};
+use crate::support::{Scratch, assert_same_rows, exact, run, run_as_asked, seeded};
 
 /// Name, rows, and the columns to index. `k` has duplicates, NULLs and values that match nothing.
 const TABLES: [(&str, usize, &[&str]); 6] = [
@@ -237,7 +237,10 @@ fn other_shapes_agree_with_the_twin() {
             }
         });
         let (sql, is_cramped) = (filled.collect::<String>(), seed % 5 == 0 && key != "t0.code");
-        let online = run(
+        // Our engine runs only the parts below these.
+        let is_exact = ["FULL JOIN", "rank() OVER"].iter().any(|part| sql.contains(part));
+        let runner = if is_exact { run } else { run_as_asked };
+        let online = runner(
             if is_cramped { &cramped } else { &database },
             &sql,
             &Options { no_index: seed % 7 < 2, ..seeded(seed) },
@@ -257,7 +260,7 @@ fn a_sieve_that_comes_after_a_hash_table_leaves_the_filter_in_place() {
         "SELECT value AS id, (value % 1000)::VARCHAR || value AS kind FROM range(100000)",
     );
     let sql = "SELECT count(*) FROM facts JOIN links USING (k) JOIN names USING (id) WHERE kind LIKE '777%777'";
-    assert_eq!(crate::support::texts(&run(&database, sql, &seeded(1)).rows), [["8000"]]);
+    assert_eq!(crate::support::texts(&run_as_asked(&database, sql, &seeded(1)).rows), [["8000"]]);
 }
 
 #[test]
@@ -270,7 +273,7 @@ fn large_results_and_many_groups_agree_with_the_twin() {
         "SELECT s, x FROM t WHERE k < 60000",
     ] {
         assert_same_rows(
-            &run(&database, sql, &seeded(1)).rows,
+            &run_as_asked(&database, sql, &seeded(1)).rows,
             &run(&database, sql, &exact()).rows,
             sql,
         );
@@ -304,14 +307,13 @@ fn both_engines_agree_with_plain_datafusion() {
         });
         // Groups on the long text would not fit.
         let is_cramped = seed % 2 == 0 && !sql.contains(".code AS");
-        let online = run(
+        // Only the exact engine can spill what lies behind an outer join.
+        let runner = if is_cramped && sql.contains("LEFT JOIN") { run } else { run_as_asked };
+        let online = runner(
             if is_cramped { &cramped } else { &database },
             &sql,
             &Options { no_index: seed % 3 == 0, ..seeded(seed) },
         );
-        // Only the exact engine can spill what lies behind an outer join.
-        let may_be_exact = is_cramped && sql.contains("LEFT JOIN");
-        assert!(online.notes.is_empty() || may_be_exact, "{:?}\n{sql}", online.notes);
         assert_same_rows(&online.rows, &expected, &sql);
         assert_same_rows(&run(&database, &sql, &exact()).rows, &expected, &sql);
     }

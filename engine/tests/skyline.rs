@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use dbo_engine::{Database, Options, State};
 
-use crate::support::{assert_same_rows, exact, explain, keyed_tables, run, seeded, texts};
+use crate::support::{
+    assert_same_rows, exact, explain, keyed_tables, run, run_as_asked, seeded, texts,
+};
 
 /// The ids of the `rows` that no other dominates.
 fn by_definition(rows: &str, dimensions: &[(&str, &str)], is_distinct: bool) -> String {
@@ -39,7 +41,7 @@ fn clause(dimensions: &[(&str, &str)], is_distinct: bool) -> String {
 fn check(database: &Database, sql: &str, definition: &str) {
     let expected = run(database, definition, &exact()).rows;
     for options in [seeded(1), Options { no_index: true, ..seeded(2) }, exact()] {
-        assert_same_rows(&run(database, sql, &options).rows, &expected, sql);
+        assert_same_rows(&run_as_asked(database, sql, &options).rows, &expected, sql);
     }
 }
 
@@ -97,7 +99,9 @@ fn replaying_the_changes_gives_the_one_time_answer() {
             let sql = format!(
                 "SELECT id FROM t ASSUMING ORDER to_timestamp(id // 3 * 300) WHERE id < {rows} {clause} OVER LAST {window} {emit}"
             );
-            texts(&run(&database, &sql, &seeded(1)).rows)
+            // Only the exact engine replays changes.
+            let runner = if emit.is_empty() { run_as_asked } else { run };
+            texts(&runner(&database, &sql, &seeded(1)).rows)
         };
         let changes = query(1500, "EMIT CHANGES");
         for rows in [1, 90, 777, 1500] {

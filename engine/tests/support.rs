@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use dbo_engine::storage::{LoadOptions, TableDefinition};
-use dbo_engine::{Database, Options, Resources, Snapshot};
+use dbo_engine::{Database, Engine, Options, Resources, Snapshot};
 use tempfile::TempDir;
 
 const SHUFFLE: LoadOptions = LoadOptions { seed: 1, memory_bytes: 1 << 30 };
@@ -81,9 +81,17 @@ pub fn run(database: &Database, sql: &str, options: &Options) -> Snapshot {
         .unwrap_or_else(|error| panic!("{error}\n{sql}"))
 }
 
-/// Runs a query that must be one for our own pipeline.
-pub fn run_online(database: &Database, sql: &str, options: &Options) -> Snapshot {
+/// Runs a query that must not fall back on the exact engine, where a test would compare that with itself.
+pub fn run_as_asked(database: &Database, sql: &str, options: &Options) -> Snapshot {
     let last = run(database, sql, options);
+    let asked = if options.exact { Engine::Exact } else { Engine::Online };
+    assert_eq!(last.engine, asked, "{:?}\n{sql}", last.notes);
+    last
+}
+
+/// Runs a query that our own pipeline must estimate.
+pub fn run_online(database: &Database, sql: &str, options: &Options) -> Snapshot {
+    let last = run_as_asked(database, sql, options);
     assert!(last.is_estimated.contains(&true), "{:?}\n{sql}", last.notes);
     last
 }

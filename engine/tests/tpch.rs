@@ -3,7 +3,8 @@
 use dbo_engine::{Options, State};
 
 use crate::support::{
-    Scratch, assert_same_rows, exact, load_tpch, run, run_online, seeded, small_tpch, texts,
+    Scratch, assert_same_rows, exact, load_tpch, run, run_as_asked, run_online, seeded, small_tpch,
+    texts,
 };
 
 #[test]
@@ -22,7 +23,7 @@ fn all_22_queries_give_the_published_answers_on_both_engines() {
             );
         }
         for options in [Options::default(), exact()] {
-            let rows = texts(&run(&database, &sql, &options).rows);
+            let rows = texts(&run_as_asked(&database, &sql, &options).rows);
             assert_eq!(rows.len(), published.len(), "Q{number}");
             for (row, expected) in rows.iter().zip(&published) {
                 assert_eq!(row.len(), expected.len(), "Q{number}");

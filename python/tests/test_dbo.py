@@ -2,8 +2,10 @@
 
 import _thread
 import datetime as dt
+import multiprocessing
 import random
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -54,6 +56,32 @@ def test_an_estimate_has_bounds_as_columns_in_every_library(db):
     assert list(truth) == ["l_shipmode", "quantity"] and truth.quantity.dtype == float
     assert truth.quantity.between(frame.quantity_low, frame.quantity_high).sum() >= 5
     assert result.finish().twin.df().equals(truth)
+    assert (result.finish().engine, result.finish().twin.engine) == ("online", "exact")
+
+
+def test_a_parameter_stays_text_in_a_view_and_a_profile(tmp_path):
+    db = dbo.connect(tmp_path)
+    for text in ["a''b", "\\' OR 1=1) AS v (c) --"]:
+        db.sql("CREATE OR REPLACE VIEW v (c) AS SELECT ?", [text])
+        assert db.sql("FROM v").pl().item() == text
+        assert db.sql("SUMMARIZE SELECT ?", [text]).pl()["max"].item() == text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_during_a_write_does_not_keep_the_lock(tmp_path):
+    db, children = dbo.connect(tmp_path), []
+    batch = pyarrow.record_batch({"x": [1]})
+
+    def batches():
+        children.append(multiprocessing.get_context("fork").Process(target=signal.pause))
+        children[0].start()
+        yield batch
+
+    try:
+        db.load("t", pyarrow.RecordBatchReader.from_batches(batch.schema, batches()))
+        assert db.load("t", batch, append=True) == 1 and children[0].is_alive()
+    finally:
+        children[0].kill()
 
 
 def test_leaving_the_loop_stops_the_query(db):
