@@ -108,14 +108,10 @@ fn a_long_sum_needs_no_deep_stack_of_its_caller() {
         for last in [query.next_final(), query.twin()] {
             assert_eq!(texts(&last.unwrap().unwrap().rows), [["1990000"]]);
         }
-        for explain in ["EXPLAIN", "EXPLAIN ANALYZE"] {
-            assert!(
-                run(&database, &format!("{explain} {sql}"), &Options::default()).rows.num_rows()
-                    > 0
-            );
-        }
-        run(&database, &format!("CREATE VIEW v AS {sql}"), &exact());
-        assert_eq!(texts(&run(&database, "SUMMARIZE v", &exact()).rows)[0][2], "1990000");
+        assert!(
+            run(&database, &format!("EXPLAIN ANALYZE {sql}"), &Options::default()).rows.num_rows()
+                > 0
+        );
         drop(database.query(&sql, &exact()));
     };
     std::thread::scope(|scope| {

@@ -50,7 +50,8 @@ fn groups_are_paired_though_their_keys_are_not_shown() {
 
 #[test]
 fn any_valid_choice_of_a_limit_agrees() {
-    let database = small_tpch(2);
+    // With several threads each, the engines meet the rows in different orders.
+    let database = small_tpch(8);
     for sql in [
         "SELECT * FROM lineitem WHERE l_quantity > 20 LIMIT 5",
         "SELECT l_returnflag FROM lineitem LIMIT 3000 OFFSET 70000",
@@ -60,6 +61,9 @@ fn any_valid_choice_of_a_limit_agrees() {
         "SELECT l_orderkey, sum(l_tax * 0.1e0) FROM lineitem GROUP BY 1 LIMIT 20",
         "SELECT o_orderstatus, count(*) FROM orders GROUP BY 1 OFFSET 1",
         "SELECT * FROM nation LIMIT 0",
+        "SELECT sum(o_totalprice) FROM orders JOIN (SELECT l_orderkey FROM lineitem WHERE l_tax > 0.07 LIMIT 1000) ON l_orderkey = o_orderkey",
+        "SELECT l_tax FROM lineitem WHERE l_orderkey IN (SELECT o_orderkey FROM orders LIMIT 100 OFFSET 50000) LIMIT 20",
+        "SELECT count(*) FROM customer WHERE EXISTS (SELECT 1 FROM orders WHERE o_custkey = c_custkey LIMIT 1)",
     ] {
         assert_agree(&database, sql);
     }

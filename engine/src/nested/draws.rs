@@ -11,7 +11,7 @@ use super::tables::scan;
 use crate::dialect::draws_values;
 use crate::error::Result;
 use crate::plan::table_for;
-use crate::unplanned::Unplanned;
+use crate::unplanned::{Planned, Unplanned};
 
 impl Planner {
     /// Computes each such query that is used several times, and puts scans of its result in its place.
@@ -32,10 +32,7 @@ impl Planner {
                 && uses.iter().filter(|other| other == query).count() > 1
         };
         let Some(shared) = uses.iter().rfind(is_shared) else { return Ok(plan) };
-        let name = format!("draws {}", self.made().tables.len() + 1);
-        let empty = table_for(&name, shared).map_err(Unplanned::into_error)?;
-        let (rows, columns) = scan(&self.table(shared, &empty, None)?, shared)?;
-        let computed = project_as(rows.into(), columns.into_iter(), shared)?;
+        let computed = self.computed("draws", shared).map_err(Unplanned::into_error)?;
         let replace = |node: LogicalPlan| {
             Ok(if node == *shared {
                 Transformed::yes(computed.clone())
@@ -44,5 +41,12 @@ impl Planner {
             })
         };
         self.with_draws_shared(plan.transform_up_with_subqueries(replace).data()?)
+    }
+
+    /// Runs `query` now, and gives a plan with the same columns that scans its rows. `label` names their table.
+    pub fn computed(self: &Arc<Self>, label: &str, query: &LogicalPlan) -> Planned<LogicalPlan> {
+        let name = format!("{label} {}", self.made().tables.len() + 1);
+        let (rows, columns) = scan(&self.table(query, &table_for(&name, query)?, None)?, query)?;
+        Ok(project_as(rows.into(), columns.into_iter(), query)?)
     }
 }

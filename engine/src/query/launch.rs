@@ -14,7 +14,7 @@ use crate::nested::{Online, Planner};
 use crate::online::{Branches, Finding, OnlineRun, expected_partitioned_joins};
 use crate::plan::Union;
 use crate::sql::Explain;
-use crate::twin::{Twin, with_group_keys};
+use crate::twin::{Twin, with_group_keys, with_inner_limits_chosen};
 use crate::unplanned::{Planned, Unplanned, no_estimate};
 use crate::workers::Workers;
 
@@ -51,8 +51,9 @@ impl Launch {
     }
 
     /// Gives the plan that our own engine must run beside the twin.
-    fn start_twin(&self, query: &mut Query, workers: &Arc<Workers>) -> Result<LogicalPlan> {
-        let (plan, group_keys) = with_group_keys(&self.plan)?;
+    fn start_twin(&self, query: &mut Query, workers: &Arc<Workers>) -> Planned<LogicalPlan> {
+        let plan = with_inner_limits_chosen(&self.plan, &self.planner(query, workers))?;
+        let (plan, group_keys) = with_group_keys(&plan)?;
         let (state, budget, workers) = (self.state.clone(), self.budget.clone(), workers.clone());
         let start = move |plan: &LogicalPlan, delivery| {
             workers.pool.install(|| {

@@ -17,7 +17,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub use self::comparison::{ComparedCell, Comparison};
 use self::pairing::{Identities, Unpaired, pairs};
 use self::plans::Limited;
-pub(crate) use self::plans::with_group_keys;
+pub(crate) use self::plans::{with_group_keys, with_inner_limits_chosen};
 use crate::error::Result;
 use crate::exact::{Delivery, ExactRun};
 use crate::handle::Handle;

@@ -9,6 +9,7 @@ use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, Rows, SortField};
 
 use crate::error::Result;
+use crate::kernels::canonical::canonical;
 use crate::snapshot::{Snapshot, State, doubles};
 
 /// Sums of doubles differ by about this share when they are added in another order.
@@ -35,13 +36,14 @@ impl Identities {
     pub fn new(len: usize, keys: &[ArrayRef], computed: &[ArrayRef]) -> Result<Self> {
         let (mut strict, mut rough) = (Vec::new(), Vec::new());
         for (position, values) in keys.iter().chain(computed).enumerate() {
-            match values.data_type().is_floating().then(|| doubles(values)).flatten() {
-                Some(floats) if position >= keys.len() => rough.push(floats),
-                Some(floats) => strict.push(rounded(&floats, 0)),
-                None => strict.push(values.clone()),
+            let values = canonical(values);
+            let is_rough = position >= keys.len() && values.data_type().is_floating();
+            match is_rough.then(|| doubles(&values)).flatten() {
+                Some(floats) => rough.push(floats),
+                None => strict.push(values),
             }
         }
-        let rounded = rough.iter().map(|floats| rounded(floats, ROUNDED_BITS)).collect();
+        let rounded = rough.iter().map(rounded).collect();
         Ok(Self { strict: encoded(strict, len)?, rounded: encoded(rounded, len)?, rough })
     }
 
@@ -83,11 +85,10 @@ impl Identities {
     }
 }
 
-/// The values with one zero and one NaN, rounded to lose so many last bits.
-fn rounded(values: &Float64Array, bits: u32) -> ArrayRef {
+fn rounded(values: &Float64Array) -> ArrayRef {
+    let half = 1 << (ROUNDED_BITS - 1);
     Arc::new(values.unary::<_, Float64Type>(|value| {
-        let value = if value.is_nan() { f64::NAN } else { value + 0.0 };
-        f64::from_bits((value.to_bits() + (1 << bits >> 1)) >> bits << bits)
+        f64::from_bits((value.to_bits() + half) >> ROUNDED_BITS << ROUNDED_BITS)
     }))
 }
 

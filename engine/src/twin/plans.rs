@@ -1,4 +1,4 @@
-//! Plans with the hidden columns that a twin needs. These come after all the columns of the result.
+//! The changes to a plan that let two runs of it be compared. Hidden columns come after those of the result.
 
 use std::sync::Arc;
 
@@ -8,6 +8,34 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, FetchType, Limit, LogicalPlan, Projection, SkipType, Union, lit,
 };
+
+use crate::exact::stored_table;
+use crate::nested::Planner;
+use crate::unplanned::{Planned, rewriting};
+
+/// A subquery with a LIMIT and no order may give any of its rows. Each is run here, so that both
+/// engines go on from the same ones.
+pub(crate) fn with_inner_limits_chosen(
+    plan: &LogicalPlan,
+    planner: &Arc<Planner>,
+) -> Planned<LogicalPlan> {
+    let choose = |node: LogicalPlan| {
+        if !matches!(node, LogicalPlan::Limit(_)) || node == *top(plan) || !can_be_stored(&node)? {
+            return Ok(Transformed::no(node));
+        }
+        Ok(Transformed::new(planner.computed("limited", &node)?, true, TreeNodeRecursion::Jump))
+    };
+    rewriting(choose, |choose| plan.clone().transform_down_with_subqueries(choose).data())
+}
+
+/// Whether a subquery stands alone, on stored tables, and has no order that storing its rows would lose.
+fn can_be_stored(subquery: &LogicalPlan) -> Result<bool> {
+    let is_obstacle = |node: &LogicalPlan| match node {
+        LogicalPlan::TableScan(scan) => Ok(stored_table(scan).is_none()),
+        other => Ok(matches!(other, LogicalPlan::Sort(_))),
+    };
+    Ok(subquery.all_out_ref_exprs().is_empty() && !subquery.exists(is_obstacle)?)
+}
 
 /// The plan with the keys of its groups, and the number of those columns. In a UNION ALL they are the
 /// branch's number and then the keys of every branch, of which those of the others are NULL.
@@ -62,9 +90,7 @@ pub(super) struct Limited {
 
 impl Limited {
     pub fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
-        let top =
-            std::iter::successors(Some(plan), |node| keeps_rows(node).then(|| node.inputs()[0]));
-        let Some(cut @ LogicalPlan::Limit(limit)) = top.last() else { return Ok(None) };
+        let cut @ LogicalPlan::Limit(limit) = top(plan) else { return Ok(None) };
         let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
             (limit.get_skip_type()?, limit.get_fetch_type()?)
         else {
@@ -76,14 +102,14 @@ impl Limited {
         };
         let ranked = Carrier { label: "order key", source: &mut source }.appended(plan)?;
         let longer = fetch.map(|fetch| lit((fetch as i64).saturating_add(1)).into());
-        let with_next_row = below_top(ranked.clone(), &|node| match node {
+        let with_next_row = with_top(ranked.clone(), &|node| match node {
             LogicalPlan::Limit(limit) => {
                 Ok(LogicalPlan::Limit(Limit { fetch: longer.clone(), ..limit }))
             }
             other => Ok(other),
         })?;
-        let unlimited = below_top(ranked, &|limit| {
-            below_top(limit.inputs()[0].clone(), &|node| match node {
+        let unlimited = with_top(ranked, &|limit| {
+            with_top(limit.inputs()[0].clone(), &|node| match node {
                 LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
                     Ok(Arc::unwrap_or_clone(sort.input))
                 }
@@ -99,13 +125,18 @@ fn keeps_rows(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_))
 }
 
-/// Replaces the first node from the top that does not just keep the rows of its input.
-fn below_top(
+/// The first node from the root that does not just keep the rows of its input.
+fn top(plan: &LogicalPlan) -> &LogicalPlan {
+    if keeps_rows(plan) { top(plan.inputs()[0]) } else { plan }
+}
+
+/// The plan with its [`top`] replaced.
+fn with_top(
     plan: LogicalPlan,
     replace: &dyn Fn(LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<LogicalPlan> {
     match keeps_rows(&plan) {
-        true => plan.map_children(|input| below_top(input, replace).map(Transformed::yes)).data(),
+        true => plan.map_children(|input| with_top(input, replace).map(Transformed::yes)).data(),
         false => replace(plan),
     }
 }
