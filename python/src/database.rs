@@ -67,6 +67,7 @@ struct Keywords {
     escape: Option<char>,
     decimal: Option<char>,
     header: Option<bool>,
+    header_lines: Option<usize>,
     skip: Option<usize>,
     null: Option<String>,
     date_format: Option<String>,
@@ -110,6 +111,7 @@ impl Keywords {
                 encoding_rs::Encoding::for_label(name.as_bytes())
             })?,
             header: self.header,
+            header_lines: self.header_lines,
             skip: self.skip,
             null: self.null,
             date_format: self.date_format,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::error::{At, Error, Result};
 use crate::file::sync_directory;
 
-const FILE_NAME: &str = "lock";
+pub(crate) const FILE_NAME: &str = "lock";
 const POLL: Duration = Duration::from_millis(2);
 
 /// Held until it is dropped.

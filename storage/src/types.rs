@@ -104,54 +104,68 @@ pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
 
 /// The values in the type of `field`, unless that would change one.
 pub fn convert(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    convert_by(values, field, &convert_flat)
+}
+
+/// As [`convert`], with `flat` for whatever is not a list or a struct.
+pub(crate) fn convert_by(
+    values: &ArrayRef,
+    field: &Field,
+    flat: &dyn Fn(&ArrayRef, &Field) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
     let (from, to, name) = (values.data_type(), field.data_type(), field.name());
     match (from, to) {
-        _ if from == to => return Ok(values.clone()),
+        _ if from == to => Ok(values.clone()),
         // Arrow's cast would go by position, or drop members.
         (DataType::Struct(own), DataType::Struct(wanted))
             if own.iter().all(|member| wanted.find(member.name()).is_some()) =>
         {
             let member = |field: &FieldRef| match values.as_struct().column_by_name(field.name()) {
-                Some(member) => convert(member, field),
+                Some(member) => convert_by(member, field, flat),
                 None => Ok(new_null_array(field.data_type(), values.len())),
             };
             let members = wanted.iter().map(member).collect::<Result<_>>()?;
-            return Ok(Arc::new(StructArray::try_new_with_length(
+            Ok(Arc::new(StructArray::try_new_with_length(
                 wanted.clone(),
                 members,
                 values.nulls().cloned(),
                 values.len(),
-            )?));
+            )?))
         }
-        (DataType::Struct(_), DataType::Struct(_)) => {
-            return Err(Error::Invalid(format!(
-                "the column {name} has members that {} lacks",
-                type_name(to)
-            )));
-        }
+        (DataType::Struct(_), DataType::Struct(_)) => Err(Error::Invalid(format!(
+            "the column {name} has members that {} lacks",
+            type_name(to)
+        ))),
         (DataType::List(_), DataType::List(item)) => {
             let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
-            return Ok(Arc::new(ListArray::try_new(
-                item.clone(),
-                offsets,
-                convert(&items, item)?,
-                nulls,
-            )?));
+            let items = convert_by(&items, &item.as_ref().clone().with_name(name), flat)?;
+            Ok(Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls)?))
         }
-        _ => {}
+        _ => flat(values, field),
     }
+}
+
+pub(crate) fn cannot_become(field: &Field, problem: impl std::fmt::Display) -> Error {
+    let (name, to) = (field.name(), type_name(field.data_type()));
+    Error::Invalid(format!("the column {name} cannot become {to}: {problem}"))
+}
+
+/// Casts the values, and casts them back to see that none has changed.
+pub(crate) fn convert_flat(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    let (from, to) = (values.data_type(), field.data_type());
     let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let failure = |problem: &dyn std::fmt::Display| {
-        Error::Invalid(format!("the column {name} cannot become {}: {problem}", type_name(to)))
-    };
-    let converted = cast_with_options(values, to, &strict).map_err(|error| failure(&error))?;
-    if from.is_numeric() && to.is_numeric() || from.is_temporal() && to.is_temporal() {
+    let converted =
+        cast_with_options(values, to, &strict).map_err(|error| cannot_become(field, error))?;
+    // A wider float holds every value, though a NaN need not come back with the same bits.
+    let is_wider_float =
+        from.is_floating() && to.is_floating() && from.primitive_width() < to.primitive_width();
+    let may_change = from.is_numeric() && (to.is_numeric() || *to == DataType::Boolean)
+        || from.is_temporal() && to.is_temporal();
+    if may_change && !is_wider_float {
         let back = cast_with_options(&converted, from, &CastOptions::default())?;
         if let Some(row) = distinct(values, &back)?.values().set_indices().next() {
-            return Err(failure(&format!(
-                "that would change {}",
-                array_value_to_string(values, row)?
-            )));
+            let value = array_value_to_string(values, row)?;
+            return Err(cannot_become(field, format!("that would change {value}")));
         }
     }
     Ok(converted)

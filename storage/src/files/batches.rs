@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
+use super::declared::conform;
+use super::leaves::{fields_with_uuids_as_text, uuids_as_text};
 use super::{FileOptions, columns};
 use crate::error::{Error, Result};
-use crate::types::convert;
 
 /// A conversion may multiply the size of what it is given.
 const PIECE_ROWS: usize = 1 << 17;
@@ -15,21 +16,22 @@ const PIECE_ROWS: usize = 1 << 17;
 pub struct Batches {
     reader: Box<dyn RecordBatchReader + Send>,
     schema: SchemaRef,
+    options: FileOptions,
 }
 
 impl Batches {
     /// Of the `options` only the types count.
     pub fn new(reader: Box<dyn RecordBatchReader + Send>, options: &FileOptions) -> Result<Self> {
-        let given = reader.schema();
-        let names = columns::usable_names(given.fields().iter().map(|field| field.name().as_str()));
-        let fields = names.iter().zip(given.fields()).map(|(name, field)| {
+        let given = fields_with_uuids_as_text(&reader.schema())?;
+        let names = columns::usable_names(given.iter().map(|field| field.name().as_str()));
+        let fields = names.iter().zip(&given).map(|(name, field)| {
             (Field::new(name, field.data_type().clone(), true), "the input".into())
         });
         let fields = columns::unite(fields, options)?;
         if fields.is_empty() {
             return Err(Error::Invalid("the input has no columns".into()));
         }
-        Ok(Self { schema: Arc::new(Schema::new(fields)), reader })
+        Ok(Self { schema: Arc::new(Schema::new(fields)), reader, options: options.clone() })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -44,11 +46,11 @@ impl Batches {
             let batch = batch.map_err(Error::from)?;
             for start in (0..batch.num_rows()).step_by(PIECE_ROWS) {
                 let piece = batch.slice(start, PIECE_ROWS.min(batch.num_rows() - start));
-                let columns = piece
-                    .columns()
-                    .iter()
+                let columns = uuids_as_text(&piece)
+                    .map_err(Error::from)?
+                    .into_iter()
                     .zip(self.schema.fields())
-                    .map(|(values, field)| convert(values, field));
+                    .map(|(values, field)| conform(&values, field, &self.options));
                 consume(
                     RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)
                         .map_err(Error::from)?,

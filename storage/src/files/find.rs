@@ -1,5 +1,6 @@
 //! From what a user names to the files behind it.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,8 +9,8 @@ use walkdir::WalkDir;
 use zip::ZipArchive;
 
 use super::Format;
-use super::source::Source;
-use crate::error::{Error, Result};
+use super::source::{Source, Spool};
+use crate::error::{At, Error, Result};
 
 const ZIP: &[u8] = b"PK\x03\x04";
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -19,35 +20,29 @@ pub(super) struct Found {
     pub partitions: Vec<(String, Option<String>)>,
 }
 
+#[derive(Default)]
+struct Search {
+    found: Vec<Found>,
+    skipped: Vec<PathBuf>,
+    spool: Spool,
+    /// The folders that are known to be no table with a log.
+    plain_folders: HashSet<PathBuf>,
+}
+
 /// At least one for each of `paths`.
 pub(super) fn all(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Found>> {
-    let (mut found, mut skipped) = (Vec::new(), Vec::new());
+    let mut search = Search::default();
     for path in paths {
-        let before = found.len();
-        if path == Path::new("-") {
-            add(
-                Source::copy_of("standard input", io::stdin().lock())?,
-                path,
-                &mut found,
-                &mut skipped,
-            )?;
-        } else {
-            for file in matches(path)?
-                .iter()
-                .map(|path| files_in(path, &mut skipped))
-                .collect::<Result<Vec<_>>>()?
-                .concat()
-            {
-                add(Source::of_path(&file)?, &file, &mut found, &mut skipped)?;
-            }
-        }
-        if found.len() == before {
+        let before = search.found.len();
+        search.add_path(path)?;
+        if search.found.len() == before {
             return Err(Error::Invalid(format!(
-                "found no CSV, JSON Lines, Parquet or Arrow file in {}",
+                "found no CSV, JSON, Parquet or Arrow file in {}",
                 path.display()
             )));
         }
     }
+    let Search { found, skipped, .. } = search;
     if let Some(first) = skipped.first() {
         notes.push(format!(
             "Skipped {} file(s) whose names are not those of data, such as {}.",
@@ -98,38 +93,103 @@ fn files_in(path: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
 
 /// Among other files, a text file is more likely a README.
 fn is_data(path: &Path) -> bool {
-    Format::of_path(path).is_some() && path.extension().is_some_and(|extension| extension != "txt")
+    Format::of_path(path).is_some()
+        && path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("txt"))
 }
 
-fn add(
-    source: Source,
-    path: &Path,
-    found: &mut Vec<Found>,
-    skipped: &mut Vec<PathBuf>,
-) -> Result<()> {
-    if !source.first_bytes(source.stored()?)?.starts_with(ZIP) {
-        found.push(Found { source, partitions: partitions(path) });
-        return Ok(());
+/// A lakehouse table keeps the files of deleted and replaced rows beside the live ones, and only its log
+/// tells them apart. `files` are searched for one that belongs to such a log.
+fn refuse_logged_table<'a>(place: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let kind_of = |file: &Path| {
+        let in_folder = |name: &str| file.iter().any(|part| part == name);
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let is_iceberg = in_folder("metadata")
+            && name.ends_with(".metadata.json")
+            && name.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit());
+        let kinds = [
+            (in_folder("_delta_log"), "a Delta"),
+            (in_folder(".hoodie"), "a Hudi"),
+            (is_iceberg, "an Iceberg"),
+        ];
+        kinds.into_iter().find_map(|(is_it, kind)| is_it.then_some(kind))
+    };
+    files.into_iter().find_map(kind_of).map_or(Ok(()), |kind| {
+        Err(Error::Invalid(format!(
+            "{} holds {kind} table, whose files include deleted rows, and dbo does not read its log. Export the table to Parquet, or name its live files one by one",
+            place.display()
+        )))
+    })
+}
+
+impl Search {
+    fn add_path(&mut self, path: &Path) -> Result<()> {
+        if path == Path::new("-") {
+            let source = self.spool.copy("standard input", io::stdin().lock())?;
+            return self.add_source(source, path);
+        }
+        for matched in matches(path)? {
+            for file in files_in(&matched, &mut self.skipped)? {
+                if file != path {
+                    self.check_folders_above(&file)?;
+                }
+                let source = Source::of_path(&file, &mut self.spool)?;
+                self.add_source(source, &file)?;
+            }
+        }
+        Ok(())
     }
-    let mut archive = ZipArchive::new(source.stored()?).map_err(|error| source.error(error))?;
-    for number in 0..archive.len() {
+
+    /// A pattern or a partition's folder can reach into a table from below its log.
+    fn check_folders_above(&mut self, file: &Path) -> Result<()> {
+        let file = std::path::absolute(file).at(file)?;
+        for folder in file.ancestors().skip(1) {
+            if !self.plain_folders.insert(folder.to_owned()) {
+                break;
+            }
+            let logs = ["_delta_log", ".hoodie"].map(PathBuf::from);
+            let metadata = folder.join("metadata").read_dir().into_iter().flatten().flatten();
+            let own: Vec<_> = logs
+                .into_iter()
+                .filter(|log| folder.join(log).is_dir())
+                .chain(metadata.map(|entry| Path::new("metadata").join(entry.file_name())))
+                .collect();
+            refuse_logged_table(folder, own.iter().map(PathBuf::as_path))?;
+        }
+        Ok(())
+    }
+
+    fn add_source(&mut self, source: Source, path: &Path) -> Result<()> {
+        if !source.first_bytes(source.stored()?)?.starts_with(ZIP) {
+            self.found.push(Found { source, partitions: partitions(path) });
+            return Ok(());
+        }
+        let mut archive = ZipArchive::new(source.stored()?).map_err(|error| source.error(error))?;
+        if archive.has_duplicate_names() {
+            return Err(source.error(
+                "it has several members of one name. Unpack it, and keep those that you mean",
+            ));
+        }
+        // An archive may lie in `self.spool`, which is locked while a copy is written to it.
+        let mut own_spool = Spool::default();
+        let spool = if source.is_copy() { &mut own_spool } else { &mut self.spool };
         let is_alone = archive.len() == 1;
-        let member = archive.by_index(number).map_err(|error| source.error(error))?;
-        let name = member.mangled_name().map_err(|error| source.error(error))?;
-        if member.is_dir() || name.iter().any(is_hidden) {
-            continue;
+        for number in 0..archive.len() {
+            let member = archive.by_index(number).map_err(|error| source.error(error))?;
+            let name = member.mangled_name().map_err(|error| source.error(error))?;
+            refuse_logged_table(path, [name.as_path()])?;
+            if member.is_dir() || name.iter().any(is_hidden) {
+                continue;
+            }
+            let (is_wanted, path) = (is_alone || is_data(&name), path.join(name));
+            if is_wanted {
+                let source = spool.copy(&path.display().to_string(), member)?;
+                self.found.push(Found { source, partitions: partitions(&path) });
+            } else {
+                self.skipped.push(path);
+            }
         }
-        let (is_wanted, path) = (is_alone || is_data(&name), path.join(name));
-        if is_wanted {
-            found.push(Found {
-                source: Source::copy_of(&path.display().to_string(), member)?,
-                partitions: partitions(&path),
-            });
-        } else {
-            skipped.push(path);
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn partitions(file: &Path) -> Vec<(String, Option<String>)> {

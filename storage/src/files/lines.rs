@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
-use super::FileOptions;
-use super::source::Source;
+use super::csv::{PADDED_QUOTE_REACH, Quoting};
+use super::source::{Source, read_problem};
 use crate::error::Result;
 
 /// A chunk is walked once for each column, and so must stay in the cache.
@@ -15,12 +15,15 @@ const CHUNK_BYTES: usize = 1 << 18;
 pub(super) const FIRST_CHUNK_BYTES: usize = 1 << 20;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
-/// How line ends can hide within a record.
+/// The longest start of a line that a message quotes.
+const MAX_QUOTED_CHARACTERS: usize = 40;
+
 #[derive(Clone, Copy)]
-pub(super) struct Quoting {
-    pub delimiter: u8,
-    pub quote: Option<u8>,
-    pub escape: Option<u8>,
+pub(super) enum Syntax {
+    /// Line ends can hide within quotes, but for those of the titles, which take so many bytes.
+    Csv { quoting: Quoting, title_bytes: usize },
+    /// A carriage return ends a record, but only a line feed ends a line.
+    Json,
 }
 
 /// It ends with one line end. Unless it is the first, it starts with that of the record before.
@@ -28,14 +31,35 @@ pub(super) struct Chunk {
     pub bytes: Vec<u8>,
     pub is_first: bool,
     pub is_last: bool,
+    /// Whether its last line end was added, as the file has none.
+    pub is_unended: bool,
     first_line: u64,
+    syntax: Syntax,
 }
 
 impl Chunk {
+    fn new(bytes: Vec<u8>, first_line: u64, syntax: Syntax) -> Self {
+        Self { bytes, is_first: false, is_last: false, is_unended: false, first_line, syntax }
+    }
+
     /// The number in the file, from 1, of the line that holds the byte at `offset`.
     pub fn line_at(&self, offset: usize) -> u64 {
-        self.first_line + line_ends(&self.bytes[..offset]) as u64
+        let before = &self.bytes[..offset];
+        self.first_line
+            + match self.syntax {
+                Syntax::Csv { .. } => line_ends(before),
+                Syntax::Json => memchr_iter(b'\n', before).count(),
+            } as u64
     }
+}
+
+/// The start of the first line of `text`, in quotes, for a message.
+pub(super) fn excerpt(text: &[u8]) -> String {
+    let line = text.split(is_line_end).next().unwrap_or_default();
+    let line = String::from_utf8_lossy(&line[..line.len().min(4 * MAX_QUOTED_CHARACTERS + 1)]);
+    let mut characters = line.chars();
+    let start: String = characters.by_ref().take(MAX_QUOTED_CHARACTERS).collect();
+    format!("'{start}{}'", if characters.next().is_some() { "…" } else { "" })
 }
 
 pub(super) fn is_line_end(byte: &u8) -> bool {
@@ -54,19 +78,14 @@ pub(super) struct Chunks<'a> {
     source: &'a Source,
     /// `None` after the last chunk, and after an error.
     reader: Option<Box<dyn Read + Send>>,
-    quoting: Option<Quoting>,
     next: Chunk,
 }
 
 impl<'a> Chunks<'a> {
     /// Empty text has one chunk too.
-    pub fn new(
-        source: &'a Source,
-        quoting: Option<Quoting>,
-        options: &FileOptions,
-    ) -> Result<Self> {
-        let next = Chunk { bytes: Vec::new(), is_first: true, is_last: false, first_line: 1 };
-        Ok(Self { source, reader: Some(source.text(options)?), quoting, next })
+    pub fn new(source: &'a Source, text: Box<dyn Read + Send>, syntax: Syntax) -> Self {
+        let next = Chunk { is_first: true, ..Chunk::new(Vec::new(), 1, syntax) };
+        Self { source, reader: Some(text), next }
     }
 
     fn cut(&mut self, mut reader: Box<dyn Read + Send>) -> Result<Chunk> {
@@ -78,26 +97,29 @@ impl<'a> Chunks<'a> {
             });
             self.next.bytes.reserve(wanted + 1);
             let read = reader.by_ref().take(wanted as u64).read_to_end(&mut self.next.bytes);
-            let is_last = read.map_err(|error| self.source.error(error))? < wanted;
+            let line = || self.next.line_at(self.next.bytes.len());
+            let read = read.map_err(|error| self.source.error_at(line(), read_problem(&error)))?;
+            let is_last = read < wanted;
             let (bytes, quoted) = (&self.next.bytes, self.quoted_spans(is_last)?);
             let gap_ends =
                 [bytes.len()].into_iter().chain(quoted.iter().rev().map(|span| span.start));
             let mut gaps = quoted.iter().rev().map(|span| span.end).chain([0]).zip(gap_ends);
             let last_line_end = gaps
                 .find_map(|(start, end)| Some(start + memrchr2(b'\n', b'\r', &bytes[start..end])?));
-            let end = if is_last { bytes.len() } else { last_line_end.unwrap_or(0) };
+            let end = match last_line_end {
+                _ if is_last => bytes.len(),
+                Some(end) => self.before_bare_rows(end),
+                None => 0,
+            };
             let end =
                 bytes[..end].iter().rposition(|byte| !is_line_end(byte)).map_or(0, |last| last + 1);
             if end > 0 || is_last {
-                let rest = Chunk {
-                    first_line: self.next.line_at(end),
-                    bytes: self.next.bytes.split_off(end),
-                    is_first: false,
-                    is_last: false,
-                };
+                let first_line = self.next.line_at(end);
+                let rest = Chunk::new(self.next.bytes.split_off(end), first_line, self.next.syntax);
                 let mut chunk = std::mem::replace(&mut self.next, rest);
                 chunk.bytes.push(b'\n');
                 chunk.is_last = is_last;
+                chunk.is_unended = self.next.bytes.is_empty();
                 self.reader = (!is_last).then_some(reader);
                 return Ok(chunk);
             } else if bytes.len() > MAX_RECORD_BYTES {
@@ -111,42 +133,46 @@ impl<'a> Chunks<'a> {
         }
     }
 
+    /// Rows of bare delimiters are dropped if they end the file, so the last chunk must have them all.
+    fn before_bare_rows(&self, end: usize) -> usize {
+        let bytes = &self.next.bytes;
+        match self.next.syntax {
+            Syntax::Csv { quoting, .. } if bytes.len() <= MAX_RECORD_BYTES => {
+                let last_value = bytes[..end].iter().rposition(|byte| !quoting.ends_field(byte));
+                last_value
+                    .and_then(|at| Some(at + memchr2(b'\n', b'\r', &bytes[at..])?))
+                    .unwrap_or(0)
+            }
+            _ => end,
+        }
+    }
+
     /// The parser makes a value of any bytes, so it is here that bad quotes are refused.
     fn quoted_spans(&self, is_last: bool) -> Result<Vec<Range<usize>>> {
-        let (bytes, mut spans, mut place) = (&self.next.bytes[..], Vec::new(), 0);
-        let Some(Quoting { delimiter, quote: Some(quote), escape }) = self.quoting else {
+        let (bytes, mut spans) = (&self.next.bytes[..], Vec::new());
+        let Syntax::Csv { quoting: quoting @ Quoting { quote: Some(quote), .. }, title_bytes } =
+            self.next.syntax
+        else {
             return Ok(spans);
         };
-        let ends_field = |byte: &u8| *byte == delimiter || is_line_end(byte);
+        let mut place = if self.next.is_first { title_bytes.min(bytes.len()) } else { 0 };
         let failure = |offset, problem| {
             let advice = "If quotes are ordinary text in this file, give --quote ''; if it writes \\\" within quotes, give --escape '\\'";
             Err(self.source.error_at(self.next.line_at(offset), format!("{problem}. {advice}")))
         };
         while let Some(start) = memchr(quote, &bytes[place..]).map(|distance| place + distance) {
             place = start + 1;
-            if start > 0 && !ends_field(&bytes[start - 1]) {
-                continue;
-            }
-            place = loop {
-                let found = bytes
-                    .get(place..)
-                    .and_then(|rest| memchr2(quote, escape.unwrap_or(quote), rest));
-                match found.map(|distance| place + distance) {
-                    None if is_last => return failure(start, "a quote is never closed"),
-                    None => break bytes.len(),
-                    Some(end) if bytes[end] == quote && bytes.get(end + 1) != Some(&quote) => {
-                        break end + 1;
-                    }
-                    Some(escaped) => place = escaped + 2,
-                }
+            let Some(padding) = quoting.opening_padding(&bytes[..start]) else { continue };
+            let (is_padded, rest) = (padding > 0, &bytes[start..]);
+            let len =
+                if is_padded { quoting.padded_quoted_len(rest) } else { quoting.quoted_len(rest) };
+            place = match len {
+                Some(len) if quoting.is_at_field_end(&rest[len..]) => start + len,
+                Some(_) => return failure(start, "text follows the closing quote of a field"),
+                None if is_padded && (is_last || rest.len() >= PADDED_QUOTE_REACH) => continue,
+                None if is_last => return failure(start, "a quote is never closed"),
+                None => bytes.len(),
             };
-            if !bytes[place..]
-                .iter()
-                .find(|&&byte| byte != b' ' || byte == delimiter)
-                .is_none_or(ends_field)
-            {
-                return failure(start, "text follows the closing quote of a field");
-            }
             spans.push(start..place);
         }
         Ok(spans)

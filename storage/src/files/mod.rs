@@ -1,4 +1,4 @@
-//! Reading users' files as one table: CSV, JSON Lines, Parquet and Arrow.
+//! Reading users' files as one table: CSV, JSON, Parquet and Arrow.
 //!
 //! Text has no types, and those that it gets must hold for all of it. To spare most inputs a second
 //! pass, [`Files::open`] guesses from the first lines. If [`Files::read`] then meets a value that
@@ -8,11 +8,13 @@ mod batches;
 mod columnar;
 mod columns;
 mod csv;
-mod dialect;
+mod declared;
 mod find;
 mod json;
+mod leaves;
 mod lines;
 mod options;
+mod reserved;
 mod source;
 mod stream;
 mod text;
@@ -27,16 +29,20 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 pub use self::batches::Batches;
-use self::dialect::Dialect;
+use self::columnar::Columnar;
+pub use self::csv::DELIMITERS;
+use self::csv::Dialect;
+use self::declared::conform;
 use self::find::Found;
-pub use self::options::{FileOptions, Format};
+pub use self::leaves::map_leaves;
+pub use self::options::{FileOptions, Format, MAX_HEADER_LINES};
 use self::source::Source;
 pub use self::stream::Stream;
-pub use self::text::Cell;
+pub use self::text::{Cell, escaped_bytes};
 use self::text::{Form, Profile, Reading};
 use crate::MAX_COLUMNS;
 use crate::error::{Error, Result};
-use crate::types::{convert, type_name};
+use crate::types::type_name;
 use crate::waves::in_order;
 
 const MAX_NOTED_FILES: usize = 10;
@@ -57,6 +63,8 @@ pub struct Files {
     forms: HashMap<String, Form>,
     notes: Vec<String>,
     typing_notes: Vec<String>,
+    /// What [`Files::review`] found in the rows that have been read.
+    row_notes: Vec<String>,
 }
 
 struct InputFile {
@@ -69,7 +77,7 @@ struct InputFile {
 enum Layout {
     Csv(Dialect),
     Json,
-    Columnar(Format, Vec<Field>),
+    Columnar(Columnar),
 }
 
 impl Layout {
@@ -78,7 +86,7 @@ impl Layout {
         match self {
             Self::Csv(dialect) => Some(dialect.names.iter().map(String::as_str).collect()),
             Self::Json => None,
-            Self::Columnar(_, fields) => {
+            Self::Columnar(Columnar { fields, .. }) => {
                 Some(fields.iter().map(|field| field.name().as_str()).collect())
             }
         }
@@ -100,19 +108,16 @@ impl Files {
         let mut notes = Vec::new();
         let found = find::all(paths, &mut notes)?;
         let files = found.into_par_iter().map(|Found { source, partitions }| {
+            let mut notes = Vec::new();
             let layout = match options.format.map_or_else(|| source.format(&options), Ok)? {
-                Format::Csv => Layout::Csv(Dialect::sniff(&source, &options)?),
+                Format::Csv => Layout::Csv(Dialect::sniff(&source, &options, &mut notes)?),
                 Format::Json => Layout::Json,
-                format => Layout::Columnar(format, columnar::fields(&source, format)?),
+                format => Layout::Columnar(Columnar::open(&source, format, &mut notes)?),
             };
-            Ok(InputFile { source, layout, partitions })
+            Ok((InputFile { source, layout, partitions }, notes))
         });
-        let files = files.collect::<Result<Vec<_>>>()?;
-        let dialect_notes = files.iter().flat_map(|file| match &file.layout {
-            Layout::Csv(dialect) => dialect.notes.clone(),
-            _ => Vec::new(),
-        });
-        notes.extend(dialect_notes.take(MAX_NOTED_FILES));
+        let (files, file_notes): (Vec<_>, Vec<_>) = files.collect::<Result<_>>()?;
+        notes.extend(file_notes.into_iter().flatten().take(MAX_NOTED_FILES));
         let names = |file: &InputFile| {
             file.layout
                 .names()
@@ -135,6 +140,7 @@ impl Files {
             schema: Arc::new(Schema::empty()),
             forms: HashMap::new(),
             typing_notes: Vec::new(),
+            row_notes: Vec::new(),
             files,
             options,
             notes,
@@ -158,8 +164,19 @@ impl Files {
         if !std::mem::replace(&mut self.is_settled, true) {
             self.profile = self.profile(usize::MAX)?;
             self.choose_types()?;
+            self.review();
         }
         Ok(())
+    }
+
+    /// Adds the notes that take all rows, once those have been read. Gives them too.
+    pub fn review(&mut self) -> &[String] {
+        let csv_files = self.files.iter().filter_map(|file| match &file.layout {
+            Layout::Csv(dialect) => Some(dialect),
+            _ => None,
+        });
+        self.row_notes = csv::row_notes(csv_files, &self.forms);
+        &self.row_notes
     }
 
     /// All columns are nullable.
@@ -173,7 +190,7 @@ impl Files {
 
     /// Sentences on what a user might not expect, such as a skipped title.
     pub fn notes(&self) -> impl Iterator<Item = &String> {
-        self.notes.iter().chain(&self.typing_notes)
+        self.notes.iter().chain(&self.typing_notes).chain(&self.row_notes)
     }
 
     /// Looks at so many chunks of each text file.
@@ -203,7 +220,7 @@ impl Files {
         let text_columns =
             self.profile.forms(&self.options, self.is_settled, &mut self.typing_notes)?;
         let typed = self.files.iter().flat_map(|file| match &file.layout {
-            Layout::Columnar(_, fields) => {
+            Layout::Columnar(Columnar { fields, .. }) => {
                 fields.iter().map(|field| (field.clone(), file.source.name())).collect()
             }
             _ => Vec::new(),
@@ -277,11 +294,8 @@ impl Files {
                 csv::columns(&file.source, dialect, with_forms(), &self.options)?
             }
             Layout::Json => json::columns(&file.source, with_forms(), &self.options)?,
-            Layout::Columnar(format, _) => columnar::columns(
-                &file.source,
-                *format,
-                own.iter().map(|(position, _)| *position).collect(),
-            )?,
+            Layout::Columnar(columnar) => columnar
+                .columns(&file.source, own.iter().map(|(position, _)| *position).collect())?,
         };
         // A column that the file lacks has one value for all its rows: that of a folder, or NULL.
         let constant = |(name, field): (&String, &Arc<Field>)| {
@@ -306,7 +320,7 @@ impl Files {
                         Some(value) => take(value, &UInt32Array::from(vec![0; rows]), None)?,
                         None => own.next().expect("a job gives each column that it was asked for"),
                     };
-                    convert(&values, field).map_err(|error| file.source.error(error))
+                    conform(&values, field, &self.options).map_err(|error| file.source.error(error))
                 });
                 let options = RecordBatchOptions::new().with_row_count(Some(rows));
                 Ok(RecordBatch::try_new_with_options(

@@ -8,7 +8,7 @@ use encoding_rs::Encoding;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Csv,
-    /// One object on each line.
+    /// One object on each line, or an array of objects.
     Json,
     Parquet,
     /// An IPC file or stream.
@@ -27,15 +27,32 @@ impl Format {
         })
     }
 
+    /// The delimiter that a word such as `tsv` stands for.
+    pub fn delimiter_named(word: &str) -> Option<u8> {
+        match word.to_lowercase().as_str() {
+            "tsv" | "tab" => Some(b'\t'),
+            "psv" | "tbl" => Some(b'|'),
+            _ => None,
+        }
+    }
+
     /// The format that a file's name announces, under any compression.
     pub fn of_path(path: &Path) -> Option<Self> {
+        Self::named(&Self::extension(path)?)
+    }
+
+    /// A file's extension under any compression, in lower case.
+    pub fn extension(path: &Path) -> Option<String> {
         let extension = path.extension()?.to_str()?.to_lowercase();
         match extension.as_str() {
-            "gz" | "zst" | "zstd" | "zip" => Self::of_path(path.file_stem()?.as_ref()),
-            _ => Self::named(&extension),
+            "gz" | "zst" | "zstd" | "zip" => Self::extension(path.file_stem()?.as_ref()),
+            _ => Some(extension),
         }
     }
 }
+
+/// A header must lie among the first records, from which a file's layout is found.
+pub const MAX_HEADER_LINES: usize = 50;
 
 #[derive(Clone, Debug, Default)]
 pub struct FileOptions {
@@ -46,6 +63,8 @@ pub struct FileOptions {
     /// What stands before a quote within quotes, if it is not doubled.
     pub escape: Option<u8>,
     pub header: Option<bool>,
+    /// The lines that the header takes. The first has the names, and the others, such as units, are dropped.
+    pub header_lines: Option<usize>,
     /// The lines before the header, or before the first row.
     pub skip: Option<usize>,
     /// Types for the columns with these names.
@@ -65,14 +84,31 @@ pub struct FileOptions {
 }
 
 impl FileOptions {
+    /// The type that the user chose for a column, with `--type` or in CREATE TABLE.
+    pub(super) fn declared_type(&self, name: &str) -> Option<&DataType> {
+        let of_table = self.table_types.iter().filter(|_| self.keeps_table_types);
+        type_named(self.types.iter().chain(of_table), name)
+    }
+
+    /// The type of a column in the table that the files are added to.
+    pub(super) fn table_type(&self, name: &str) -> Option<&DataType> {
+        type_named(&self.table_types, name)
+    }
+
     /// The type that a column must have, whatever its values look like.
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
-        let is_named =
-            |(other, _): &&(String, DataType)| other.to_lowercase() == name.to_lowercase();
-        let texts = self
-            .table_types
-            .iter()
-            .filter(|(_, data_type)| self.keeps_table_types || data_type.is_string());
-        self.types.iter().chain(texts).find(is_named).map(|(_, data_type)| data_type)
+        // Text could not tell these types by itself.
+        let is_kept = |own: &&DataType| {
+            own.is_string() || matches!(own, DataType::BinaryView | DataType::Interval(_))
+        };
+        self.declared_type(name).or_else(|| self.table_type(name).filter(is_kept))
     }
+}
+
+fn type_named<'a>(
+    types: impl IntoIterator<Item = &'a (String, DataType)>,
+    name: &str,
+) -> Option<&'a DataType> {
+    let name = name.to_lowercase();
+    types.into_iter().find(|(other, _)| other.to_lowercase() == name).map(|(_, own)| own)
 }

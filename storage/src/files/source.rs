@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_rw::{DecodingReader, MalformedError};
 
-use super::{FileOptions, Format};
+use super::lines::line_ends;
+use super::{FileOptions, Format, json};
 use crate::error::{At, Error, Result};
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
-const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 pub(super) const ARROW_FILE: &[u8] = b"ARROW1";
 const ARROW_STREAM: &[u8] = &[0xff; 4];
 const PARQUET: &[u8] = b"PAR1";
+pub(super) const NOT_UTF8: &str =
+    "it is not UTF-8 text. Name its encoding, as in --encoding windows-1252";
 const PEEKED_BYTES: u64 = 256;
 
 pub(super) struct Source {
@@ -29,14 +32,44 @@ pub(super) struct Source {
 
 enum Place {
     Path(PathBuf),
-    /// A copy of what could be read only once.
-    Copy(Arc<Mutex<File>>),
+    /// A copy of what could be read only once, and where it starts in the file of a [`Spool`].
+    Copy(Arc<Mutex<File>>, u64),
+}
+
+/// One temporary file for any number of copies, as a process may keep only so many files open. It has
+/// no name on disk, so the system removes it however the process ends.
+#[derive(Default)]
+pub(super) struct Spool(Option<Arc<Mutex<File>>>);
+
+impl Spool {
+    pub fn copy(&mut self, name: &str, mut bytes: impl Read) -> Result<Source> {
+        let mut append = || -> io::Result<Source> {
+            let shared = match &self.0 {
+                Some(file) => file,
+                None => self.0.insert(Arc::new(tempfile::tempfile()?.into())),
+            };
+            let mut file = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            let start = file.seek(SeekFrom::End(0))?;
+            let len = io::copy(&mut bytes, &mut *file)?;
+            let place = Place::Copy(shared.clone(), start);
+            Ok(Source { name: name.into(), place, len, position: Arc::default() })
+        };
+        append().map_err(|error| {
+            let directory = std::env::temp_dir();
+            Error::Invalid(format!(
+                "{name} could not be copied to {}: {error}",
+                directory.display()
+            ))
+        })
+    }
 }
 
 /// Reads at a place of its own, so that threads can share one open file.
 #[derive(Clone)]
 pub(super) struct Cursor {
     file: Arc<Mutex<File>>,
+    /// Where the input starts in the file. `offset` counts from there.
+    start: u64,
     pub offset: u64,
     pub len: u64,
     position: Arc<AtomicU64>,
@@ -45,8 +78,8 @@ pub(super) struct Cursor {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(self.offset))?;
-        let read = file.read(buffer)?;
+        file.seek(SeekFrom::Start(self.start.saturating_add(self.offset)))?;
+        let read = (&*file).take(self.len.saturating_sub(self.offset)).read(buffer)?;
         self.offset += read as u64;
         self.position.store(self.offset, Relaxed);
         Ok(read)
@@ -65,28 +98,53 @@ impl Seek for Cursor {
     }
 }
 
+/// `pzstd` begins with a skippable frame, which has a magic number of its own.
+fn is_zstd(start: &[u8]) -> bool {
+    matches!(start, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
 pub(super) fn decompressed(bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     let mut bytes = BufReader::new(bytes);
     Ok(match bytes.fill_buf()? {
         start if start.starts_with(GZIP) => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
-        start if start.starts_with(ZSTD) => Box::new(zstd::Decoder::with_buffer(bytes)?),
+        start if is_zstd(start) => Box::new(zstd::Decoder::with_buffer(bytes)?),
         _ => Box::new(bytes),
     })
 }
 
-/// As UTF-8, which is not yet checked.
-pub(super) fn decoded(bytes: Box<dyn Read + Send>, options: &FileOptions) -> Box<dyn Read + Send> {
-    let encoding = options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
-    let mut builder = DecodeReaderBytesBuilder::new();
-    builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-    Box::new(builder.build(bytes))
+/// The text as UTF-8. Reading fails at a byte that is wrong in another encoding. UTF-8 itself is left
+/// for the parsers to check, which do so in parallel.
+pub(super) fn decoded(
+    bytes: Box<dyn Read + Send>,
+    options: &FileOptions,
+) -> io::Result<Box<dyn Read + Send>> {
+    let mut bytes = BufReader::new(bytes);
+    let (encoding, mark) =
+        Encoding::for_bom(bytes.fill_buf()?).unwrap_or((options.encoding.unwrap_or(UTF_8), 0));
+    bytes.consume(mark);
+    Ok(match encoding == UTF_8 {
+        true => Box::new(bytes),
+        false => Box::new(DecodingReader::new(bytes, encoding.new_decoder_without_bom_handling())),
+    })
+}
+
+/// What to tell a user whose text could not be read.
+pub(super) fn read_problem(error: &io::Error) -> String {
+    match MalformedError::wrapped_in(error) {
+        Some(_) => {
+            "it has bytes that its encoding does not allow. Mend them, or give another --encoding"
+                .into()
+        }
+        None => error.to_string(),
+    }
 }
 
 impl Source {
-    pub fn of_path(path: &Path) -> Result<Self> {
+    pub fn of_path(path: &Path, spool: &mut Spool) -> Result<Self> {
         let (name, metadata) = (path.display().to_string(), path.metadata().at(path)?);
-        if !metadata.is_file() {
-            return Self::copy_of(&name, File::open(path).at(path)?);
+        // The files of `/proc` claim to be empty.
+        if !metadata.is_file() || metadata.len() == 0 {
+            return spool.copy(&name, File::open(path).at(path)?);
         }
         Ok(Self {
             name: name.into(),
@@ -96,27 +154,12 @@ impl Source {
         })
     }
 
-    /// The copy has no name on disk, so the system removes it however the process ends.
-    pub fn copy_of(name: &str, mut bytes: impl Read) -> Result<Self> {
-        let failure = |error| {
-            let directory = std::env::temp_dir();
-            Error::Invalid(format!(
-                "{name} could not be copied to {}: {error}",
-                directory.display()
-            ))
-        };
-        let mut file = tempfile::tempfile().map_err(failure)?;
-        let len = io::copy(&mut bytes, &mut file).map_err(failure)?;
-        Ok(Self {
-            name: name.into(),
-            place: Place::Copy(Arc::new(file.into())),
-            len,
-            position: Arc::default(),
-        })
-    }
-
     pub fn name(&self) -> Arc<str> {
         self.name.clone()
+    }
+
+    pub fn is_copy(&self) -> bool {
+        matches!(self.place, Place::Copy(..))
     }
 
     pub fn len(&self) -> u64 {
@@ -136,11 +179,11 @@ impl Source {
     }
 
     pub fn stored(&self) -> Result<Cursor> {
-        let file = match &self.place {
-            Place::Path(path) => Arc::new(File::open(path).at(path)?.into()),
-            Place::Copy(file) => file.clone(),
+        let (file, start) = match &self.place {
+            Place::Path(path) => (Arc::new(File::open(path).at(path)?.into()), 0),
+            Place::Copy(file, start) => (file.clone(), *start),
         };
-        Ok(Cursor { file, offset: 0, len: self.len, position: self.position.clone() })
+        Ok(Cursor { file, start, offset: 0, len: self.len, position: self.position.clone() })
     }
 
     pub fn first_bytes(&self, reader: impl Read) -> Result<Vec<u8>> {
@@ -151,7 +194,7 @@ impl Source {
 
     pub fn is_compressed(&self) -> Result<bool> {
         let start = self.first_bytes(self.stored()?)?;
-        Ok(start.starts_with(GZIP) || start.starts_with(ZSTD))
+        Ok(start.starts_with(GZIP) || is_zstd(&start))
     }
 
     pub fn decompressed(&self) -> Result<Box<dyn Read + Send>> {
@@ -159,7 +202,16 @@ impl Source {
     }
 
     pub fn text(&self, options: &FileOptions) -> Result<Box<dyn Read + Send>> {
-        Ok(decoded(self.decompressed()?, options))
+        decoded(self.decompressed()?, options).map_err(|error| self.error(error))
+    }
+
+    /// The start of its text, of at most so many bytes.
+    pub fn first_text(&self, options: &FileOptions, bytes: u64) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        match self.text(options)?.take(bytes).read_to_end(&mut text) {
+            Ok(_) => Ok(text),
+            Err(error) => Err(self.error_at(1 + line_ends(&text) as u64, read_problem(&error))),
+        }
     }
 
     pub fn format(&self, options: &FileOptions) -> Result<Format> {
@@ -177,9 +229,7 @@ impl Source {
                 Format::Arrow
             }
             Some(format) => format,
-            None if self.first_bytes(self.text(options)?)?.trim_ascii_start().starts_with(b"{") => {
-                Format::Json
-            }
+            None if json::starts(&self.first_text(options, PEEKED_BYTES)?) => Format::Json,
             None => Format::Csv,
         })
     }

@@ -1,21 +1,22 @@
-//! CSV or JSON Lines without an end, a record at a time. Nothing is read ahead, so nothing is guessed
+//! CSV or JSON without an end, a record at a time. Nothing is read ahead, so nothing is guessed
 //! from later lines.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
 
-use csv_core::{ReadFieldResult, ReaderBuilder};
+use csv_core::ReadRecordResult;
 use serde_json::value::RawValue;
 
 use super::columns::usable_names;
-use super::source::{decoded, decompressed};
+use super::csv::{DELIMITERS, MAX_FIELDS, Opening, Quoting, Splitter};
+use super::json::{self, Framing};
+use super::lines::excerpt;
+use super::source::{NOT_UTF8, decoded, decompressed, read_problem};
 use super::text::{Cell, Notation};
 use super::{FileOptions, Format};
 use crate::error::{Error, Result};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
-const DELIMITERS: [u8; 4] = *b",;\t|";
 
 pub struct Stream {
     name: String,
@@ -23,8 +24,8 @@ pub struct Stream {
     options: FileOptions,
     notation: Notation,
     wanted: Vec<String>,
-    /// For CSV: its parser, the names of all its columns, and the positions of the wanted ones.
-    csv: Option<(csv_core::Reader, Vec<String>, Vec<usize>)>,
+    /// For CSV, once it has been read.
+    header: Option<Header>,
     /// The last line, with how many have been read and whether it ended in a carriage return.
     line: String,
     lines: u64,
@@ -32,6 +33,19 @@ pub struct Stream {
     /// The line at which the last record starts, and its fields: for JSON, just the wanted ones.
     start: u64,
     fields: Vec<String>,
+}
+
+struct Header {
+    splitter: Splitter,
+    /// The names of all columns, and the positions of the wanted ones.
+    names: Vec<String>,
+    positions: Vec<usize>,
+    /// The fields of a line, which are more than the columns if lines end with a delimiter.
+    fields: usize,
+    /// Whether a blank follows every delimiter, and so is no part of the field.
+    is_spaced: bool,
+    /// How many more records belong to the header.
+    remaining: usize,
 }
 
 fn is_named(name: &str, wanted: &str) -> bool {
@@ -46,15 +60,18 @@ impl Stream {
         wanted: Vec<String>,
         options: FileOptions,
     ) -> Result<Self> {
-        let bytes =
-            decompressed(bytes).map_err(|error| Error::Invalid(format!("{name}: {error}")))?;
+        let text = decompressed(bytes).and_then(|bytes| decoded(bytes, &options));
+        let mut text = text.map_err(|error| Error::Invalid(format!("{name}: {error}")))?;
+        if options.format != Some(Format::Csv) {
+            text = Box::new(Framing::new(text, &options));
+        }
         Ok(Self {
             name: name.into(),
-            text: BufReader::new(decoded(bytes, &options)),
+            text: BufReader::new(text),
             notation: Notation { decimal_mark: options.decimal_mark, presumes_point: true },
             options,
             wanted,
-            csv: None,
+            header: None,
             line: String::new(),
             lines: 0,
             ended_in_return: false,
@@ -79,40 +96,55 @@ impl Stream {
             {
                 continue;
             }
-            let is_object = self.line.trim_start().starts_with(['{', '[']);
-            match (
-                *self.options.format.get_or_insert(if is_object {
-                    Format::Json
-                } else {
-                    Format::Csv
-                }),
-                self.csv.take(),
-            ) {
+            let is_object = self.line.trim_start().starts_with('{');
+            let found = if is_object { Format::Json } else { Format::Csv };
+            match (*self.options.format.get_or_insert(found), self.header.take()) {
                 (Format::Json, _) => return self.read_object().map(|()| true),
                 (Format::Csv, None) => self.read_header()?,
-                (Format::Csv, Some((mut parser, names, positions))) => {
-                    self.read_fields(&mut parser)?;
-                    let (found, expected) = (self.fields.len(), names.len());
-                    self.csv = Some((parser, names, positions));
-                    // A spreadsheet saves its empty rows too.
-                    if found > 1 && self.fields.iter().all(String::is_empty) {
-                        continue;
-                    } else if found != expected {
-                        return Err(self.error(format!(
-                            "it has {found} field(s), but the header has {expected}"
-                        )));
+                (Format::Csv, Some(mut header)) => {
+                    let is_row = self.read_row(&mut header)?;
+                    self.header = Some(header);
+                    if is_row {
+                        return Ok(true);
                     }
-                    return Ok(true);
                 }
-                _ => return Err(self.error("a stream must be CSV or JSON Lines")),
+                _ => return Err(self.error("a stream must be CSV or JSON")),
             }
         }
+    }
+
+    /// False if the record that begins with the last line is no row.
+    fn read_row(&mut self, header: &mut Header) -> Result<bool> {
+        self.read_fields(&mut header.splitter, header.is_spaced)?;
+        let found = self.fields.len();
+        if header.is_spaced {
+            let fields = self.fields.iter_mut().zip(&header.splitter.openings).skip(1);
+            for (field, _) in fields
+                .filter(|(field, opening)| **opening == Opening::Plain && field.starts_with(' '))
+            {
+                field.remove(0);
+            }
+        }
+        if header.remaining > 0 {
+            header.remaining -= 1;
+            return Ok(false);
+        } else if found > 1 && self.fields.iter().all(String::is_empty) {
+            // A spreadsheet saves its empty rows too.
+            return Ok(false);
+        } else if found != header.fields {
+            return Err(self.error(format!(
+                "it has {found} field(s), but the header has {}: {}",
+                header.fields,
+                excerpt(self.line.as_bytes())
+            )));
+        }
+        Ok(true)
     }
 
     /// The text of a wanted column in the last record, and what it means.
     pub fn cell(&mut self, column: usize) -> Result<(&str, Cell<'_>)> {
         let text =
-            &self.fields[self.csv.as_ref().map_or(column, |(.., positions)| positions[column])];
+            &self.fields[self.header.as_ref().map_or(column, |header| header.positions[column])];
         match self.notation.read(text, &self.options) {
             Ok(cell) => Ok((text, cell)),
             Err(problem) => Err(self.error(problem)),
@@ -121,7 +153,9 @@ impl Stream {
 
     /// The last record as a JSON object.
     pub fn object(&mut self) -> String {
-        let Some((_, names, _)) = &self.csv else { return self.line.trim().to_owned() };
+        let Some(Header { names, .. }) = &self.header else {
+            return json::with_nonfinite_quoted(self.line.trim());
+        };
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
         // Columns that nothing compares say nothing of how numbers are written.
         let mut notation = Notation {
@@ -149,7 +183,7 @@ impl Stream {
             let bytes = match self.text.fill_buf() {
                 Ok([]) if line.is_empty() => return Ok(false),
                 Ok(bytes) => bytes,
-                Err(error) => return Err(self.error(error)),
+                Err(error) => return Err(self.error(read_problem(&error))),
             };
             let start =
                 usize::from(std::mem::take(&mut self.ended_in_return) && bytes.starts_with(b"\n"));
@@ -165,8 +199,7 @@ impl Stream {
         }
         self.lines += 1;
         let text = String::from_utf8(line).ok().filter(|text| !text.contains('\0'));
-        self.line = text
-            .ok_or_else(|| self.error("it is not UTF-8 text; name its encoding with --encoding"))?;
+        self.line = text.ok_or_else(|| self.error(NOT_UTF8))?;
         Ok(true)
     }
 
@@ -190,67 +223,82 @@ impl Stream {
             .rev()
             .max_by_key(|&own| unquoted().filter(|&byte| byte == own).count());
         let delimiter = self.options.delimiter.or(commonest).unwrap_or(b',');
-        let quote = self.options.quote.unwrap_or(Some(b'"'));
-        let mut parser = ReaderBuilder::new()
-            .delimiter(delimiter)
-            .quoting(quote.is_some())
-            .quote(quote.unwrap_or(b'"'))
-            .escape(self.options.escape)
-            .build();
-        self.read_fields(&mut parser)?;
-        let names = usable_names(self.fields.iter().map(|name| name.trim()));
+        let mut splitter = Splitter::new(Quoting::new(delimiter, &self.options));
+        self.read_fields(&mut splitter, false)?;
+        let named = self.fields.iter().rposition(|name| !name.trim().is_empty());
+        let names = &self.fields[..named.map_or(1, |last| last + 1)];
+        let is_spaced =
+            names.len() > 1
+                && names.iter().zip(&splitter.openings).skip(1).all(|(name, &opening)| {
+                    name.starts_with(' ') || opening == Opening::PaddedQuote
+                });
+        let names = usable_names(names.iter().map(|name| name.trim()));
         let position = |wanted: &String| {
             let missing = || {
                 self.error(format!(
-                    "there is no column {wanted}; the header has {}",
-                    names.join(", ")
+                    "there is no column {wanted}; the header has {}. If that is a title, give --skip {}",
+                    names.join(", "),
+ self.lines
                 ))
             };
             names.iter().position(|name| is_named(name, wanted)).ok_or_else(missing)
         };
         let positions = self.wanted.iter().map(position).collect::<Result<_>>()?;
-        (self.csv, self.notation.presumes_point) =
-            (Some((parser, names, positions)), delimiter != b';');
+        let remaining = self.options.header_lines.unwrap_or(1).saturating_sub(1);
+        let fields = self.fields.len();
+        self.header = Some(Header { splitter, names, positions, fields, is_spaced, remaining });
+        self.notation.presumes_point = delimiter != b';';
         Ok(())
     }
 
     /// Those of the record that begins with the last line.
-    fn read_fields(&mut self, parser: &mut csv_core::Reader) -> Result<()> {
-        let (mut field, mut len) = (Vec::new(), 0);
-        self.fields.clear();
+    fn read_fields(&mut self, splitter: &mut Splitter, is_spaced: bool) -> Result<()> {
+        let mut record = [&self.line, "\n"].concat();
         loop {
-            self.line.push('\n');
-            let (mut rest, mut output) = (self.line.as_bytes(), vec![0; self.line.len()]);
-            while !rest.is_empty() {
-                let (outcome, read, written) = parser.read_field(rest, &mut output);
-                rest = &rest[read..];
-                field.extend(&output[..written]);
-                if let ReadFieldResult::Field { record_end } = outcome {
-                    self.fields.push(String::from_utf8_lossy(&field).into_owned());
-                    field.clear();
-                    if record_end {
-                        return Ok(());
-                    }
+            let mut output = vec![0; record.len()];
+            let mut ends = vec![0; record.len().min(MAX_FIELDS)];
+            match splitter.split(record.as_bytes(), &mut output, &mut ends) {
+                // Only where blanks before fields are the rule is such a quote worth waiting for.
+                _ if is_spaced && splitter.may_continue(record.as_bytes()) => {
+                    self.extend_to_quote(&mut record)?
                 }
-            }
-            len += self.line.len();
-            self.check_len(len)?;
-            if !self.read_line()? {
-                return Err(self.error("a quote is never closed"));
+                (ReadRecordResult::Record, .., count) => {
+                    let spans = [0].iter().chain(&ends).zip(&ends[..count]);
+                    let fields =
+                        spans.map(|(&from, &to)| String::from_utf8_lossy(&output[from..to]));
+                    self.fields = fields.map(String::from).collect();
+                    return Ok(());
+                }
+                (ReadRecordResult::OutputEndsFull, ..) => {
+                    return Err(self.error(format!("it passes the limit of {MAX_FIELDS} fields")));
+                }
+                _ => self.extend_to_quote(&mut record)?,
             }
         }
     }
 
+    /// Adds lines to a `record` that ends within quotes, up to one that could close them.
+    fn extend_to_quote(&mut self, record: &mut String) -> Result<()> {
+        let quote = self.options.quote.flatten().unwrap_or(b'"');
+        while self.read_line()? {
+            record.extend([&self.line, "\n"]);
+            self.check_len(record.len())?;
+            if self.line.as_bytes().contains(&quote) {
+                return Ok(());
+            }
+        }
+        Err(self.error("a quote is never closed"))
+    }
+
     fn read_object(&mut self) -> Result<()> {
-        let members: HashMap<String, &RawValue> =
-            serde_json::from_str(&self.line).map_err(|error| {
-                self.error(format!("it is not one JSON object, at character {}", error.column()))
-            })?;
+        let members = json::members(&self.line).map_err(|error| {
+            let (place, line) = (error.column(), excerpt(self.line.as_bytes()));
+            self.error(format!("it is not one JSON object, at character {place} of {line}"))
+        })?;
         let field = |wanted: &String| {
-            let value = members.get(wanted).or_else(|| {
-                members.iter().find(|(name, _)| is_named(name, wanted)).map(|(_, value)| value)
-            });
-            match value.map(|value| value.get()) {
+            let exact = members.iter().rfind(|(name, _)| name == wanted);
+            let member = exact.or_else(|| members.iter().find(|(name, _)| is_named(name, wanted)));
+            match member.map(|&(_, value)| value) {
                 // Later records may leave out what is NULL, but the first must show that the name is right.
                 None if self.fields.is_empty() => {
                     Err(self.error(format!("the first object has no member {wanted}")))

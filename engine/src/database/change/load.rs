@@ -101,7 +101,12 @@ impl Database {
                 match writer.load_rows(target, files.schema(), reasons, |consume| {
                     files.read(&all, consume)
                 })? {
-                    Some(rows) => return Ok((rows, files.file_count())),
+                    Some(rows) => {
+                        let mut late = files.review().to_vec();
+                        late.retain(|note| !writer.notes.contains(note));
+                        writer.notes.extend(late);
+                        return Ok((rows, files.file_count()));
+                    }
                     None => files.settle()?,
                 }
             }

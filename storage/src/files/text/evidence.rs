@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 
-use super::moment::{self, Order};
+use super::moment::{self, Order, Precision};
 use super::number::{self, MAX_EXACT_DIGITS};
 use super::reading::{Reading, parse_boolean};
 use crate::error::{Error, Result};
 use crate::files::FileOptions;
+use crate::physical::UTC;
 
 /// What programs write for a missing number or date. In a column of text these are text.
-const MISSING: [&str; 8] = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"];
+pub(in crate::files) const MISSING: [&str; 8] =
+    ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"];
 const WORD_DIGITS: u32 = crate::physical::WORD_DIGITS as u32;
 /// With more places, a number was most likely printed from a double, which takes at most 17 digits.
 const MAX_DECIMAL_PLACES: u32 = 9;
@@ -63,6 +65,8 @@ pub(in crate::files) struct Kinds {
     allowed: [bool; KINDS.len()],
     /// Whether `1.234` could well mean more than a thousand.
     groups_by_points: bool,
+    /// In JSON, whether the value is a string.
+    is_string: Option<bool>,
 }
 
 impl Kinds {
@@ -75,11 +79,11 @@ impl Kinds {
             Kind::Moment(_) => options.date_format.is_none(),
             Kind::Boolean | Kind::Time => true,
         };
-        Self { allowed: KINDS.map(allows), groups_by_points: delimiter == b';' }
+        Self { allowed: KINDS.map(allows), groups_by_points: delimiter == b';', is_string: None }
     }
 
     pub fn in_json(is_string: bool, options: &FileOptions) -> Self {
-        let mut kinds = Self::in_csv(b',', options);
+        let mut kinds = Self { is_string: Some(is_string), ..Self::in_csv(b',', options) };
         for (is_allowed, kind) in kinds.allowed.iter_mut().zip(KINDS) {
             *is_allowed = match kind {
                 Kind::Boolean | Kind::Number(b'.') => !is_string,
@@ -115,7 +119,7 @@ struct Digits {
 #[derive(Clone, Copy, Default)]
 struct Times {
     has_time: bool,
-    has_nanoseconds: bool,
+    precision: Precision,
     has_zone: bool,
     lacks_zone: bool,
 }
@@ -130,6 +134,9 @@ pub(in crate::files) struct Evidence {
     digits: [Digits; 2],
     times: Times,
     groups_by_points: bool,
+    /// Whether JSON had a number or a boolean here, and whether every string that it had holds a number.
+    has_literal: bool,
+    has_only_numerals: Option<bool>,
 }
 
 impl Digits {
@@ -168,13 +175,9 @@ impl Digits {
 impl Times {
     fn merge(&mut self, other: Self) {
         self.has_time |= other.has_time;
-        self.has_nanoseconds |= other.has_nanoseconds;
+        self.precision.merge(other.precision);
         self.has_zone |= other.has_zone;
         self.lacks_zone |= other.lacks_zone;
-    }
-
-    fn unit(self) -> TimeUnit {
-        if self.has_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond }
     }
 }
 
@@ -216,11 +219,15 @@ impl Evidence {
             }
         }
         self.groups_by_points |= kinds.groups_by_points;
+        self.has_literal |= kinds.is_string == Some(false);
+        if kinds.is_string == Some(true) && self.has_only_numerals != Some(false) {
+            self.has_only_numerals =
+                Some(number::parse(text, b'.').is_some_and(|own| !own.is_code));
+        }
         self.values += 1;
     }
 
     fn fits(&mut self, text: &str, kind: Kind, options: &FileOptions) -> bool {
-        let has_nanoseconds = |nanoseconds: i64| nanoseconds % 1000 != 0;
         match kind {
             Kind::Boolean => parse_boolean(text).is_some(),
             Kind::Number(mark) => {
@@ -244,16 +251,14 @@ impl Evidence {
             }
             Kind::Moment(order) => moment::parse(text, order, options.date_format.as_deref())
                 .is_some_and(|moment| {
-                    self.times.merge(Times {
-                        has_time: moment.nanoseconds.is_some(),
-                        has_nanoseconds: moment.nanoseconds.is_some_and(has_nanoseconds),
-                        has_zone: moment.offset.is_some(),
-                        lacks_zone: moment.offset.is_none(),
-                    });
+                    self.times.has_time |= moment.nanoseconds.is_some();
+                    self.times.precision.add(moment.nanoseconds_in_all());
+                    self.times.has_zone |= moment.offset.is_some();
+                    self.times.lacks_zone |= moment.offset.is_none();
                     true
                 }),
             Kind::Time => moment::parse_time(text)
-                .inspect(|&time| self.times.has_nanoseconds |= has_nanoseconds(time))
+                .inspect(|&time| self.times.precision.add(time.into()))
                 .is_some(),
         }
     }
@@ -270,6 +275,9 @@ impl Evidence {
         self.digits.iter_mut().zip(later.digits).for_each(|(own, other)| own.merge(other));
         self.times.merge(later.times);
         self.groups_by_points |= later.groups_by_points;
+        self.has_literal |= later.has_literal;
+        self.has_only_numerals =
+            self.has_only_numerals.into_iter().chain(later.has_only_numerals).min();
         self.values += later.values;
     }
 
@@ -298,7 +306,7 @@ impl Evidence {
         }
     }
 
-    /// Why a column that began with numbers or dates is text.
+    /// Why a column that began with numbers or dates is text, or why its times lose digits.
     pub(super) fn surprise(&self, name: &str) -> Option<String> {
         if self.could_be(POINT)
             && !self.is_blank()
@@ -308,9 +316,16 @@ impl Evidence {
                 "The column {name} is text because no type of number holds all its values."
             ));
         }
+        if !self.is_text() {
+            return self.times.precision.note(name);
+        } else if self.has_only_numerals == Some(true) {
+            return Some(format!(
+                "The column {name} is text because its numbers are in quotes. --type can make them numbers."
+            ));
+        }
         let last = self.refuters.iter().flatten().max_by_key(|witness| witness.rank);
         let Witness { text, file, line, .. } =
-            last.filter(|witness| self.is_text() && witness.rank > 0)?;
+            last.filter(|witness| witness.rank > 0 || self.has_literal)?;
         Some(format!("The column {name} is text because of {text:?} in {file}, line {line}."))
     }
 
@@ -345,12 +360,13 @@ impl Evidence {
         reading.data_type = match best.map(|position| (position, KINDS[position])) {
             None => DataType::Utf8View,
             Some((_, Kind::Boolean)) => DataType::Boolean,
-            Some((_, Kind::Time)) => DataType::Time64(self.times.unit()),
+            Some((_, Kind::Time)) => DataType::Time64(self.times.precision.unit()),
             Some((position, Kind::Number(mark))) => {
                 let [by_point, by_comma] = self.digits;
                 let is_open = position == POINT
                     && self.could_be(COMMA)
-                    && (by_point.is_grouped || by_comma.is_grouped && self.groups_by_points);
+                    && (by_point.is_grouped
+                        || by_comma.is_grouped && (self.groups_by_points || usual_mark.is_some()));
                 reading.mark = match (is_open, usual_mark) {
                     (false, _) => mark,
                     (true, Some(usual)) => usual,
@@ -376,9 +392,10 @@ impl Evidence {
             }
             Some((_, Kind::Moment(order))) => {
                 reading.order = order;
-                let zone = self.times.has_zone.then(|| "+00:00".into());
+                reading.cuts_digits = forced.is_none() && self.times.precision.cuts_digits();
+                let zone = self.times.has_zone.then(|| UTC.into());
                 if self.times.has_time {
-                    DataType::Timestamp(self.times.unit(), zone)
+                    DataType::Timestamp(self.times.precision.unit(), zone)
                 } else {
                     DataType::Date32
                 }

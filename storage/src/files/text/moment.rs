@@ -1,5 +1,6 @@
 //! Dates and times as people write them.
 
+use arrow::datatypes::TimeUnit;
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{Month, NaiveDate, NaiveTime, Timelike};
 
@@ -33,6 +34,46 @@ impl Moment {
         let seconds = i64::from(self.days) * SECONDS_PER_DAY - i64::from(self.offset.unwrap_or(0));
         i128::from(seconds) * i128::from(NANOSECONDS_PER_SECOND)
             + i128::from(self.nanoseconds.unwrap_or(0))
+    }
+}
+
+/// What the times of a column ask of their unit.
+#[derive(Clone, Copy, Default)]
+pub(in crate::files) struct Precision {
+    has_nanoseconds: bool,
+    /// Whether one lies outside the years 1677 to 2262, which are all that nanoseconds span.
+    is_far: bool,
+}
+
+impl Precision {
+    /// Takes a time, in nanoseconds since 1970 or since midnight.
+    pub fn add(&mut self, nanoseconds: i128) {
+        self.has_nanoseconds |= nanoseconds % 1000 != 0;
+        self.is_far |= i64::try_from(nanoseconds).is_err();
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.has_nanoseconds |= other.has_nanoseconds;
+        self.is_far |= other.is_far;
+    }
+
+    pub fn unit(self) -> TimeUnit {
+        if self.has_nanoseconds && !self.is_far {
+            TimeUnit::Nanosecond
+        } else {
+            TimeUnit::Microsecond
+        }
+    }
+
+    /// Whether no unit holds all the times, as with SQL Server's `9999-12-31 23:59:59.9999999`.
+    pub fn cuts_digits(self) -> bool {
+        self.has_nanoseconds && self.is_far
+    }
+
+    pub fn note(self, column: &str) -> Option<String> {
+        self.cuts_digits().then(|| format!(
+            "The column {column} is cut to microseconds, as nanoseconds span only the years 1677 to 2262."
+        ))
     }
 }
 

@@ -126,15 +126,10 @@ impl Profile {
         let usual_mark = marks.next().filter(|&first| marks.all(|mark| mark == first));
         let mut chooser = Chooser { usual_mark, is_settled, notes };
         let form = |(name, shape): &(String, Shape)| {
-            let of_table = options
-                .table_types
-                .iter()
-                .find(|(other, _)| other.to_lowercase() == name.to_lowercase());
             let is_blank = matches!(shape, Shape::Null)
                 || matches!(shape, Shape::Scalar(evidence) if evidence.is_blank());
-            let forced = options.type_of(name).or(of_table
-                .map(|(_, data_type)| data_type)
-                .filter(|data_type| is_blank && !data_type.is_nested()));
+            let of_table = options.table_type(name).filter(|own| is_blank && !own.is_nested());
+            let forced = options.type_of(name).or(of_table);
             Ok((name.clone(), chooser.form(name, shape, forced)?))
         };
         self.columns.iter().map(form).collect()
@@ -151,12 +146,21 @@ impl Chooser<'_> {
     fn form(&mut self, name: &str, shape: &Shape, forced: Option<&DataType>) -> Result<Form> {
         let is_nested = forced.is_none_or(DataType::is_nested);
         Ok(match shape {
-            Shape::List(items) if is_nested => Form::List(self.form(name, items, None)?.into()),
+            Shape::List(items) if is_nested => {
+                let item = if let Some(DataType::List(item)) = forced { Some(item) } else { None };
+                Form::List(self.form(name, items, item.map(|item| item.data_type()))?.into())
+            }
             Shape::Struct(members)
                 if is_nested && !members.columns.is_empty() && !members.is_like_a_map() =>
             {
                 let forms = members.columns.iter().map(|(member, shape)| {
-                    Ok((member.clone(), self.form(&format!("{name}.{member}"), shape, None)?))
+                    let own = if let Some(DataType::Struct(own)) = forced {
+                        own.find(member)
+                    } else {
+                        None
+                    };
+                    let forced = own.map(|(_, field)| field.data_type());
+                    Ok((member.clone(), self.form(&format!("{name}.{member}"), shape, forced)?))
                 });
                 Form::Struct(forms.collect::<Result<_>>()?)
             }

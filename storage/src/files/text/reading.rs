@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, PrimitiveArray, StringViewArray,
-    StringViewBuilder,
+    Array, ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, PrimitiveArray,
+    StringViewArray, StringViewBuilder, new_null_array,
 };
 use arrow::compute::cast;
+use arrow::compute::kernels::cast_utils::{
+    parse_interval_month_day_nano, string_to_time_nanoseconds,
+};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type,
+    IntervalMonthDayNanoType, TimeUnit,
 };
 
+use super::binary::unescaped_bytes;
 use super::evidence::{DOUBLE_DIGITS, is_null};
 use super::moment::{self, NANOSECONDS_PER_SECOND, Order};
 use super::number::{self, MAX_EXACT_DIGITS, Number};
@@ -25,6 +30,8 @@ pub(in crate::files) struct Reading {
     pub(super) mark: u8,
     pub(super) order: Order,
     pub(super) allows_groups: bool,
+    /// Whether a time may lose the digits that are finer than its unit.
+    pub(super) cuts_digits: bool,
     /// If not, a value is refused that would have led to another type.
     is_final: bool,
     /// Whether the user chose the type. More forms of booleans and times are then taken.
@@ -71,19 +78,40 @@ impl Reading {
             mark: b'.',
             order: Order::Evident,
             allows_groups: false,
+            cuts_digits: false,
             is_final: is_forced || is_settled,
             is_forced,
         }
     }
 
-    /// Whether a cell of a CSV file is NULL.
+    /// For text of which nothing is known but the type that the user chose.
+    pub fn declared(data_type: &DataType, options: &FileOptions) -> Self {
+        Self {
+            data_type: data_type.clone(),
+            mark: options.decimal_mark.unwrap_or(b'.'),
+            order: if options.date_format.is_some() { Order::Given } else { Order::Evident },
+            ..Self::of_text(true, true)
+        }
+    }
+
+    /// Whether any text is a value of its type, even `NA` or an empty one.
+    #[inline(always)]
+    pub fn is_textual(&self) -> bool {
+        matches!(
+            self.data_type,
+            DataType::Utf8View
+                | DataType::Utf8
+                | DataType::BinaryView
+                | DataType::FixedSizeBinary(_)
+        )
+    }
+
+    /// Whether a cell of a CSV file is NULL, if it has no quotes.
     #[inline(always)]
     pub fn is_null(&self, text: &str, options: &FileOptions) -> bool {
-        match self.data_type {
-            DataType::Utf8View => {
-                options.null.as_ref().map_or(text.is_empty(), |null| text == null)
-            }
-            _ => is_null(text, options),
+        match self.is_textual() {
+            true => options.null.as_ref().map_or(text.is_empty(), |null| text == null),
+            false => is_null(text, options),
         }
     }
 
@@ -109,7 +137,8 @@ impl Reading {
         };
         let in_unit = |nanoseconds: i128, unit| {
             let step = i128::from(nanoseconds_in(unit));
-            i64::try_from(nanoseconds / step).ok().filter(|_| nanoseconds % step == 0)
+            let words = i64::try_from(nanoseconds.div_euclid(step)).ok();
+            words.filter(|_| self.cuts_digits || nanoseconds % step == 0)
         };
         let natural: ArrayRef = match self.data_type {
             DataType::Int64 => Arc::new(parse_all::<Int64Type>(values, |text| {
@@ -137,10 +166,15 @@ impl Reading {
             ref other if other.is_floating() => {
                 Arc::new(parse_all::<Float64Type>(values, |text| {
                     self.number(text).filter(|number| {
-                        !number.outgrows_doubles()
-                            && (self.is_final || number.significant <= DOUBLE_DIGITS)
+                        self.is_forced
+                            || !number.outgrows_doubles()
+                                && (self.is_final || number.significant <= DOUBLE_DIGITS)
                     })?;
-                    number::parse_double(text.trim_ascii(), self.mark)
+                    let fits = |value: &f64| {
+                        *other != DataType::Float32
+                            || (*value as f32).is_finite() == value.is_finite()
+                    };
+                    number::parse_double(text.trim_ascii(), self.mark).filter(fits)
                 })?)
             }
             DataType::Date32 => Arc::new(parse_all::<Date32Type>(values, |text| {
@@ -163,10 +197,24 @@ impl Reading {
                 })?;
                 words_to_array(&words, &self.data_type).map_err(|_| 0usize)?
             }
-            DataType::Time64(unit) if !self.is_forced => {
-                Arc::new(parse_all::<Int64Type>(values, |text| {
-                    in_unit(moment::parse_time(text.trim_ascii())?.into(), unit)
+            DataType::Time64(unit) => Arc::new(parse_all::<Int64Type>(values, |text| {
+                let text = text.trim_ascii();
+                let short = || self.is_forced.then(|| string_to_time_nanoseconds(text).ok())?;
+                in_unit(moment::parse_time(text).or_else(short)?.into(), unit)
+            })?),
+            DataType::Interval(_) | DataType::Duration(_) => {
+                Arc::new(parse_all::<IntervalMonthDayNanoType>(values, |text| {
+                    parse_interval_month_day_nano(text).ok()
                 })?)
+            }
+            DataType::BinaryView | DataType::FixedSizeBinary(_) => {
+                Arc::new(values.map(|value| value.map(unescaped_bytes)).collect::<BinaryArray>())
+            }
+            // Arrow's cast would make a list of one item of each text.
+            ref other if other.is_nested() => {
+                let rows = values.len();
+                let first = values.enumerate().find(|(_, value)| value.is_some());
+                return first.map_or_else(|| Ok(new_null_array(other, rows)), |(row, _)| Err(row));
             }
             DataType::Boolean if !self.is_forced => {
                 let parse = |(row, value): (usize, Option<&str>)| {
@@ -174,7 +222,7 @@ impl Reading {
                 };
                 Arc::new(values.enumerate().map(parse).collect::<Result<BooleanArray, _>>()?)
             }
-            DataType::Utf8View => {
+            DataType::Utf8View | DataType::Utf8 => {
                 let mut texts = StringViewBuilder::with_capacity(values.len());
                 values.for_each(|value| texts.append_option(value));
                 Arc::new(texts.finish())

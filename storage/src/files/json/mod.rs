@@ -1,21 +1,23 @@
-//! The rows of a JSON Lines file.
+//! The rows of a JSON file: one object on each line, or an array of objects.
 //!
 //! `serde_json` splits each value into the raw text of its members, which then gets types as CSV
 //! does. Arrow's inference would round large integers and decimals to doubles.
 
+mod framing;
+mod split;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
-use super::lines::{Chunk, Chunks};
-use super::source::Source;
+pub(super) use self::framing::{Framing, starts};
+pub(super) use self::split::{members, with_nonfinite_quoted};
+use super::lines::{Chunk, Chunks, Syntax, excerpt};
+use super::source::{NOT_UTF8, Source};
 use super::text::{Evidence, Form, Kinds, Profile, Shape};
 use super::{FileOptions, Job, Jobs};
 use crate::error::Result;
@@ -23,35 +25,12 @@ use crate::error::Result;
 /// Values that lie deeper are kept as their JSON text.
 const MAX_DEPTH: usize = 32;
 
+/// Strict writers, dbo among them, put these numbers in quotes, as JSON has no other way to write them.
+const QUOTED_NUMBERS: [&str; 5] =
+    [r#""NaN""#, r#""inf""#, r#""-inf""#, r#""Infinity""#, r#""-Infinity""#];
+
 /// The text of a value other than `null`, and the line that it is on.
 type Value<'a> = Option<(&'a str, u64)>;
-
-#[derive(serde::Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// The members of an object, in order.
-struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
-
-impl<'a> Deserialize<'a> for Members<'a> {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Self;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
-}
 
 struct Parser<'a> {
     source: &'a Source,
@@ -59,30 +38,37 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn parse<'t, T: Deserialize<'t>>(&self, (text, line): (&'t str, u64)) -> Result<T> {
-        serde_json::from_str(text).map_err(|error| {
+    fn parse<'t, T>(
+        &self,
+        (text, line): (&'t str, u64),
+        split: fn(&'t str) -> serde_json::Result<T>,
+    ) -> Result<T> {
+        split(text).map_err(|error| {
             let error = error.to_string();
             let problem = error.rsplit_once(" at line ").map_or(&*error, |(problem, _)| problem);
-            self.source
-                .error_at(line, format!("{problem}. JSON Lines has one whole object on each line"))
+            let forms = "A file is JSON Lines, with one whole object on each line, or an array of objects; --skip drops lines above them";
+            self.source.error_at(line, format!("{problem} in {}. {forms}", excerpt(text.as_bytes())))
         })
     }
 
     fn lines<'t>(&self, chunk: &'t Chunk) -> Result<Vec<Value<'t>>> {
         let failure = |error: std::str::Utf8Error| {
-            self.source.error_at(chunk.line_at(error.valid_up_to()), "it is not UTF-8 text")
+            self.source.error_at(chunk.line_at(error.valid_up_to()), NOT_UTF8)
         };
-        let lines = str::from_utf8(&chunk.bytes)
-            .map_err(failure)?
-            .split('\n')
-            .map(str::trim)
-            .zip(chunk.line_at(0)..);
-        Ok(lines.filter(|(line, _)| !line.is_empty()).map(Some).collect())
+        let lines =
+            str::from_utf8(&chunk.bytes).map_err(failure)?.split('\n').zip(chunk.line_at(0)..);
+        let records = lines
+            .flat_map(|(line, number)| line.split('\r').map(move |text| (text.trim(), number)));
+        Ok(records.filter(|(text, _)| !text.is_empty()).map(Some).collect())
     }
 
     /// The strings without their quotes, and all else as it is written.
     fn scalar<'t>(&self, value: (&'t str, u64)) -> Result<Cow<'t, str>> {
-        Ok(if value.0.starts_with('"') { self.parse::<Text>(value)?.0 } else { value.0.into() })
+        Ok(if value.0.starts_with('"') {
+            self.parse(value, split::string)?
+        } else {
+            value.0.into()
+        })
     }
 
     fn observe_members(
@@ -92,11 +78,11 @@ impl Parser<'_> {
         depth: usize,
     ) -> Result<()> {
         let mut seen = Vec::new();
-        for (Text(name), value) in self.parse::<Members>(object)?.0 {
+        for (name, value) in self.parse(object, split::members)? {
             let position =
                 profile.position(&name).map_err(|error| self.source.error_at(object.1, error))?;
             seen.push(position);
-            self.observe(profile.shape(position), (value.get(), object.1), depth + 1)?;
+            self.observe(profile.shape(position), (value, object.1), depth + 1)?;
         }
         seen.sort_unstable();
         if seen.windows(2).any(|pair| pair[0] == pair[1]) {
@@ -125,14 +111,17 @@ impl Parser<'_> {
                 self.observe_members(members, value, depth)?
             }
             (Shape::List(items), b'[') => {
-                self.parse::<Vec<&RawValue>>(value)?
-                    .iter()
-                    .try_for_each(|item| self.observe(items, (item.get(), value.1), depth + 1))?;
+                self.parse(value, split::items)?
+                    .into_iter()
+                    .try_for_each(|item| self.observe(items, (item, value.1), depth + 1))?;
             }
             (Shape::Scalar(evidence), _) if !b"{[".contains(&first) => {
                 evidence.add(
                     &self.scalar(value)?,
-                    Kinds::in_json(first == b'"', self.options),
+                    Kinds::in_json(
+                        first == b'"' && !QUOTED_NUMBERS.contains(&value.0),
+                        self.options,
+                    ),
                     self.options,
                     || (self.source.name(), value.1),
                 );
@@ -152,7 +141,7 @@ impl Parser<'_> {
         for (row, object) in
             objects.iter().enumerate().filter_map(|(row, object)| Some((row, (*object)?)))
         {
-            for (Text(name), value) in self.parse::<Members>(object)?.0 {
+            for (name, value) in self.parse(object, split::members)? {
                 let position = positions.get(&name).copied().unwrap_or_else(|| {
                     let position = positions.get(name.to_lowercase().as_str()).copied().flatten();
                     *positions.entry(name).or_insert(position)
@@ -180,8 +169,10 @@ impl Parser<'_> {
             (Form::List(item), _) => {
                 let (mut items, mut lengths) = (Vec::new(), Vec::new());
                 for &list in values {
-                    let own: Vec<&RawValue> =
-                        list.map(|list| self.parse(list)).transpose()?.unwrap_or_default();
+                    let own = list
+                        .map(|list| self.parse(list, split::items))
+                        .transpose()?
+                        .unwrap_or_default();
                     lengths.push(own.len());
                     items.extend(own.into_iter().map(|item| present(item, list?.1)));
                 }
@@ -209,8 +200,8 @@ impl Parser<'_> {
     }
 }
 
-fn present(value: &RawValue, line: u64) -> Value<'_> {
-    (value.get() != "null").then_some((value.get(), line))
+fn present(value: &str, line: u64) -> Value<'_> {
+    (value != "null").then_some((value, line))
 }
 
 fn jobs<'a, T>(
@@ -219,7 +210,8 @@ fn jobs<'a, T>(
     work: impl Fn(&Parser, &[Value]) -> Result<T> + Send + Sync + 'a,
 ) -> Result<Jobs<'a, T>> {
     let work = Arc::new(work);
-    Ok(Box::new(Chunks::new(source, None, options)?.map(move |chunk| {
+    let text = Framing::new(source.text(options)?, options);
+    Ok(Box::new(Chunks::new(source, Box::new(text), Syntax::Json).map(move |chunk| {
         let (chunk, work, parser) = (chunk?, work.clone(), Parser { source, options });
         Ok(Box::new(move || work(&parser, &parser.lines(&chunk)?)) as Job<T>)
     })))
