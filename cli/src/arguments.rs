@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use dbo_engine::export::VERBATIM_CSV;
 use dbo_engine::skyline::{Criteria, Window};
 use dbo_engine::storage::files::{self, FileOptions};
 use dbo_engine::{MAX_THREADS, Options, Resources};
@@ -47,7 +48,7 @@ pub enum Command {
     Demo(Demo),
     /// Generate and load the eight TPC-H tables
     Tpch(Tpch),
-    /// Load CSV, Parquet, JSON Lines or Arrow files into a table
+    /// Load CSV, Parquet, JSON or Arrow files into a table
     Load(Box<Load>),
     /// Run SQL
     Query(Box<Query>),
@@ -75,7 +76,7 @@ pub struct Serve {
 
 #[derive(Args)]
 pub struct Skyline {
-    /// CSV with a header, or JSON Lines [default: standard input]
+    /// CSV with a header, or JSON [default: standard input]
     pub file: Option<PathBuf>,
     /// The dimensions, as in 'price MIN, volume MAX'; DISTINCT may come first, and DIFF compares only equals
     #[arg(long, value_name = "DIMENSIONS")]
@@ -162,6 +163,9 @@ pub struct Text {
     /// Lines to skip at the start of each file
     #[arg(long, value_name = "N", help_heading = DETECTED)]
     skip: Option<usize>,
+    /// Lines that the header takes; the first has the names, and the others, such as units, are dropped
+    #[arg(long, value_name = "N", help_heading = "Text", value_parser = from_one_to(files::MAX_HEADER_LINES))]
+    header_lines: Option<usize>,
     /// The text that means NULL, in every column
     #[arg(long, value_name = "TEXT", help_heading = DETECTED, allow_hyphen_values = true)]
     null: Option<String>,
@@ -244,6 +248,9 @@ pub struct Source {
 pub enum Format {
     Table,
     Csv,
+    /// CSV in which text that a spreadsheet would run as a formula gets no apostrophe
+    #[value(name = VERBATIM_CSV)]
+    VerbatimCsv,
     Json,
 }
 
@@ -274,7 +281,7 @@ impl Load {
 
 impl Text {
     pub fn file_options(&self) -> FileOptions {
-        let Self { format, delimiter, skip, encoding, quote, escape, .. } = *self;
+        let Self { format, delimiter, skip, header_lines, encoding, quote, escape, .. } = *self;
         FileOptions {
             null: self.null.clone(),
             date_format: self.date_format.clone(),
@@ -284,6 +291,7 @@ impl Text {
             format,
             delimiter,
             skip,
+            header_lines,
             encoding,
             ..FileOptions::default()
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use console::Term;
 use dbo_engine::display::{printable, status};
-use dbo_engine::export::{write_csv, write_json};
+use dbo_engine::export::{formula_note, write_csv, write_json, write_verbatim_csv};
 use dbo_engine::{Database, Error, Options, Query, Snapshot, State, Statement};
 
 use crate::arguments::Format;
@@ -109,16 +109,21 @@ impl<'a> Session<'a> {
                 .iter()
                 .try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?);
         }
+        let mut has_guarded = false;
         match self.format {
             Format::Table => {
                 let comparison =
                     twin.map(|(_, comparison)| comparison).filter(|_| last.bounds.is_some());
                 view::table::write_snapshot(&mut out, last, comparison, is_live)?
             }
-            Format::Csv => write_csv(&mut out, last, has_stop_rule)?,
+            Format::Csv => has_guarded = write_csv(&mut out, last, has_stop_rule)?,
+            Format::VerbatimCsv => write_verbatim_csv(&mut out, last, has_stop_rule)?,
             Format::Json => write_json(&mut out, number, last, twin)?,
         }
         out.flush()?;
+        if has_guarded {
+            writeln!(io::stderr(), "{}", formula_note("--format"))?;
+        }
         if self.format != Format::Json {
             let (plot, summary) =
                 (outcome.plot.line(Term::stderr().size().1.into()), status::summary(last, twin));

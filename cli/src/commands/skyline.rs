@@ -54,12 +54,12 @@ fn follow(Skyline { file, of, last, by, is_final, text }: &Skyline, out: &Output
     for &window in windows.iter().filter(|_| !is_final) {
         skyline.subscribe(window)?;
     }
-    let (mut kinds, mut values) = (vec![None; of.dimensions.len()], Vec::new());
+    let (mut firsts, mut values) = (vec![None; of.dimensions.len()], Vec::new());
     while stream.advance()? {
         values.clear();
         for (column, (name, goal)) in of.dimensions.iter().enumerate() {
             let (text, cell) = stream.cell(column)?;
-            let value = scalar(text, cell, *goal, &mut kinds[column]);
+            let value = scalar(text, cell, *goal, &mut firsts[column]);
             values.push(value.map_err(|problem| stream.error(format!("{name} {problem}")))?);
         }
         let time = by.as_ref().map(|_| time(&mut stream, values.len())).transpose()?;
@@ -87,12 +87,12 @@ fn follow(Skyline { file, of, last, by, is_final, text }: &Skyline, out: &Output
     Ok(())
 }
 
-/// The first value of a dimension sets its `kind`, unless it is only told apart.
+/// The first value of a dimension sets its kind, unless it is only told apart.
 fn scalar(
     text: &str,
     cell: Cell,
     goal: Goal,
-    kind: &mut Option<Discriminant<Cell<'static>>>,
+    first: &mut Option<(Discriminant<Cell<'static>>, String)>,
 ) -> Result<Scalar, String> {
     let is_code = text.starts_with('0') && text[1..].starts_with(char::is_numeric);
     let (own, value) = match cell {
@@ -115,10 +115,9 @@ fn scalar(
         }
         _ => (Cell::Text(""), Some(Scalar::text(text))),
     };
-    let is_alike =
-        goal == Goal::Diff || *kind.get_or_insert(discriminant(&own)) == discriminant(&own);
-    value.filter(|_| is_alike).ok_or_else(|| {
-        format!("is {text:?}, which cannot be compared with the values before it; all must be numbers, all times or all text")
+    let (kind, first) = first.get_or_insert_with(|| (discriminant(&own), text.to_owned()));
+    value.filter(|_| goal == Goal::Diff || *kind == discriminant(&own)).ok_or_else(|| {
+        format!("is {text:?}, which cannot be compared with its first value, {first:?}; all must be numbers, all times or all text")
     })
 }
 

@@ -22,7 +22,7 @@ const MAX_HISTORY_ENTRIES: usize = 5000;
 const COMMANDS: [(&str, &str, &str); 10] = [
     (".tables", "", "list the tables and views"),
     (".describe", "NAME", "list the columns of one"),
-    (".format", "table|csv|json", "choose how results are printed"),
+    (".format", "table|csv|verbatim_csv|json", "choose how results are printed"),
     (".timer", "on|off", "say how long an exact answer took"),
     (".settings", "", "show the settings"),
     (".read", "FILE", "run the statements of a file"),

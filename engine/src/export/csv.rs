@@ -1,80 +1,190 @@
-//! CSV, in which an estimate never passes for exact.
+//! CSV, in which an estimate never passes for exact, and text never for NULL or a formula.
+//!
+//! Arrow's writer cannot put quotes around one chosen cell, and they are what tells empty text from NULL.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Float64Array, RecordBatch, StringArray, StringViewArray,
-};
-use arrow::compute::cast;
-use arrow::csv::WriterBuilder;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, Float64Array, RecordBatch};
 use arrow::error::ArrowError;
 use arrow::util::display::ArrayFormatter;
+use dbo_storage::files::{DELIMITERS, Format};
 
+use super::portable::portable;
 use crate::display::TEXT_FORMAT;
 use crate::snapshot::{Snapshot, State};
 
-const ROWS_PER_WRITE: usize = 8192;
+/// The name of the format in which no text gets an apostrophe.
+pub const VERBATIM_CSV: &str = "verbatim_csv";
+const BYTES_PER_WRITE: usize = 1 << 16;
 
 /// Writes a header and the rows. Each estimated column is followed by `NAME_low` and `NAME_high`
 /// if the snapshot is an estimate, or if `wants_bounds` asks for them so that the header is the same
 /// however the query ended.
-pub fn write_csv(out: &mut impl Write, snapshot: &Snapshot, wants_bounds: bool) -> io::Result<()> {
-    write_rows(
-        out,
-        &with_bounds(snapshot, wants_bounds).map_err(io::Error::other)?,
-        true,
-        &Style::default(),
-    )
-    .map(drop)
+///
+/// Text that a spreadsheet would run as a formula gets a leading apostrophe. True if any did.
+pub fn write_csv(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    wants_bounds: bool,
+) -> io::Result<bool> {
+    write_snapshot(out, snapshot, wants_bounds, Style::default())
 }
 
-#[derive(Default)]
+/// As [`write_csv`], with all text as it is.
+pub fn write_verbatim_csv(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    wants_bounds: bool,
+) -> io::Result<()> {
+    let style = Style { is_verbatim: true, ..Style::default() };
+    write_snapshot(out, snapshot, wants_bounds, style).map(drop)
+}
+
+/// What to tell a user whose text got an apostrophe. `option` is how the format is chosen.
+pub fn formula_note(option: &str) -> String {
+    format!(
+        "Text that a spreadsheet would run as a formula got a leading apostrophe. {option} {VERBATIM_CSV} leaves it as it is."
+    )
+}
+
+fn write_snapshot(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    wants_bounds: bool,
+    style: Style,
+) -> io::Result<bool> {
+    let rows = with_bounds(snapshot, wants_bounds).and_then(|rows| portable(&rows, Format::Csv));
+    let mut writer = CsvWriter::new(style);
+    writer.write(out, &rows.map_err(io::Error::other)?)?;
+    // More may follow on a terminal or in a pipe, so the last line always ends.
+    out.write_all(&writer.text)?;
+    Ok(writer.has_guarded)
+}
+
+#[derive(Clone)]
 pub(crate) struct Style {
-    pub delimiter: Option<u8>,
-    pub null: Option<String>,
+    pub delimiter: u8,
+    pub null: String,
+    pub has_header: bool,
     /// Whether text stays as it is even if a spreadsheet would run it.
     pub is_verbatim: bool,
 }
 
-/// True if some text was given an apostrophe.
-pub(super) fn write_rows(
-    out: &mut impl Write,
-    batch: &RecordBatch,
-    with_header: bool,
-    style: &Style,
-) -> io::Result<bool> {
-    let (mut columns, mut has_guarded) = (Vec::new(), false);
-    for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let values = flat(values).map_err(io::Error::other)?;
-        let guarded = (!style.is_verbatim)
-            .then(|| guarded(&values))
-            .transpose()
-            .map_err(io::Error::other)?
-            .flatten();
-        has_guarded |= guarded.is_some();
-        columns.push((
-            if style.is_verbatim { field.name().clone() } else { as_text(field.name()) },
-            guarded.unwrap_or(values),
-        ));
+impl Default for Style {
+    fn default() -> Self {
+        Self { delimiter: b',', null: String::new(), has_header: true, is_verbatim: false }
     }
-    let batch = RecordBatch::try_from_iter(columns).map_err(io::Error::other)?;
-    // Arrow's writer hides the kind of an I/O error, by which a closed pipe is known.
-    let mut text = Vec::new();
-    for start in (0..batch.num_rows().max(1)).step_by(ROWS_PER_WRITE) {
-        let rows = batch.slice(start, ROWS_PER_WRITE.min(batch.num_rows() - start));
-        WriterBuilder::new()
-            .with_header(with_header && start == 0)
-            .with_delimiter(style.delimiter.unwrap_or(b','))
-            .with_null(style.null.clone().unwrap_or_default())
-            .build(&mut text)
-            .write(&rows)
-            .map_err(io::Error::other)?;
-        out.write_all(&text)?;
-        text.clear();
+}
+
+pub(super) struct CsvWriter {
+    style: Style,
+    has_begun: bool,
+    /// Whether some text was given an apostrophe.
+    pub has_guarded: bool,
+    /// The lines that are yet to be written, which include the last, and where that one starts.
+    text: Vec<u8>,
+    last_line: usize,
+    ends_with_nulls: bool,
+}
+
+impl CsvWriter {
+    pub fn new(style: Style) -> Self {
+        Self {
+            style,
+            has_begun: false,
+            has_guarded: false,
+            text: Vec::new(),
+            last_line: 0,
+            ends_with_nulls: false,
+        }
     }
-    Ok(has_guarded)
+
+    /// The batch must be [`portable`].
+    pub fn write(&mut self, out: &mut impl Write, batch: &RecordBatch) -> io::Result<()> {
+        let is_alone = batch.num_columns() == 1;
+        if !std::mem::replace(&mut self.has_begun, true) && self.style.has_header {
+            for field in batch.schema_ref().fields() {
+                self.push_value(field.name(), true, is_alone);
+            }
+            self.end_line();
+        }
+        let columns = batch.columns().iter().map(|values| {
+            let formatter =
+                ArrayFormatter::try_new(values, &TEXT_FORMAT).map_err(io::Error::other)?;
+            Ok((formatter, values.logical_nulls(), values.data_type().is_string()))
+        });
+        let (columns, mut cell) = (columns.collect::<io::Result<Vec<_>>>()?, String::new());
+        for row in 0..batch.num_rows() {
+            if self.text.len() >= BYTES_PER_WRITE {
+                out.write_all(&self.text)?;
+                self.text.clear();
+            }
+            (self.last_line, self.ends_with_nulls) = (self.text.len(), true);
+            for (formatter, nulls, is_text) in &columns {
+                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                    self.push_null(*is_text, is_alone);
+                } else {
+                    cell.clear();
+                    formatter.value(row).write(&mut cell).map_err(io::Error::other)?;
+                    self.push_value(&cell, *is_text, is_alone);
+                    self.ends_with_nulls = false;
+                }
+            }
+            self.end_line();
+        }
+        Ok(())
+    }
+
+    /// Readers drop blank lines, and lines of bare delimiters, from the end of a file. A last row of
+    /// NULLs is told from those by having no line end.
+    pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
+        if self.ends_with_nulls && self.style.null.is_empty() {
+            self.text.pop();
+            if self.text.len() == self.last_line {
+                self.text.extend(b"\"\"");
+            }
+        }
+        out.write_all(&self.text)
+    }
+
+    /// Each cell is followed by a delimiter, and the last of those becomes the line end.
+    fn end_line(&mut self) {
+        self.text.pop();
+        self.text.push(b'\n');
+    }
+
+    fn push_null(&mut self, is_text: bool, is_alone: bool) {
+        // Many readers skip blank lines. Only in a column of text would the quotes mean a value.
+        let avoids_blank_line = is_alone && !is_text && self.style.null.is_empty();
+        self.text.extend(if avoids_blank_line { "\"\"" } else { &self.style.null }.as_bytes());
+        self.text.push(self.style.delimiter);
+    }
+
+    fn push_value(&mut self, value: &str, is_text: bool, is_alone: bool) {
+        let Style { delimiter, ref null, is_verbatim, .. } = self.style;
+        let is_guarded = is_text && !is_verbatim && looks_like_formula(value);
+        // With one column, nothing else shows a reader what the delimiter is.
+        let is_special = |byte: u8| {
+            byte == delimiter
+                || matches!(byte, b'"' | b'\r' | b'\n')
+                || is_alone && DELIMITERS.contains(&byte)
+        };
+        let has_quotes = value.is_empty()
+            || value == null
+            || value.starts_with([' ', '\u{feff}'])
+            || value.bytes().any(is_special);
+        self.has_guarded |= is_guarded;
+        self.text.extend(has_quotes.then_some(b'"'));
+        self.text.extend(is_guarded.then_some(b'\''));
+        if has_quotes {
+            self.text.extend(value.replace('"', "\"\"").as_bytes());
+            self.text.push(b'"');
+        } else {
+            self.text.extend(value.as_bytes());
+        }
+        self.text.push(delimiter);
+    }
 }
 
 /// The columns of [`write_csv`].
@@ -106,36 +216,9 @@ pub fn with_bounds(snapshot: &Snapshot, wants_bounds: bool) -> Result<RecordBatc
     RecordBatch::try_from_iter(columns)
 }
 
-fn flat(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    if values.data_type().is_nested() {
-        let formatter = ArrayFormatter::try_new(values, &TEXT_FORMAT)?;
-        let texts = (0..values.len())
-            .map(|row| values.is_valid(row).then(|| formatter.value(row).to_string()));
-        return Ok(Arc::new(StringArray::from_iter(texts)));
-    }
-    Ok(values.clone())
-}
-
-/// `None` if no cell looks like a formula.
-fn guarded(values: &ArrayRef) -> Result<Option<ArrayRef>, ArrowError> {
-    if !values.data_type().is_string() {
-        return Ok(None);
-    }
-    let texts = cast(values, &DataType::Utf8View)?;
-    let texts = || texts.as_string_view().iter();
-    Ok(texts().flatten().any(looks_like_formula).then(|| {
-        Arc::new(texts().map(|text| text.map(as_text)).collect::<StringViewArray>()) as ArrayRef
-    }))
-}
-
 /// Whether a spreadsheet would run this cell. A signed number or a lone sign is harmless.
 fn looks_like_formula(text: &str) -> bool {
     text.starts_with(['=', '+', '-', '@', '\t', '\r'])
         && text.len() > 1
         && text.parse::<f64>().is_err()
-}
-
-/// A leading apostrophe makes a spreadsheet keep the cell as text.
-fn as_text(text: &str) -> String {
-    if looks_like_formula(text) { format!("'{text}") } else { text.to_owned() }
 }

@@ -4,33 +4,33 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
+use dbo_storage::Store;
 use dbo_storage::files::{FileOptions, Format};
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use tempfile::NamedTempFile;
 
-use super::csv::{Style, write_rows};
+use super::csv::{CsvWriter, Style};
+use super::draft::{Draft, resolved};
 use super::json::write_lines;
+use super::portable::{parquet_schema, portable};
 use crate::error::{Error, Result};
 
+/// A file so named would be taken for what dbo cannot make.
+const UNWRITTEN_COMPRESSIONS: [&str; 5] = ["zip", "bz2", "xz", "lz4", "7z"];
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
 type Failure = Box<dyn std::error::Error>;
 
 pub(crate) struct FileWriter {
     path: PathBuf,
-    draft: NamedTempFile,
+    draft: Draft,
     format: Format,
-    has_header: bool,
     style: Style,
-    /// Whether some text was given an apostrophe.
-    pub has_guarded: bool,
     /// That of a file with no rows.
     schema: SchemaRef,
     /// Made for the first batch.
@@ -39,7 +39,8 @@ pub(crate) struct FileWriter {
 }
 
 enum Encoder {
-    Text(Box<Output>),
+    Csv(Box<Output>, CsvWriter),
+    Json(Box<Output>),
     Parquet(Box<ArrowWriter<Output>>),
     Arrow(Box<arrow::ipc::writer::FileWriter<Output>>),
 }
@@ -78,19 +79,9 @@ impl Write for Output {
     }
 }
 
-/// Many programs cannot yet work on string views.
-fn portable(data_type: &DataType) -> DataType {
-    let of_field = |field: &FieldRef| {
-        Arc::new(field.as_ref().clone().with_data_type(portable(field.data_type())))
-    };
-    match data_type {
-        DataType::Utf8View => DataType::Utf8,
-        DataType::BinaryView => DataType::Binary,
-        DataType::List(item) => DataType::List(of_field(item)),
-        DataType::Struct(members) => DataType::Struct(members.iter().map(of_field).collect()),
-        DataType::Map(entry, is_sorted) => DataType::Map(of_field(entry), *is_sorted),
-        other => other.clone(),
-    }
+/// In lower case.
+fn last_extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 fn failure(path: &Path, problem: impl Display) -> Error {
@@ -98,46 +89,47 @@ fn failure(path: &Path, problem: impl Display) -> Error {
 }
 
 impl FileWriter {
-    pub fn create(path: &Path, options: FileOptions, is_verbatim: bool) -> Result<Self> {
-        let format = options
-            .format
-            .or(Format::of_path(path))
-            .filter(|_| path.extension().is_none_or(|extension| extension != "zip"));
-        let format = format.ok_or_else(|| {
+    /// No file of `store`, or of another database, may be written over.
+    pub fn create(
+        path: &Path,
+        options: FileOptions,
+        is_verbatim: bool,
+        store: &Store,
+    ) -> Result<Self> {
+        let format = options.format.or(Format::of_path(path)).ok_or_else(|| {
             failure(path, "end its name in .csv, .parquet, .jsonl or .arrow, or give a FORMAT")
         })?;
-        if format != Format::Csv
+        if UNWRITTEN_COMPRESSIONS.contains(&&*last_extension(path)) {
+            return Err(failure(path, "dbo compresses only to .gz and .zst"));
+        } else if format != Format::Csv
             && (options.delimiter.is_some() || options.header.is_some() || options.null.is_some())
         {
             return Err(failure(path, "DELIMITER, HEADER and NULL are only for CSV"));
-        } else if path.exists() && !path.is_file() {
-            return Err(failure(path, "it is not an ordinary file"));
         }
-        let delimiter =
-            options.delimiter.or(path.to_string_lossy().contains(".tsv").then_some(b'\t'));
-        // A draft is otherwise made for its owner alone.
-        let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let draft = tempfile::Builder::new()
-            .prefix(".dbo-draft")
-            .make_in(folder, |path| File::create_new(path));
-        let draft = draft.map_err(|error| {
-            failure(
-                path,
-                if folder.is_dir() {
-                    error.kind().to_string()
-                } else {
-                    "its folder does not exist".into()
-                },
-            )
-        })?;
+        let named_delimiter = Format::extension(path).and_then(|own| Format::delimiter_named(&own));
+        let style = Style {
+            delimiter: options.delimiter.or(named_delimiter).unwrap_or(b','),
+            null: options.null.unwrap_or_default(),
+            has_header: options.header != Some(false),
+            is_verbatim,
+        };
+        let mut marks = style.null.bytes().chain([style.delimiter]);
+        if style.null.contains(char::from(style.delimiter))
+            || marks.any(|byte| b"\"\r\n".contains(&byte))
+        {
+            let problem =
+                "DELIMITER and NULL cannot hold a quote or a line end, nor NULL the delimiter";
+            return Err(failure(path, problem));
+        }
+        let target = resolved(path).map_err(|error| failure(path, error))?;
+        if store.is_database_file(&target) {
+            return Err(failure(path, "that name belongs to the database in its folder"));
+        }
         Ok(Self {
             path: path.to_owned(),
-            draft,
+            draft: Draft::create(target).map_err(|error| failure(path, error))?,
             format,
-            has_header: options.header != Some(false),
-            style: Style { delimiter, null: options.null, is_verbatim },
-            has_guarded: false,
+            style,
             schema: Schema::empty().into(),
             encoder: None,
             rows: 0,
@@ -153,26 +145,21 @@ impl FileWriter {
         self.encode(batch).map_err(|error| failure(&self.path, error))
     }
 
-    fn encode(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
-        let columns =
-            batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, values)| {
-                Ok((field.name(), cast(values, &portable(values.data_type()))?, true))
-            });
-        let batch = &RecordBatch::try_from_iter_with_nullable(
-            columns.collect::<Result<Vec<_>, Failure>>()?,
-        )?;
-        let is_first = self.encoder.is_none();
+    /// Whether some text was given an apostrophe.
+    pub fn has_guarded(&self) -> bool {
+        matches!(&self.encoder, Some(Encoder::Csv(_, writer)) if writer.has_guarded)
+    }
+
+    fn encode(&mut self, given: &RecordBatch) -> Result<(), Failure> {
+        let batch = &portable(given, self.format)?;
         let encoder = match self.encoder.take() {
             Some(encoder) => encoder,
-            None => self.start(batch.schema())?,
+            None => self.start(given, batch.schema())?,
         };
         self.rows += batch.num_rows() as u64;
         match self.encoder.insert(encoder) {
-            Encoder::Text(out) if self.format == Format::Csv => {
-                self.has_guarded |=
-                    write_rows(out, batch, is_first && self.has_header, &self.style)?
-            }
-            Encoder::Text(out) => write_lines(out, batch)?,
+            Encoder::Csv(out, writer) => writer.write(out, batch)?,
+            Encoder::Json(out) => write_lines(out, batch)?,
             Encoder::Parquet(writer) => {
                 writer.write(batch)?;
                 if writer.memory_size() > ROW_GROUP_BYTES {
@@ -184,22 +171,27 @@ impl FileWriter {
         Ok(())
     }
 
-    fn start(&self, schema: SchemaRef) -> Result<Encoder, Failure> {
-        let file = self.draft.reopen()?;
-        let out = match self.path.extension().and_then(|extension| extension.to_str()) {
-            Some("gz") => {
+    /// `schema` is that of the `first` batch once it is portable.
+    fn start(&self, first: &RecordBatch, schema: SchemaRef) -> Result<Encoder, Failure> {
+        let file = self.draft.writer()?;
+        let out = match &*last_extension(&self.path) {
+            "gz" => {
                 Output::Gzip(flate2::write::GzEncoder::new(file, flate2::Compression::default()))
             }
-            Some("zst" | "zstd") => {
+            "zst" | "zstd" => {
                 Output::Zstd(zstd::Encoder::new(file, zstd::DEFAULT_COMPRESSION_LEVEL)?)
             }
             _ => Output::Plain(BufWriter::new(file)),
         };
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         Ok(match self.format {
-            Format::Csv | Format::Json => Encoder::Text(out.into()),
+            Format::Csv => Encoder::Csv(out.into(), CsvWriter::new(self.style.clone())),
+            Format::Json => Encoder::Json(out.into()),
             Format::Parquet => {
-                Encoder::Parquet(ArrowWriter::try_new(out, schema, Some(properties))?.into())
+                let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+                let options = ArrowWriterOptions::new()
+                    .with_properties(properties.build())
+                    .with_parquet_schema(parquet_schema(first)?);
+                Encoder::Parquet(ArrowWriter::try_new_with_options(out, schema, options)?.into())
             }
             Format::Arrow => {
                 Encoder::Arrow(arrow::ipc::writer::FileWriter::try_new(out, &schema)?.into())
@@ -215,17 +207,13 @@ impl FileWriter {
         let Self { path, draft, encoder, rows, .. } = self;
         let close = || -> Result<(), Failure> {
             let out = match encoder.expect("a batch was written") {
-                Encoder::Text(out) => *out,
+                Encoder::Csv(mut out, mut writer) => writer.finish(&mut out).map(|()| *out)?,
+                Encoder::Json(out) => *out,
                 Encoder::Parquet(writer) => writer.into_inner()?,
                 Encoder::Arrow(writer) => writer.into_inner()?,
             };
-            let file = out.finish()?;
-            if let Ok(replaced) = path.metadata() {
-                file.set_permissions(replaced.permissions())?;
-            }
-            file.sync_all()?;
-            draft.persist(&path)?;
-            Ok(())
+            out.finish()?;
+            Ok(draft.publish()?)
         };
         close().map(|()| rows).map_err(|error| failure(&path, error))
     }

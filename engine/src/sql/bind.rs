@@ -36,6 +36,7 @@ use crate::expr::rowid_name;
 const MAX_VIEW_USES: usize = 200;
 
 /// A plan with names resolved and types coerced.
+#[derive(Clone)]
 pub(crate) struct Bound {
     pub plan: LogicalPlan,
     pub state: SessionState,

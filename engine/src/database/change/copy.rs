@@ -8,13 +8,12 @@ use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
 use super::{Load, LoadMode, query_of, rows_text};
 use crate::database::Database;
 use crate::error::{Error, Result};
-use crate::export::{FileWriter, with_bounds};
+use crate::export::{FileWriter, VERBATIM_CSV, formula_note, with_bounds};
 use crate::handle::Handle;
 use crate::options::Options;
-use crate::snapshot::State;
-use crate::sql::table_name;
-
-const VERBATIM: &str = "verbatim_csv";
+use crate::query::Run;
+use crate::snapshot::{Snapshot, State};
+use crate::sql::{Bound, table_name};
 
 pub(super) struct Copy {
     pub source: CopySource,
@@ -74,38 +73,55 @@ pub(super) fn run(
     let catalog = database.store().catalog()?;
     let bound =
         database.with_threads(|| database.binder(&catalog).seeded(options.seed).bind(query))?;
-    let (mut notes, mut file) =
-        (bound.notes.clone(), FileWriter::create(Path::new(filename), files, is_verbatim)?);
-    if options.has_stop_rule() {
-        let last = database.query_of(bound, options, handle)?.finish()?;
-        handle.interrupt(None).check()?;
-        let caveat = if last.is_estimated.contains(&true) {
-            "These are estimates, each followed by its bounds."
-        } else {
-            "A stop rule ended the query, so these are only the rows found so far."
-        };
+    let mut notes = bound.notes.clone();
+    let mut file = FileWriter::create(Path::new(filename), files, is_verbatim, database.store())?;
+    let stopped = options.has_stop_rule().then(|| estimate(database, &bound, options, handle));
+    if let Some(last) = stopped.transpose()?.flatten() {
+        let caveat = "These are estimates, each followed by its bounds.";
         notes.extend((last.state != State::Exact).then(|| caveat.to_owned()));
         file.write(&with_bounds(&last, true)?)?;
     } else {
+        let caveat = "The stop rule was not applied, as there is nothing to estimate.";
+        notes.extend(options.has_stop_rule().then(|| caveat.to_owned()));
         file.expect(bound.plan.schema().inner().clone());
         database.for_each_batch(bound, handle, |batch| file.write(&batch))?;
     }
-    if file.has_guarded {
-        notes.push(format!("Text that a spreadsheet would run as a formula got a leading apostrophe. FORMAT {VERBATIM} leaves it as it is."));
-    }
+    notes.extend(file.has_guarded().then(|| formula_note("FORMAT")));
     Ok([vec![format!("Wrote {} to {filename}.", rows_text(file.finish()?))], notes].concat())
 }
 
-/// With them, whether the format is [`VERBATIM`].
+/// The answer under the stop rule, if it has estimates. Any other would only lose rows by being
+/// stopped, and nothing in the file would show that.
+fn estimate(
+    database: &Database,
+    bound: &Bound,
+    options: &Options,
+    handle: &Handle,
+) -> Result<Option<Snapshot>> {
+    let mut query = database.query_of(bound.clone(), options, handle)?;
+    // Planning alone shows whether it aggregates, and so spares any other query being held in memory.
+    if let Some(Run::Unplanned(launch)) = query.run.take().filter(|_| !options.exact) {
+        query.run = Some(launch.start(&mut query)?);
+    }
+    if !matches!(query.run, Some(Run::Online(..))) {
+        return Ok(None);
+    }
+    let last = query.finish()?;
+    handle.interrupt(None).check()?;
+    Ok((last.state == State::Exact || last.is_estimated.contains(&true)).then_some(last))
+}
+
+/// With them, whether the format is [`VERBATIM_CSV`].
 fn file_options(settings: &[CopyOption]) -> Result<(FileOptions, bool)> {
     let (mut options, mut is_verbatim) = (FileOptions::default(), false);
     for setting in settings {
         match setting {
-            CopyOption::Format(name) if name.value.eq_ignore_ascii_case(VERBATIM) => {
+            CopyOption::Format(name) if name.value.eq_ignore_ascii_case(VERBATIM_CSV) => {
                 (options.format, is_verbatim) = (Some(Format::Csv), true)
             }
             CopyOption::Format(name) if let Some(format) = Format::named(&name.value) => {
-                options.format = Some(format)
+                options.format = Some(format);
+                options.delimiter = options.delimiter.or(Format::delimiter_named(&name.value));
             }
             CopyOption::Delimiter(delimiter) if delimiter.is_ascii() => {
                 options.delimiter = Some(*delimiter as u8)
