@@ -1,5 +1,10 @@
 //! Files as people save them, loaded and read in place.
 
+mod columnar;
+mod containers;
+mod copy;
+mod text;
+
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -44,6 +49,39 @@ impl Scratch {
 
     fn copy(&self, select: &str, name: &str) {
         run(self, &format!("COPY ({select}) TO '{}'", self.path(name).display()), &exact());
+    }
+
+    /// What [`Self::show`] gives for a file, and the notes, both of which must be the same in place and
+    /// once loaded.
+    fn read(&self, name: &str, bytes: impl AsRef<[u8]>) -> (String, String) {
+        let path = self.path(name);
+        fs::write(&path, bytes).unwrap();
+        let loaded = self.load_path(&path, LoadMode::Replace, FileOptions::default());
+        let (notes, rows) = (loaded.unwrap().notes, self.show("SELECT * FROM t"));
+        let sql = format!("SELECT * FROM '{}'", path.display());
+        assert_eq!(self.show(&sql), rows);
+        assert_eq!(run(self, &sql, &exact()).notes, notes);
+        (rows, notes.join(" "))
+    }
+
+    /// Checks that loading a path and reading it in place both fail with all of these words.
+    fn assert_refused(&self, path: &Path, words: &[&str]) {
+        let loaded = self.load_path(path, LoadMode::Replace, FileOptions::default()).map(drop);
+        let in_place = self.attempt(&format!("SELECT * FROM '{}'", path.display())).map(drop);
+        for outcome in [loaded, in_place] {
+            let error = outcome.expect_err(words[0]).to_string();
+            assert!(words.iter().all(|word| error.contains(word)), "{error}");
+        }
+    }
+
+    fn assert_bytes_refused(&self, name: &str, bytes: impl AsRef<[u8]>, words: &[&str]) {
+        fs::write(self.path(name), bytes).unwrap();
+        self.assert_refused(&self.path(name), words);
+    }
+
+    /// Runs a statement, and gives its notes.
+    fn attempt(&self, sql: &str) -> Result<String> {
+        Ok(self.query(sql, &exact())?.finish()?.notes.join(" "))
     }
 
     /// The columns and then the rows, as in `x BIGINT / 1 / 2`.
