@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from expressions import Column, Expressions, relative
-from tables import COLUMNS, ROWS, Kind
+from tables import COLUMNS, LITERALS, ROWS, Kind
 
 # No FROM clause makes more rows than this, so that thousands of queries run in a minute.
 MAX_ROWS = 100_000
@@ -30,7 +30,7 @@ _AGGREGATES: Calls = [
     ("sum({integer})@", Kind.HUGE), ("sum({huge})@", Kind.WIDE), ("sum({decimal})@", Kind.WIDE),
     ("sum({tame})@", Kind.TAME), ("sum(DISTINCT {tame})@", Kind.TAME), ("sum({wide})@", Kind.ROUNDED),
     *[("min({same})@", None), ("max({same})@", None)] * 2, ("quantile_disc({same}, 0.5)@", None),
-    ("bool_or({boolean})@", Kind.BOOLEAN), ("avg({integer})@", Kind.ROUNDED), ("avg({huge})@", Kind.ROUNDED),
+    ("bool_or({boolean})@", Kind.BOOLEAN), ("median({tame})@", Kind.ROUNDED), ("avg({integer})@", Kind.ROUNDED), ("avg({huge})@", Kind.ROUNDED),
     ("avg({wide})@", Kind.ROUNDED), ("avg({decimal})@", Kind.ROUNDED), ("avg({tame})@", Kind.ROUNDED),
     ("avg(DISTINCT {integer})@", Kind.ROUNDED), ("sum(least(abs({wild}), 1e300))@", Kind.ROUNDED),
     ("median({integer})@", Kind.ROUNDED), ("stddev({tame})@", Kind.ROUNDED), ("var_pop({decimal})@", Kind.ROUNDED),
@@ -159,6 +159,7 @@ class Generator:
         values = self._values(source, depth)
         rest, shape = self._where(source, depth), self.random.random()
         count = self.random.randint(1, 3)
+        is_windowed = 0.4 <= shape < 0.62 and source.max_rows <= ROWS["events"]
         if shape < 0.4:
             items, grouping = self._aggregation(source, count, is_inner)
             rest += grouping
@@ -167,12 +168,15 @@ class Generator:
                 Column(values.of(kind, 2), kind)
                 for kind in [values.some_kind() for _ in range(count)]
             ]
-            if shape < 0.62 and source.max_rows <= ROWS["events"]:
+            if is_windowed:
                 items[1:] = [
                     self._window(source, is_inner) for _ in range(self.random.randint(1, 2))
                 ]
         kinds = [item.kind for item in items]
         distinct = "DISTINCT " if Kind.ROUNDED not in kinds and self.chance(0.12) else ""
+        if is_windowed and items[-1].kind != Kind.ROUNDED and self.chance(0.2):
+            test = Expressions(self.random, []).fill("{compare} {same}", items[-1].kind, 0)
+            rest += f" QUALIFY {items[-1].sql} {test}"
         listed = ", ".join(f"{item.sql} AS c{at}" for at, item in enumerate(items))
         return Query(
             f"SELECT {distinct}{listed} FROM {source.sql}{rest}",
@@ -224,11 +228,18 @@ class Generator:
     def _aggregation(self, source: Source, count: int, is_exact: bool) -> tuple[list[Column], str]:
         values, keys = Expressions(self.random, source.columns()), self._keys(source, 3)
         items = keys + [self._call(_AGGREGATES, values, is_exact) for _ in range(count)]
+        if source.unique and source.max_rows < 1000 and self.chance(0.1):
+            order = ", ".join(key + self.random.choice(_DIRECTIONS) for key in source.unique)
+            items.append(
+                Column(f"string_agg({values.of(Kind.TEXT, 1)}, ',' ORDER BY {order})", Kind.TEXT)
+            )
         listed = ", ".join(key.sql for key in keys)
         if keys and self.chance(0.3):
             sets = f"GROUPING SETS (({listed}), ({keys[-1].sql}), ())"
             items.append(Column(f"grouping({keys[0].sql})", Kind.INTEGER))
             listed = self.random.choice([f"ROLLUP ({listed})", f"CUBE ({listed})", sets])
+        elif self.chance(0.3):
+            listed = ", ".join(str(position + 1) for position in range(len(keys)))
         clauses = f" GROUP BY {listed}" if keys else ""
         if self.chance(0.2):
             tested = self._call(_AGGREGATES, values, is_exact=True)
@@ -279,6 +290,8 @@ class Generator:
         if self.chance(0.4):
             conditions.append(self._values(inner, depth).of(Kind.BOOLEAN, 1))
         rows = f"FROM {inner.sql}" + (f" WHERE {' AND '.join(conditions)}" if conditions else "")
+        if kind != Kind.BOOLEAN and inner.unique and self.chance(0.15):
+            return f"(SELECT {own.of(kind, 1)} {rows} ORDER BY {', '.join(inner.unique)} LIMIT 1)"
         if kind != Kind.BOOLEAN:
             is_count = kind == Kind.INTEGER and self.chance(0.6)
             value = (
@@ -295,7 +308,8 @@ class Generator:
 
     def _link(self, left: Source, right: Source) -> str:
         """A condition between the columns of two sources."""
-        own = self.random.choice(right.qualified)
+        keys = [column for column in right.qualified if column.kind == Kind.INTEGER]
+        own = self.random.choice(keys if keys and self.chance(0.3) else right.qualified)
         kind = relative(self.random, own.kind)
         other = Expressions(self.random, left.qualified).of(kind, int(self.chance(0.2)))
         operator = self.random.choice(["="] * 9 + ["<", "<>", "IS NOT DISTINCT FROM"])
@@ -376,6 +390,16 @@ class Generator:
             sql, query = "shared", self.with_queries["shared"]
         elif depth > 0 and self.chance(0.35):
             query = self._query(depth - 1, is_inner=True)
+            sql = f"({query.sql})"
+        elif self.chance(0.04):
+            kinds = self.random.sample(list(LITERALS), 2)
+            rows = [
+                ", ".join(Expressions(self.random, []).of(kind, 1) for kind in kinds)
+                for _ in range(3)
+            ]
+            query = Query(
+                f"SELECT * FROM (VALUES ({'), ('.join(rows)})) v(c0, c1)", kinds, len(rows)
+            )
             sql = f"({query.sql})"
         if query and query.max_rows <= max_rows:
             return self._derived(query, sql)

@@ -66,7 +66,7 @@ def run_round(command: str, seed: int, count: int, directory: Path, counts: Coun
             counts["were drawn again, as DuckDB refused them"] += 1
         else:
             cases.append((query, expected))
-    for options in (["--seed", str(seed)], ["--exact"]):
+    for options in (["--seed", str(seed)] + ["--no-index"] * (seed % 3 == 0), ["--exact"]):
         answers = dbo.answers([query for query, _ in cases], options)
         for (query, expected), found in zip(cases, answers, strict=True):
             name, problem = verdict(query, found, expected, peer)
