@@ -2,6 +2,7 @@
 
 mod appends;
 mod coverage;
+mod draws;
 mod export;
 mod files;
 mod format1;

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::binary::type_union_coercion;
+use datafusion::logical_expr::binary::{comparison_coercion, type_union_coercion};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, Subquery, Union, cast,
+    BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator,
+    Subquery, Union, cast,
 };
 
 use super::rewrite::cast_columns;
@@ -164,11 +165,19 @@ fn unify_with_subquery(
     else {
         return Ok(false);
     };
-    let Some(common) = common_type(&[own.clone(), column.data_type().clone()], Meeting::Compared)
-    else {
+    let types = [own.clone(), column.data_type().clone()];
+    let by_datafusion =
+        || comparison_coercion(&types[0], &types[1]).filter(|_| types[0] != types[1]);
+    let Some(common) = common_type(&types, Meeting::Compared).or_else(by_datafusion) else {
         return Ok(false);
     };
-    subquery.subquery = cast_columns(subquery.subquery.clone(), |_, _| Some(common.clone()))?.data;
+    if types[1] != common {
+        // Under its old name, the cast column would be taken for the one that a correlation needs.
+        let values = Expr::from(subquery.subquery.schema().qualified_field(0));
+        let rows = LogicalPlanBuilder::from(subquery.subquery.clone());
+        subquery.subquery =
+            rows.project([cast(values, common.clone()).alias("compared value")])?.build()?.into();
+    }
     if own != common {
         *sought = cast(std::mem::take(sought), common);
     }

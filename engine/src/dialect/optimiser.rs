@@ -104,5 +104,6 @@ fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
             _ => false,
         })
     };
-    is_on_groups || condition.exists(is_correlated).unwrap_or(true)
+    // A subquery becomes a join only while its correlation is near its top.
+    is_on_groups || condition.contains_outer() || condition.exists(is_correlated).unwrap_or(true)
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{self, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{self, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
 
 use super::Planner;
@@ -78,7 +78,10 @@ impl Planner {
             let key = join_columns(input, conditions, &inputs)
                 .into_iter()
                 .find(|&column| is_word_type(empty.schema().field(column).data_type()));
-            let plan = narrowed(plan, input, body, &inputs, &self.state)?;
+            let mut plan = narrowed(plan, input, body, &inputs, &self.state)?;
+            if plan.schema().fields().is_empty() {
+                plan = LogicalPlanBuilder::from(plan).project([lit(true)])?.build()?;
+            }
             body.inputs[input].table = self.table(&plan, empty, key)?;
         }
         Ok(())
@@ -163,14 +166,17 @@ impl Planner {
             (empty.schema(), LoadOptions { seed: 0, memory_bytes: self.budget.partition_bytes() });
         let mut table = ScratchTable::new(&self.budget.spill_directory, schema.clone(), options);
         produce(&mut |batch| {
-            let columns = schema.fields().iter().enumerate().map(|(position, field)| {
-                match batch.columns().get(position) {
-                    Some(values) => cast(values, field.data_type()),
-                    None => Ok(new_null_array(field.data_type(), batch.num_rows())),
-                }
-            });
-            Ok(table
-                .push(&RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)?)
+            let columns = batch
+                .columns()
+                .iter()
+                .zip(schema.fields())
+                .map(|(values, field)| cast(values, field.data_type()));
+            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(table.push(&RecordBatch::try_new_with_options(
+                schema.clone(),
+                columns.collect::<Result<_, _>>()?,
+                &rows,
+            )?)?)
         })?;
         let (table, mut made) =
             (Arc::new(table.finish(empty.name(), key.filter(|_| self.uses_indexes))?), self.made());

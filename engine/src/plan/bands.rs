@@ -3,7 +3,7 @@
 
 use arrow::array::{Array, AsArray, Float64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use dbo_storage::{Table, array_to_words};
 
@@ -70,8 +70,8 @@ fn add_terms<'a>(
     compiler: &Compiler,
 ) -> Result<()> {
     let keeps_value = |from: &DataType, to: &DataType| match (from, to) {
-        (DataType::Duration(_), DataType::Interval(IntervalUnit::MonthDayNano))
-        | (DataType::Date32, DataType::Timestamp(_, None)) => true,
+        (DataType::Date32, DataType::Timestamp(_, None)) => true,
+        (DataType::Duration(from), DataType::Duration(to)) => from <= to,
         (DataType::Timestamp(from, zone), DataType::Timestamp(to, same)) => {
             from <= to && zone == same
         }
