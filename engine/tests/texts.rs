@@ -60,13 +60,18 @@ fn literals_and_parameters_stay_text_in_views_and_profiles() {
 
 #[test]
 fn names_stay_names() {
-    let database = Scratch::new();
+    let (database, files) = (Scratch::new(), tempfile::tempdir().unwrap());
     for name in ["a\"\"b", r#"\" from t --"#, "a''b"] {
         let (own, member) = (quoted(name), quoted(&format!("m{name}")));
+        let path = literal(files.path().join(format!("{name}.arrow")).to_str().unwrap());
         let last = |sql: String| script(&database, &sql, &[]);
         last(format!("CREATE TABLE {own} ({own} INTEGER UNIQUE); INSERT INTO {own} VALUES (7)"));
         assert_eq!(last(format!("DESCRIBE {own}"))[0], name);
         assert_eq!(last(format!("SUMMARIZE {own}"))[..3], [name, "INTEGER", "7"]);
+        assert_eq!(
+            last(format!("COPY {own} ({own}) TO {path}; DESCRIBE {path}")),
+            [name, "INTEGER"]
+        );
         let applied = format!(
             "SELECT gapply(SELECT count(*) FROM {member}) FROM {own} GROUP BY {own} : {member}"
         );

@@ -5,7 +5,7 @@ use std::path::Path;
 use dbo_storage::files::{FileOptions, Format};
 use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
 
-use super::{Load, LoadMode, query_of, rows_text};
+use super::{Load, LoadMode, rows_text};
 use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::export::{FileWriter, VERBATIM_CSV, formula_note, with_bounds};
@@ -13,7 +13,7 @@ use crate::handle::Handle;
 use crate::options::Options;
 use crate::query::Run;
 use crate::snapshot::{Snapshot, State};
-use crate::sql::{Bound, table_name};
+use crate::sql::{Bound, select_from, table_name};
 
 pub(super) struct Copy {
     pub source: CopySource,
@@ -60,13 +60,7 @@ pub(super) fn run(
                 "COPY FROM matches columns by name, and a list of them is not supported",
             ));
         }
-        CopySource::Table { table_name, columns } => {
-            let names: Vec<_> = columns.iter().map(ToString::to_string).collect();
-            query_of(&format!(
-                "SELECT {} FROM {table_name}",
-                if names.is_empty() { "*".into() } else { names.join(", ") }
-            ))?
-        }
+        CopySource::Table { table_name, columns } => select_from(table_name, columns)?,
         CopySource::Query(query) => query,
     };
 
