@@ -50,7 +50,7 @@ pub struct Step {
     pub sampling: Sampling,
     /// How many tuples a typical tuple is found with, itself included.
     pub tuples_per_unit: f64,
-    /// The most tuples that one more unit could bring.
+    /// The most tuples that one more unit could bring. Infinite if that is not known.
     pub max_fan_out: f64,
     /// What a tuple of one of the streamed table's head rows weighs if it is still unseen, beside any
     /// other tuple. 0 if they have all been found.
@@ -64,9 +64,11 @@ impl Step {
 
     /// The weight of each step. They add up to 1, unless no step has read anything.
     pub fn weights(steps: &[Self]) -> Vec<f64> {
-        // A step with too few units to tell its variance would leave the others without bounds.
+        // A step that cannot tell its variance or its pad would leave the others without bounds.
         let is_ready = |step: &Self| {
-            step.sampling.units() >= f64::from(MIN_CONTRIBUTING_UNITS) && step.precision() > 0.0
+            step.sampling.units() >= f64::from(MIN_CONTRIBUTING_UNITS)
+                && step.max_fan_out.is_finite()
+                && step.precision() > 0.0
         };
         let waits = steps.iter().any(is_ready);
         let precision = |step: &Self| if waits && !is_ready(step) { 0.0 } else { step.precision() };

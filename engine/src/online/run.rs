@@ -138,12 +138,22 @@ impl OnlineRun {
         self.progress = self.progress_at(phase.share_done());
         let snapshot = self.estimate(call.interrupt);
         if phase.is_complete() {
-            let level = phase.into_level(&self.work);
+            let mut level = phase.into_level(&self.work);
+            // A run that only wants the exact answer is spared this pass. If it is interrupted, the
+            // estimate of the first level stands.
+            if self.is_shown(call) {
+                level.count_keys(&self.work.plan.joins, call.interrupt)?;
+            }
             self.begin_level(Some(level), call)?;
         } else {
             self.stage = Some(Stage::Scan(phase));
         }
         Ok(snapshot)
+    }
+
+    /// Whether an estimate will be seen even if nothing interrupts the query.
+    fn is_shown(&self, call: Call) -> bool {
+        !call.to_the_end || self.conditions.options.has_stop_rule()
     }
 
     /// The progress when this share of the level under way is done.
@@ -157,8 +167,7 @@ impl OnlineRun {
             (self.progress_at(0.0), self.conditions.options.fraction.unwrap_or(1.0));
         let end = stream.rows_for((fraction - before) / (1.0 - before));
         let rows = self.work.groups.sample().rows();
-        let is_shown = !call.to_the_end || self.conditions.options.has_stop_rule();
-        if !is_shown && self.next_snapshot_rows > 0 {
+        if !self.is_shown(call) && self.next_snapshot_rows > 0 {
             self.next_snapshot_rows = self
                 .next_snapshot_rows
                 .max(ROWS_PER_GROUP_BETWEEN_UNSEEN_SNAPSHOTS * self.work.groups.len() as u64);

@@ -9,7 +9,9 @@ use dbo_estimator::HEAD_UNIT;
 use foldhash::quality::FixedState;
 use hashbrown::HashMap;
 use rand::prelude::*;
+use rayon::prelude::*;
 
+use super::skew::Side;
 use super::spill::{MAX_PARTITIONS, Partitioner, Spill, bucket_of};
 use crate::error::Result;
 use crate::expr::{Selection, Tuples};
@@ -32,8 +34,8 @@ const HEAVY_PARTITIONS: usize = 4;
 /// A partition of more than this many times the median size holds a heavy key that was not foreseen.
 const HEAVY_FACTOR: u64 = 2;
 const MAX_HEAD_TUPLES: u64 = 1 << 12;
-/// Sizes of partitions differ by chance by up to so many standard deviations.
-const CHANCE_DEVIATIONS: f64 = 4.0;
+/// So does one whose largest key makes this many times the tuples of the median partition's largest.
+const HEAVY_TUPLES_FACTOR: u64 = 4;
 /// What a tuple with a group of its own takes while its partition is joined.
 const GROUP_BYTES_PER_TUPLE: f64 = 96.0;
 /// The rows that one task partitions, enough to fill its chunks.
@@ -50,7 +52,8 @@ pub(in crate::online) struct Level {
     /// A partition with more rows to build is joined a block of so many at a time.
     block_rows: usize,
     kinds: Vec<Kind>,
-    /// The joined tuples of a typical key, and of the largest, in the other partitions.
+    /// The joined tuples of a typical key, and of the largest, in the partitions of ordinary keys.
+    /// The largest is infinite until the keys are counted.
     key_sizes: (f64, f64),
 }
 
@@ -142,7 +145,7 @@ impl Level {
             probe: Spill::new(joins.inputs_before(join), partitions, &work.budget, 0),
             block_rows: partition_bytes / BUILDING_BYTES_PER_ROW,
             kinds: Vec::new(),
-            key_sizes: (1.0, 1.0),
+            key_sizes: (1.0, f64::INFINITY),
         })
     }
 
@@ -193,15 +196,12 @@ impl Level {
 
     /// Looks at the sizes of the partitions, now that both sides are written.
     pub(super) fn completed(mut self, work: &Work) -> Self {
-        let (step, streamed) = (&work.plan.joins.steps[self.join], work.plan.joins.streamed);
         let sizes = [&self.probe, &self.build].map(Spill::sizes);
         let medians = sizes
             .each_ref()
             .map(|sizes| *sizes[..self.hashed].to_vec().select_nth_unstable(self.hashed / 2).1);
         let kind = |partition: usize| {
             let [probe, build] = [0, 1].map(|side| sizes[side][partition]);
-            // An outer join must offer each tuple all the rows.
-            let is_by_build = build > probe && !work.plan.inputs.list[step.input].is_optional;
             match partition.checked_sub(self.hashed) {
                 None if probe <= HEAVY_FACTOR * medians[0].max(1)
                     && build <= HEAVY_FACTOR * medians[1].max(1) =>
@@ -209,26 +209,83 @@ impl Level {
                     Kind::Keys
                 }
                 Some(..HEAVY_PARTITIONS) if probe.max(build) <= MAX_HEAD_TUPLES => Kind::Head,
-                _ => Kind::Crowded(if is_by_build { step.input } else { streamed }),
+                _ => self.crowded(partition, &work.plan.joins),
             }
         };
         self.kinds = (0..sizes[0].len()).map(kind).collect();
 
-        let shares = work.skew.of(self.join).map(|skew| {
-            [&skew.probe, &skew.build].map(|side| (side.typical_share, side.largest_share))
-        });
-        for side in 0..2 {
-            let (tuples, median) = (sizes[side].iter().sum::<u64>() as f64, medians[side] as f64);
-            let (typical, largest) = shares.unwrap_or_default()[side];
-            let typical = (typical * tuples).max(1.0);
-            let sampled =
-                sizes[side].iter().zip(&self.kinds).filter(|(_, kind)| **kind == Kind::Keys);
-            let excess = sampled.map(|(&size, _)| size).max().unwrap_or(0) as f64 - median;
-            let unforeseen = excess - CHANCE_DEVIATIONS * (typical * median).sqrt();
-            self.key_sizes.0 *= typical;
-            self.key_sizes.1 *= (largest * tuples).max(unforeseen).max(typical);
+        if let Some(skew) = work.skew.of(self.join) {
+            let typical = |(side, sizes): (&Side, &Vec<u64>)| {
+                (side.typical_share * sizes.iter().sum::<u64>() as f64).max(1.0)
+            };
+            self.key_sizes.0 =
+                [&skew.probe, &skew.build].into_iter().zip(&sizes).map(typical).product();
         }
         self
+    }
+
+    /// The kind of a partition with a heavy key.
+    fn crowded(&self, partition: usize, joins: &Joins) -> Kind {
+        let step = &joins.steps[self.join];
+        // An outer join must offer each tuple all the rows.
+        let is_by_build =
+            self.build.size(partition) > self.probe.size(partition) && !step.is_optional;
+        Kind::Crowded(if is_by_build { step.input } else { joins.streamed })
+    }
+
+    /// Finds the largest key of each partition, without which the level can give no bounds. Neither a
+    /// sample nor a partition's size reveals a key of a hundred rows, yet it may make ten thousand tuples.
+    pub fn count_keys(&mut self, joins: &Joins, interrupt: Interrupt) -> Result<()> {
+        let ordinary: Vec<_> =
+            (0..self.hashed).filter(|&partition| self.kinds[partition] == Kind::Keys).collect();
+        let largest = ordinary
+            .par_iter()
+            .with_min_len(ordinary.len().div_ceil(PARTITIONS_AT_ONCE).max(1))
+            .map(|&partition| self.largest_key(partition, joins, interrupt));
+        let largest = largest.collect::<Result<Vec<_>>>()?;
+        let mut sorted = largest.clone();
+        sorted.sort_unstable();
+        let limit =
+            HEAVY_TUPLES_FACTOR * sorted.get(sorted.len() / 2).map_or(1, |&median| median.max(1));
+        self.key_sizes.1 = 1.0;
+        for (partition, tuples) in ordinary.into_iter().zip(largest) {
+            if tuples > limit {
+                self.kinds[partition] = self.crowded(partition, joins);
+            } else {
+                self.key_sizes.1 = self.key_sizes.1.max(tuples as f64);
+            }
+        }
+        Ok(())
+    }
+
+    /// The most joined tuples that one key of a partition can make.
+    fn largest_key(&self, partition: usize, joins: &Joins, interrupt: Interrupt) -> Result<u64> {
+        let step = &joins.steps[self.join];
+        // For each key, its rows, and the tuples that they have made so far.
+        let mut counts: HashMap<i64, (u32, u64), FixedState> = HashMap::default();
+        counts.reserve(self.block_rows.min(self.build.size(partition) as usize));
+        self.build.read(partition, VECTOR_LEN, |rows| {
+            step.build
+                .words(&rows)?
+                .values
+                .iter()
+                .for_each(|&key| counts.entry(key).or_default().0 += 1);
+            interrupt.check()
+        })?;
+        self.probe.read(partition, VECTOR_LEN, |tuples| {
+            for key in probe_keys(&step.probe, joins.streamed, &tuples)? {
+                let count = if step.is_optional {
+                    Some(counts.entry(key).or_default())
+                } else {
+                    counts.get_mut(&key)
+                };
+                if let Some((rows, tuples)) = count {
+                    *tuples += u64::from(*rows).max(1);
+                }
+            }
+            interrupt.check()
+        })?;
+        Ok(counts.values().map(|&(_, tuples)| tuples).max().unwrap_or(0))
     }
 
     pub fn join(&self) -> usize {

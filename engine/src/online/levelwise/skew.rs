@@ -44,9 +44,7 @@ pub(super) struct JoinSkew {
 #[derive(Default)]
 pub(super) struct Side {
     pub heavy_keys: Vec<i64>,
-    /// Among the other keys, the share of the rows that the largest has, and that which the key of a
-    /// typical row has.
-    pub largest_share: f64,
+    /// Among the other keys, the share of the rows that the key of a typical row has.
     pub typical_share: f64,
     /// In order, the keys that are heavy on the other side, and whose rows here are all in `head`.
     pub settled_keys: Vec<i64>,
@@ -181,13 +179,8 @@ impl Side {
             |&(_, count): &(i64, usize)| count >= MIN_HEAVY_COUNT.max(HEAVY_FACTOR * median + 1);
         let (heavy, others) = counts.split_at(counts.partition_point(is_heavy).min(MAX_HEAVY_KEYS));
         let heavy_keys = heavy.iter().map(|&(key, _)| key).collect();
-        let (typical, largest) = key_sizes(others, share);
-        Self {
-            heavy_keys,
-            largest_share: largest * share / sampled,
-            typical_share: typical * share / sampled,
-            ..Self::default()
-        }
+        let (typical, _) = key_sizes(others, share);
+        Self { heavy_keys, typical_share: typical * share / sampled, ..Self::default() }
     }
 
     /// Scans the input for the rows that have one of `wanted` as their key.
