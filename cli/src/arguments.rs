@@ -207,6 +207,9 @@ pub struct Query {
     /// With anytime, wider bounds that hold at all snapshots at once
     #[arg(long, value_name = "KIND", default_value = "pointwise", value_parser = ["pointwise", "anytime"])]
     bounds: String,
+    /// Where a value has no known range, bound it as if none were far larger than those seen
+    #[arg(long)]
+    assume_range: bool,
     /// Repeat a run [default: a fresh seed for each statement]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -307,6 +310,7 @@ impl Query {
             fraction,
             confidence,
             anytime: self.bounds == "anytime",
+            assume_range: self.assume_range,
             seed,
             exact,
             twin,

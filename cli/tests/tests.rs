@@ -292,3 +292,13 @@ fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_table_and_readers_never_
     assert_eq!(run(&directory, &["query", "DROP TABLE t"]).0, 0);
     assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), ["lock", "manifest"].len());
 }
+
+#[test]
+fn a_sum_with_no_known_range_has_bounds_only_under_assume_range() {
+    let (directory, sql) = (tpch(), "SELECT sum(tan(l_extendedprice / 1e6)) FROM lineitem");
+    let has_bounds = |more: &[&str]| {
+        let usual = ["query", sql, "--fraction", "20%", "--seed", "1", "--format", "json"];
+        json_lines(&run(&directory, &[&usual, more].concat()).1)[0]["bounds"][0][0].is_array()
+    };
+    assert!(!has_bounds(&[]) && has_bounds(&["--assume-range"]));
+}

@@ -17,6 +17,9 @@ pub struct Options {
     pub confidence: f64,
     /// Wider bounds, which hold at all snapshots at once. They allow for stopping on what a value is.
     pub anytime: bool,
+    /// Where no range can be derived for a summed value, let the largest one seen stand in. A rare,
+    /// much larger one then breaks the bounds. Without this, such a cell has none.
+    pub assume_range: bool,
     /// Picks the sample. Without one, every statement draws a fresh seed.
     pub seed: Option<u64>,
     /// Run on the conventional engine alone.
@@ -35,6 +38,7 @@ impl Default for Options {
             fraction: None,
             confidence: 0.95,
             anytime: false,
+            assume_range: false,
             seed: None,
             exact: false,
             twin: false,
@@ -81,12 +85,12 @@ impl Options {
                     Some(_) => return Err(wants("anytime or pointwise")),
                 }
             }
+            "assume_range" => changed.assume_range = switch()?,
             "exact" => changed.exact = switch()?,
             "no_index" => changed.no_index = switch()?,
             "twin" => changed.twin = switch()?,
             _ => {
-                let known =
-                    "error, time, fraction, confidence, bounds, seed, exact, twin and no_index";
+                let known = "error, time, fraction, confidence, bounds, assume_range, seed, exact, twin and no_index";
                 return Err(Error::Setting(format!(
                     "there is no setting named {name}; there are {known}"
                 )));
@@ -98,7 +102,7 @@ impl Options {
     }
 
     /// Each name with its value, as [`Self::set`] takes it.
-    pub fn settings(&self) -> [(&'static str, String); 9] {
+    pub fn settings(&self) -> [(&'static str, String); 10] {
         fn text(value: Option<impl ToString>) -> String {
             value.map_or("off".into(), |value| value.to_string())
         }
@@ -108,6 +112,7 @@ impl Options {
             ("fraction", text(self.fraction)),
             ("confidence", self.confidence.to_string()),
             ("bounds", if self.anytime { "anytime" } else { "pointwise" }.into()),
+            ("assume_range", text(self.assume_range.then_some("on"))),
             ("seed", text(self.seed)),
             ("exact", text(self.exact.then_some("on"))),
             ("twin", text(self.twin.then_some("on"))),

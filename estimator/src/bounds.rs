@@ -7,7 +7,7 @@
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::formula::{Linear, Values};
-use crate::{Formula, Interval, Layout, Sampling, Step};
+use crate::{Formula, Interval, Layout, RankSample, Sampling, Step};
 
 /// A cell has no bounds until each of its totals has met this many units that changed it.
 pub const MIN_CONTRIBUTING_UNITS: u32 = 30;
@@ -73,6 +73,9 @@ pub struct Estimator<'a> {
     pad_variances: [f64; 2],
     /// Standard errors from the estimate to a bound.
     critical_value: f64,
+    degrees_of_freedom: f64,
+    confidence: f64,
+    quantile_confidence: f64,
 }
 
 /// The groups of one cell.
@@ -116,17 +119,71 @@ impl<'a> Estimator<'a> {
             // Satterthwaite's degrees of freedom, as each step has its weight's share of the variance.
             vagueness += weight * weight / (step.sampling.units() - 1.0);
         }
-        let critical_value = student_quantile(confidence, vagueness.recip());
+        let degrees_of_freedom = vagueness.recip();
+        let critical_value = student_quantile(confidence, degrees_of_freedom);
         if weights.iter().all(|&(number, _)| steps[number].head_exposure == 0.0) {
             // As in Wilson's interval for a rare event, surer bounds imagine more units. Lucky tuples
             // need no more, as their pad allows for several at once.
             pad_variances[0] *= (critical_value * critical_value / 2.0).max(1.0);
         }
-        Self { layout, steps, weights, ranges, pad_variances, critical_value }
+        Self {
+            layout,
+            steps,
+            weights,
+            ranges,
+            pad_variances,
+            critical_value,
+            degrees_of_freedom,
+            confidence,
+            quantile_confidence: confidence,
+        }
+    }
+
+    /// The same estimator, but with a confidence of their own for the bounds of quantiles.
+    pub fn with_quantile_confidence(self, quantile_confidence: f64) -> Self {
+        Self { quantile_confidence, ..self }
     }
 
     pub fn critical_value(&self) -> f64 {
         self.critical_value
+    }
+
+    /// How the values of quantiles were drawn. Only the last stage of a query collects them.
+    pub fn rank_sample(&self) -> RankSample {
+        let last = self.steps.last().filter(|step| matches!(step.sampling, Sampling::Units(_)));
+        RankSample {
+            probability: last.map_or(1.0, |step| step.sampling.probability()),
+            max_fan_out: last
+                .filter(|step| step.head_exposure == 0.0)
+                .map_or(f64::INFINITY, |step| step.max_fan_out),
+            critical_value: student_quantile(self.quantile_confidence, self.degrees_of_freedom),
+        }
+    }
+
+    /// Holds the value of `formula` for all the groups that no step has met. Such a group has few
+    /// units, which limits a sum but says nothing of a mean.
+    pub fn unseen_bounds(&self, formula: &Formula) -> Interval {
+        let tuples = self.weights.iter().filter_map(|&(number, _)| {
+            let Step { sampling: Sampling::Units(sample), max_fan_out, .. } = &self.steps[number]
+            else {
+                return None;
+            };
+            // A group of n units is missed with a probability of at most (1 - share)^n, and there
+            // may be as many groups as units.
+            let chance = (1.0 - self.confidence) * sample.share() / sample.rows() as f64;
+            Some(max_fan_out * chance.ln() / (-sample.share()).ln_1p())
+        });
+        let tuples = tuples.fold(f64::INFINITY, f64::min);
+        let Some((terms, slack)) = formula.as_weighted_sum().filter(|_| tuples.is_finite()) else {
+            return Interval::EVERYTHING;
+        };
+        let each = weighted_range(&terms, |total| self.unread_range(total)).including(0.0);
+        Interval { low: tuples * each.low - slack, high: tuples * each.high + slack }
+    }
+
+    /// What a tuple that has not been found can add to a total.
+    fn unread_range(&self, total: usize) -> Interval {
+        if self.has_whole_head() { self.ranges[total].body } else { self.ranges[total].any }
     }
 
     /// Whether all tuples of the streamed table's head rows have been found.
@@ -136,7 +193,7 @@ impl<'a> Estimator<'a> {
 
     /// The share of the rows that has been read, if they are all that is sampled and each makes at
     /// most one tuple. The tuples are then a simple random sample.
-    pub fn simple_share(&self) -> Option<f64> {
+    fn simple_share(&self) -> Option<f64> {
         let [(number, _)] = self.weights[..] else { return None };
         let step = &self.steps[number];
         (self.has_whole_head() && step.max_fan_out == 1.0).then(|| step.sampling.probability())
@@ -162,11 +219,7 @@ impl<'a> Estimator<'a> {
             linear.units >= f64::from(MIN_CONTRIBUTING_UNITS) && poles.into_iter().all(is_clear);
         let mut bounds = self.interval(&linear, groups).filter(|_| is_sound);
         if let (Formula::Total(total), Some(bounds)) = (formula, &mut bounds) {
-            let range = if self.has_whole_head() {
-                self.ranges[*total].body
-            } else {
-                self.ranges[*total].any
-            };
+            let range = self.unread_range(*total);
             let seen =
                 self.states(groups[place]).map(|(_, _, state)| self.layout.seen(state, *total));
             if range.low >= 0.0 {
@@ -295,22 +348,30 @@ impl<'a> Estimator<'a> {
     /// What one more unit would add to that, were it as large as any can be.
     fn pad_variance(&self, slopes: &[(usize, f64)]) -> f64 {
         let largest = |range_of: fn(&TupleRange) -> Interval| {
-            let (mut low, mut high) = (0.0, 0.0);
-            for &(total, slope) in slopes {
-                let range = range_of(&self.ranges[total]);
-                if range == Interval::EVERYTHING {
-                    return f64::INFINITY;
-                }
-                low += f64::min(slope * range.low, slope * range.high);
-                high += f64::max(slope * range.low, slope * range.high);
-            }
-            f64::max(-low, high)
+            weighted_range(slopes, |total| range_of(&self.ranges[total])).reach_from(0.0)
         };
+        if slopes.is_empty() {
+            return 0.0;
+        }
         let [body, head] = self.pad_variances;
         let of_head =
             if self.has_whole_head() { 0.0 } else { head * largest(|range| range.any).powi(2) };
         of_head.max(body * largest(|range| range.body).powi(2))
     }
+}
+
+/// What one tuple can add to the sum of some totals, each times its factor.
+fn weighted_range(terms: &[(usize, f64)], range_of: impl Fn(usize) -> Interval) -> Interval {
+    let mut sum = Interval { low: 0.0, high: 0.0 };
+    for &(total, factor) in terms {
+        let range = range_of(total);
+        if !range.is_limited() {
+            return Interval::EVERYTHING;
+        }
+        sum.low += f64::min(factor * range.low, factor * range.high);
+        sum.high += f64::max(factor * range.low, factor * range.high);
+    }
+    sum
 }
 
 /// The two-sided quantile of Student's t, by the series of Abramowitz and Stegun (26.7.5). It is

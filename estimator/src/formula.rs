@@ -126,11 +126,56 @@ impl Formula {
         totals
     }
 
-    /// Whether it looks at other groups.
+    /// The numbers of the frames through which it looks at other groups.
+    pub fn frames(&self) -> Vec<usize> {
+        let mut frames = Vec::new();
+        self.visit(&mut |part| {
+            if let Self::Over { frame, .. } = part {
+                frames.push(*frame);
+            }
+        });
+        frames
+    }
+
     pub fn has_frames(&self) -> bool {
-        let mut has_frames = false;
-        self.visit(&mut |part| has_frames |= matches!(part, Self::Over { .. }));
-        has_frames
+        !self.frames().is_empty()
+    }
+
+    /// Whether its sum over several groups is its value for all their tuples together.
+    pub fn is_additive(&self) -> bool {
+        self.as_weighted_sum().is_some_and(|(_, slack)| slack == 0.0)
+    }
+
+    /// If the formula only adds up totals, each times a constant: those totals with their factors,
+    /// and how far rounding can move the sum.
+    pub(crate) fn as_weighted_sum(&self) -> Option<(Vec<(usize, f64)>, f64)> {
+        let scaled = |part: &Self, factor: f64| {
+            let (mut terms, slack) = part.as_weighted_sum()?;
+            terms.iter_mut().for_each(|(_, own)| *own *= factor);
+            Some((terms, slack * factor.abs()))
+        };
+        match self {
+            &Self::Total(total) => Some((vec![(total, 1.0)], 0.0)),
+            Self::Rounded(inner, more) => {
+                inner.as_weighted_sum().map(|(terms, slack)| (terms, slack + more))
+            }
+            Self::Add(a, b) | Self::Subtract(a, b) => {
+                let sign = if matches!(self, Self::Add(..)) { 1.0 } else { -1.0 };
+                let (a, b) = a.as_weighted_sum().zip(scaled(b, sign))?;
+                Some(([a.0, b.0].concat(), a.1 + b.1))
+            }
+            Self::Multiply(a, b) => match (&**a, &**b) {
+                (&Self::Constant(factor), other) | (other, &Self::Constant(factor)) => {
+                    scaled(other, factor)
+                }
+                _ => None,
+            },
+            Self::Divide(a, b) => match **b {
+                Self::Constant(divisor) if divisor != 0.0 => scaled(a, divisor.recip()),
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     pub fn power(self, exponent: f64) -> Self {

@@ -22,6 +22,20 @@ impl Interval {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
 
+    pub fn intersection(self, other: Self) -> Self {
+        let common = Self { low: self.low.max(other.low), high: self.high.min(other.high) };
+        if common.is_empty() { Self::EMPTY } else { common }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.low > self.high
+    }
+
+    /// Whether it ends on both sides, as an empty interval does.
+    pub fn is_limited(&self) -> bool {
+        self.low > f64::NEG_INFINITY && self.high < f64::INFINITY
+    }
+
     pub fn contains(&self, value: f64) -> bool {
         self.low <= value && value <= self.high
     }

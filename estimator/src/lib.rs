@@ -28,6 +28,6 @@ pub use formula::{Formula, Function};
 pub use interval::Interval;
 pub use lucky::{HEAD_UNIT, SampledInput};
 pub use moments::Layout;
-pub use ranks::Ranks;
+pub use ranks::{RankSample, Ranks};
 pub use sample::Sample;
 pub use step::{Sampling, Step};

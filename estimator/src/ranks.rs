@@ -12,6 +12,16 @@ use crate::MIN_CONTRIBUTING_UNITS;
 const BRACKET_DEVIATIONS: f64 = 4.0;
 const MIN_PRUNED_LEN: usize = 512;
 
+/// How the sampled values of a quantile were drawn, and how sure its bounds must be.
+#[derive(Clone, Copy, Debug)]
+pub struct RankSample {
+    /// The probability that a given value has been read.
+    pub probability: f64,
+    /// The most values that are drawn together. If it is infinite, there are no bounds.
+    pub max_fan_out: f64,
+    pub critical_value: f64,
+}
+
 /// Values are any integers that order as they should.
 #[derive(Clone, Debug, Default)]
 pub struct Ranks {
@@ -150,13 +160,11 @@ impl Ranks {
         ranks.map(|rank| value_past(&cumulative, rank as f64))
     }
 
-    /// The quantile at `share`, from values that were each sampled with this `probability`. If they
-    /// are a simple random sample, a `critical_value` gives bounds.
+    /// The estimate of the quantile at `share`, and its bounds if it has any yet.
     pub fn estimate(
         &self,
         share: f64,
-        probability: f64,
-        critical_value: Option<f64>,
+        RankSample { probability, max_fan_out, critical_value }: RankSample,
     ) -> (Option<i64>, Option<(i64, i64)>) {
         let (cumulative, sampled) = (self.cumulative(probability.recip()), self.sampled() as f64);
         let Some(&(_, whole)) = cumulative.last() else { return (None, None) };
@@ -166,18 +174,14 @@ impl Ranks {
         let spread = |below: f64| below * (1.0 - share).powi(2) + (1.0 - below) * share * share;
         let spread =
             spread((share - certain_share).max(0.0)).max(spread((share + certain_share).min(1.0)));
-        let bounds = critical_value
-            .filter(|_| sampled >= f64::from(MIN_CONTRIBUTING_UNITS))
-            .and_then(|critical_value| {
-                // As for any total, there is one imagined value more.
-                let reach = (critical_value
-                    * ((1.0 - probability) * (sampled * spread + 1.0)).sqrt()
-                    + 1.0)
-                    / probability;
-                value_past(&cumulative, target - reach)
-                    .filter(|_| target >= reach)
-                    .zip(value_past(&cumulative, target + reach))
-            });
+        // At worst, values that are drawn together all lie on one side. As for any total, there is
+        // one imagined unit more.
+        let variance = (1.0 - probability) * max_fan_out * (sampled * spread + max_fan_out);
+        let reach = (critical_value * variance.sqrt() + max_fan_out) / probability;
+        let has_units = sampled >= max_fan_out * f64::from(MIN_CONTRIBUTING_UNITS);
+        let bounds = value_past(&cumulative, target - reach)
+            .zip(value_past(&cumulative, target + reach))
+            .filter(|_| has_units && target >= reach);
         (value_past(&cumulative, target.min(whole - 0.5)), bounds)
     }
 }

@@ -54,6 +54,7 @@ class Connection:
         fraction: float | str | None = None,
         confidence: float | str | None = None,
         bounds: Literal["pointwise", "anytime"] | None = None,
+        assume_range: bool | None = None,
         seed: int | None = None,
         exact: bool | None = None,
         twin: bool | None = None,
@@ -75,6 +76,7 @@ class Connection:
             "fraction": fraction,
             "confidence": confidence,
             "bounds": bounds,
+            "assume_range": assume_range,
         }
         options |= {"seed": seed, "exact": exact, "twin": twin, "no_index": no_index}
         named = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters, 1)

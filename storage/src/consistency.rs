@@ -69,7 +69,7 @@ impl TableEntry {
         let has_words = |column: usize| {
             schema.fields().get(column).is_none_or(|field| is_word_type(field.data_type()))
         };
-        let fits = |SegmentEntry { file, rows, head_rows, chunks, indexes }: &SegmentEntry| {
+        let fits = |SegmentEntry { file, rows, head_rows, chunks, indexes, .. }: &SegmentEntry| {
             is_data_file_name(&file.name)
                 && head_rows <= rows
                 && chunks.len() == self.columns.len() + 1

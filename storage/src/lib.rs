@@ -24,6 +24,7 @@ mod file;
 pub mod files;
 mod lock;
 mod manifest;
+mod measure;
 mod migration;
 mod physical;
 mod prefetch;
@@ -36,6 +37,7 @@ mod write;
 pub use catalog::Catalog;
 pub use error::{Error, Result};
 pub use manifest::Constraints;
+pub use measure::{FieldPath, Measure, SECONDS_PER_DAY, as_numbers, words_per_second};
 pub use physical::{
     UTC, array_to_words, float_from_word, float_word, is_word_type, stored_type, words_to_array,
 };

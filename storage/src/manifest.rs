@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
 use crate::file::{file_names, is_data_file_name, sync_directory};
+use crate::measure::Measure;
 use crate::migration::view_statement;
 use crate::physical::map_type;
 use crate::physical::stored_type;
@@ -75,6 +76,9 @@ pub(crate) struct SegmentEntry {
     pub head_rows: u32,
     /// One for each column, then one for `rowid`.
     pub chunks: Vec<ChunkEntry>,
+    /// A segment that was written in format 1 has none.
+    #[serde(default)]
+    pub measures: Vec<MeasureEntry>,
     pub indexes: Vec<IndexEntry>,
 }
 
@@ -106,8 +110,18 @@ pub(crate) struct ChunkEntry {
     pub values: ValuesEntry,
     /// Present if the column has words, and the segment both a head and other rows.
     pub body: Option<BodyEntry>,
-    /// For decimals too wide for words: doubles between which all of them lie.
+    /// Format 1 has this in the place of a measure, for decimals too wide for words: doubles between
+    /// which all of them lie.
     pub limits: Option<(f64, f64)>,
+}
+
+/// The range of a measure, as the words of two doubles. It is absent where there are only NULLs.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MeasureEntry {
+    pub measure: Measure,
+    pub range: Option<(i64, i64)>,
+    /// The range of the rows outside the head.
+    pub body: Option<(i64, i64)>,
 }
 
 /// The least range that holds all of these.

@@ -3,6 +3,7 @@
 mod commits;
 mod forged;
 mod indexes;
+mod measures;
 mod round_trip;
 mod shuffle;
 

@@ -37,8 +37,8 @@ and Ctrl-C stops a query and keeps its estimate. To stop sooner by a rule:
 
   SELECT ... ERROR WITHIN 1%;     SET error = '1%';     RESET error;
 
-SET also takes time, fraction, confidence, bounds, seed, exact, twin
-and no_index.";
+SET also takes time, fraction, confidence, bounds, assume_range, seed,
+exact, twin and no_index.";
 
 pub fn run(database: &Database) -> Result<()> {
     let mut session = Session::new(database);

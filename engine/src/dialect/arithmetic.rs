@@ -35,7 +35,8 @@ pub(crate) fn arithmetic_parts(expr: &Expr) -> Option<(&Expr, Operator, &Expr)> 
     }
 }
 
-fn checked_parts(expr: &Expr) -> Option<(&[Operator], &[Expr])> {
+/// The operators and operands of a chain of checked arithmetic.
+pub(crate) fn checked_parts(expr: &Expr) -> Option<(&[Operator], &[Expr])> {
     let Expr::ScalarFunction(call) = expr else { return None };
     Some((&call.func.inner().downcast_ref::<Checked>()?.operators, &call.args))
 }

@@ -31,7 +31,7 @@ use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 
 use self::rewrite::{Pass, cast_columns};
-pub(crate) use arithmetic::arithmetic_parts;
+pub(crate) use arithmetic::{arithmetic_parts, checked_parts};
 pub(crate) use coercion::{Meeting, unify};
 pub(crate) use functions::ROUND_TO_EVEN;
 pub(crate) use intervals::days_and_nanoseconds;

@@ -116,12 +116,6 @@ impl Inputs {
         members(self.used_by(expr)).any(|input| self.list[input].is_computed)
     }
 
-    /// Those of a stored column of decimals too wide for words.
-    pub fn limits(&self, name: &ColumnName) -> Result<Option<(f64, f64)>> {
-        let reader = self.reader(name)?;
-        Ok(reader.column.limits().filter(|_| reader.computed.is_none()))
-    }
-
     pub(super) fn reader(&self, name: &ColumnName) -> Result<ColumnReader> {
         let (input, position) = self.origins[self.schema.index_of_column(name)?];
         let Input { table, is_optional, is_computed, .. } = &self.list[input];

@@ -127,7 +127,7 @@ impl Way {
             &inline(&formula, &schema, &operands)?,
             probe.max_tuples(),
             &mut compiler,
-        )?;
+        );
         Ok(Self { probe, result, schema: schema.inner().clone(), worth_of_whole, lines, range })
     }
 }

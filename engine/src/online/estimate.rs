@@ -15,12 +15,20 @@ use crate::kernels::pair::Pair;
 use crate::kernels::sums::Sums;
 use crate::plan::{Aggregate, Plan, statistics};
 
-/// For each total, what one tuple can add to it.
-pub(super) fn tuple_ranges(plan: &Plan, groups: &Groups) -> Vec<TupleRange> {
+/// For each total, what one tuple can add to it. With `assumes_range`, the largest value seen stands in
+/// where nothing else limits that.
+pub(super) fn tuple_ranges(plan: &Plan, groups: &Groups, assumes_range: bool) -> Vec<TupleRange> {
     let ranges = plan.totals.list.iter().zip(&groups.seen).map(|(total, seen)| {
         // Rows not yet seen may be of either sign, and are not known to add nothing.
         let largest = (seen.including(0.0).reach_from(0.0) / total.divisor).max(f64::MIN_POSITIVE);
-        total.range.unwrap_or(Interval { low: -largest, high: largest }.into())
+        let [any, body] = [total.range.any, total.range.body].map(|range| {
+            if assumes_range && !range.is_limited() {
+                Interval { low: -largest, high: largest }
+            } else {
+                range
+            }
+        });
+        TupleRange { any, body }
     });
     ranges.collect()
 }

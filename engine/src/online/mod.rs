@@ -10,6 +10,7 @@ mod gathering;
 mod groups;
 mod join_table;
 mod levelwise;
+mod notes;
 mod overflow;
 mod partial;
 mod picks;
@@ -24,6 +25,7 @@ mod slicer;
 mod stream;
 mod summary;
 mod undecided;
+mod unseen;
 mod work;
 
 pub(crate) use branches::Branches;

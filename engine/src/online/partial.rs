@@ -174,7 +174,7 @@ impl<'a> Aggregator<'a> {
                 }
                 Addend::Product(factors, powers) => {
                     let [a, b] = product_terms(factors, *powers, frame)?;
-                    if total.range.is_none() {
+                    if !total.range.any.is_limited() {
                         *seen = a.iter().zip(&b).fold(*seen, |seen, (a, b)| seen.including(a * b));
                     }
                     sums.add_products(slots, &a, &b);
@@ -196,7 +196,7 @@ impl<'a> Aggregator<'a> {
             if let Some(mask) = mask {
                 arithmetic::replace_unless(mask, &mut Rc::make_mut(&mut words).values, 0);
             }
-            if total.range.is_none() {
+            if !total.range.any.is_limited() {
                 let value = |word| {
                     if matches!(sums, Sums::Float(_)) { float_from_word(word) } else { word as f64 }
                 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt32Array, new_null_array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
-use dbo_estimator::{Estimator, Interval, Ranks};
+use dbo_estimator::{Estimator, Interval, Ranks, TupleRange};
 
 use super::partial::Entry;
 use crate::dialect::discrete_rank;
@@ -107,7 +107,8 @@ impl Picked {
     pub fn add(&mut self, pick: &Pick, frame: &mut Frame, slots: Option<&[i64]>) -> Result<()> {
         let slot = |tuple: usize| slots.map_or(0, |slots| slots[tuple] as usize);
         let (Pick::Extreme { scalar, .. } | Pick::Quantile { scalar, .. }) = pick else {
-            let (Pick::ExtremeBytes { encoding, is_max }, Self::Bytes(own)) = (pick, self) else {
+            let (Pick::ExtremeBytes { encoding, is_max, .. }, Self::Bytes(own)) = (pick, self)
+            else {
                 unreachable!("it was made for the pick")
             };
             let (rows, values) = encoding.encode(frame.tuples)?;
@@ -224,33 +225,17 @@ impl Picked {
         is_final: impl Fn(usize) -> bool,
     ) -> Result<(ArrayRef, Vec<Option<Interval>>)> {
         let (values, bounds) = match (self, pick) {
-            (Self::Words(words), Pick::Extreme { scalar, is_max, limits }) => {
+            (Self::Words(words), Pick::Extreme { scalar, is_max, limits, .. }) => {
                 let values = scalar.decode(
                     &words
                         .iter()
                         .map(|word| word.get().map(|word| inverted(word, *is_max)))
                         .collect(),
                 )?;
-                let bounds = estimator.zip(doubles(&values)).map(|(estimator, seen)| {
-                    let limits = limits.map_or(Interval::EVERYTHING, |limits| {
-                        if estimator.has_whole_head() { limits.body } else { limits.any }
-                    });
-                    let bound = |(slot, seen): (usize, Option<f64>)| {
-                        let limit = if is_final(slot) {
-                            seen?
-                        } else if *is_max {
-                            limits.high.max(seen?)
-                        } else {
-                            limits.low.min(seen?)
-                        };
-                        seen.filter(|seen| seen.is_finite())
-                            .map(|seen| Interval::EMPTY.including(seen).including(limit))
-                    };
-                    seen.iter().enumerate().map(bound).collect()
-                });
-                (values, bounds.unwrap_or_default())
+                let bounds = extreme_bounds(&values, *is_max, limits, estimator, is_final);
+                (values, bounds)
             }
-            (Self::Bytes(strings), Pick::ExtremeBytes { encoding, .. }) => {
+            (Self::Bytes(strings), Pick::ExtremeBytes { encoding, is_max, limits, .. }) => {
                 let present =
                     encoding.decode(strings.iter().flatten().map(AsRef::as_ref))?.remove(0);
                 let mut places = 0..;
@@ -258,14 +243,13 @@ impl Picked {
                     .iter()
                     .map(|string| string.as_ref().and_then(|_| places.next()))
                     .collect();
-                (
-                    if present.is_empty() {
-                        new_null_array(data_type, strings.len())
-                    } else {
-                        take(&present, &places, None)?
-                    },
-                    Vec::new(),
-                )
+                let values = if present.is_empty() {
+                    new_null_array(data_type, strings.len())
+                } else {
+                    take(&present, &places, None)?
+                };
+                let bounds = extreme_bounds(&values, *is_max, limits, estimator, is_final);
+                (values, bounds)
             }
             (Self::Ranked(ranks), &Pick::Quantile { ref scalar, share, is_discrete }) => {
                 quantiles(ranks, scalar, share, is_discrete, data_type, estimator, is_final)?
@@ -274,6 +258,27 @@ impl Picked {
         };
         Ok((cast(&values, data_type)?, bounds))
     }
+}
+
+/// A MIN or MAX of numbers lies between the one seen and the end of their range.
+fn extreme_bounds(
+    values: &ArrayRef,
+    is_max: bool,
+    limits: &TupleRange,
+    estimator: Option<&Estimator>,
+    is_final: impl Fn(usize) -> bool,
+) -> Vec<Option<Interval>> {
+    let Some((estimator, seen)) = estimator.zip(doubles(values)) else { return Vec::new() };
+    let limits = if estimator.has_whole_head() { limits.body } else { limits.any };
+    let bound = |(slot, seen): (usize, Option<f64>)| {
+        let seen = seen.filter(|seen| seen.is_finite())?;
+        Some(match is_max {
+            _ if is_final(slot) => Interval { low: seen, high: seen },
+            true => Interval { low: seen, high: limits.high.max(seen) },
+            false => Interval { low: limits.low.min(seen), high: seen },
+        })
+    };
+    seen.iter().enumerate().map(bound).collect()
 }
 
 fn quantiles(
@@ -288,16 +293,12 @@ fn quantiles(
     // For each slot: the words between which its value lies, how far along, and the words of its bounds.
     let (mut neighbours, mut fractions, mut ends) =
         ([Vec::new(), Vec::new()], Vec::new(), [Vec::new(), Vec::new()]);
+    let sample = estimator.map(Estimator::rank_sample);
     for (slot, ranks) in all.iter().enumerate() {
-        let (words, fraction, bounds) = match estimator.filter(|_| !is_final(slot)) {
+        let (words, fraction, bounds) = match sample.filter(|_| !is_final(slot)) {
             _ if ranks.count() == 0 => ([None; 2], 0.0, None),
-            Some(estimator) => {
-                let simple = estimator.simple_share();
-                let (word, bounds) = ranks.estimate(
-                    share,
-                    simple.unwrap_or(1.0),
-                    simple.map(|_| estimator.critical_value()),
-                );
+            Some(sample) => {
+                let (word, bounds) = ranks.estimate(share, sample);
                 ([word; 2], 0.0, bounds)
             }
             None => {

@@ -15,6 +15,7 @@ use super::cells::Cells;
 use super::estimate::group_batch;
 use super::groups::{Groups, Partition};
 use super::undecided::Doubts;
+use super::unseen::Unseen;
 use crate::error::Result;
 use crate::expr::evaluate;
 use crate::handle::Interrupt;
@@ -44,12 +45,18 @@ pub(super) struct Report {
     pub undecided: Vec<usize>,
     /// The groups that HAVING rejects now, but may yet accept.
     pub undecided_hidden: usize,
+    /// Whether it is known that no group is still unseen. That is only looked into if it matters.
+    pub has_all_groups: bool,
+    /// Whether an unseen group could push a row out of the result.
+    pub fears_unseen: bool,
     /// For each of the other estimators, column and row, its own cell.
     pub other_cells: Vec<Vec<Vec<Option<Cell>>>>,
 }
 
 /// The groups of one partition.
 pub(super) struct Part<'a> {
+    /// The keys and aggregates of its groups, if the plan has a list to check them against.
+    seen: Option<RecordBatch>,
     /// The slots that pass HAVING.
     pub accepted: Vec<u32>,
     /// Those of them that could be within the limit, and their keys and aggregates.
@@ -92,6 +99,8 @@ pub(super) fn report(
             bounds: None,
             undecided: Vec::new(),
             undecided_hidden: 0,
+            has_all_groups: true,
+            fears_unseen: false,
             other_cells: Vec::new(),
         });
     };
@@ -106,12 +115,14 @@ pub(super) fn report(
         Some(Group { frames, ..parts[part].cells.as_ref()?.group(slot) })
     });
     let framed: Vec<Group> = framed.collect();
+    let unseen = Unseen::find(plan, estimator, parts.iter().flat_map(|part| &part.seen))?;
     let bounds = outputs.columns.iter().zip(rows.columns()).map(|(column, values)| {
         let values = (column.certainty != Certainty::Exact).then(|| doubles(values)).flatten();
         let windowed = column.certainty.formula().filter(|formula| Formula::has_frames(formula));
         let cell = |(row, &(part, slot)): (usize, &Place)| -> Option<Interval> {
             let (values, leader) = (values.as_ref()?, chosen[row] as usize);
             let bounds = match windowed {
+                Some(formula) if !unseen.spares(outputs, formula, &framed, leader) => return None,
                 // Such as the first row's LAG, which will stay NULL.
                 Some(_) if values.is_null(row) => {
                     return frames
@@ -134,7 +145,9 @@ pub(super) fn report(
         };
         shown.iter().enumerate().map(cell).collect()
     });
-    let Doubts { undecided, undecided_hidden } = Doubts::find(outputs, deciding, &parts, &shown);
+    let shown_groups = take(&leader_rows, &chosen)?;
+    let Doubts { undecided, undecided_hidden, fears_unseen } =
+        Doubts::find(outputs, deciding, &parts, (&shown, &shown_groups), &unseen)?;
     let cells_of = |other: &Estimator| {
         let cell = |certainty, &(part, slot): &Place| {
             parts[part].cells.as_ref()?.cell(other, certainty, slot)
@@ -145,7 +158,15 @@ pub(super) fn report(
             .collect()
     };
     let other_cells = others.iter().map(cells_of).collect();
-    Ok(Report { bounds: Some(bounds.collect()), rows, undecided, undecided_hidden, other_cells })
+    Ok(Report {
+        bounds: Some(bounds.collect()),
+        rows,
+        undecided,
+        undecided_hidden,
+        has_all_groups: unseen.is_empty(),
+        fears_unseen,
+        other_cells,
+    })
 }
 
 /// The result, the place of each of its rows among `leader_rows`, and any frames of those.
@@ -242,6 +263,8 @@ impl<'a> Part<'a> {
                 estimator.total(Group::new(&partition.moments, slot as usize), Totals::TUPLES) > 0.0
             });
         }
+        let is_checked = estimator.is_some() && plan.possible_groups.is_some();
+        let seen = is_checked.then(|| take(&all, &accepted)).transpose()?;
         let accepted = passing(outputs.having.as_ref(), &all, accepted)?;
         let (mut leaders, mut leader_rows) = (accepted.clone(), take(&all, &accepted)?);
         if outputs.leaders().is_some() {
@@ -249,7 +272,7 @@ impl<'a> Part<'a> {
             (leaders, leader_rows) = (gather(&accepted, &first), take(&leader_rows, &first)?);
         }
         let cells = estimator.map(|_| Cells::new(plan, groups, partition));
-        Ok(Self { accepted, leaders, leader_rows, cells: cells.transpose()? })
+        Ok(Self { seen, accepted, leaders, leader_rows, cells: cells.transpose()? })
     }
 }
 

@@ -127,6 +127,17 @@ impl Slicer {
         (schedule, tuples)
     }
 
+    /// For each layer, the most tuples that it can be given of one group outside the head.
+    pub fn group_tuples(&self) -> Vec<f64> {
+        let mut tuples =
+            if self.is_one_group { f64::INFINITY } else { self.places.schedule(0).1 as f64 };
+        let of_layer = |(layer, pipeline): &(Layer, Pipeline)| {
+            tuples *= pipeline.max_tuples(&layer.joins);
+            tuples
+        };
+        self.layers.iter().map(of_layer).collect()
+    }
+
     /// Comes before each wave of `parts` is run. The places of one long vector come in their order, and
     /// here go through the vector functions in turn. All else that they need is done in parallel.
     pub fn prepare<'a>(

@@ -1,9 +1,12 @@
 //! Which rows of an estimate could still lose or gain their place under HAVING or LIMIT.
 
+use arrow::array::RecordBatch;
 use dbo_estimator::{Estimator, Interval};
 use hashbrown::HashSet;
 
 use super::report::{Part, Place};
+use super::unseen::Unseen;
+use crate::error::Result;
 use crate::plan::{Certainty, Outputs};
 
 pub(super) struct Doubts {
@@ -11,10 +14,19 @@ pub(super) struct Doubts {
     pub undecided: Vec<usize>,
     /// The number of groups that are not shown, and whose HAVING is undecided.
     pub undecided_hidden: usize,
+    /// Whether an unseen group could push a row out of the result.
+    pub fears_unseen: bool,
 }
 
 impl Doubts {
-    pub fn find(outputs: &Outputs, estimator: &Estimator, parts: &[Part], shown: &[Place]) -> Self {
+    /// The rows that are `shown` come with their keys and aggregates.
+    pub fn find(
+        outputs: &Outputs,
+        estimator: &Estimator,
+        parts: &[Part],
+        (shown, groups): (&[Place], &RecordBatch),
+        unseen: &Unseen,
+    ) -> Result<Self> {
         let is_borderline = |&place: &Place| {
             outputs
                 .margins
@@ -30,13 +42,19 @@ impl Doubts {
             (0..slots as u32).map(move |slot| (number, slot))
         });
         let is_contested = contested(outputs, estimator, parts, shown);
-        Self {
+        let leading_bounds =
+            |row: usize| bounds(estimator, parts, &outputs.order[0].0.certainty, shown[row]);
+        let is_threatened = unseen.threatens(outputs, estimator, groups, leading_bounds)?;
+        Ok(Self {
+            fears_unseen: is_threatened.contains(&true),
             undecided: (0..shown.len())
-                .filter(|&row| is_contested[row] || is_borderline(&shown[row]))
+                .filter(|&row| {
+                    is_contested[row] || is_threatened[row] || is_borderline(&shown[row])
+                })
                 .collect(),
             undecided_hidden: every_group.filter(is_borderline).count()
                 - shown.iter().copied().filter(is_borderline).count(),
-        }
+        })
     }
 }
 

@@ -60,6 +60,9 @@ impl Work {
                 Slicer::new(groupwise, Some(random.random()), &budget, free_bytes, interrupt)
             })
             .transpose()?;
+        if let Some(slicer) = &slicer {
+            plan.limit_groups(&slicer.group_tuples());
+        }
         let pipeline = if slicer.is_some() {
             Pipeline::whole(&mut plan.joins, free_bytes, interrupt)?
         } else {

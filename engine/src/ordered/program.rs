@@ -106,6 +106,11 @@ impl Program {
         ))
     }
 
+    /// The expression that it was made from, given those of its `leaves`.
+    pub fn inlined(&self, leaves: &[Expr]) -> Result<Expr> {
+        self.root.inlined(leaves)
+    }
+
     /// For leaves whose elements have these types.
     pub fn compile(&self, types: &[DataType]) -> Result<Arc<Compiled>> {
         let mut known = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
@@ -137,6 +142,26 @@ pub(super) fn child(position: usize) -> Expr {
 }
 
 impl Node {
+    fn inlined(&self, leaves: &[Expr]) -> Result<Expr> {
+        let all = |nodes: &[Self]| {
+            nodes.iter().map(|node| node.inlined(leaves)).collect::<Result<Vec<_>>>()
+        };
+        Ok(match self {
+            Self::Leaf(position) => leaves[*position].clone(),
+            Self::Call(function, arguments) => function.clone().call(all(arguments)?)?,
+            Self::Map(expr, children) => {
+                let children = all(children)?;
+                let inline = |part: Expr| {
+                    let position = (0..children.len()).find(|&position| child(position) == part);
+                    Ok(position.map_or(Transformed::no(part), |position| {
+                        Transformed::yes(children[position].clone())
+                    }))
+                };
+                expr.clone().transform_up(inline)?.data
+            }
+        })
+    }
+
     fn new(expr: &Expr, keys: &[Expr], leaves: &mut Vec<(Expr, Shape)>) -> Result<Self> {
         let mut leaf = |expr: &Expr, shape| {
             let leaf = (expr.clone(), shape);

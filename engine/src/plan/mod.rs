@@ -11,6 +11,7 @@ mod flatten;
 mod joins;
 mod outer_joins;
 mod outputs;
+mod possible;
 mod ranges;
 pub(crate) mod recognise;
 mod rows;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
+use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self, Expr};
 use dbo_storage::Table;
@@ -39,6 +41,7 @@ pub(crate) use conjuncts::{equals_of, join_columns};
 pub(crate) use flatten::{Body, FlatLayer, describe, inputs_in_block, table_for};
 pub(crate) use joins::{JoinKey, JoinStep, Joins, MIN_SAMPLED_ROWS, lookup_cost};
 pub(crate) use outputs::{Certainty, Outputs};
+pub(crate) use possible::{PossibleGroups, sort_bytes};
 pub(crate) use ranges::aggregated_range;
 pub(crate) use recognise::SliceKey;
 pub(crate) use rows::RowPlan;
@@ -48,6 +51,8 @@ pub(crate) use top::Top;
 pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
 pub(crate) use union::Union;
 
+use self::possible::Lister;
+use self::ranges::{Origins, Ranges};
 use crate::dialect::Simplifier;
 use crate::error::Error;
 use crate::expr::{Compiler, Inputs};
@@ -65,7 +70,11 @@ pub(crate) struct Plan {
     pub grouping: Grouping,
     pub totals: Totals,
     pub outputs: Outputs,
+    /// Present if the outputs depend on which groups there are, and those can be listed.
+    pub possible_groups: Option<PossibleGroups>,
     keys: Vec<Expr>,
+    origins: Origins,
+    properties: ExecutionProps,
 }
 
 impl Plan {
@@ -83,18 +92,46 @@ impl Plan {
         let keys = body.resolve_all(keys)?;
         let (groupwise, joins) = source.compile(&keys, &simplifier, &mut compiler)?;
         let keys = simplify_all(&keys, &simplifier)?;
-        let grouping = Grouping::new(&keys, sets, &mut compiler)?;
+        let grouping = Grouping::new(&keys, sets.clone(), &mut compiler)?;
         let sampled = groupwise
             .as_ref()
             .map_or(joins.streamed, |groupwise| groupwise.layers[0].joins.streamed);
-        let totals = Totals::new(
-            &body.resolve_all(&aggregate.aggr_expr)?,
-            sampled,
-            &simplifier,
-            &mut compiler,
-        )?;
+        let mut totals =
+            Totals::new(&body.resolve_all(&aggregate.aggr_expr)?, &simplifier, &mut compiler)?;
         let outputs = Outputs::new(top, result, &totals.aggregates, source.state)?;
-        Ok(Self { groupwise, joins, sampled, grouping, totals, outputs, keys, inputs })
+
+        let layers =
+            body.layers.iter().zip(groupwise.iter().flat_map(|groupwise| &groupwise.layers));
+        let origins = Origins::new(layers, &joins, &inputs, &simplifier)?;
+        let mut ranges = Ranges::new(&origins, &[], &mut compiler);
+        totals.derive_ranges(&mut ranges, sampled);
+        totals.derive_limits(&mut ranges, sampled);
+        let possible_groups = (outputs.is_cut() || !outputs.windows.is_empty())
+            .then(|| {
+                Lister { ranges, joins: &joins, sampled }.list(&keys, &sets, &outputs.group_schema)
+            })
+            .flatten();
+        let properties = source.state.execution_props().clone();
+        Ok(Self {
+            groupwise,
+            joins,
+            sampled,
+            grouping,
+            totals,
+            outputs,
+            possible_groups,
+            keys,
+            origins,
+            properties,
+            inputs,
+        })
+    }
+
+    /// Derives the ranges of the totals again, now that the most tuples of a group in each layer are known.
+    pub fn limit_groups(&mut self, group_tuples: &[f64]) {
+        let mut compiler = Compiler::new(&self.inputs, &self.properties);
+        let mut ranges = Ranges::new(&self.origins, group_tuples, &mut compiler);
+        self.totals.derive_ranges(&mut ranges, self.sampled);
     }
 
     pub fn streamed_table(&self) -> &Arc<Table> {

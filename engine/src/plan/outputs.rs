@@ -7,7 +7,9 @@ use arrow::datatypes::{DataType, Field, Metadata, Schema, SchemaRef};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, Operator, WindowFrameBound, WindowFrameUnits, cast, lit,
+};
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_estimator::{Formula, Function, Layout};
 
@@ -34,6 +36,8 @@ pub(crate) struct Outputs {
     pub order: Vec<(Output, SortOptions)>,
     pub skip: usize,
     pub fetch: Option<usize>,
+    /// For each window, whether it has bounds only once every group has been seen.
+    needs_all_groups: Vec<bool>,
     /// The doubles to which [`Formula::Known`] refers.
     pub known: Vec<Arc<dyn PhysicalExpr>>,
 }
@@ -94,6 +98,7 @@ impl Outputs {
             simplifier,
             known: Vec::new(),
             windows: Vec::new(),
+            needs_all_groups: Vec::new(),
         };
 
         // A frame must hold the same groups in the end, and no row may be in two of them.
@@ -126,6 +131,7 @@ impl Outputs {
                 .transpose()?,
             windows,
             row_schema,
+            needs_all_groups: builder.needs_all_groups,
             known: builder.known,
             skip: top.skip,
             fetch: top.fetch,
@@ -139,6 +145,16 @@ impl Outputs {
     /// How many groups of any part could be in the result. A window needs them all.
     pub fn leaders(&self) -> Option<usize> {
         self.fetch.filter(|_| self.windows.is_empty()).map(|fetch| self.skip.saturating_add(fetch))
+    }
+
+    /// Whether it matters to `formula` which groups there are, and not just what their tuples add up to.
+    pub fn needs_all_groups(&self, formula: &Formula) -> bool {
+        formula.frames().into_iter().any(|window| self.needs_all_groups[window])
+    }
+
+    /// Whether a group's place in an order decides whether it is in the result.
+    pub fn is_cut(&self) -> bool {
+        !self.order.is_empty() && (self.skip > 0 || self.fetch.is_some())
     }
 
     /// The moments that each group must keep.
@@ -168,6 +184,7 @@ struct Builder<'a> {
     known: Vec<Arc<dyn PhysicalExpr>>,
     /// For each window so far, its formula if it has one.
     windows: Vec<Option<Formula>>,
+    needs_all_groups: Vec<bool>,
 }
 
 impl Builder<'_> {
@@ -262,6 +279,16 @@ impl Builder<'_> {
         // A window of windows would take time in the cube of the groups.
         let inner = inner.filter(|inner| !inner.has_frames());
         let window = Window::new(call, inner.is_some(), &self.schema, self.state.execution_props());
+        // A sum over the groups with certain keys is a total like any other, to which an unseen group is
+        // just more unseen rows. A frame that counts groups would shift.
+        let frame = &params.window_frame;
+        let is_by_keys = frame.units == WindowFrameUnits::Range
+            || [&frame.start_bound, &frame.end_bound]
+                .iter()
+                .all(|end| end.is_unbounded() || **end == WindowFrameBound::CurrentRow);
+        self.needs_all_groups.push(
+            !(name == "sum" && is_by_keys && inner.as_ref().is_some_and(Formula::is_additive)),
+        );
         self.windows.push(inner.map(|inner| Formula::Over {
             frame: self.windows.len(),
             inner: inner.into(),
@@ -276,7 +303,11 @@ impl Builder<'_> {
             return Ok(None);
         }
         if !self.is_estimated(expr) {
-            self.known.push(self.physical(cast(expr.clone(), DataType::Float64))?);
+            let value = self.simplifier.simplify(cast(expr.clone(), DataType::Float64))?;
+            if let Some(value) = constant(&value) {
+                return Ok(Some(Formula::Constant(value)));
+            }
+            self.known.push(self.physical(value)?);
             return Ok(Some(Formula::Known(self.known.len() - 1)));
         }
         let rounded = |inner: Formula, slack: f64| {

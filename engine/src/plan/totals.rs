@@ -6,23 +6,23 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, cast, when};
 use dbo_estimator::{Formula, Interval, TupleRange};
 
-use super::ranges::{product_range, tuple_range};
+use super::ranges::{Ranges, product_range};
 use super::statistics;
 use crate::dialect::{Simplifier, is_descending};
 use crate::error::Result;
 use crate::expr::{
     Compiler, Fallback, KeyBytes, Scalar, constant, decimal_scale, without_widening,
 };
+use crate::snapshot::doubles;
 use crate::unplanned::{Planned, no_estimate};
 
 const JUST_ONE: Interval = Interval { low: 1.0, high: 1.0 };
-const ONE: TupleRange = TupleRange { any: JUST_ONE, body: JUST_ONE };
+const NOTHING: Interval = Interval { low: 0.0, high: 0.0 };
 
 pub(crate) struct Totals {
     pub list: Vec<Total>,
     pub picks: Vec<Pick>,
     pub aggregates: Vec<Aggregate>,
-    streamed: usize,
     /// The arguments and powers of each sum of products so far.
     products: Vec<([Expr; 2], [u8; 2], usize)>,
     /// Each argument so far, with its sum and its count if it has them yet.
@@ -33,8 +33,10 @@ pub(crate) struct Total {
     pub addend: Addend,
     /// The sum of the addends, divided by this, is the value.
     pub divisor: f64,
-    /// What one tuple can add to the value, if that is known beforehand.
-    pub range: Option<TupleRange>,
+    /// What one tuple can add to the value. It has no limits until they are derived.
+    pub range: TupleRange,
+    /// A tuple adds the product of these expressions, each less a constant. A count has none.
+    terms: Vec<(Expr, f64)>,
 }
 
 /// What a tuple adds to a total. A NULL adds nothing.
@@ -63,11 +65,14 @@ pub(crate) enum Pick {
     Extreme {
         scalar: Scalar,
         is_max: bool,
-        limits: Option<TupleRange>,
+        argument: Expr,
+        limits: TupleRange,
     },
     ExtremeBytes {
         encoding: KeyBytes,
         is_max: bool,
+        argument: Expr,
+        limits: TupleRange,
     },
     Quantile {
         scalar: Scalar,
@@ -104,7 +109,6 @@ impl Totals {
 
     pub(super) fn new(
         calls: &[Expr],
-        streamed: usize,
         simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<Self> {
@@ -112,11 +116,10 @@ impl Totals {
             list: Vec::new(),
             picks: Vec::new(),
             aggregates: Vec::new(),
-            streamed,
             products: Vec::new(),
             arguments: Vec::new(),
         };
-        totals.push(Addend::One, 0, Some(ONE));
+        totals.push(Addend::One, 0, Vec::new());
         for call in calls {
             let Expr::AggregateFunction(call) = call else {
                 return no_estimate(format!("{call} has no estimator"));
@@ -125,6 +128,34 @@ impl Totals {
             totals.aggregates.push(aggregate);
         }
         Ok(totals)
+    }
+
+    /// Finds what one tuple can add to each total, when a sample of this input is read.
+    pub(super) fn derive_ranges(&mut self, ranges: &mut Ranges, sampled: usize) {
+        for total in &mut self.list {
+            let (mut any, mut body) = (JUST_ONE, JUST_ONE);
+            for (expr, shift) in &total.terms {
+                let own = ranges.of_tuples(expr, sampled);
+                let shifted =
+                    |range: Interval| Interval { low: range.low - shift, high: range.high - shift };
+                (any, body) =
+                    (product_range(any, shifted(own.any)), product_range(body, shifted(own.body)));
+            }
+            let [any, body] =
+                [any, body].map(|range| if range.is_empty() { NOTHING } else { range });
+            total.range = TupleRange { any, body };
+        }
+    }
+
+    /// Finds how far each MIN and MAX could still move.
+    pub(super) fn derive_limits(&mut self, ranges: &mut Ranges, sampled: usize) {
+        for pick in &mut self.picks {
+            if let Pick::Extreme { argument, limits, .. }
+            | Pick::ExtremeBytes { argument, limits, .. } = pick
+            {
+                *limits = ranges.of_tuples(argument, sampled);
+            }
+        }
     }
 
     fn aggregate(
@@ -156,7 +187,7 @@ impl Totals {
         }
         let is_ascending = params.order_by.iter().all(|key| key.asc) && !is_descending(func);
         let pick = match (name, &arguments[..]) {
-            (_, [argument]) if is_extreme => self.extreme(argument, name == "max", compiler)?,
+            (_, [argument]) if is_extreme => Self::extreme(argument, name == "max", compiler)?,
             _ if params.distinct => return refusal(),
             ("count" | "sum" | "avg", [argument]) => {
                 let argument = self.argument(argument.clone());
@@ -193,17 +224,19 @@ impl Totals {
         Ok(Aggregate::Pick(self.picks.len() - 1))
     }
 
-    fn extreme(&self, argument: &Expr, is_max: bool, compiler: &mut Compiler) -> Planned<Pick> {
+    fn extreme(argument: &Expr, is_max: bool, compiler: &mut Compiler) -> Planned<Pick> {
+        let limits = Interval::EVERYTHING.into();
         Ok(match ordered_words(argument, compiler)? {
-            Some(scalar) => Pick::Extreme {
-                scalar,
-                is_max,
-                limits: tuple_range(argument, self.streamed, compiler)?,
-            },
+            Some(scalar) => Pick::Extreme { scalar, is_max, argument: argument.clone(), limits },
             None if compiler.data_type(argument)?.is_nested() => {
                 return no_estimate("it takes the MIN or MAX of nested values");
             }
-            None => Pick::ExtremeBytes { encoding: KeyBytes::new([argument], compiler)?, is_max },
+            None => Pick::ExtremeBytes {
+                encoding: KeyBytes::new([argument], compiler)?,
+                is_max,
+                argument: argument.clone(),
+                limits,
+            },
         })
     }
 
@@ -215,7 +248,7 @@ impl Totals {
         compiler: &mut Compiler,
     ) -> Result<Option<Aggregate>> {
         let Some((y, x)) =
-            self.factor(&arguments[0], compiler)?.zip(self.factor(&arguments[1], compiler)?)
+            Self::factor(&arguments[0], compiler)?.zip(Self::factor(&arguments[1], compiler)?)
         else {
             return Ok(None);
         };
@@ -232,17 +265,10 @@ impl Totals {
                         .zip(powers)
                         .flat_map(|(side, power)| std::iter::repeat_n(side, power.into()))
                 };
-                let range = used().try_fold(ONE, |product, side| {
-                    let range = side.range?;
-                    Some(TupleRange {
-                        any: product_range(product.any, range.any),
-                        body: product_range(product.body, range.body),
-                    })
-                });
                 let total = self.push(
                     Addend::Product([y.factor.clone(), x.factor.clone()], powers),
                     used().map(|side| side.scale).sum(),
-                    range,
+                    used().map(|side| (side.expr.clone(), side.shift)).collect(),
                 );
                 self.products.push((arguments.clone(), powers, total));
                 total
@@ -251,7 +277,7 @@ impl Totals {
         Ok(statistics::formula(name, [y.shift, x.shift], total).map(Aggregate::Statistic))
     }
 
-    fn factor(&self, expr: &Expr, compiler: &mut Compiler) -> Result<Option<Side>> {
+    fn factor(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Side>> {
         let is_number = |scalar: &Scalar| {
             scalar.dictionary.is_none()
                 && (decimal_scale(&scalar.data_type).is_some()
@@ -264,21 +290,22 @@ impl Totals {
             (scalar, _) => scalar,
         };
         let Some(scalar) = scalar else { return Ok(None) };
-        let (range, scale) = (
-            tuple_range(expr, self.streamed, compiler)?,
-            decimal_scale(&scalar.data_type).unwrap_or(0),
-        );
-        // Within a factor of two, doubles subtract without rounding (Sterbenz).
-        let is_narrow = range
-            .is_some_and(|range| range.any.low > 0.0 && range.any.high <= 2.0 * range.any.low)
-            && scalar.column_position().is_some();
-        let (word, shift) =
-            range.filter(|_| is_narrow).map_or((0, 0.0), |range| (scalar.range.low, range.any.low));
-        let shifted =
-            |range: Interval| Interval { low: range.low - shift, high: range.high - shift };
-        let range =
-            range.map(|range| TupleRange { any: shifted(range.any), body: shifted(range.body) });
-        Ok(Some(Side { factor: Factor { scalar, shift: word }, shift, scale, range }))
+        let scale = decimal_scale(&scalar.data_type).unwrap_or(0);
+        let ends = scalar
+            .column_position()
+            .map(|_| scalar.decode(&vec![scalar.range.low, scalar.range.high].into()));
+        let ends = ends
+            .transpose()?
+            .and_then(|ends| doubles(&ends))
+            .map(|ends| (ends.value(0), ends.value(1)));
+        let (word, shift) = match ends {
+            // Within a factor of two, doubles subtract without rounding (Sterbenz).
+            Some((low, high)) if low > 0.0 && high <= 2.0 * low && high.is_finite() => {
+                (scalar.range.low, low)
+            }
+            _ => (0, 0.0),
+        };
+        Ok(Some(Side { factor: Factor { scalar, shift: word }, expr: expr.clone(), shift, scale }))
     }
 
     /// Whether there is an estimator for an aggregate function of this name.
@@ -313,8 +340,9 @@ impl Totals {
         })
     }
 
-    fn push(&mut self, addend: Addend, scale: i8, range: Option<TupleRange>) -> usize {
-        self.list.push(Total { addend, divisor: 10f64.powi(scale.into()), range });
+    fn push(&mut self, addend: Addend, scale: i8, terms: Vec<(Expr, f64)>) -> usize {
+        let range = Interval::EVERYTHING.into();
+        self.list.push(Total { addend, divisor: 10f64.powi(scale.into()), range, terms });
         self.list.len() - 1
     }
 
@@ -333,7 +361,7 @@ impl Totals {
             Some(scalar) => Addend::Words(scalar),
             None => Addend::Decimals(compiler.fallback(expr)?),
         };
-        let total = self.push(addend, scale, tuple_range(expr, self.streamed, compiler)?);
+        let total = self.push(addend, scale, vec![(expr.clone(), 0.0)]);
         Ok(*self.arguments[argument].1.insert(total))
     }
 
@@ -347,11 +375,11 @@ impl Totals {
         };
         let total = match scalar {
             Some(scalar) if !scalar.is_nullable => Self::TUPLES,
-            Some(scalar) => self.push(Addend::Present(scalar), 0, Some(ONE)),
+            Some(scalar) => self.push(Addend::Present(scalar), 0, Vec::new()),
             None => {
                 let is_present =
                     compiler.scalar(&expr.clone().is_not_null())?.expect("booleans are words");
-                self.push(Addend::Words(is_present), 0, Some(ONE))
+                self.push(Addend::Words(is_present), 0, Vec::new())
             }
         };
         Ok(*self.arguments[argument].2.insert(total))
@@ -361,10 +389,9 @@ impl Totals {
 /// One argument of a statistic.
 struct Side {
     factor: Factor,
+    expr: Expr,
     shift: f64,
     scale: i8,
-    /// After the shift.
-    range: Option<TupleRange>,
 }
 
 /// A scalar whose words order as its values do, as the codes of a lookup table do not.

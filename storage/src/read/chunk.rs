@@ -19,7 +19,6 @@ pub(crate) struct Chunk {
     values: Values,
     /// `None` if all its rows are head.
     pub body: Option<BodyEntry>,
-    pub limits: Option<(f64, f64)>,
 }
 
 enum Values {
@@ -39,7 +38,7 @@ impl Chunk {
             ValuesEntry::Heap(heap) => Values::Heap(Heap::open(file, heap)?),
         };
         let nulls = entry.nulls.as_ref().map(|nulls| Packed::open(file, nulls)).transpose()?;
-        let mut chunk = Self { rows, nulls, values, body: None, limits: entry.limits };
+        let mut chunk = Self { rows, nulls, values, body: None };
         let whole = || BodyEntry {
             range: chunk.packed().map(|packed| (packed.min, packed.max)),
             has_nulls: chunk.nulls.is_some(),

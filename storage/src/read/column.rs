@@ -74,11 +74,6 @@ impl Column {
         widest(ranges).map(|(low, high)| low..=high)
     }
 
-    /// For decimals too wide for words: doubles between which all of them lie.
-    pub fn limits(&self) -> Option<(f64, f64)> {
-        widest(self.chunks.iter().filter_map(|chunk| chunk.limits))
-    }
-
     /// Whether it is known to hold texts that all differ, and no NULL. The first call may read them all.
     pub fn is_distinct_text(&self) -> Result<bool> {
         if let Some(&known) = self.is_distinct_text.get() {

@@ -9,7 +9,9 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::{Chunk, Column, Index};
 use crate::error::{Error, Result};
 use crate::file::MappedFile;
-use crate::manifest::{self, Constraints, SegmentEntry, TableEntry};
+use crate::manifest::{self, Constraints, SegmentEntry, TableEntry, widest};
+use crate::measure::Measure;
+use crate::physical::float_from_word;
 
 /// One version of a table. It stays readable whatever is committed later.
 pub struct Table {
@@ -45,6 +47,26 @@ impl Segment {
     /// The others, which are in uniformly random order.
     pub fn shuffled(&self) -> Range<u32> {
         self.head().end..self.rows.end
+    }
+
+    /// As [`Table::range_of`].
+    fn range_of(&self, measure: &Measure, skips_head: bool) -> Option<(f64, f64)> {
+        const UNKNOWN: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
+        if skips_head && self.shuffled().is_empty() {
+            return None;
+        }
+        match (self.entry.measures.iter().find(|entry| entry.measure == *measure), measure) {
+            (Some(entry), _) => {
+                let (low, high) = if skips_head { entry.body? } else { entry.range? };
+                let (low, high) = (float_from_word(low), float_from_word(high));
+                // The comparison fails for NaN.
+                Some(if low <= high { (low, high) } else { UNKNOWN })
+            }
+            (None, Measure::Value(path)) => {
+                self.entry.chunks.get(path.column).and_then(|chunk| chunk.limits).or(Some(UNKNOWN))
+            }
+            (None, _) => Some(UNKNOWN),
+        }
     }
 
     fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
@@ -146,6 +168,12 @@ impl Table {
             let data_type = field.map_or(DataType::Int64, |field| field.data_type().clone());
             Ok(Arc::new(Column::new(data_type, chunks.collect::<Result<_>>()?)?))
         })
+    }
+
+    /// Two numbers between which `measure` lies for every row, or with `skips_head` for those outside
+    /// the head. They are infinite if a segment has not recorded it. `None` if it is always NULL.
+    pub fn range_of(&self, measure: &Measure, skips_head: bool) -> Option<(f64, f64)> {
+        widest(self.segments.iter().filter_map(|segment| segment.range_of(measure, skips_head)))
     }
 
     /// The index on a column, if every segment has one.

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, AsArray};
-use arrow::compute::{cast, max, min};
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::compute::{max, min};
+use arrow::datatypes::{DataType, Int64Type};
 use fsst::Compressor;
 
 use super::chunk::{Encoding, compress};
@@ -28,7 +28,6 @@ pub(super) struct ColumnBuilder {
     /// The rows that wait for the next run.
     pending: Values,
     has_nulls: bool,
-    limits: Option<(f64, f64)>,
     /// Where each run is in the column's temporary file, and its rows.
     runs: Vec<(ChunkEntry, u32)>,
 }
@@ -61,15 +60,6 @@ impl ColumnBuilder {
 
     /// Takes values of a stored type, the same each time.
     pub fn push(&mut self, values: &dyn Array) -> Result<()> {
-        if values.data_type().is_numeric() && !is_word_type(values.data_type()) {
-            let doubles = cast(values, &DataType::Float64)?;
-            let doubles = doubles.as_primitive::<Float64Type>();
-            // The cast rounds, in either direction.
-            let slack = |end: f64| 1e-12 * end.abs();
-            let ends = min(doubles).zip(max(doubles));
-            let ends = ends.map(|(low, high)| (low - slack(low), high + slack(high)));
-            self.limits = widest(ends.into_iter().chain(self.limits));
-        }
         to_physical(values).map(|physical| self.push_physical(&physical))
     }
 
@@ -152,7 +142,7 @@ impl ColumnBuilder {
         let entry =
             encoding.write_one(&mut writer.lock().unwrap_or_else(PoisonError::into_inner), piece);
         self.pending.clear();
-        Ok(ChunkEntry { limits: self.limits, ..entry? })
+        entry
     }
 
     pub fn spill_run(&mut self, writer: &Mutex<FileWriter>, order: &[u32]) -> Result<()> {
@@ -168,7 +158,7 @@ impl ColumnBuilder {
         let Some((min, max)) = self.encoding().word_range() else { return Ok(Vec::new()) };
         let (runs, mut claims) = (self.open_runs(file)?, Vec::new());
         let words = Words { runs: &runs, min, max };
-        if data_type.is_numeric() && is_word_type(data_type) {
+        if is_word_type(data_type) && *data_type != DataType::Boolean {
             claims = words.tails(|word| word_as_number(word, data_type))?;
         }
         claims.extend(words.rare_values()?);
@@ -199,7 +189,6 @@ impl ColumnBuilder {
         })?;
         Ok(ChunkEntry {
             body: range.map(|_| body.into_inner().unwrap_or_else(PoisonError::into_inner)),
-            limits: self.limits,
             ..chunk
         })
     }

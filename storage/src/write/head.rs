@@ -1,8 +1,9 @@
 //! Choosing a segment's *head*: the few rows on which an estimate could hang. They are stored first,
 //! and every query reads them all.
 //!
-//! A numeric column claims the rows far out in either tail, and a column of few values claims those
-//! with a rare one. The claims share a budget, the more urgent rows of each coming first.
+//! A column of numbers or times claims the rows far out in either tail, and so does each
+//! [measure](crate::Measure). A column of few values claims those with a rare one. The claims share a
+//! budget, the more urgent rows of each coming first.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use crate::read::{Chunk, Rows};
 /// The head has at most this part of the rows, and this many.
 const HEAD_DIVISOR: usize = 100;
 const MAX_ROWS: usize = 1 << 15;
-const MAX_TAIL_ROWS: usize = 4096;
+pub(super) const MAX_TAIL_ROWS: usize = 4096;
 /// A tail starts so many deviations from the median. An even or a bell-shaped column has none.
 const FENCE_DEVIATIONS: f64 = 8.0;
 /// This part of the sample at each end counts as no farther out than the rest, so that a tail does not hide itself.
@@ -33,6 +34,80 @@ pub(super) struct Claim {
     lots: Vec<Vec<Place>>,
     /// Tails can make a bound false or wide, and so get more of the budget than rare values.
     weight: usize,
+}
+
+/// Tells the values of a tail from the usual ones.
+pub(super) struct Fence {
+    pub median: f64,
+    pub deviation: f64,
+}
+
+impl Fence {
+    /// `value` gives the number that a word of the `sample` stands for.
+    pub fn of(mut sample: Vec<i64>, value: impl Fn(i64) -> f64) -> Self {
+        sample.sort_unstable();
+        let Some(median) = sample.get(sample.len() / 2).copied().map(&value) else {
+            return Self { median: 0.0, deviation: 0.0 };
+        };
+        let clipped = sample.len() / CLIPPED_DIVISOR;
+        let (low, high) = (sample[clipped], sample[sample.len() - 1 - clipped]);
+        let squares = sample.iter().map(|&word| (value(word.clamp(low, high)) - median).powi(2));
+        Self { median, deviation: (squares.sum::<f64>() / sample.len() as f64).sqrt() }
+    }
+
+    /// NaN lies beyond any fence. With so many that they spoil the deviation, there is no tail.
+    pub fn holds(&self, value: f64) -> bool {
+        !self.deviation.is_finite()
+            || (value - self.median).abs() <= FENCE_DEVIATIONS * self.deviation
+    }
+}
+
+/// The rows with the least words so far, or with the greatest.
+pub(super) struct Extremes {
+    /// All ones if the greatest are wanted, so that the least key is always the farthest word.
+    inversion: i64,
+    len: usize,
+    keys: Vec<(i64, Place)>,
+    /// No row that was dropped has a smaller key.
+    threshold: i64,
+}
+
+impl Extremes {
+    /// The low end and the high end, each keeping at least `len` rows.
+    pub fn both(len: usize) -> [Self; 2] {
+        [0, !0].map(|inversion| Self { inversion, len, keys: Vec::new(), threshold: i64::MAX })
+    }
+
+    #[inline]
+    pub fn add(&mut self, word: i64, place: Place) {
+        if word ^ self.inversion < self.threshold {
+            self.keys.push((word ^ self.inversion, place));
+            if self.keys.len() == 2 * self.len {
+                self.threshold = self.keys.select_nth_unstable(self.len).1.0;
+                self.keys.truncate(self.len);
+            }
+        }
+    }
+
+    pub fn places(&mut self) -> impl Iterator<Item = &mut Place> {
+        self.keys.iter_mut().map(|(_, place)| place)
+    }
+
+    /// A word that no row outside `head` goes beyond. `None` if there is no such row.
+    pub fn end(&self, head: &[Place]) -> Option<i64> {
+        let outside = self.keys.iter().filter(|(_, place)| head.binary_search(place).is_err());
+        let key = outside.map(|&(key, _)| key).fold(self.threshold, i64::min);
+        (key < i64::MAX).then_some(key ^ self.inversion)
+    }
+
+    /// Claims the farthest rows, as long as their words are in the tail.
+    pub fn claim(&self, is_in_tail: impl Fn(i64) -> bool) -> Claim {
+        let mut keys = self.keys.clone();
+        keys.sort_unstable();
+        let tail =
+            keys.into_iter().take(self.len).take_while(|(key, _)| is_in_tail(key ^ self.inversion));
+        Claim { lots: tail.map(|(_, place)| vec![place]).collect(), weight: 2 }
+    }
 }
 
 /// The words of a column in its shuffled runs.
@@ -79,43 +154,17 @@ impl Words<'_> {
     pub fn tails(&self, value: impl Fn(i64) -> f64) -> Result<Vec<Claim>> {
         let mut sample = Vec::new();
         self.for_each(SAMPLE_ROWS as f64 / self.rows() as f64, |_, word| sample.extend(word))?;
-        sample.sort_unstable();
-        let clipped = sample.len() / CLIPPED_DIVISOR;
-        let (median, deviation) = match sample.get(sample.len() / 2) {
-            None => (0.0, 0.0),
-            Some(&median) => {
-                let (low, high) = (sample[clipped], sample[sample.len() - 1 - clipped]);
-                let squares = sample
-                    .iter()
-                    .map(|&word| (value(word.clamp(low, high)) - value(median)).powi(2));
-                (value(median), (squares.sum::<f64>() / sample.len() as f64).sqrt())
-            }
-        };
-        // NaN lies beyond any fence.
-        let is_inside = |word: i64| (value(word) - median).abs() <= FENCE_DEVIATIONS * deviation;
-        if !deviation.is_finite() || is_inside(self.min) && is_inside(self.max) {
+        let fence = Fence::of(sample, &value);
+        if fence.holds(value(self.min)) && fence.holds(value(self.max)) {
             return Ok(Vec::new());
         }
-        // For each side, keys that are least for the farthest words.
-        let mut farthest = [Vec::new(), Vec::new()];
-        let middle = sample.get(sample.len() / 2).copied().unwrap_or(0);
+        let mut ends = Extremes::both(MAX_TAIL_ROWS);
         self.for_each(1.0, |place, word| {
-            let Some(word) = word.filter(|&word| !is_inside(word)) else { return };
-            let side = &mut farthest[usize::from(word > middle)];
-            side.push((if word > middle { !word } else { word }, place));
-            if side.len() == 4 * MAX_TAIL_ROWS {
-                side.select_nth_unstable(MAX_TAIL_ROWS);
-                side.truncate(MAX_TAIL_ROWS);
+            if let Some(word) = word.filter(|&word| !fence.holds(value(word))) {
+                ends[usize::from(value(word).total_cmp(&fence.median).is_gt())].add(word, place);
             }
         })?;
-        let claim = |mut side: Vec<(i64, Place)>| {
-            side.sort_unstable();
-            Claim {
-                lots: side.into_iter().take(MAX_TAIL_ROWS).map(|(_, place)| vec![place]).collect(),
-                weight: 2,
-            }
-        };
-        Ok(farthest.map(claim).into())
+        Ok(ends.map(|end| end.claim(|_| true)).into())
     }
 
     /// NULL counts as a value.

@@ -7,6 +7,7 @@ mod dictionary;
 mod head;
 pub(crate) mod index;
 mod loader;
+mod measure;
 mod packed;
 mod scratch;
 mod segment;

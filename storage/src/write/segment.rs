@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::LoadOptions;
 use super::column::ColumnBuilder;
 use super::head;
+use super::measure::MeasureBuilder;
 use super::shuffle::{Deal, permutation};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
@@ -37,6 +38,7 @@ pub(super) struct SegmentBuilder {
     max_run_bytes: usize,
     random: StdRng,
     columns: Vec<ColumnBuilder>,
+    measures: Vec<MeasureBuilder>,
     /// The rows of each run, and the temporary files that the columns share.
     runs: Vec<u32>,
     run_files: Vec<Mutex<FileWriter>>,
@@ -49,11 +51,13 @@ impl SegmentBuilder {
         let rowid = Field::new("rowid", DataType::Int64, false);
         let fields: Vec<_> =
             schema.fields().iter().map(|field| field.as_ref().clone()).chain([rowid]).collect();
+        // Vectors grow by doubling, a run is copied as it is written, and the input needs room too.
+        let max_run_bytes = options.memory_bytes / 8;
         Self {
             directory: directory.to_owned(),
             columns: fields.iter().map(|_| ColumnBuilder::default()).collect(),
-            // Vectors grow by doubling, a run is copied as it is written, and the input needs room too.
-            max_run_bytes: options.memory_bytes / 8,
+            measures: MeasureBuilder::all(schema, max_run_bytes),
+            max_run_bytes,
             random: StdRng::seed_from_u64(options.seed),
             runs: Vec::new(),
             run_files: Vec::new(),
@@ -76,12 +80,15 @@ impl SegmentBuilder {
         if is_full && self.rows > MAX_HEAD_ROWS {
             self.spill_run()?;
         }
-        self.columns
-            .par_iter_mut()
-            .zip(columns)
-            .zip(&self.fields)
-            .with_max_len(1)
-            .try_for_each(|((column, values), field)| column.push(&convert(values, field)?))?;
+        let stored = |position: usize| convert(&columns[position], &self.fields[position]);
+        let first = (self.runs.len() as u32, self.pending_rows);
+        let builders = self.columns.par_iter_mut().with_max_len(1).enumerate();
+        let measures = self.measures.par_iter_mut();
+        let (stored_all, measured_all) = rayon::join(
+            || builders.try_for_each(|(position, column)| column.push(&stored(position)?)),
+            || measures.try_for_each(|measure| measure.push(stored, first)),
+        );
+        stored_all.and(measured_all)?;
         (self.rows, self.pending_rows) =
             (self.rows + columns[0].len() as u32, self.pending_rows + columns[0].len() as u32);
         Ok(())
@@ -127,7 +134,7 @@ impl SegmentBuilder {
             .zip(&self.fields)
             .for_each(|(column, field)| column.seal(!is_opaque(field.data_type())));
         let (mut writer, mut chunks) = (new_file(&self.directory)?, Vec::new());
-        let mut head_rows = self.rows;
+        let (mut head_rows, mut head) = (self.rows, Vec::new());
         if self.runs.is_empty() {
             let (order, shared) = (self.pending_order(), Mutex::new(writer));
             chunks = self
@@ -152,14 +159,11 @@ impl SegmentBuilder {
             let claims = with_fields.map(|(position, (column, field))| {
                 column.claims(&files[position / per_file], field.data_type())
             });
-            let claims: Vec<_> =
+            let mut claims: Vec<_> =
                 claims.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-            let deal = Deal::new(
-                self.runs,
-                head::grant(&claims, self.rows as usize),
-                self.random.random(),
-                &self.directory,
-            )?;
+            claims.extend(self.measures.iter().flat_map(MeasureBuilder::claims));
+            head = head::grant(&claims, self.rows as usize);
+            let deal = Deal::new(self.runs, head.clone(), self.random.random(), &self.directory)?;
             let mut columns = self.columns.into_iter();
             head_rows = deal.head_rows();
             for runs in files {
@@ -172,7 +176,11 @@ impl SegmentBuilder {
             }
         }
         let ((file, mapped), rows) = (writer.finish()?, self.rows);
-        Ok(Some((SegmentEntry { file, rows, head_rows, chunks, indexes: Vec::new() }, mapped)))
+        let measures = self.measures.into_iter().map(|measure| measure.finish(&head)).collect();
+        Ok(Some((
+            SegmentEntry { file, rows, head_rows, chunks, measures, indexes: Vec::new() },
+            mapped,
+        )))
     }
 
     fn spill_run(&mut self) -> Result<()> {
@@ -180,6 +188,7 @@ impl SegmentBuilder {
         while self.run_files.len() * per_file < self.fields.len() {
             self.run_files.push(FileWriter::temporary(&self.directory)?.into());
         }
+        MeasureBuilder::follow_shuffle(&mut self.measures, self.runs.len() as u32, &order);
         self.runs.push(order.len() as u32);
         let columns = self.columns.par_iter_mut().with_max_len(1).enumerate();
         columns.try_for_each(|(position, column)| {

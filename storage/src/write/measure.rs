@@ -1,0 +1,105 @@
+//! Finding the range and the tails of a [`Measure`] while a segment is built. Its values are never
+//! written, so only a sample and the farthest rows at each end are kept.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::Schema;
+use rand::prelude::*;
+
+use super::head::{Claim, Extremes, Fence, MAX_TAIL_ROWS, Place};
+use crate::error::Result;
+use crate::manifest::MeasureEntry;
+use crate::measure::Measure;
+use crate::physical::{array_to_words, float_from_word};
+
+/// What a builder takes for each row that it may claim at one end.
+const BYTES_PER_TAIL_ROW: usize = 128;
+const MIN_TAIL_ROWS: usize = 64;
+
+pub(super) struct MeasureBuilder {
+    measure: Measure,
+    /// The words of its values as doubles, at the low end and the high end.
+    ends: [Extremes; 2],
+    /// About one in `stride` of the rows so far. It is thinned when it reaches `max_sample_len`.
+    sample: Vec<i64>,
+    max_sample_len: usize,
+    stride: usize,
+    /// The rows that will come before the next one of the sample.
+    gap: usize,
+    random: SmallRng,
+}
+
+impl MeasureBuilder {
+    /// One for each measure of `schema`. They share about `memory_bytes`.
+    pub fn all(schema: &Schema, memory_bytes: usize) -> Vec<Self> {
+        let measures = Measure::all(schema);
+        let tail_rows = (memory_bytes / BYTES_PER_TAIL_ROW / measures.len().max(1))
+            .clamp(MIN_TAIL_ROWS, MAX_TAIL_ROWS);
+        let builder = |measure| Self {
+            measure,
+            ends: Extremes::both(tail_rows),
+            sample: Vec::new(),
+            max_sample_len: 2 * tail_rows,
+            stride: 1,
+            gap: 0,
+            random: SmallRng::seed_from_u64(0),
+        };
+        measures.into_iter().map(builder).collect()
+    }
+
+    /// Takes a batch whose first row will be at this place until its run is shuffled.
+    pub fn push(
+        &mut self,
+        column: impl Fn(usize) -> Result<ArrayRef>,
+        (run, first): Place,
+    ) -> Result<()> {
+        let words = array_to_words(&self.measure.values(column)?)?;
+        let [low, high] = &mut self.ends;
+        let add = |row: usize| {
+            let (word, place) = (words.values()[row], (run, first + row as u32));
+            low.add(word, place);
+            high.add(word, place);
+        };
+        match words.nulls() {
+            Some(nulls) => nulls.valid_indices().for_each(add),
+            None => (0..words.len()).for_each(add),
+        }
+        while self.gap < words.len() {
+            self.sample.extend(words.is_valid(self.gap).then(|| words.value(self.gap)));
+            if self.sample.len() == self.max_sample_len {
+                self.sample.retain(|_| self.random.random());
+                self.stride *= 2;
+            }
+            // Even steps could fall in with a pattern in the rows.
+            self.gap += self.random.random_range(1..2 * self.stride);
+        }
+        self.gap -= words.len();
+        Ok(())
+    }
+
+    /// Tells all `builders` that the rows of a `run` were written in this `order`.
+    pub fn follow_shuffle(builders: &mut [Self], run: u32, order: &[u32]) {
+        let ends = builders.iter_mut().flat_map(|builder| &mut builder.ends);
+        let mut moved = ends.flat_map(Extremes::places).filter(|place| place.0 == run).peekable();
+        if moved.peek().is_some() {
+            let mut positions = vec![0; order.len()];
+            order.iter().zip(0..).for_each(|(&row, position)| positions[row as usize] = position);
+            moved.for_each(|place| place.1 = positions[place.1 as usize]);
+        }
+    }
+
+    /// The rows that it wants in the head, once they are all in runs.
+    pub fn claims(&self) -> [Claim; 2] {
+        let mut fence = Fence::of(self.sample.clone(), float_from_word);
+        if matches!(self.measure, Measure::Length(_)) {
+            // Codes and names are often of nearly one length, and an odd one is no tail.
+            fence.deviation = fence.deviation.max(fence.median);
+        }
+        self.ends.each_ref().map(|end| end.claim(|word| !fence.holds(float_from_word(word))))
+    }
+
+    pub fn finish(self, head: &[Place]) -> MeasureEntry {
+        let [low, high] = &self.ends;
+        let range = |head| low.end(head).zip(high.end(head));
+        MeasureEntry { range: range(&[]), body: range(head), measure: self.measure }
+    }
+}
