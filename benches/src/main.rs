@@ -5,6 +5,7 @@ mod duckdb;
 mod load;
 mod parameters;
 mod python;
+mod rare;
 mod rtree;
 mod skewed;
 mod skyline;
@@ -105,12 +106,15 @@ enum Benchmark {
         #[arg(long, default_value = "1000")]
         seeds: u64,
     },
-    /// Count how often 95% bounds hold the truth on TPC-H
+    /// Count how often 95% bounds hold the truth where a few rows decide it, and on TPC-H
     Coverage {
         #[arg(long, default_value = "1")]
         scale: f64,
         #[arg(long, default_value = "400")]
         seeds: u64,
+        /// Run just one of the two parts
+        #[arg(long, value_parser = ["rare", "tpch"])]
+        only: Option<String>,
     },
 }
 
@@ -157,9 +161,16 @@ fn main() -> Result<()> {
                 only.as_deref(),
             );
         }
-        Benchmark::Speed { scale, .. }
-        | Benchmark::Load { scale, .. }
-        | Benchmark::Coverage { scale, .. } => scale,
+        Benchmark::Coverage { scale, seeds, ref only } => {
+            if only.as_deref() != Some("tpch") {
+                rare::run(&data, resources, seeds)?;
+            }
+            if only.as_deref() == Some("rare") {
+                return Ok(());
+            }
+            scale
+        }
+        Benchmark::Speed { scale, .. } | Benchmark::Load { scale, .. } => scale,
     };
     let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
     if dbo_tpch::loaded_scale(database.store())? != Some(scale) {

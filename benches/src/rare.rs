@@ -1,0 +1,47 @@
+//! How bounds fare where a few rows, or a group that is still unseen, decide the answer.
+
+#[path = "../../engine/tests/rare_cases.rs"]
+mod cases;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use dbo_engine::{Database, Resources};
+
+use self::cases::{CASES, Outcome};
+
+const ROWS: usize = 1_000_000;
+/// Each case is also stopped here, as one that its own rule lets run to the end would show no bounds.
+const FIXED_FRACTION: f64 = 0.2;
+
+pub fn run(data: &Path, resources: Resources, seeds: u64) -> Result<()> {
+    let directory = tempfile::tempdir_in(data)?;
+    let (database, mut strays) = (Database::open_with(directory.path(), resources)?, Vec::new());
+    println!(
+        "| Case | Rule | Read | Runs with bounds | Held | At 20%: runs with bounds | Held |\n|---|---|--:|--:|--:|--:|--:|"
+    );
+    for case in &CASES {
+        let database = case.load(&database, ROWS)?;
+        let (own, fixed) = (
+            case.run(&database, case.fraction, seeds)?,
+            case.run(&database, Some(FIXED_FRACTION), seeds)?,
+        );
+        let rule =
+            case.fraction.map_or("±5%".to_owned(), |share| format!("at {:.0}%", 100.0 * share));
+        let cells = |outcome: &Outcome| {
+            let held =
+                outcome.held.map_or("–".to_owned(), |held| format!("{:.1}%", 100.0 * held));
+            format!("{:.0}% | {held}", 100.0 * outcome.bounded)
+        };
+        println!(
+            "| {} | {rule} | {:.1}% | {} | {} |",
+            case.name,
+            100.0 * own.read,
+            cells(&own),
+            cells(&fixed)
+        );
+        strays.extend((!own.is_covered() || !fixed.is_covered()).then_some(case.name));
+    }
+    ensure!(strays.is_empty(), "bounds missed too often for {}", strays.join(", "));
+    Ok(())
+}
