@@ -31,7 +31,7 @@ fn awkward_values_come_back_the_same() {
         ("BYTEA", &["X''", "X'00ff2c22'", "X'5c783431'", "X'4e41'", "X'20'"]),
         ("INTERVAL", &["INTERVAL '14 months 3 days 1.5 seconds'", "INTERVAL '0 days'"]),
     ];
-    for round in 0..120 {
+    for round in 0..210 {
         let columns: Vec<_> =
             (0..1 + round % 3).map(|_| kinds.choose(&mut random).unwrap()).collect();
         let mut row = || {
@@ -48,9 +48,11 @@ fn awkward_values_come_back_the_same() {
             ("f.csv", "(FORMAT verbatim_csv)"),
             ("f.csv", "(FORMAT verbatim_csv, NULL 'NA')"),
             ("f.tsv", "(FORMAT verbatim_csv)"),
+            ("f.csv", "(FORMAT verbatim_csv, HEADER false)"),
+            ("f.arrow", ""),
             ("f.jsonl", ""),
             ("f.parquet", ""),
-        ][round % 5];
+        ][round % 7];
         let file = format!("'{}' {options}", database.path(name).display());
         for sql in [
             format!("CREATE OR REPLACE TABLE a ({columns})"),

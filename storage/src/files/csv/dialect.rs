@@ -88,6 +88,12 @@ impl Dialect {
             findings: Findings::new(source.name(), 0),
         };
         let Some((first, rest)) = all[titles..].split_first() else {
+            // Without a header, a column of nothing but NULLs and empty text looks like blank lines.
+            if let ([(name, _)], Some(false)) = (&options.table_types[..], options.header) {
+                (dialect.names, dialect.fields) = (vec![name.clone()], 1);
+                (dialect.preamble_bytes, dialect.findings) =
+                    (before, Findings::new(source.name(), 1));
+            }
             let problem = format!("its first line passes the limit of {} KiB", SAMPLE_BYTES >> 10);
             return if is_whole { Ok(dialect) } else { Err(source.error(problem)) };
         };
@@ -123,7 +129,9 @@ impl Dialect {
 
         let needs_no_quotes = |field: &String| {
             field.starts_with(char::is_alphanumeric)
-                && !field.bytes().any(|byte| quoting.ends_field(&byte) || byte == b'"')
+                && !field.bytes().any(|byte| {
+                    quoting.ends_field(&byte) || byte == b'"' || DELIMITERS.contains(&byte)
+                })
                 && options.null.as_ref() != Some(field)
         };
         Ok(Self {
