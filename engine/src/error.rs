@@ -99,6 +99,7 @@ impl From<DataFusionError> for Error {
                 "expression ScalarSubquery",
                 "expression Exists",
                 "expression InSubquery",
+                "undecorrelated Subquery",
             ]
             .iter()
             .any(|sign| root.message().contains(sign)) =>

@@ -27,21 +27,25 @@ pub(super) fn widening() -> [AggregateUDF; 3] {
     })
 }
 
-pub(super) fn unwrap(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    if let Expr::AggregateFunction(call) = &mut expr
-        && super::quantile::absorb_order(call)
-    {
-        return Ok(Transformed::yes(expr));
-    }
-    let function = match &mut expr {
+/// The parts of a call of an aggregate, with or without OVER.
+pub(super) fn function_and_arguments(call: &mut Expr) -> Option<(&mut Arc<AggregateUDF>, &[Expr])> {
+    match call {
         Expr::AggregateFunction(call) => Some((&mut call.func, &call.params.args)),
         Expr::WindowFunction(call) => match &mut call.fun {
             WindowFunctionDefinition::AggregateUDF(function) => Some((function, &call.params.args)),
             WindowFunctionDefinition::WindowUDF(_) => None,
         },
         _ => None,
-    };
-    let unwrapped = function.and_then(|(function, arguments)| {
+    }
+}
+
+pub(super) fn unwrap(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::AggregateFunction(call) = &mut expr
+        && super::quantile::absorb_order(call)
+    {
+        return Ok(Transformed::yes(expr));
+    }
+    let unwrapped = function_and_arguments(&mut expr).and_then(|(function, arguments)| {
         *function = function.inner().downcast_ref::<Widening>()?.real.clone();
         if function.name() == "avg" && arguments[0].get_type(schema).ok()?.is_decimal() {
             *function = Arc::new(super::mean::function());

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::binary::{comparison_coercion, type_union_coercion};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
@@ -26,7 +26,7 @@ const CHOOSERS: [&str; 7] =
 
 /// Why values meet.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Meeting {
+enum Meeting {
     Compared,
     /// As the results of a CASE, or the rows of VALUES.
     Chosen,
@@ -35,7 +35,7 @@ pub(crate) enum Meeting {
 }
 
 /// `None` if DataFusion's own choice is right.
-pub(crate) fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
+fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
     use DataType::*;
     let mut types = types.iter().filter(|data_type| !data_type.is_null()).peekable();
     let first = *types.peek()?;
@@ -84,7 +84,7 @@ fn is_instant(data_type: &DataType) -> bool {
 }
 
 /// Casts the `operands` to their common type, and says whether that changed any.
-pub(crate) fn unify<'a>(
+fn unify<'a>(
     operands: impl IntoIterator<Item = &'a mut Expr>,
     meeting: Meeting,
     schema: &DFSchema,
@@ -149,6 +149,30 @@ pub(super) fn unify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transf
         _ => false,
     };
     Ok(Transformed::new_transformed(expr, has_changed))
+}
+
+/// Gives each column of VALUES one type, while it is bound.
+pub(crate) fn unify_values(rows: &mut [Vec<Expr>]) -> Result<()> {
+    let schema = DFSchema::empty();
+    for cell in rows.iter_mut().flatten() {
+        *cell = std::mem::take(cell).transform_up(|part| unify_operands(part, &schema))?.data;
+    }
+    for position in 0..rows.first().map_or(0, Vec::len) {
+        unify(rows.iter_mut().filter_map(|row| row.get_mut(position)), Meeting::Chosen, &schema);
+    }
+    Ok(())
+}
+
+/// Casts back each cell of VALUES whose type has changed since it was bound.
+pub(super) fn keep_types_of_values(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Values(mut values) = node else { return Ok(Transformed::no(node)) };
+    let schema = DFSchema::empty();
+    for (cell, field) in
+        values.values.iter_mut().flat_map(|row| row.iter_mut().zip(values.schema.fields()))
+    {
+        *cell = std::mem::take(cell).cast_to(field.data_type(), &schema)?;
+    }
+    Ok(Transformed::no(LogicalPlan::Values(values)))
 }
 
 pub(super) fn is_comparison(operator: Operator) -> bool {

@@ -45,14 +45,6 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
             **operand =
                 cast(std::mem::take(operand), DataType::Timestamp(TimeUnit::Second, zone.clone()));
         }
-        Expr::ScalarFunction(call)
-            if call.name() == "substr" && !call.args.iter().skip(1).all(is_natural_number) =>
-        {
-            let types =
-                std::iter::once(DataType::Utf8View).chain(std::iter::repeat(DataType::Int64));
-            let arguments = call.args.drain(..).zip(types).map(|(argument, to)| cast(argument, to));
-            expr = internal::call("substring", None, substring, arguments.collect());
-        }
         // Arrow writes an operand as text in a way of its own.
         Expr::ScalarFunction(call) if matches!(call.name(), "concat" | "concat_ws") => {
             let is_other = |own: DataType| !own.is_string() && !own.is_binary() && !own.is_nested();
@@ -132,6 +124,14 @@ pub(super) fn never_fail(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
         }
         _ => return Ok(Transformed::no(expr)),
     }))
+}
+
+/// `substring`, unless DataFusion's own is right for these arguments.
+pub(super) fn any_substring(arguments: &[Expr]) -> Option<Expr> {
+    let types = std::iter::once(DataType::Utf8View).chain(std::iter::repeat(DataType::Int64));
+    let typed = arguments.iter().cloned().zip(types).map(|(argument, to)| cast(argument, to));
+    (!arguments.iter().skip(1).all(is_natural_number))
+        .then(|| internal::call("substring", None, substring, typed.collect()))
 }
 
 fn is_natural_number(expr: &Expr) -> bool {

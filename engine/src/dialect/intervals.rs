@@ -12,9 +12,10 @@ use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
     Accumulator, Aggregate, AggregateUDF, AggregateUDFImpl, Distinct, Expr, ExprSchemable,
-    LogicalPlan, LogicalPlanBuilder, Signature, Volatility, WindowFunctionDefinition, when,
+    LogicalPlan, LogicalPlanBuilder, Signature, Volatility, when,
 };
 
+use super::aggregates::function_and_arguments;
 use super::coercion::INTERVAL;
 use super::internal;
 use crate::kernels::canonical::length;
@@ -24,39 +25,28 @@ pub(super) fn choose_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Tran
     let has_intervals = |arguments: &[Expr]| {
         arguments.last().is_some_and(|last| last.get_type(schema).is_ok_and(|own| own == INTERVAL))
     };
-    let (function, arguments) = match &mut expr {
-        Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),
-        Expr::WindowFunction(call) => match &mut call.fun {
-            WindowFunctionDefinition::AggregateUDF(function) => (function, &call.params.args),
-            WindowFunctionDefinition::WindowUDF(_) => return Ok(Transformed::no(expr)),
-        },
-        Expr::ScalarFunction(call)
-            if ["least", "greatest", "nullif"].contains(&call.name())
-                && has_intervals(&call.args) =>
-        {
-            let arguments = std::mem::take(&mut call.args);
-            return Ok(Transformed::yes(match (call.name(), &arguments[..]) {
-                ("nullif", [a, b]) => {
-                    when(a.clone().eq(b.clone()).is_not_true(), a.clone()).end()?
-                }
-                ("least", _) => {
-                    internal::call("least_interval", None, |all| of_each_row(all, false), arguments)
-                }
-                _ => internal::call(
-                    "greatest_interval",
-                    None,
-                    |all| of_each_row(all, true),
-                    arguments,
-                ),
-            }));
-        }
-        _ => return Ok(Transformed::no(expr)),
-    };
-    if !["min", "max"].contains(&function.name()) || !has_intervals(arguments) {
-        return Ok(Transformed::no(expr));
+    if let Expr::ScalarFunction(call) = &mut expr
+        && ["least", "greatest", "nullif"].contains(&call.name())
+        && has_intervals(&call.args)
+    {
+        let arguments = std::mem::take(&mut call.args);
+        return Ok(Transformed::yes(match (call.name(), &arguments[..]) {
+            ("nullif", [a, b]) => when(a.clone().eq(b.clone()).is_not_true(), a.clone()).end()?,
+            ("least", _) => {
+                internal::call("least_interval", None, |all| of_each_row(all, false), arguments)
+            }
+            _ => internal::call("greatest_interval", None, |all| of_each_row(all, true), arguments),
+        }));
     }
-    *function = Extreme::function(function.name() == "max").into();
-    Ok(Transformed::yes(expr))
+    match function_and_arguments(&mut expr) {
+        Some((function, arguments))
+            if ["min", "max"].contains(&function.name()) && has_intervals(arguments) =>
+        {
+            *function = Extreme::function(function.name() == "max").into();
+            Ok(Transformed::yes(expr))
+        }
+        _ => Ok(Transformed::no(expr)),
+    }
 }
 
 /// The longest or shortest interval. Of equal ones it is that with the most months and days.

@@ -25,7 +25,7 @@ use datafusion::physical_planner::create_window_expr;
 
 use super::coercion::is_comparison;
 use super::rewrite::{Pass, rewrite_expressions};
-use super::{frames, functions, internal};
+use super::{continuous, frames, functions, internal};
 use crate::kernels::canonical::{canonical, has_leaf, has_several_forms};
 
 const CANONICAL: &str = "canonical";
@@ -59,7 +59,13 @@ const COMPARING_FUNCTIONS: [&str; 23] = [
 
 const LOWERING: Pass = Pass {
     name: "lowering",
-    exprs: &[compare_canonically, call_canonically, frames::never_subtract, functions::never_fail],
+    exprs: &[
+        compare_canonically,
+        call_canonically,
+        continuous::replace,
+        frames::never_subtract,
+        functions::never_fail,
+    ],
     nodes: &[key_canonically],
 };
 
@@ -89,6 +95,7 @@ pub(crate) fn physical_aggregate(
     properties: &ExecutionProps,
 ) -> Result<(Arc<AggregateFunctionExpr>, Vec<Expr>)> {
     let call = call_canonically(call.clone(), schema)?.data;
+    let call = continuous::replace(call, schema)?.data;
     let context = PhysicalPlanningContext::default();
     let builder = LoweredAggregateBuilder::new(&call, schema, schema.inner(), properties, &context);
     let function = builder.build()?.aggregate;

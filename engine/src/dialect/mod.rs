@@ -6,6 +6,7 @@ mod arithmetic;
 mod calendar;
 mod casts;
 mod coercion;
+mod continuous;
 mod distance;
 mod frames;
 mod functions;
@@ -32,7 +33,7 @@ use datafusion::prelude::SessionConfig;
 
 use self::rewrite::{Pass, cast_columns};
 pub(crate) use arithmetic::{arithmetic_parts, checked_parts};
-pub(crate) use coercion::{Meeting, unify};
+pub(crate) use coercion::unify_values;
 pub(crate) use functions::ROUND_TO_EVEN;
 pub(crate) use intervals::days_and_nanoseconds;
 pub(crate) use lookups::is_at_most_one;
@@ -68,7 +69,7 @@ const AFTER_COERCION: Pass = Pass {
         intervals::choose_by_length,
         volatile::evaluate_once,
     ],
-    nodes: &[intervals::represent_groups],
+    nodes: &[intervals::represent_groups, coercion::keep_types_of_values],
 };
 
 /// DataFusion with our functions and rules.

@@ -33,16 +33,21 @@ pub(super) fn show_truncation(quotient: Expr) -> Expr {
 }
 
 pub(super) fn show_cast(cast: Expr) -> Expr {
-    let name = match &cast {
+    let name = format!("{MARK}{}", name_with_cast(&cast));
+    cast.alias(name)
+}
+
+/// The usual name of an expression, but with its outermost cast.
+pub(super) fn name_with_cast(expr: &Expr) -> String {
+    match expr {
         Expr::Cast(Cast { expr, field }) => {
-            format!("{MARK}CAST({} AS {})", expr.schema_name(), field.data_type())
+            format!("CAST({} AS {})", expr.schema_name(), field.data_type())
         }
         Expr::TryCast(TryCast { expr, field }) => {
-            format!("{MARK}TRY_CAST({} AS {})", expr.schema_name(), field.data_type())
+            format!("TRY_CAST({} AS {})", expr.schema_name(), field.data_type())
         }
-        _ => return cast,
-    };
-    cast.alias(name)
+        other => other.schema_name().to_string(),
+    }
 }
 
 pub(super) fn take_off(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {

@@ -19,20 +19,21 @@ pub(super) fn rules() -> Vec<Rule> {
     let mended: [Rule; 2] = [Arc::new(SimplifyRule::default()), Arc::new(PushDownRule::default())];
     let mut rules = Vec::new();
     for rule in Optimizer::new().rules {
-        let adds_columns = rule.name() == DecorrelateLateralJoin::new().name();
+        let is_lateral = rule.name() == DecorrelateLateralJoin::new().name();
         rules.push(mended.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule));
-        rules.extend(adds_columns.then(|| Arc::new(RefreshSchemas) as Rule));
+        rules.extend(is_lateral.then(|| Arc::new(AfterLateral) as Rule));
     }
     rules
 }
 
-/// A subquery that becomes a join adds columns, of which the joins and windows above it are not told.
+/// Finishes the rule that makes a join of a LATERAL subquery. That leaves one whose correlation was simplified
+/// away, and adds columns without telling the joins and windows above.
 #[derive(Debug)]
-struct RefreshSchemas;
+struct AfterLateral;
 
-impl OptimizerRule for RefreshSchemas {
+impl OptimizerRule for AfterLateral {
     fn name(&self) -> &str {
-        "refresh_schemas"
+        "after_lateral"
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
@@ -44,12 +45,21 @@ impl OptimizerRule for RefreshSchemas {
         node: LogicalPlan,
         _: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        if !matches!(node, LogicalPlan::Join(_) | LogicalPlan::Window(_)) {
+        if !matches!(
+            node,
+            LogicalPlan::Join(_) | LogicalPlan::Window(_) | LogicalPlan::SubqueryAlias(_)
+        ) {
             return Ok(Transformed::no(node));
         }
         let width = node.schema().fields().len();
-        let node = node.recompute_schema()?;
-        let has_changed = node.schema().fields().len() != width;
+        let plain = node.map_children(|input| match input {
+            LogicalPlan::Subquery(lateral) if lateral.subquery.all_out_ref_exprs().is_empty() => {
+                Ok(Transformed::yes(Arc::unwrap_or_clone(lateral.subquery)))
+            }
+            other => Ok(Transformed::no(other)),
+        })?;
+        let node = plain.data.recompute_schema()?;
+        let has_changed = plain.transformed || node.schema().fields().len() != width;
         Ok(Transformed::new_transformed(node, has_changed))
     }
 }

@@ -20,6 +20,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
 use sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 use super::calendar::{TIMESTAMP, timestamp_with_zone};
+use super::functions::any_substring;
 use super::internal;
 use super::naming::{show_brackets, show_cast, show_truncation};
 
@@ -166,6 +167,11 @@ impl ExprPlanner for Planner {
             }
             _ => return Ok(PlannerResult::Original(call)),
         }))
+    }
+
+    fn plan_substring(&self, arguments: Vec<Expr>) -> Result<PlannerResult<Vec<Expr>>> {
+        Ok(any_substring(&arguments)
+            .map_or(PlannerResult::Original(arguments), PlannerResult::Planned))
     }
 
     fn plan_window(&self, call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {

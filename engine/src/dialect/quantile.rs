@@ -13,6 +13,7 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
 };
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Literal;
 
 use crate::kernels::canonical::canonical;
@@ -21,6 +22,13 @@ use crate::kernels::canonical::canonical;
 pub(crate) fn discrete_rank(values: usize, share: f64) -> usize {
     // The share was written in decimal: 0.07 of 100 values is 7, not 7.000000000000001.
     (values as f64 * share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0) as usize
+}
+
+pub(super) fn share_of(argument: &Arc<dyn PhysicalExpr>) -> Result<f64> {
+    match argument.downcast_ref::<Literal>().map(Literal::value) {
+        Some(&ScalarValue::Float64(Some(share))) if (0.0..=1.0).contains(&share) => Ok(share),
+        _ => plan_err!("the share of a quantile must be a constant from 0 to 1"),
+    }
 }
 
 pub(crate) fn is_descending(function: &AggregateUDF) -> bool {
@@ -85,10 +93,7 @@ impl AggregateUDFImpl for Discrete {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let share = match call.exprs[1].downcast_ref::<Literal>().map(Literal::value) {
-            Some(&ScalarValue::Float64(Some(share))) if (0.0..=1.0).contains(&share) => share,
-            _ => return plan_err!("the share of a quantile must be a constant from 0 to 1"),
-        };
+        let share = share_of(&call.exprs[1])?;
         if call.is_distinct {
             return plan_err!("DISTINCT in a discrete quantile is not supported");
         }

@@ -49,22 +49,31 @@ pub(super) fn register(state: &mut SessionState) -> datafusion::common::Result<(
     state.register_relation_planner(Arc::new(ordered::OwnRelations(analysis)))
 }
 
-/// The query in the table function that an ordered query, FLATTEN or a skyline has become, and what
-/// the function makes of the names of its columns.
+/// How the names of a table function's columns follow from those of its query.
+pub(super) struct ResultColumns {
+    added: &'static [&'static str],
+    dropped: usize,
+}
+
+impl ResultColumns {
+    pub fn names(&self, mut of_query: Vec<String>) -> Vec<String> {
+        of_query.retain(|name| assuming::Part::named(name).is_none());
+        of_query.truncate(of_query.len().saturating_sub(self.dropped));
+        self.added.iter().map(ToString::to_string).chain(of_query).collect()
+    }
+}
+
+/// The query in the table function that an ordered query, FLATTEN or a skyline has become.
 pub(super) fn query_in_table_function(
     factor: &mut ast::TableFactor,
-) -> Option<(&mut ast::Query, impl FnOnce(Vec<String>) -> Vec<String> + use<>)> {
+) -> Option<(&mut ast::Query, ResultColumns)> {
     let marker = [markers::ORDERED, markers::FLATTEN, markers::SKYLINE]
         .into_iter()
         .find(|marker| markers::query_in(factor, marker).is_some())?;
-    let skyline = skyline::added_and_dropped(factor).filter(|_| marker == markers::SKYLINE);
-    let result_names = move |mut names: Vec<String>| {
-        names.retain(|name| marker != markers::ORDERED || assuming::Part::named(name).is_none());
-        let (added, dropped) = skyline.unwrap_or_default();
-        names.truncate(names.len().saturating_sub(dropped));
-        added.iter().map(ToString::to_string).chain(names).collect()
-    };
-    Some((markers::query_in(factor, marker)?, result_names))
+    let (added, dropped) = skyline::added_and_dropped(factor)
+        .filter(|_| marker == markers::SKYLINE)
+        .unwrap_or_default();
+    Some((markers::query_in(factor, marker)?, ResultColumns { added, dropped }))
 }
 
 /// False if the query has none of the clauses.

@@ -187,8 +187,8 @@ impl Resolver<'_> {
                 sample: None,
             };
         }
-        if let Some((query, result_names)) = clauses::query_in_table_function(factor) {
-            let names = self.query(query, None)?.map(result_names);
+        if let Some((query, result)) = clauses::query_in_table_function(factor) {
+            let names = self.query(query, None)?.map(|names| result.names(names));
             return Ok(self.aliased(factor, None, names, is_spelled_out));
         }
         let (mut own_name, mut stored) = (None, None);
