@@ -59,7 +59,7 @@ fn ranges_hold_the_extremes_of_expressions() {
         CAST(x AS DECIMAL(6, 1)); TRY_CAST(d AS INTEGER); CAST(n / 7 AS FLOAT); f * f; -x; abs(x); signum(x); x % 7; n % 1000; n // 7; n & 255;
         sqrt(x * x + n * n); exp(x / 9); ln(x + 21); log10(n + 301); log(2, x + 21); power(x, 3); power(x + 21, -0.5); power(2, x / 9);
         power(x + 21, x / 50); sin(x); atan(x); cbrt(x); x / nullif(n, 0); CASE WHEN n = 0 THEN 0 ELSE x / n END;
-        CASE WHEN x > 1 THEN ln(x) END; coalesce(m, -5) * x; least(m, x); greatest(least(x / n, 5), -5); wide * 2; CAST(x > n AS INTEGER);
+        CASE WHEN x > 1 THEN ln(x) END; coalesce(m, -5) * x; least(m, x); greatest(least(x / n, 5), -5); least(greatest(x / n, -5), 5); wide * 2; CAST(x > n AS INTEGER);
         s.a; s.inner.b + s.a; length(s.inner.text); length(body); octet_length(upper(body) || 'x'); strpos(body, 'é');
         length(body) - length(replace(body, ' ', '')); array_length(list); extract(epoch FROM t1 - t0); extract(epoch FROM t0 - t1);
         extract(epoch FROM t1) - extract(epoch FROM t0); extract(hour FROM t1 - t0); extract(epoch FROM t1 - d0); d1 - d0;
@@ -108,8 +108,16 @@ fn ranges_hold_the_extremes_of_nested_queries() {
 #[test]
 fn without_a_range_there_are_bounds_only_if_it_is_assumed() {
     let database = table();
-    // The divisor `n` may be zero, which would make the sum infinite.
-    for value in ["CAST(split_part(body, ' ', 2) AS INTEGER)", "tan(x / 100)", "x / n"] {
+    // The divisor `n` may be zero, which would make the sum infinite or NaN.
+    for value in [
+        "CAST(split_part(body, ' ', 2) AS INTEGER)",
+        "tan(x / 100)",
+        "x / n",
+        "sin(x / n)",
+        "atan(x / n)",
+        "exp(-abs(x / n))",
+        "x / n % 3",
+    ] {
         let sql = format!("SELECT sum({value}) AS total, sum(x) FROM t WHERE n * n > 10000");
         let strict = early(&database, &sql);
         assert!(strict.cell_bounds(0, 0).is_none() && strict.cell_bounds(0, 1).is_some(), "{sql}");

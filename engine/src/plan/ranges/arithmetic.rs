@@ -23,7 +23,7 @@ impl Ranges<'_, '_> {
         right: &Expr,
         result: &DataType,
     ) -> Interval {
-        let (mut a, mut b) = (self.of(left), self.of(right));
+        let (mut a, mut b) = (self.of_operand(left), self.of_operand(right));
         if a.is_empty() || b.is_empty() {
             return Interval::EMPTY;
         }
@@ -52,6 +52,7 @@ impl Ranges<'_, '_> {
             {
                 Interval::EVERYTHING
             }
+            Operator::Modulo if result.is_floating() && !a.is_limited() => Interval::EVERYTHING,
             Operator::Divide => {
                 let quotients = self.without_zero(right, b).map(|b| quotient_range(a, b));
                 let range = quotients[0].hull(quotients[1]);

@@ -28,13 +28,19 @@ impl Ranges<'_, '_> {
                 }))
             }
             ("get_field", _) => self.of_stored(expr),
-            (name, [x]) if let Some(function) = monotone(name) => mapped(self.of(x), function),
+            (name, [x]) if let Some(function) = monotone(name) => match self.of_operand(x) {
+                // A function with limits, such as `atan`, still gives NaN for NaN.
+                Interval::EVERYTHING => {
+                    Interval { high: f64::INFINITY, ..mapped(Interval::EVERYTHING, function) }
+                }
+                range => mapped(range, function),
+            },
             ("nullif", [x, _]) | ("seconds_of" | AS_INTERVAL, [x]) => self.of(x),
             ("coalesce" | "nvl" | "nanvl", branches) => self.of_any(branches),
             (name @ ("least" | "greatest"), branches) => {
                 self.of_extreme(branches, name == "greatest")
             }
-            ("sin" | "cos", _) => hull([-1.0, 1.0]),
+            ("sin" | "cos", [x]) if self.of(x).is_limited() => hull([-1.0, 1.0]),
             (name @ ("round" | "trunc"), [x, places]) if let Some(places) = constant(places) => {
                 let scale = 10f64.powf(places);
                 let scaled = rounded_to(mapped(self.of(x), |x| x * scale), &DataType::Float32);
@@ -85,7 +91,7 @@ impl Ranges<'_, '_> {
 
     /// The range of the argument of a logarithm, which is often kept from zero by a condition.
     fn of_positive(&mut self, x: &Expr) -> Interval {
-        let range = self.of(x);
+        let range = self.of_operand(x);
         if range.low >= 0.0 && !self.may_be_zero(x, range) {
             self.without_zero(x, range)[1]
         } else {
@@ -94,7 +100,7 @@ impl Ranges<'_, '_> {
     }
 
     fn of_power(&mut self, base: &Expr, exponent: &Expr) -> Interval {
-        let (bases, exponents) = (self.of_positive(base), self.of(exponent));
+        let (bases, exponents) = (self.of_positive(base), self.of_operand(exponent));
         // A negative power has a pole at zero, and a negative base has only whole powers.
         if bases.low < 0.0
             && (exponents.low != exponents.high || exponents.low < 0.0 && bases.high >= 0.0)

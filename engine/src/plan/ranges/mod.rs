@@ -102,7 +102,7 @@ impl<'a, 'b> Ranges<'a, 'b> {
             }
             Expr::Alias(alias) => return self.of(&alias.expr),
             Expr::Case(case) => return self.of_case(case),
-            Expr::Negative(inner) => product_range(self.of(inner), hull([-1.0])),
+            Expr::Negative(inner) => product_range(self.of_operand(inner), hull([-1.0])),
             Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => {
                 self.of_cast(expr, data_type)
             }
@@ -111,6 +111,15 @@ impl<'a, 'b> Ranges<'a, 'b> {
             _ => Interval::EVERYTHING,
         };
         rounded_to(range, data_type)
+    }
+
+    /// A float with no upper limit may be NaN, which arithmetic keeps above all numbers whatever it does
+    /// to them. So its lower limit is of no use either.
+    fn of_operand(&mut self, expr: &Expr) -> Interval {
+        let range = self.of(expr);
+        let may_be_nan = range.high == f64::INFINITY
+            && self.data_type(expr).is_some_and(|own| own.is_floating());
+        if may_be_nan { Interval::EVERYTHING } else { range }
     }
 
     /// The range of an expression that has the value of one of `branches`.
