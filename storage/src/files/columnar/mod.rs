@@ -1,6 +1,5 @@
 //! The rows of Parquet and Arrow files.
 
-mod checksums;
 mod parquet_file;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

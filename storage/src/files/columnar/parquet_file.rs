@@ -2,11 +2,13 @@
 //! 1677 to 2262, the months of an INTERVAL, UUIDs, and a footer that miscounts its rows.
 
 use std::collections::HashMap;
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, IntervalMonthDayNanoArray, new_empty_array};
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalMonthDayNano, Schema, TimeUnit};
 use arrow::error::ArrowError;
+use bytes::Bytes;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
@@ -15,10 +17,10 @@ use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::Int96Type;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::checksums::CheckedPages;
 use super::{Failure, Reader};
 use crate::files::leaves::{map_leaves, uuid_texts};
 use crate::files::source::Cursor;
@@ -42,7 +44,7 @@ pub(super) struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(file: Cursor) -> Result<Self, Failure> {
-        let mut given = ParquetMetaDataReader::new().parse_and_finish(&CheckedPages::new(&file))?;
+        let mut given = ParquetMetaDataReader::new().parse_and_finish(&file)?;
         let footer = given.file_metadata();
         let schema = footer.schema_descr();
         let mut leaves = vec![Vec::new(); schema.root_schema().get_fields().len()];
@@ -81,7 +83,7 @@ impl ParquetFile {
     }
 
     fn int96_precision(&self, number: usize, leaf: &ColumnDescPtr) -> Result<Precision, Failure> {
-        let file = Arc::new(CheckedPages::new(&self.file));
+        let file = Arc::new(self.file.clone());
         let mut precision = Precision::default();
         for group in self.metadata.metadata().row_groups() {
             let rows = group.num_rows() as usize;
@@ -181,7 +183,7 @@ impl ParquetFile {
         let batch_rows =
             (BATCH_BYTES / row_bytes.max(8 * columns.len() as i64).max(1)).clamp(1, MAX_BATCH_ROWS);
         let reader = |column: Option<usize>| {
-            let file = CheckedPages::new(&self.file);
+            let file = self.file.clone();
             let batches =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
                     .with_projection(ProjectionMask::roots(metadata.parquet_schema(), column))
@@ -246,4 +248,27 @@ fn intervals(values: &ArrayRef, is_signed: bool) -> ArrayRef {
         ))
     });
     Arc::new(intervals.collect::<IntervalMonthDayNanoArray>())
+}
+
+impl Length for Cursor {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for Cursor {
+    type T = BufReader<Cursor>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        let mut cursor = self.clone();
+        cursor.offset = start;
+        Ok(BufReader::new(cursor))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        // A damaged length must not be allocated.
+        let mut bytes = vec![0; length.min(self.len.saturating_sub(start) as usize + 1)];
+        self.get_read(start)?.into_inner().read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
 }
