@@ -18,17 +18,18 @@ class Column:
     is_stored: bool = True
 
 
-# Equal intervals can be written in several ways, and a group may show any of them. So `{span}`, which is
-# added to dates or made text, is only ever a literal or a stored value. Adding 0e0 settles a zero's sign.
+# These give a value of the same kind as their operands.
 _CHOICES = [
     "coalesce({same}, {same})",
     "nullif({same}, {same})",
     "CASE WHEN {boolean} THEN {same} ELSE {same} END",
     "CASE WHEN {boolean} THEN {same} END",
     "CASE {one} WHEN {like} THEN {same} WHEN {like} THEN {same} END",
-    "greatest({same}, {same})",
-    "least({same}, {same})",
 ]
+# The manual lists those of intervals among the differences from DuckDB.
+_EXTREMES = ["greatest({same}, {same})", "least({same}, {same})"]
+# Equal intervals can be written in several ways, and a group may show any of them. So `{span}`, which is
+# added to dates or made text, is only ever a literal or a stored value. Adding 0e0 settles a zero's sign.
 _TEMPLATES = {
     Kind.INTEGER: [
         "({integer} + {integer})", "({integer} - {integer})", "(({integer} + {integer}) * 2)", "(- {integer})",
@@ -147,9 +148,10 @@ class Expressions:
             return subquery
         if depth == 0 or (kind != Kind.BOOLEAN and self.random.random() < 0.4):
             return self._leaf(kind, self.columns)
+        choices = _CHOICES + _EXTREMES * (kind != Kind.INTERVAL)
         is_choice = self.random.random() < (0.05 if kind == Kind.BOOLEAN else 0.25)
         return self.fill(
-            self.random.choice(_CHOICES if is_choice else _TEMPLATES[kind]), kind, depth - 1
+            self.random.choice(choices if is_choice else _TEMPLATES[kind]), kind, depth - 1
         )
 
     def fill(self, template: str, same: Kind, depth: int) -> str:

@@ -1,5 +1,6 @@
 """Random queries, each of which has one right answer."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
@@ -61,6 +62,8 @@ class Query:
     is_ordered: bool = False
     # Whether an overflow in DuckDB must be one in dbo too.
     may_overflow: bool = False
+    # The select list, if the query is one SELECT whose columns are c0, c1 and so on.
+    items: list[str] | None = None
 
 
 @dataclass
@@ -124,7 +127,8 @@ class Generator:
             query = self._set_operation(query)
         if self.chance(0.25):
             positions = self.random.sample(range(1, len(query.kinds) + 1), len(query.kinds))
-            order = ", ".join(f"{at}{self.random.choice(_DIRECTIONS)}" for at in positions)
+            keys = (self._order_key(query, position) for position in positions)
+            order = ", ".join(key + self.random.choice(_DIRECTIONS) for key in keys)
             limit = self.random.choice(["", " LIMIT 5", " LIMIT 1", " LIMIT 7 OFFSET 3"])
             return Query(
                 f"{query.sql} ORDER BY {order}{limit}",
@@ -133,6 +137,15 @@ class Generator:
                 True,
             )
         return query
+
+    def _order_key(self, query: Query, position: int) -> str:
+        """A column's position, its name, or its expression if that cannot be read in another way."""
+        forms = [str(position)]
+        if query.items:
+            item = query.items[position - 1]
+            is_plain = re.search(r"[a-z]\d\.", item) and not re.search(r"SELECT|(?<!\.)\bc\d", item)
+            forms += [f"c{position - 1}"] + [item] * bool(is_plain)
+        return self.random.choice(forms)
 
     def _set_operation(self, left: Query) -> Query:
         source = self._table(self.random.choice(SMALL_TABLES))
@@ -182,6 +195,7 @@ class Generator:
             f"SELECT {distinct}{listed} FROM {source.sql}{rest}",
             kinds,
             source.max_rows * 4 if shape < 0.4 else source.max_rows,
+            items=[item.sql for item in items],
         )
 
     def _values(self, source: Source, depth: int) -> Expressions:
