@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions_aggregate::{average::avg_udaf, median::median_udaf, sum::sum_udaf};
@@ -78,6 +78,7 @@ impl AggregateUDFImpl for Widening {
         use DataType::*;
         let [argument] = arguments else { return plan_err!("{} takes one argument", self.name()) };
         Ok(vec![match argument {
+            Interval(_) if self.name() == "avg" => Duration(TimeUnit::Microsecond),
             Duration(_) | Interval(_) => argument.clone(),
             _ if !argument.is_numeric() && !matches!(argument, Boolean | Null) => {
                 return plan_err!("{} takes a number, not {argument}", self.name());

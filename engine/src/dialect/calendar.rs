@@ -72,6 +72,21 @@ pub(super) fn mend_parts(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
     }))
 }
 
+/// A local time AT TIME ZONE is an instant like any other, where DataFusion's would keep that zone.
+pub(super) fn mend_zones(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+    let (true, [_, local]) = (call.func.name() == "timezone", &mut call.args[..]) else {
+        return Ok(Transformed::no(expr));
+    };
+    let unit = match local.get_type(schema)? {
+        DataType::Timestamp(_, Some(_)) => return Ok(Transformed::no(expr)),
+        DataType::Timestamp(unit, None) => unit,
+        _ => TimeUnit::Microsecond,
+    };
+    *local = std::mem::take(local).cast_to(&DataType::Timestamp(unit, None), schema)?;
+    Ok(Transformed::yes(cast(expr, DataType::Timestamp(unit, Some(dbo_storage::UTC.into())))))
+}
+
 /// The seconds of intervals, in which a year has 365.25 days and any other month 30.
 fn seconds(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let of_one = |IntervalMonthDayNano { months, days, nanoseconds }| {

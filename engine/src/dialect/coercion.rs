@@ -21,12 +21,12 @@ use super::rewrite::cast_columns;
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// Functions whose result is one of their arguments.
-const CHOOSERS: [&str; 7] =
+pub(super) const CHOOSERS: [&str; 7] =
     ["coalesce", "nvl", "nullif", "greatest", "least", "make_array", "ifnull"];
 
 /// Why values meet.
 #[derive(Clone, Copy, PartialEq)]
-enum Meeting {
+pub(super) enum Meeting {
     Compared,
     /// As the results of a CASE, or the rows of VALUES.
     Chosen,
@@ -84,7 +84,7 @@ fn is_instant(data_type: &DataType) -> bool {
 }
 
 /// Casts the `operands` to their common type, and says whether that changed any.
-fn unify<'a>(
+pub(super) fn unify<'a>(
     operands: impl IntoIterator<Item = &'a mut Expr>,
     meeting: Meeting,
     schema: &DFSchema,

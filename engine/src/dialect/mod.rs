@@ -53,6 +53,7 @@ const BEFORE_COERCION: Pass = Pass {
         naming::take_off,
         functions::mend,
         calendar::mend_parts,
+        calendar::mend_zones,
         coercion::unify_operands,
         lookups::aggregate,
     ],

@@ -20,6 +20,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
 use sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 use super::calendar::{TIMESTAMP, timestamp_with_zone};
+use super::coercion::{CHOOSERS, Meeting, unify};
 use super::functions::any_substring;
 use super::internal;
 use super::naming::{show_brackets, show_cast, show_truncation};
@@ -159,7 +160,12 @@ impl ExprPlanner for Planner {
             ("to_timestamp", [text, ..]) if is(text, DataType::is_string) => {
                 in_microseconds(call.args)
             }
-            ("date_bin", [_, subject, ..]) | ("timezone", [_, subject])
+            // DataFusion would refuse some of the types that have a common one.
+            (name, arguments) if CHOOSERS.contains(&name) => {
+                unify(arguments, Meeting::Chosen, schema);
+                return Ok(PlannerResult::Original(call));
+            }
+            ("date_bin", [_, subject, ..])
                 if is(subject, |own| own.is_string() || *own == DataType::Date32) =>
             {
                 *subject = cast(std::mem::take(subject), TIMESTAMP);

@@ -1,13 +1,13 @@
 //! A correlated subquery in one form: some rows, aggregates of them, and an expression of those.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Metadata;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::expr_fn::{first_value, max};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::utils::{conjunction, find_out_reference_exprs, split_conjunction};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator, lit, when,
 };
@@ -196,15 +196,11 @@ impl Reduction {
     /// Its references to the outer query.
     pub fn references(&self) -> Result<Vec<Expr>> {
         let mut references = self.rows.all_out_ref_exprs();
-        for expr in self.calls.iter().chain([&self.result]) {
-            expr.exists(|part| {
-                references.extend(
-                    (matches!(part, Expr::OuterReferenceColumn(..)) && !references.contains(part))
-                        .then(|| part.clone()),
-                );
-                Ok(false)
-            })?;
-        }
+        references
+            .extend(self.calls.iter().chain([&self.result]).flat_map(find_out_reference_exprs));
+        // Two references to one column may disagree on whether it is nullable.
+        let mut names = HashSet::new();
+        references.retain(|reference| names.insert(reference.to_string()));
         Ok(references)
     }
 

@@ -74,6 +74,7 @@ impl VisitorMut for Mender {
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         self.is_table_function.push(false);
+        super::names::order_distinct_by_names(query);
         let fetch = query.fetch.as_ref();
         let clauses = [
             (keeps_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL"),
@@ -185,7 +186,9 @@ impl VisitorMut for Mender {
                 });
             }
             ast::Expr::BinaryOp { .. } => lift_concatenation(expr),
-            ast::Expr::Cast { .. } if self.is_table_function.last() != Some(&true) => {
+            ast::Expr::Cast { .. } | ast::Expr::TypedString(_)
+                if self.is_table_function.last() != Some(&true) =>
+            {
                 *expr = hooked(CAST, expr)
             }
             // The sign of a number is part of the literal, as the least BIGINT has no opposite.

@@ -148,6 +148,31 @@ pub(super) fn name_repeats(select: &mut ast::Select) {
     }
 }
 
+/// After DISTINCT, DataFusion sorts only by names. So a key that repeats a select item becomes its name.
+pub(super) fn order_distinct_by_names(query: &mut ast::Query) {
+    let (
+        ast::SetExpr::Select(select),
+        Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }),
+    ) = (&mut *query.body, &mut query.order_by)
+    else {
+        return;
+    };
+    if select.distinct != Some(ast::Distinct::Distinct) {
+        return;
+    }
+    name_items(select);
+    for key in keys
+        .iter_mut()
+        .filter(|key| !matches!(key.expr, ast::Expr::Value(_) | ast::Expr::Identifier(_)))
+    {
+        let name = select.projection.iter().find_map(|item| match item {
+            SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
+            _ => None,
+        });
+        name.into_iter().for_each(|name| key.expr = ast::Expr::Identifier(name.clone()));
+    }
+}
+
 /// `name`, with a number after it if it is `taken` in any case.
 pub(super) fn unused_name(name: &str, taken: &mut HashSet<String>) -> String {
     let mut names =
