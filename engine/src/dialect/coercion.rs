@@ -26,7 +26,7 @@ pub(super) const CHOOSERS: [&str; 7] =
 
 /// Why values meet.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Meeting {
+enum Meeting {
     Compared,
     /// As the results of a CASE, or the rows of VALUES.
     Chosen,
@@ -84,7 +84,7 @@ fn is_instant(data_type: &DataType) -> bool {
 }
 
 /// Casts the `operands` to their common type, and says whether that changed any.
-pub(super) fn unify<'a>(
+fn unify<'a>(
     operands: impl IntoIterator<Item = &'a mut Expr>,
     meeting: Meeting,
     schema: &DFSchema,
@@ -151,15 +151,16 @@ pub(super) fn unify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transf
     Ok(Transformed::new_transformed(expr, has_changed))
 }
 
-/// Gives each column of VALUES one type, while it is bound.
-pub(crate) fn unify_values(rows: &mut [Vec<Expr>]) -> Result<()> {
-    let schema = DFSchema::empty();
-    for cell in rows.iter_mut().flatten() {
-        *cell = std::mem::take(cell).transform_up(|part| unify_operands(part, &schema))?.data;
+/// Gives the `alternatives` one type while they are bound, when their own operands have not been unified yet.
+pub(crate) fn unify_early<'a>(
+    alternatives: impl IntoIterator<Item = &'a mut Expr>,
+    schema: &DFSchema,
+) -> Result<()> {
+    let mut alternatives: Vec<_> = alternatives.into_iter().collect();
+    for own in &mut alternatives {
+        **own = std::mem::take(*own).transform_up(|part| unify_operands(part, schema))?.data;
     }
-    for position in 0..rows.first().map_or(0, Vec::len) {
-        unify(rows.iter_mut().filter_map(|row| row.get_mut(position)), Meeting::Chosen, &schema);
-    }
+    unify(alternatives, Meeting::Chosen, schema);
     Ok(())
 }
 

@@ -33,7 +33,7 @@ use datafusion::prelude::SessionConfig;
 
 use self::rewrite::{Pass, cast_columns};
 pub(crate) use arithmetic::{arithmetic_parts, checked_parts};
-pub(crate) use coercion::unify_values;
+pub(crate) use coercion::unify_early;
 pub(crate) use functions::ROUND_TO_EVEN;
 pub(crate) use intervals::days_and_nanoseconds;
 pub(crate) use lookups::is_at_most_one;

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
 use sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 use super::calendar::{TIMESTAMP, timestamp_with_zone};
-use super::coercion::{CHOOSERS, Meeting, unify};
+use super::coercion::{CHOOSERS, unify_early};
 use super::functions::any_substring;
 use super::internal;
 use super::naming::{show_brackets, show_cast, show_truncation};
@@ -162,7 +162,7 @@ impl ExprPlanner for Planner {
             }
             // DataFusion would refuse some of the types that have a common one.
             (name, arguments) if CHOOSERS.contains(&name) => {
-                unify(arguments, Meeting::Chosen, schema);
+                unify_early(arguments, schema)?;
                 return Ok(PlannerResult::Original(call));
             }
             ("date_bin", [_, subject, ..])

@@ -9,7 +9,7 @@ use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use sqlparser::ast::{SetExpr, TableFactor};
 
 use super::parse::query_of;
-use crate::dialect::unify_values;
+use crate::dialect::unify_early;
 
 /// Puts each VALUES of `body` into a FROM clause, as the binder has a hook only there.
 pub(super) fn move_into_from(body: &mut SetExpr) -> crate::Result<()> {
@@ -49,7 +49,9 @@ impl RelationPlanner for ValuesPlanner {
         if !find_window_exprs(cells.clone()).is_empty() || !find_aggregate_exprs(cells).is_empty() {
             return plan_err!("VALUES has no rows for an aggregate or a window function");
         }
-        unify_values(&mut rows)?;
+        for position in 0..rows.first().map_or(0, Vec::len) {
+            unify_early(rows.iter_mut().filter_map(|row| row.get_mut(position)), &schema)?;
+        }
         let plan = LogicalPlanBuilder::values(rows)?.build()?;
         Ok(RelationPlanning::Planned(PlannedRelation::new(plan, None).into()))
     }

@@ -28,7 +28,7 @@ _JOINS = [
 # `@` marks where FILTER and OVER go. A correlation with a constant is NULL here, and NaN in DuckDB.
 _AGGREGATES: Calls = [
     ("count(*)@", Kind.INTEGER), ("count({one})@", Kind.INTEGER), ("count(DISTINCT {one})@", Kind.INTEGER),
-    ("sum({integer})@", Kind.HUGE), ("sum({huge})@", Kind.WIDE), ("sum({decimal})@", Kind.WIDE),
+    ("sum({integer})@", Kind.HUGE), ("CAST(sum({huge})@ AS DECIMAL(30, 2))", Kind.WIDE), ("sum({decimal})@", Kind.WIDE),
     ("sum({tame})@", Kind.TAME), ("sum(DISTINCT {tame})@", Kind.TAME), ("sum({wide})@", Kind.ROUNDED),
     *[("min({same})@", None), ("max({same})@", None)] * 2, ("quantile_disc({same}, 0.5)@", None),
     ("bool_or({boolean})@", Kind.BOOLEAN), ("median({tame})@", Kind.ROUNDED), ("avg({integer})@", Kind.ROUNDED), ("avg({huge})@", Kind.ROUNDED),
