@@ -72,6 +72,10 @@ impl ScalarUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // The optimiser tries conditions on a NULL of no type, and takes a failure for "cannot tell".
+        if call.args.iter().any(|argument| argument.data_type().is_null()) {
+            return internal_err!("{} takes typed arguments", self.name);
+        }
         invoke(&call.args, self.kernel)
     }
 }
