@@ -10,8 +10,6 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::naming::name_with_cast;
-
 type Kernel = fn(&[ArrayRef]) -> Result<ArrayRef>;
 
 /// A call of `kernel`, whose result is NULL only where an argument is. It has the type `result`, or
@@ -49,12 +47,6 @@ struct Function {
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
         self.name
-    }
-
-    /// Unlike the usual name, it shows the casts of the arguments.
-    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
-        let arguments: Vec<_> = arguments.iter().map(name_with_cast).collect();
-        Ok(format!("{}({})", self.name, arguments.join(", ")))
     }
 
     fn signature(&self) -> &Signature {

@@ -24,6 +24,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::create_window_expr;
 
 use super::coercion::is_comparison;
+use super::naming::show_cast;
 use super::rewrite::{Pass, rewrite_expressions};
 use super::{continuous, frames, functions, internal};
 use crate::kernels::canonical::{canonical, has_leaf, has_several_forms};
@@ -161,6 +162,10 @@ impl OptimizerRule for SimplifyRule {
     }
 }
 
+fn canonical_call(operand: Expr) -> Expr {
+    internal::call(CANONICAL, None, |values| Ok(canonical(&values[0])), vec![operand])
+}
+
 fn is_canonical_call(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name() == CANONICAL)
 }
@@ -185,8 +190,7 @@ fn wrap<'a>(
         if is_canonical_call(operand) || !operand.get_type(schema).is_ok_and(|own| test(&own)) {
             continue;
         }
-        let arguments = vec![std::mem::take(operand).unalias()];
-        *operand = internal::call(CANONICAL, None, |values| Ok(canonical(&values[0])), arguments);
+        *operand = canonical_call(std::mem::take(operand).unalias());
         has_changed = true;
     }
     has_changed
@@ -254,10 +258,17 @@ fn key_canonically(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             sort.input.schema(),
         ),
         LogicalPlan::Join(join) => {
-            let (left, right): (Vec<_>, Vec<_>) =
-                join.on.iter_mut().map(|(left, right)| (left, right)).unzip();
-            wrap(left, has_several_forms, join.left.schema())
-                | wrap(right, has_several_forms, join.right.schema())
+            let mut has_changed = false;
+            for (left, right) in &mut join.on {
+                for (key, side) in [(left, &join.left), (right, &join.right)] {
+                    if key.get_type(side.schema()).is_ok_and(|own| has_several_forms(&own)) {
+                        // Keys become columns, which must differ in name where the keys differ in a cast.
+                        *key = canonical_call(show_cast(std::mem::take(key)));
+                        has_changed = true;
+                    }
+                }
+            }
+            has_changed
         }
         LogicalPlan::Aggregate(aggregate) => {
             let schema = aggregate.input.schema().clone();

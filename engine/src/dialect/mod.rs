@@ -99,6 +99,7 @@ pub(crate) fn state() -> Result<SessionState> {
         .with_default_features()
         .with_analyzer_rules(rules)
         .with_optimizer_rules(optimiser::rules())
+        .with_physical_optimizer_rules(optimiser::physical_rules())
         .with_type_planner(Arc::new(planner::Planner));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::Planner));
     let mut state = builder.build();

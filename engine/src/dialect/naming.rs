@@ -33,21 +33,13 @@ pub(super) fn show_truncation(quotient: Expr) -> Expr {
 }
 
 pub(super) fn show_cast(cast: Expr) -> Expr {
-    let name = format!("{MARK}{}", name_with_cast(&cast));
+    let (kind, operand, field) = match &cast {
+        Expr::Cast(Cast { expr, field }) => ("CAST", expr, field),
+        Expr::TryCast(TryCast { expr, field }) => ("TRY_CAST", expr, field),
+        _ => return cast,
+    };
+    let name = format!("{MARK}{kind}({} AS {})", operand.schema_name(), field.data_type());
     cast.alias(name)
-}
-
-/// The usual name of an expression, but with its outermost cast.
-pub(super) fn name_with_cast(expr: &Expr) -> String {
-    match expr {
-        Expr::Cast(Cast { expr, field }) => {
-            format!("CAST({} AS {})", expr.schema_name(), field.data_type())
-        }
-        Expr::TryCast(TryCast { expr, field }) => {
-            format!("TRY_CAST({} AS {})", expr.schema_name(), field.data_type())
-        }
-        other => other.schema_name().to_string(),
-    }
 }
 
 pub(super) fn take_off(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
@@ -10,6 +11,11 @@ use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::lowering::SimplifyRule;
 
@@ -24,6 +30,44 @@ pub(super) fn rules() -> Vec<Rule> {
         rules.extend(is_lateral.then(|| Arc::new(AfterLateral) as Rule));
     }
     rules
+}
+
+pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    let mended = Arc::new(AnswersFromStatistics::default());
+    rules
+        .iter_mut()
+        .filter(|rule| rule.name() == mended.name())
+        .for_each(|rule| *rule = mended.clone());
+    rules
+}
+
+/// Answers COUNT, MIN and MAX of a whole table at once. The rule looks past an aggregate that has a
+/// FILTER, and would give it the answer of the one below.
+#[derive(Debug, Default)]
+struct AnswersFromStatistics(AggregateStatistics);
+
+impl PhysicalOptimizerRule for AnswersFromStatistics {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let has_filter = |node: &Arc<dyn ExecutionPlan>| {
+            Ok(node
+                .downcast_ref::<AggregateExec>()
+                .is_some_and(|own| own.filter_expr().iter().any(Option::is_some)))
+        };
+        if plan.exists(has_filter)? { Ok(plan) } else { self.0.optimize(plan, config) }
+    }
 }
 
 /// Finishes the rule that makes a join of a LATERAL subquery. That leaves one whose correlation was simplified

@@ -8,7 +8,9 @@ use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{self, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{
+    self, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit,
+};
 use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
 
 use super::Planner;
@@ -60,7 +62,10 @@ fn narrowed(
         let is_constant = |equal: &Expr| !equal.any_column_refs();
         let constant = equals_of(&column, &conditions, inputs).into_iter().find(is_constant);
         if let Some((position, constant)) = inputs.position_of(&column).zip(constant) {
-            rows = rows.filter(Expr::from(plan.schema().qualified_field(position)).eq(constant))?;
+            // The constant has the type under which the column is stored.
+            let (table, field) = plan.schema().qualified_field(position);
+            let constant = constant.cast_to(field.data_type(), plan.schema())?;
+            rows = rows.filter(Expr::from((table, field)).eq(constant))?;
         }
     }
     Ok(rows.build()?)
