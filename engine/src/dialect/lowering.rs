@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyExpressions};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
@@ -151,7 +151,9 @@ impl OptimizerRule for SimplifyRule {
     ) -> Result<Transformed<LogicalPlan>> {
         let schema = merge_schema(&node.inputs());
         let node = rewrite_expressions(node, |expr| {
-            expr.transform_up(|part| compare_canonically(part, &schema))
+            expr.transform_up(|part| {
+                seek_in_nothing(part)?.transform_data(|part| compare_canonically(part, &schema))
+            })
         })?;
         if !node.transformed {
             return self.0.rewrite(node.data, config);
@@ -160,6 +162,20 @@ impl OptimizerRule for SimplifyRule {
             .rewrite(node.data, config)?
             .map_data(|node| rewrite_expressions(node, |expr| expr.transform_up(as_written)).data())
     }
+}
+
+/// The rule that makes a join of an IN fails on a subquery that has been found to be empty.
+fn seek_in_nothing(expr: Expr) -> Result<Transformed<Expr>> {
+    Ok(match &expr {
+        Expr::InSubquery(test) if test.subquery.subquery.max_rows() == Some(0) => {
+            Transformed::yes(lit(test.negated))
+        }
+        _ => Transformed::no(expr),
+    })
+}
+
+fn canonical_value(value: &ScalarValue) -> Result<ScalarValue> {
+    ScalarValue::try_from_array(&canonical(&value.to_array()?), 0)
 }
 
 fn canonical_call(operand: Expr) -> Expr {
@@ -190,7 +206,13 @@ fn wrap<'a>(
         if is_canonical_call(operand) || !operand.get_type(schema).is_ok_and(|own| test(&own)) {
             continue;
         }
-        *operand = canonical_call(std::mem::take(operand).unalias());
+        *operand = match std::mem::take(operand).unalias() {
+            // A scan compares its words only with a plain literal.
+            Expr::Literal(value, metadata) if let Ok(value) = canonical_value(&value) => {
+                Expr::Literal(value, metadata)
+            }
+            other => canonical_call(other),
+        };
         has_changed = true;
     }
     has_changed
@@ -210,8 +232,7 @@ fn compare_canonically(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
             wrap([&mut *range.expr, &mut *range.low, &mut *range.high], has_several_forms, schema)
         }
         Expr::InList(test) => {
-            wrap([&mut *test.expr], has_several_forms, schema)
-                && wrap(&mut test.list, |_| true, schema)
+            wrap([&mut *test.expr].into_iter().chain(&mut test.list), has_several_forms, schema)
         }
         Expr::Case(case) if case.expr.is_some() => {
             let tests = case.when_then_expr.iter_mut().map(|(when, _)| &mut **when);

@@ -16,6 +16,10 @@ const MAX_DECIMAL_DIGITS: usize = 38;
 const DATE_PARTS: [&str; 8] =
     ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
 
+/// Functions that take IGNORE NULLS.
+const SKIP_NULLS: [&str; 6] =
+    ["first_value", "last_value", "nth_value", "lag", "lead", "array_agg"];
+
 pub(super) fn mend(statement: &mut ast::Statement) -> Result<()> {
     statement.visit(&mut Mender::default()).break_value().map_or(Ok(()), Err)
 }
@@ -203,6 +207,9 @@ impl VisitorMut for Mender {
                     function.name.span().start
                 })?;
                 let name = function.name.to_string().to_lowercase();
+                if SKIP_NULLS.contains(&&*name) {
+                    reclaim_null_treatment(function);
+                }
                 if let (true, ast::FunctionArguments::List(list)) =
                     (DATE_PARTS.contains(&&*name), &mut function.args)
                 {
@@ -217,6 +224,18 @@ impl VisitorMut for Mender {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// In `lag(upper(s) IGNORE NULLS)` the parser gives the words to `upper`, which would drop them.
+fn reclaim_null_treatment(function: &mut ast::Function) {
+    let _ = ast::visit_expressions_mut(&mut function.args, |argument| {
+        if let ast::Expr::Function(inner) = argument
+            && !SKIP_NULLS.contains(&&*inner.name.to_string().to_lowercase())
+        {
+            function.null_treatment = inner.null_treatment.take().or(function.null_treatment);
+        }
+        ControlFlow::<()>::Continue(())
+    });
 }
 
 /// Takes `operand`, and makes it that of an operator which the dialect plans.

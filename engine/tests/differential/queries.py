@@ -327,7 +327,7 @@ class Generator:
         kind = relative(self.random, own.kind)
         other = Expressions(self.random, left.qualified).of(kind, int(self.chance(0.2)))
         operator = self.random.choice(["="] * 9 + ["<", "<>", "IS NOT DISTINCT FROM"])
-        if own.kind in (Kind.INTEGER, Kind.TAME) and self.chance(0.1):
+        if own.kind in (Kind.INTEGER, Kind.TAME) and kind != Kind.HUGE and self.chance(0.1):
             return f"({own.sql} BETWEEN {other} - 1 AND {other} + 1)"
         return f"({own.sql} {operator} {other})"
 
