@@ -1,4 +1,4 @@
-//! A WITH query that calls `random()` gives the same rows wherever it is used.
+//! A part of a plan that calls `random()` gives the same rows however often it is read.
 
 use std::sync::Arc;
 
@@ -13,25 +13,57 @@ use crate::error::Result;
 use crate::plan::table_for;
 use crate::unplanned::{Planned, Unplanned};
 
-impl Planner {
-    /// Computes each such query that is used several times, and puts scans of its result in its place.
-    pub fn with_draws_shared(self: &Arc<Self>, plan: LogicalPlan) -> Result<LogicalPlan> {
-        if !draws_values(&plan)? {
-            return Ok(plan);
+/// A node at or below which values are drawn.
+struct Part {
+    plan: LogicalPlan,
+    /// Its position among the parts.
+    parent: Option<usize>,
+    is_in_subquery: bool,
+    is_correlated: bool,
+}
+
+/// Adds the parts of `plan`, each before those below it.
+fn collect(
+    plan: &LogicalPlan,
+    parent: Option<usize>,
+    is_in_subquery: bool,
+    parts: &mut Vec<Part>,
+) -> Result<()> {
+    if !draws_values(plan)? {
+        return Ok(());
+    }
+    let own = Some(parts.len());
+    parts.push(Part {
+        plan: plan.clone(),
+        parent,
+        is_in_subquery,
+        is_correlated: !plan.all_out_ref_exprs().is_empty(),
+    });
+    plan.apply_subqueries(|subquery| {
+        if let LogicalPlan::Subquery(subquery) = subquery {
+            collect(&subquery.subquery, own, true, parts)?;
         }
-        let mut uses = Vec::new();
-        plan.apply_with_subqueries(|node| {
-            if matches!(node, LogicalPlan::SubqueryAlias(_)) && draws_values(node)? {
-                uses.push(node.clone());
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        // The innermost comes first, as it may be used outside the others too.
-        let is_shared = |query: &&LogicalPlan| {
-            query.all_out_ref_exprs().is_empty()
-                && uses.iter().filter(|other| other == query).count() > 1
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    plan.inputs().into_iter().try_for_each(|input| collect(input, own, is_in_subquery, parts))
+}
+
+impl Planner {
+    /// Computes each such part that could be read twice, and puts scans of its result in its place.
+    pub fn with_draws_shared(self: &Arc<Self>, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let mut parts = Vec::new();
+        collect(&plan, None, false, &mut parts)?;
+        let uses = |part: &Part| parts.iter().filter(|other| other.plan == part.plan).count();
+        let is_shared = |part: &&Part| {
+            let Some(parent) = part.parent.map(|parent| &parts[parent]) else { return false };
+            // A subquery may be run for each batch of the outer rows, or once for each way of joining it.
+            let is_rerun = part.is_in_subquery && (!parent.is_in_subquery || parent.is_correlated);
+            !part.is_correlated && (is_rerun || uses(part) > uses(parent))
         };
-        let Some(shared) = uses.iter().rfind(is_shared) else { return Ok(plan) };
+        // The innermost comes first, as it may be used outside the others too.
+        let Some(Part { plan: shared, .. }) = parts.iter().rfind(is_shared) else {
+            return Ok(plan);
+        };
         let computed = self.computed("draws", shared).map_err(Unplanned::into_error)?;
         let replace = |node: LogicalPlan| {
             Ok(if node == *shared {
