@@ -1,11 +1,11 @@
 //! Binding VALUES, whose columns get their types by our rule and not by DataFusion's.
 
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder};
 use sqlparser::ast::{SetExpr, TableFactor};
 
 use super::parse::query_of;
@@ -50,7 +50,10 @@ impl RelationPlanner for ValuesPlanner {
             return plan_err!("VALUES has no rows for an aggregate or a window function");
         }
         for position in 0..rows.first().map_or(0, Vec::len) {
-            unify_early(rows.iter_mut().filter_map(|row| row.get_mut(position)), &schema)?;
+            // Text is left out, as the type of another row could round it or cut it short.
+            let is_text = |cell: &Expr| cell.get_type(&schema).is_ok_and(|own| own.is_string());
+            let cells = rows.iter_mut().filter_map(|row| row.get_mut(position));
+            unify_early(cells.filter(|cell| !is_text(cell)), &schema)?;
         }
         let plan = LogicalPlanBuilder::values(rows)?.build()?;
         Ok(RelationPlanning::Planned(PlannedRelation::new(plan, None).into()))

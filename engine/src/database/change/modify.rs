@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, new_null_array};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use dbo_storage::{Table, type_name};
 use sqlparser::ast::{
     self, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, TableFactor, TableWithJoins,
@@ -35,9 +35,13 @@ fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> 
 fn cast_values(source: &mut ast::Query, types: &[DataType]) -> Result<()> {
     let ast::SetExpr::Values(values) = &mut *source.body else { return Ok(()) };
     for (position, to) in
-        types.iter().enumerate().filter(|(_, to)| to.is_numeric() || to.is_string())
+        types.iter().enumerate().filter(|(_, to)| !to.is_nested() && !to.is_binary())
     {
-        let data_type = sql::data_type(&type_name(to))?;
+        let data_type = match to {
+            DataType::Timestamp(TimeUnit::Nanosecond, None) => sql::data_type("TIMESTAMP(9)")?,
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => sql::data_type("TIMESTAMPTZ(9)")?,
+            _ => sql::data_type(&type_name(to))?,
+        };
         for value in values.rows.iter_mut().filter_map(|row| row.get_mut(position)) {
             let expr = std::mem::replace(value, ast::Expr::value(ast::Value::Null)).into();
             *value = ast::Expr::Cast {
