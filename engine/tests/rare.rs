@@ -84,6 +84,7 @@ fn queries_stop_early_if_no_unseen_group_can_matter() {
         "SELECT l_shipmode, avg(sum(l_tax)) OVER () FROM lineitem WHERE l_shipmode LIKE '%AI%' GROUP BY 1",
         "SELECT l_shipmode, count(*) FROM lineitem GROUP BY ROLLUP (l_shipmode) ORDER BY 1 LIMIT 2 OFFSET 1",
         "SELECT 'all', CASE WHEN l_tax < l_discount THEN 'low' ELSE 'high' END, avg(count(*)) OVER () FROM lineitem GROUP BY 1, 2",
+        "SELECT sum(l_linenumber) // 1000 FROM lineitem",
         "SELECT l_orderkey % 3 AS k, avg(count(*)) OVER () FROM lineitem GROUP BY 1",
         "SELECT y, count(*) / lag(count(*)) OVER (ORDER BY y) FROM (SELECT year(l_shipdate) AS y FROM lineitem WHERE l_shipdate >= '1995-01-01') GROUP BY y",
         "SELECT n_name, avg(l_tax) FROM lineitem, supplier, nation, region

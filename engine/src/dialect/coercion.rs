@@ -10,12 +10,13 @@ use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::binary::{comparison_coercion, type_union_coercion};
-use datafusion::logical_expr::expr::{InSubquery, SetComparison};
+use datafusion::logical_expr::expr::{Alias, Cast, InSubquery, SetComparison};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator,
     Subquery, Union, cast,
 };
 
+use super::casts;
 use super::rewrite::cast_columns;
 
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -79,6 +80,19 @@ fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
     }
 }
 
+/// Whether it is a literal outside the years that nanoseconds span.
+fn is_far_date(operand: &Expr) -> bool {
+    match operand {
+        Expr::Alias(Alias { expr, .. }) | Expr::Cast(Cast { expr, .. }) => is_far_date(expr),
+        Expr::Literal(text, _) => text
+            .try_as_str()
+            .flatten()
+            .and_then(casts::year_of)
+            .is_some_and(|year| !(1678..2262).contains(&year)),
+        _ => false,
+    }
+}
+
 fn is_instant(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
 }
@@ -95,7 +109,12 @@ fn unify<'a>(
     else {
         return false;
     };
-    let Some(common) = common_type(&types, meeting) else { return false };
+    let Some(mut common) = common_type(&types, meeting) else { return false };
+    if let DataType::Timestamp(unit @ TimeUnit::Nanosecond, _) = &mut common
+        && operands.iter().any(|operand| is_far_date(operand))
+    {
+        *unit = TimeUnit::Microsecond;
+    }
     for (operand, _) in operands.into_iter().zip(&types).filter(|(_, own)| **own != common) {
         *operand = cast(std::mem::take(operand), common.clone());
     }

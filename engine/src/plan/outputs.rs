@@ -341,6 +341,9 @@ impl Builder<'_> {
                 })
             }
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
+                ("//", [a, b]) => {
+                    self.formula(a)?.zip(self.formula(b)?).map(|(a, b)| rounded(a / b, 1.0))
+                }
                 // An estimate with bounds is not NULL.
                 ("coalesce" | "nvl", [inner, ..]) if self.is_estimated(inner) => {
                     self.formula(inner)?

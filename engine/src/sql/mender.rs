@@ -106,6 +106,7 @@ impl VisitorMut for Mender {
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         super::names::name_repeats(select);
+        spell_out_positions(select);
         let (ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers)) =
             &select.group_by;
         let mut joins = select.from.iter().flat_map(|from| &from.joins);
@@ -223,6 +224,25 @@ impl VisitorMut for Mender {
             _ => {}
         }
         ControlFlow::Continue(())
+    }
+}
+
+/// DataFusion takes a number for the position of a select item, but not inside ROLLUP, CUBE or GROUPING SETS.
+fn spell_out_positions(select: &mut ast::Select) {
+    use ast::Expr::{Cube, GroupingSets, Rollup, Value};
+    use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
+    let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return };
+    for key in keys {
+        let (Rollup(sets) | Cube(sets) | GroupingSets(sets)) = key else { continue };
+        for key in sets.iter_mut().flatten() {
+            if let Value(number) = key
+                && let Ok(position @ 1..) = number.to_string().parse::<usize>()
+                && let Some(UnnamedExpr(item) | ExprWithAlias { expr: item, .. }) =
+                    select.projection.get(position - 1)
+            {
+                *key = item.clone();
+            }
+        }
     }
 }
 

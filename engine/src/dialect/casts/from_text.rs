@@ -12,7 +12,7 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, IntervalMonthDayNano};
-use chrono::{NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone};
+use chrono::{Datelike, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone};
 use dbo_storage::words_to_array;
 
 use super::{INTERVAL, nanoseconds_per};
@@ -78,6 +78,11 @@ pub(super) fn read(texts: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             cast(&whole.with_precision_and_scale(DECIMAL128_MAX_PRECISION, 0)?, to)?
         }
     })
+}
+
+/// The year of the date with which `text` starts.
+pub(in crate::dialect) fn year_of(text: &str) -> Option<i32> {
+    Some(Moment::read(text.trim_ascii())?.date.year())
 }
 
 fn truth(text: &str) -> Option<bool> {
@@ -176,9 +181,11 @@ fn time_of_day(text: &str) -> Option<i64> {
     .filter(|clock| *clock < NANOSECONDS_PER_DAY)
 }
 
-/// Units such as `2 days`, and then perhaps a clock such as `-03:00:00`.
+/// A number of seconds, or units such as `2 days`, and then perhaps a clock such as `-03:00:00`.
 fn interval(text: &str) -> Option<IntervalMonthDayNano> {
-    if !text.contains(':') {
+    if let Some(nanoseconds) = decimal(text, 9) {
+        return Some(IntervalMonthDayNano::new(0, 0, nanoseconds.try_into().ok()?));
+    } else if !text.contains(':') {
         return parse_interval_month_day_nano(text).ok().filter(|_| !text.is_empty());
     }
     let (units, mut clock) = text.rsplit_once(' ').unwrap_or(("0 days", text));

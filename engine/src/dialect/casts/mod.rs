@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
 };
 use dbo_storage::{array_to_words, type_name, words_to_array};
 
+pub(super) use self::from_text::year_of;
 use super::calendar::nanoseconds_per;
 use super::coercion::INTERVAL;
 use super::internal;
