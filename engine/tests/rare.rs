@@ -115,6 +115,20 @@ fn the_periods_of_a_timestamp_are_known_from_its_range() {
 }
 
 #[test]
+fn conditions_on_the_parts_of_a_timestamp_leave_out_periods() {
+    let scratch = Scratch::new();
+    let database = CASES[2].load(&scratch, ROWS).unwrap();
+    for (key, condition) in
+        [("hour(ts)", "hour(ts) BETWEEN 9 AND 17"), ("month(ts)", "month(ts) BETWEEN 7 AND 11")]
+    {
+        let sql =
+            format!("SELECT {key}, avg(count(*)) OVER () FROM t WHERE {condition} GROUP BY 1");
+        let (state, progress) = stop(&database, &sql);
+        assert!(state == State::Stopped && progress < 0.2, "{progress}\n{sql}");
+    }
+}
+
+#[test]
 fn nothing_is_decided_that_a_single_unseen_row_would_change() {
     let database = Scratch::new();
     database.load_query("t", "SELECT CASE WHEN value = 77 THEN 1500000 ELSE value % 4 * 1000000 END AS k, CASE WHEN value = 77 THEN 9 ELSE value % 4 + value % 3 END AS x FROM range(100000)");

@@ -3,18 +3,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampSecondArray};
-use arrow::compute::{cast, filter_record_batch};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, TimestampSecondArray};
+use arrow::compute::{cast, filter_record_batch, or_kleene};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
-use dbo_storage::SECONDS_PER_DAY;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use dbo_storage::{SECONDS_PER_DAY, array_to_words, words_to_array};
 
 use super::{Combinations, Lister, MAX_VALUES};
 use crate::dialect::{arithmetic_parts, physical};
 use crate::expr::{Columns, Tuples, calls_subquery, constant, evaluate};
 use crate::plan::ranges::{is_utc, period_seconds, text_of};
+
+/// Whether `condition` keeps the values of a column on one side of a constant.
+fn is_limit(condition: &Expr) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    matches!(condition, Expr::BinaryExpr(BinaryExpr { left, op: Lt | LtEq | Gt | GtEq, right })
+        if matches!((&**left, &**right), (Expr::Column(_), Expr::Literal(..))))
+}
 
 impl Lister<'_, '_> {
     /// The values of the key at `first`, together with those of any keys that have the same source.
@@ -57,30 +64,36 @@ impl Lister<'_, '_> {
         let values_of = |expr, rows: &RecordBatch| {
             evaluate(&physical(expr, &schema, properties).ok()?, rows).ok()
         };
-        let rows = match self.values_of(&column) {
-            Some(values) => {
-                let mut conditions = self
-                    .ranges
-                    .origins
-                    .conditions
-                    .iter()
-                    .filter(|condition| is_of_column(condition));
-                conditions.try_fold(batch(values)?, |rows, condition| {
-                    filter_record_batch(
-                        &rows,
-                        values_of(condition, &rows)?.as_any().downcast_ref()?,
-                    )
-                    .ok()
-                })?
-            }
+        let conditions =
+            self.ranges.origins.conditions.iter().filter(|condition| is_of_column(condition));
+        let mut conditions: Vec<_> = conditions.cloned().collect();
+        // Each row stands for all the values from its first end to its last.
+        let [firsts, lasts] = match self.values_of(&column) {
+            Some(values) => [values.clone(), values],
             None => {
-                let period = positions
+                // A limit passes some end of each period that it passes any part of.
+                conditions.retain(|condition| {
+                    is_limit(condition) || self.period_of(condition, &column) > 0.0
+                });
+                let periodic = positions
                     .iter()
-                    .map(|&key| self.period_of(&keys[key], &column))
+                    .map(|&key| &keys[key])
+                    .chain(conditions.iter().filter(|condition| !is_limit(condition)));
+                let period = periodic
+                    .map(|expr| self.period_of(expr, &column))
                     .fold(SECONDS_PER_DAY, f64::min);
-                batch(self.periods_of(&column, period as i64)?)?
+                self.periods_of(&column, period as i64)?
             }
         };
+        let [mut rows, mut lasts] = [batch(firsts)?, batch(lasts)?];
+        for condition in &conditions {
+            let [first, last] = [values_of(condition, &rows)?, values_of(condition, &lasts)?];
+            let passes = or_kleene(first.as_boolean_opt()?, last.as_boolean_opt()?).ok()?;
+            (rows, lasts) = (
+                filter_record_batch(&rows, &passes).ok()?,
+                filter_record_batch(&lasts, &passes).ok()?,
+            );
+        }
         let columns = positions.iter().map(|&key| values_of(&keys[key], &rows));
         Some(Combinations { columns: columns.collect::<Option<_>>()?, positions })
     }
@@ -153,17 +166,23 @@ impl Lister<'_, '_> {
         }
     }
 
-    /// A timestamp in each `period` of so many seconds that the range of `column` reaches.
-    fn periods_of(&mut self, column: &Expr, period: i64) -> Option<ArrayRef> {
+    /// The first and last timestamps of each `period` of so many seconds that the range of `column` reaches.
+    fn periods_of(&mut self, column: &Expr, period: i64) -> Option<[ArrayRef; 2]> {
         let data_type = self.ranges.compiler.data_type(column).ok()?;
         let is_fit =
             matches!(data_type, DataType::Timestamp(..)) && is_utc(&data_type) && period > 0;
         let range = is_fit.then(|| self.ranges.of_tuples(column, self.sampled).body)?;
         let [first, last] =
             [range.low, range.high].map(|seconds| (seconds.floor() as i64).div_euclid(period));
-        let starts =
-            self.listed(first, last, column)?.map(|number| number.map(|number| number * period));
-        cast(&starts.collect::<TimestampSecondArray>(), &data_type).ok()
+        let starts_of = |later: i64| {
+            let numbers =
+                self.listed(first.checked_add(later)?, last.checked_add(later)?, column)?;
+            let seconds: TimestampSecondArray =
+                numbers.map(|number| Some(number? * period)).collect();
+            cast(&seconds, &data_type).ok()
+        };
+        let lasts = array_to_words(&starts_of(1)?).ok()?.unary(|next| next.saturating_sub(1));
+        Some([starts_of(0)?, words_to_array(&lasts, &data_type).ok()?])
     }
 
     /// For a constant, or a CASE that chooses among constants: all of those.
