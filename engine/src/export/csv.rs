@@ -69,11 +69,19 @@ pub(crate) struct Style {
     pub has_header: bool,
     /// Whether text stays as it is even if a spreadsheet would run it.
     pub is_verbatim: bool,
+    /// Whether all text has quotes if it is the only column, which tells readers that `""` is not NULL.
+    pub quotes_lone_text: bool,
 }
 
 impl Default for Style {
     fn default() -> Self {
-        Self { delimiter: b',', null: String::new(), has_header: true, is_verbatim: false }
+        Self {
+            delimiter: b',',
+            null: String::new(),
+            has_header: true,
+            is_verbatim: false,
+            quotes_lone_text: false,
+        }
     }
 }
 
@@ -103,6 +111,7 @@ impl CsvWriter {
     /// The batch must be [`portable`].
     pub fn write(&mut self, out: &mut impl Write, batch: &RecordBatch) -> io::Result<()> {
         let is_alone = batch.num_columns() == 1;
+        self.style.quotes_lone_text &= is_alone && batch.column(0).data_type().is_string();
         if !std::mem::replace(&mut self.has_begun, true) && self.style.has_header {
             for field in batch.schema_ref().fields() {
                 self.push_value(field.name(), true, is_alone);
@@ -170,7 +179,8 @@ impl CsvWriter {
                 || matches!(byte, b'"' | b'\r' | b'\n')
                 || is_alone && DELIMITERS.contains(&byte)
         };
-        let has_quotes = value.is_empty()
+        let has_quotes = self.style.quotes_lone_text
+            || value.is_empty()
             || value == null
             || value.starts_with([' ', '\u{feff}'])
             || value.bytes().any(is_special);

@@ -184,7 +184,10 @@ impl FileWriter {
             _ => Output::Plain(BufWriter::new(file)),
         };
         Ok(match self.format {
-            Format::Csv => Encoder::Csv(out.into(), CsvWriter::new(self.style.clone())),
+            Format::Csv => Encoder::Csv(
+                out.into(),
+                CsvWriter::new(Style { quotes_lone_text: true, ..self.style.clone() }),
+            ),
             Format::Json => Encoder::Json(out.into()),
             Format::Parquet => {
                 let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);

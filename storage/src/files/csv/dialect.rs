@@ -140,7 +140,11 @@ impl Dialect {
             is_spaced: first.filled() > 1
                 && first.has_blank_after_delimiter
                 && !all[titles..].iter().any(|record| record.has_value_after_delimiter),
-            quotes_all: first.is_quoted && first.fields.iter().any(needs_no_quotes),
+            // In one column, pandas quotes NULL to avoid a blank line. Those who mean empty text quote all text.
+            quotes_all: match first.fields.len() {
+                1 => !first.is_quoted,
+                _ => first.is_quoted && first.fields.iter().any(needs_no_quotes),
+            },
             findings: Findings::new(source.name(), dialect.names.len()),
             ..dialect
         })
