@@ -38,6 +38,7 @@ pub use catalog::Catalog;
 pub use error::{Error, Result};
 pub use manifest::Constraints;
 pub use measure::{FieldPath, Measure, SECONDS_PER_DAY, as_numbers, words_per_second};
+pub use migration::OLD_KEY_ORDER;
 pub use physical::{
     UTC, array_to_words, float_from_word, float_word, is_word_type, stored_type, words_to_array,
 };

@@ -10,6 +10,10 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 /// A statement may have 100 levels of brackets, and a marker call adds up to two to each.
 const MAX_DEPTH: usize = 400;
 
+/// It ends a view in which `*` shows the key of a USING as format 1 did: in the place of the column
+/// whose table has the first name.
+pub const OLD_KEY_ORDER: &str = " /* the keys of USING have their places of format 1 */";
+
 /// A token as it was written, or a pair of brackets with all that is between them.
 enum Piece {
     Word(String),
@@ -22,7 +26,11 @@ pub(crate) fn view_statement(name: &str, query: &str) -> String {
     let tokens = Tokenizer::new(&GenericDialect, query).with_unescape(false).tokenize();
     let pieces = tokens.ok().and_then(nested);
     let query = pieces.map_or(query.to_owned(), |pieces| with_clauses(&pieces));
-    format!("CREATE VIEW \"{}\" AS {query}", name.replace('"', "\"\""))
+    let name = format!("\"{}\"", name.replace('"', "\"\""));
+    // A list of column names was kept as an alias, whose names go by position.
+    let is_by_position = query.contains(&format!(") AS {name} ("))
+        && [" USING", " NATURAL "].iter().any(|join| query.contains(join));
+    format!("CREATE VIEW {name} AS {query}{}", if is_by_position { OLD_KEY_ORDER } else { "" })
 }
 
 /// `None` if the brackets are left open, or are deeper than any query's.

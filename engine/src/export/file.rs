@@ -108,6 +108,7 @@ impl FileWriter {
         }
         let named_delimiter = Format::extension(path).and_then(|own| Format::delimiter_named(&own));
         let style = Style {
+            quotes_lone_text: true,
             delimiter: options.delimiter.or(named_delimiter).unwrap_or(b','),
             null: options.null.unwrap_or_default(),
             has_header: options.header != Some(false),
@@ -184,10 +185,7 @@ impl FileWriter {
             _ => Output::Plain(BufWriter::new(file)),
         };
         Ok(match self.format {
-            Format::Csv => Encoder::Csv(
-                out.into(),
-                CsvWriter::new(Style { quotes_lone_text: true, ..self.style.clone() }),
-            ),
+            Format::Csv => Encoder::Csv(out.into(), CsvWriter::new(self.style.clone())),
             Format::Json => Encoder::Json(out.into()),
             Format::Parquet => {
                 let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);

@@ -16,15 +16,15 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::sql::parser::Statement as Parsed;
-use dbo_storage::Catalog;
 use dbo_storage::files::{FileOptions, Files, Format};
+use dbo_storage::{Catalog, OLD_KEY_ORDER};
 use sqlparser::ast::{self, Ident, TableFactor, VisitMut, VisitorMut};
 
 use super::limits::PARSER_RECURSION;
 use super::mender::mend;
 use super::names::{Spellings, name_outputs};
 use super::parse::table_name;
-use super::scope::{self, TableColumns};
+use super::scope::{self, KeyPlace, TableColumns};
 use super::values::ValuesPlanner;
 use super::{clauses, sorts, templates, views};
 use crate::dialect::{Generators, narrow_wide_decimals};
@@ -86,7 +86,7 @@ impl<'a> Binder<'a> {
 
     /// Casts the result's columns to `types`, if there are any.
     pub fn bind_as(mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
-        let mut plan = sorts::settle(self.plan(query)?)?;
+        let mut plan = sorts::settle(self.plan(query, KeyPlace::Left)?)?;
         if let Some(types) = types {
             let schema = plan.schema().clone();
             if schema.fields().len() != types.len() {
@@ -141,7 +141,7 @@ impl<'a> Binder<'a> {
         Ok(plan.map_err(failure)?.schema().field(0).data_type().clone())
     }
 
-    fn plan(&mut self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
+    fn plan(&mut self, mut query: Box<ast::Query>, key_place: KeyPlace) -> Result<LogicalPlan> {
         let mut relations = Relations::default();
         name_outputs(&mut query.body);
         let has_own_clauses = clauses::syntax(&mut query, &self.state)?;
@@ -185,7 +185,7 @@ impl<'a> Binder<'a> {
         self.state.register_catalog_list(Arc::new(catalogs));
 
         self.spellings.restore_members(&mut query);
-        scope::resolve(&mut query, &columns)?;
+        scope::resolve(&mut query, &columns, key_place)?;
         let mut statement = ast::Statement::Query(query);
         mend(&mut statement)?;
         let plan = futures::executor::block_on(
@@ -241,7 +241,9 @@ impl<'a> Binder<'a> {
             )));
         }
         self.open_views.push(name.clone());
-        let plan = views::query(sql).and_then(|query| self.plan(query));
+        let key_place =
+            if sql.ends_with(OLD_KEY_ORDER) { KeyPlace::FirstByName } else { KeyPlace::Left };
+        let plan = views::query(sql).and_then(|query| self.plan(query, key_place));
         self.open_views.pop();
         match plan {
             // The place is in another text.

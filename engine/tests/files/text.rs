@@ -39,6 +39,8 @@ fn quotes_mean_what_their_writer_meant() {
         ("a, b / 1, \" x,\" / 2, \"y\nz\"", "a BIGINT|b VARCHAR / 1| x, / 2|y\nz"),
         ("a,b / 1,\"\" / \"\",x / 3,", "a BIGINT|b VARCHAR / 1| / NULL|x / 3|NULL"),
         ("\"a\",\"b\" / \"1\",\"\" / \"2\",\"x\"", "a BIGINT|b VARCHAR / 1|NULL / 2|x"),
+        ("land / US / \"\" / DE", "land VARCHAR / US / NULL / DE"),
+        ("\"land\" / \"US\" / \"\" / \"DE\"", "land VARCHAR / US /  / DE"),
         ("Towns, lands, and, more / town,land / Bern,CH", "town VARCHAR|land VARCHAR / Bern|CH"),
         ("a\tb / 1,5\t1.200", "a DECIMAL(18,1)|b BIGINT / 1.5|1200"),
     ] {

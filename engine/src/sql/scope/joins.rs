@@ -12,6 +12,14 @@ use super::columns::{Column, Named, Role, Scope};
 use crate::error::{Error, Result};
 use crate::sql::mender::{call, last_part};
 
+/// Which of its two columns a merged key takes the place of.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::sql) enum KeyPlace {
+    Left,
+    /// That whose table has the first name, in a view of format 1 that names its columns by position.
+    FirstByName,
+}
+
 fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
     use JoinOperator::*;
     match operator {
@@ -40,7 +48,12 @@ pub(super) fn has_join_by_name(tables: &mut TableWithJoins) -> bool {
 }
 
 /// The columns after a join. If it is by name, it gets an ON instead.
-pub(super) fn join(mut left: Scope, mut right: Scope, join: &mut Join) -> Result<Scope> {
+pub(super) fn join(
+    mut left: Scope,
+    mut right: Scope,
+    join: &mut Join,
+    key_place: KeyPlace,
+) -> Result<Scope> {
     use JoinOperator::*;
     let keys = match constraint(&mut join.join_operator) {
         Some(JoinConstraint::Using(names)) => names.iter().filter_map(last_part).cloned().collect(),
@@ -58,7 +71,7 @@ pub(super) fn join(mut left: Scope, mut right: Scope, join: &mut Join) -> Result
     for key in
         keys.iter().enumerate().filter(|(at, key)| !keys[..*at].contains(key)).map(|(_, key)| key)
     {
-        let ((position, own), (_, other)) =
+        let ((position, own), (other_position, other)) =
             (find_key(&mut left, key, "left")?, find_key(&mut right, key, "right")?);
         let sides = [own.value.clone(), other.value.clone()];
         let [left_value, right_value] = sides.clone().map(Box::new);
@@ -77,13 +90,17 @@ pub(super) fn join(mut left: Scope, mut right: Scope, join: &mut Join) -> Result
         };
         let merged =
             Named { name: key.value.clone(), value, role: Role::Merged, is_hidden: own.is_hidden };
+        let goes_right = key_place == KeyPlace::FirstByName
+            && matches!((&own.role, &other.role), (Role::Plain(left), Role::Plain(right)) if right < left);
         for side in [own, other] {
             // An earlier merged key has no table to be reached through.
             let table =
                 if let Role::Plain(table) = &side.role { table.clone() } else { String::new() };
             side.role = Role::Replaced(table);
         }
-        left.columns.insert(position, Column::Named(merged.into()));
+        let (side, position) =
+            if goes_right { (&mut right, other_position) } else { (&mut left, position) };
+        side.columns.insert(position, Column::Named(merged.into()));
     }
     let and = |a: Expr, b: Expr| Expr::BinaryOp {
         left: a.into(),

@@ -18,6 +18,7 @@ use sqlparser::ast::{
 };
 
 use self::columns::{Column, Scope};
+pub(super) use self::joins::KeyPlace;
 use super::clauses;
 use super::mender::last_part;
 use super::names::unused_name;
@@ -34,14 +35,19 @@ pub(super) struct TableColumns {
     pub has_hidden_rowid: bool,
 }
 
-pub(super) fn resolve(query: &mut Query, tables: &HashMap<String, TableColumns>) -> Result<()> {
-    Resolver { tables, with_queries: Vec::new(), scopes: Vec::new(), aliases_made: 0 }
+pub(super) fn resolve(
+    query: &mut Query,
+    tables: &HashMap<String, TableColumns>,
+    key_place: KeyPlace,
+) -> Result<()> {
+    Resolver { tables, key_place, with_queries: Vec::new(), scopes: Vec::new(), aliases_made: 0 }
         .query(query, None)
         .map(drop)
 }
 
 struct Resolver<'a> {
     tables: &'a HashMap<String, TableColumns>,
+    key_place: KeyPlace,
     /// The WITH queries and the FROM clauses in scope, the innermost last.
     with_queries: Vec<(String, Names)>,
     scopes: Vec<Scope>,
@@ -151,7 +157,7 @@ impl Resolver<'_> {
             self.within(&[&scope, &right], |resolver| {
                 resolver.expressions(&mut join.join_operator)
             })?;
-            scope = joins::join(scope, right, join)?;
+            scope = joins::join(scope, right, join, self.key_place)?;
         }
         Ok(scope)
     }
