@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Scratch, exact, seeded};
+use crate::support::{Scratch, exact, run, seeded, texts};
 use crate::transcripts::replay;
 
 fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -89,5 +89,23 @@ fn its_views_become_statements_in_our_own_clauses() {
     // That view has the markers' names in its texts, where they must stay.
     for (_, view) in catalog.views().iter().filter(|(name, _)| *name != "quotes") {
         assert!(!markers.iter().any(|marker| view.contains(marker)), "{view}");
+    }
+}
+
+/// Format 1 showed the key of this join last, as `orders` comes before `users`.
+#[test]
+fn a_view_that_names_its_columns_by_position_keeps_their_order() {
+    let database = copy();
+    let path = database.store().directory().join("manifest");
+    let manifest = fs::read_to_string(&path).unwrap();
+    let mut body: serde_json::Value =
+        serde_json::from_str(manifest.split_once('\n').unwrap().1).unwrap();
+    body["views"]["listed"] = r#"SELECT "a" AS "a", "b" AS "b", "c" AS "c" FROM (SELECT * FROM (SELECT 1 AS id, 'x' AS name) AS users JOIN (SELECT 50 AS total, 1 AS id) AS orders USING(id)) AS "listed" ("a", "b", "c")"#.into();
+    let (body, mut checksum) = (body.to_string(), flate2::Crc::new());
+    checksum.update(body.as_bytes());
+    fs::write(&path, format!("dbo 1 {:08x}\n{body}", checksum.sum())).unwrap();
+    for _ in 0..2 {
+        assert_eq!(texts(&run(&database, "FROM listed", &seeded(1)).rows), [["x", "50", "1"]]);
+        database.store().begin().unwrap().commit().unwrap();
     }
 }
