@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{self, Ident, Spanned, TableFactor, VisitMut, VisitorMut};
 use sqlparser::tokenizer::Location;
 
+use super::misreadings::{lift_concatenation, reclaim_null_treatment, spell_out_positions};
 use super::{rows, values};
 use crate::dialect::{CAST, NEGATION};
 use crate::error::{Error, Result};
@@ -15,10 +16,6 @@ const MAX_DECIMAL_DIGITS: usize = 38;
 /// Functions that stand for `date_part` with their own name.
 const DATE_PARTS: [&str; 8] =
     ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
-
-/// Functions that take IGNORE NULLS.
-const SKIP_NULLS: [&str; 6] =
-    ["first_value", "last_value", "nth_value", "lag", "lead", "array_agg"];
 
 pub(super) fn mend(statement: &mut ast::Statement) -> Result<()> {
     statement.visit(&mut Mender::default()).break_value().map_or(Ok(()), Err)
@@ -37,40 +34,6 @@ fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlo
         }
         None => ControlFlow::Continue(()),
     }
-}
-
-/// The parser binds `||` as tightly as `*`, but it comes after all arithmetic.
-fn lift_concatenation(expr: &mut ast::Expr) {
-    use ast::BinaryOperator::{
-        Divide, DuckIntegerDivide, Minus, Modulo, Multiply, Plus, StringConcat,
-    };
-    let ast::Expr::BinaryOp {
-        left,
-        op: op @ (Plus | Minus | Multiply | Divide | DuckIntegerDivide | Modulo),
-        right,
-    } = expr
-    else {
-        return;
-    };
-    let computed = |left: &ast::Expr, right: &ast::Expr| {
-        let mut own = ast::Expr::BinaryOp {
-            left: left.clone().into(),
-            op: op.clone(),
-            right: right.clone().into(),
-        };
-        lift_concatenation(&mut own);
-        Box::new(own)
-    };
-    let (left, right) = match (&**left, &**right) {
-        (ast::Expr::BinaryOp { left: text, op: StringConcat, right: operand }, other) => {
-            (text.clone(), computed(operand, other))
-        }
-        (other, ast::Expr::BinaryOp { left: operand, op: StringConcat, right: text }) => {
-            (computed(other, operand), text.clone())
-        }
-        _ => return,
-    };
-    *expr = ast::Expr::BinaryOp { left, op: StringConcat, right };
 }
 
 impl VisitorMut for Mender {
@@ -208,9 +171,7 @@ impl VisitorMut for Mender {
                     function.name.span().start
                 })?;
                 let name = function.name.to_string().to_lowercase();
-                if SKIP_NULLS.contains(&&*name) {
-                    reclaim_null_treatment(function);
-                }
+                reclaim_null_treatment(function);
                 if let (true, ast::FunctionArguments::List(list)) =
                     (DATE_PARTS.contains(&&*name), &mut function.args)
                 {
@@ -225,37 +186,6 @@ impl VisitorMut for Mender {
         }
         ControlFlow::Continue(())
     }
-}
-
-/// DataFusion takes a number for the position of a select item, but not inside ROLLUP, CUBE or GROUPING SETS.
-fn spell_out_positions(select: &mut ast::Select) {
-    use ast::Expr::{Cube, GroupingSets, Rollup, Value};
-    use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
-    let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return };
-    for key in keys {
-        let (Rollup(sets) | Cube(sets) | GroupingSets(sets)) = key else { continue };
-        for key in sets.iter_mut().flatten() {
-            if let Value(number) = key
-                && let Ok(position @ 1..) = number.to_string().parse::<usize>()
-                && let Some(UnnamedExpr(item) | ExprWithAlias { expr: item, .. }) =
-                    select.projection.get(position - 1)
-            {
-                *key = item.clone();
-            }
-        }
-    }
-}
-
-/// In `lag(upper(s) IGNORE NULLS)` the parser gives the words to `upper`, which would drop them.
-fn reclaim_null_treatment(function: &mut ast::Function) {
-    let _ = ast::visit_expressions_mut(&mut function.args, |argument| {
-        if let ast::Expr::Function(inner) = argument
-            && !SKIP_NULLS.contains(&&*inner.name.to_string().to_lowercase())
-        {
-            function.null_treatment = inner.null_treatment.take().or(function.null_treatment);
-        }
-        ControlFlow::<()>::Continue(())
-    });
 }
 
 /// Takes `operand`, and makes it that of an operator which the dialect plans.

@@ -6,6 +6,7 @@ mod in_lists;
 mod lexemes;
 mod limits;
 mod mender;
+mod misreadings;
 mod names;
 mod parameters;
 mod parse;
