@@ -148,16 +148,16 @@ impl OptimizerRule for PushDownRule {
 fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
     // An aggregate with no keys gives its row even if a filter below it passes nothing.
     let is_on_groups = matches!(input, LogicalPlan::Aggregate(_)) && !condition.any_column_refs();
-    // The rule renames the columns of a condition as it moves it, but not those in its subqueries.
-    let is_correlated = |part: &Expr| {
+    // The rule renames the columns of a condition as it moves it, but not those in its subqueries. And a
+    // column that has lost its table's name is ambiguous in the join that a subquery becomes.
+    let needs_join = |part: &Expr| {
         Ok(match part {
             Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
-            Expr::Exists(test) => !test.subquery.outer_ref_columns.is_empty(),
-            Expr::InSubquery(test) => !test.subquery.outer_ref_columns.is_empty(),
-            Expr::SetComparison(test) => !test.subquery.outer_ref_columns.is_empty(),
-            _ => false,
+            other => {
+                matches!(other, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+            }
         })
     };
     // A subquery becomes a join only while its correlation is near its top.
-    is_on_groups || condition.contains_outer() || condition.exists(is_correlated).unwrap_or(true)
+    is_on_groups || condition.contains_outer() || condition.exists(needs_join).unwrap_or(true)
 }

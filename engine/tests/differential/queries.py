@@ -25,17 +25,17 @@ _JOINS = [
     "SEMI JOIN",
     "ANTI JOIN",
 ]
-# `@` marks where FILTER and OVER go. A correlation with a constant is NULL here, and NaN in DuckDB.
+# `@` marks where FILTER and OVER go. The casts and the `nullif` hide differences that the manual lists.
 _AGGREGATES: Calls = [
     ("count(*)@", Kind.INTEGER), ("count({one})@", Kind.INTEGER), ("count(DISTINCT {one})@", Kind.INTEGER),
-    ("sum({integer})@", Kind.HUGE), ("CAST(sum({huge})@ AS DECIMAL(30, 2))", Kind.WIDE), ("sum({decimal})@", Kind.WIDE),
+    ("CAST(sum({integer})@ AS BIGINT)", Kind.HUGE), ("CAST(sum({huge})@ AS DECIMAL(30, 2))", Kind.WIDE), ("CAST(sum({decimal})@ AS DECIMAL(30, 2))", Kind.WIDE),
     ("sum({tame})@", Kind.TAME), ("sum(DISTINCT {tame})@", Kind.TAME), ("sum({wide})@", Kind.ROUNDED),
     *[("min({same})@", None), ("max({same})@", None)] * 2, ("quantile_disc({same}, 0.5)@", None),
     ("bool_or({boolean})@", Kind.BOOLEAN), ("median({tame})@", Kind.ROUNDED), ("avg({integer})@", Kind.ROUNDED), ("avg({huge})@", Kind.ROUNDED),
     ("avg({wide})@", Kind.ROUNDED), ("avg({decimal})@", Kind.ROUNDED), ("avg({tame})@", Kind.ROUNDED),
     ("avg(DISTINCT {integer})@", Kind.ROUNDED), ("sum(least(abs({wild}), 1e300))@", Kind.ROUNDED),
     ("median({integer})@", Kind.ROUNDED), ("stddev({tame})@", Kind.ROUNDED), ("var_pop({decimal})@", Kind.ROUNDED),
-    ("covar_samp({tame}, {integer})@", Kind.ROUNDED), ("nullif(corr({integer}, {tame})@, 'nan'::DOUBLE)", Kind.ROUNDED),
+    ("covar_samp({decimal}, {integer})@", Kind.ROUNDED), ("nullif(corr({integer}, {tame})@, 'nan'::DOUBLE)", Kind.ROUNDED),
 ]  # fmt: skip
 # These have one value only if no two rows tie in the window's order.
 _POSITIONAL: Calls = [
