@@ -36,6 +36,11 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
                 _ => return Ok(Transformed::no(expr)),
             }
         }
+        Expr::Negative(operand)
+            if let Ok(span @ DataType::Duration(_)) = operand.get_type(schema) =>
+        {
+            expr = lit(ScalarValue::new_zero(&span)?) - std::mem::take(&mut **operand);
+        }
         // A whole number counts seconds.
         Expr::Cast(Cast { expr: operand, field })
         | Expr::TryCast(TryCast { expr: operand, field })

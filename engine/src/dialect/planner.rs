@@ -230,9 +230,6 @@ fn negated(mut operand: Expr, schema: &DFSchema) -> Result<Expr> {
     show_brackets(&mut operand, None, true);
     Ok(match &operand {
         Expr::Literal(value, _) if !data_type.is_null() => lit(value.arithmetic_negate()?),
-        _ if matches!(data_type, DataType::Duration(_)) => {
-            lit(ScalarValue::new_zero(&data_type)?) - operand
-        }
         _ if data_type.is_unsigned_integer() => -cast(operand, DataType::Int64),
         _ => -operand,
     })

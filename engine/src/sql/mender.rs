@@ -6,7 +6,9 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{self, Ident, Spanned, TableFactor, VisitMut, VisitorMut};
 use sqlparser::tokenizer::Location;
 
-use super::misreadings::{lift_concatenation, reclaim_null_treatment, spell_out_positions};
+use super::misreadings::{
+    lift_concatenation, reclaim_null_treatment, sort_by_shadowed_columns, spell_out_positions,
+};
 use super::{rows, values};
 use crate::dialect::{CAST, NEGATION};
 use crate::error::{Error, Result};
@@ -64,6 +66,7 @@ impl VisitorMut for Mender {
     fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         self.is_table_function.pop();
         values::move_into_from(&mut query.body)
+            .and_then(|()| sort_by_shadowed_columns(query))
             .map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 

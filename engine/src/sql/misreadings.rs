@@ -4,6 +4,9 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast;
 
+use super::templates::around;
+use crate::error::Result;
+
 /// Functions that take IGNORE NULLS.
 const SKIP_NULLS: [&str; 6] =
     ["first_value", "last_value", "nth_value", "lag", "lead", "array_agg"];
@@ -76,4 +79,46 @@ pub(super) fn spell_out_positions(select: &mut ast::Select) {
             }
         }
     }
+}
+
+/// In `SELECT -x AS x FROM t ORDER BY t.x` the binder cannot keep both columns until the sort. So each such key
+/// becomes a select item of its own, which a query around this one drops again.
+pub(super) fn sort_by_shadowed_columns(query: &mut ast::Query) -> Result<()> {
+    let (
+        ast::SetExpr::Select(select),
+        Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }),
+    ) = (&mut *query.body, &mut query.order_by)
+    else {
+        return Ok(());
+    };
+    let mut added = Vec::new();
+    for key in keys.iter_mut().filter(|_| select.distinct.is_none()) {
+        let is_shadowed = |column: &ast::Expr| {
+            let ast::Expr::CompoundIdentifier(path) = column else { return false };
+            select.projection.iter().any(|item| {
+                matches!(item, ast::SelectItem::ExprWithAlias { expr, alias }
+                    if path.last().is_some_and(|name| name.value == alias.value) && expr != column)
+            })
+        };
+        let shadowed = ast::visit_expressions(&key.expr, |part| {
+            if is_shadowed(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if shadowed.is_break() {
+            let alias = ast::Ident::with_quote('"', format!("sort key {}", added.len()));
+            let expr = std::mem::replace(&mut key.expr, ast::Expr::Identifier(alias.clone()));
+            added.push((expr, alias));
+        }
+    }
+    if added.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = added.iter().map(|(_, alias)| alias.to_string()).collect();
+    select.projection.extend(
+        added.into_iter().map(|(expr, alias)| ast::SelectItem::ExprWithAlias { expr, alias }),
+    );
+    *query = *around(
+        &format!("SELECT * EXCLUDE ({}) FROM (SELECT 1)", names.join(", ")),
+        query.clone(),
+    )?;
+    Ok(())
 }
