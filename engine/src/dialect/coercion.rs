@@ -6,14 +6,16 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, IntervalUnit, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::binary::{comparison_coercion, type_union_coercion};
-use datafusion::logical_expr::expr::{Alias, Cast, InSubquery, SetComparison};
+use datafusion::logical_expr::expr::{
+    Alias, Cast, InSubquery, SetComparison, WindowFunctionParams,
+};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator,
-    Subquery, Union, cast,
+    Subquery, Union, WindowFrameBound, WindowFrameUnits, cast,
 };
 
 use super::casts;
@@ -165,9 +167,34 @@ pub(super) fn unify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transf
         | Expr::SetComparison(SetComparison { expr: sought, subquery, .. }) => {
             unify_with_subquery(sought, subquery, schema)?
         }
+        Expr::WindowFunction(call) => widen_range_key(&mut call.params, schema),
         _ => false,
     };
     Ok(Transformed::new_transformed(expr, has_changed))
+}
+
+/// DataFusion gives the offsets of a RANGE frame the type of its key, which would round them.
+fn widen_range_key(window: &mut WindowFunctionParams, schema: &DFSchema) -> bool {
+    use WindowFrameBound::{CurrentRow, Following, Preceding};
+    let frame = &window.window_frame;
+    let ([key], WindowFrameUnits::Range) = (&mut window.order_by[..], frame.units) else {
+        return false;
+    };
+    let places = [&frame.start_bound, &frame.end_bound].into_iter().filter_map(|bound| {
+        let offset = match bound {
+            Preceding(offset) | Following(offset) => offset.try_as_str()??,
+            CurrentRow => return None,
+        };
+        i8::try_from(offset.split_once('.').map_or(0, |(_, fraction)| fraction.len())).ok()
+    });
+    let scale = match (key.expr.get_type(schema), places.max()) {
+        (Ok(DataType::Decimal128(_, scale)), Some(places)) => scale.max(places),
+        (Ok(own), Some(places @ 1..)) if own.is_integer() => places,
+        _ => return false,
+    };
+    let wide = DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale);
+    key.expr = cast(std::mem::take(&mut key.expr), wide);
+    true
 }
 
 /// Gives the `alternatives` one type while they are bound, when their own operands have not been unified yet.
