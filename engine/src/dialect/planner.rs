@@ -161,7 +161,7 @@ impl ExprPlanner for Planner {
                 in_microseconds(call.args)
             }
             // DataFusion would refuse some of the types that have a common one.
-            (name, arguments) if CHOOSERS.contains(&name) => {
+            (name, arguments) if CHOOSERS.contains(&name) && !is_unit_open(arguments, schema) => {
                 unify_early(arguments, schema)?;
                 return Ok(PlannerResult::Original(call));
             }
@@ -233,6 +233,17 @@ fn negated(mut operand: Expr, schema: &DFSchema) -> Result<Expr> {
         _ if data_type.is_unsigned_integer() => -cast(operand, DataType::Int64),
         _ => -operand,
     })
+}
+
+/// Whether all are times, and one seems to count nanoseconds. So does any column in which a date has met a
+/// timestamp, until the plan's types are settled.
+fn is_unit_open(times: &[Expr], schema: &DFSchema) -> bool {
+    use DataType::{Date32, Duration, Timestamp};
+    let mut types = times.iter().map(|time| time.get_type(schema));
+    types.clone().all(|own| matches!(own, Ok(Date32 | Timestamp(_, None) | Duration(_))))
+        && types.any(|own| {
+            matches!(own, Ok(Timestamp(TimeUnit::Nanosecond, _) | Duration(TimeUnit::Nanosecond)))
+        })
 }
 
 fn is_whole(data_type: &DataType) -> bool {
