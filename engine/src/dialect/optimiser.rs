@@ -14,8 +14,10 @@ use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::lowering::SimplifyRule;
 
@@ -39,7 +41,44 @@ pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
         .iter_mut()
         .filter(|rule| rule.name() == mended.name())
         .for_each(|rule| *rule = mended.clone());
+    rules.push(Arc::new(SortBeforeMerge));
     rules
+}
+
+/// Sorts the input of a merge whose order is in doubt. DataFusion sorts each branch of a UNION without
+/// the keys that are constant there, and then refuses its own plan.
+#[derive(Debug)]
+struct SortBeforeMerge;
+
+impl PhysicalOptimizerRule for SortBeforeMerge {
+    fn name(&self) -> &str {
+        "sort_before_merge"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let sorted = plan.transform_up(|node| {
+            let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() else {
+                return Ok(Transformed::no(node));
+            };
+            let (keys, input) = (merge.expr().clone(), merge.input().clone());
+            if input.equivalence_properties().ordering_satisfy(keys.clone())? {
+                return Ok(Transformed::no(node));
+            }
+            let sort = SortExec::new(keys.clone(), input).with_preserve_partitioning(true);
+            let merge =
+                SortPreservingMergeExec::new(keys, Arc::new(sort)).with_fetch(merge.fetch());
+            Ok(Transformed::yes(Arc::new(merge) as Arc<dyn ExecutionPlan>))
+        })?;
+        Ok(sorted.data)
+    }
 }
 
 /// Answers COUNT, MIN and MAX of a whole table at once. The rule looks past an aggregate that has a
