@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-type Kernel = fn(&[ArrayRef]) -> Result<ArrayRef>;
+pub(super) type Kernel = fn(&[ArrayRef]) -> Result<ArrayRef>;
 
 /// A call of `kernel`, whose result is NULL only where an argument is. It has the type `result`, or
 /// else that of the first argument. Calls of one name must have one kernel.

@@ -20,6 +20,7 @@ mod optimiser;
 mod planner;
 mod quantile;
 mod rewrite;
+mod rounding;
 mod volatile;
 
 use std::sync::Arc;
@@ -66,6 +67,7 @@ const AFTER_COERCION: Pass = Pass {
     exprs: &[
         casts::replace,
         arithmetic::check_overflow,
+        rounding::on_arrays,
         aggregates::unwrap,
         intervals::choose_by_length,
         volatile::evaluate_once,
