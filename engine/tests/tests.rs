@@ -12,6 +12,7 @@ mod levelwise;
 mod limits;
 mod nested;
 mod ordered;
+mod plans;
 mod random_queries;
 mod ranges;
 mod rare;
