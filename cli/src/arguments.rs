@@ -9,8 +9,8 @@ use clap::builder::RangedU64ValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use dbo_engine::export::VERBATIM_CSV;
+use dbo_engine::formats::{self, FileOptions};
 use dbo_engine::skyline::{Criteria, Window};
-use dbo_engine::storage::files::{self, FileOptions};
 use dbo_engine::{MAX_THREADS, Options, Resources};
 use encoding_rs::Encoding;
 
@@ -155,8 +155,8 @@ pub struct Load {
 #[derive(Args)]
 pub struct Text {
     /// csv, parquet, json or arrow
-    #[arg(long, help_heading = DETECTED, value_parser = |text: &str| files::Format::named(text).ok_or("expected csv, parquet, json or arrow"))]
-    format: Option<files::Format>,
+    #[arg(long, help_heading = DETECTED, value_parser = |text: &str| formats::Format::named(text).ok_or("expected csv, parquet, json or arrow"))]
+    format: Option<formats::Format>,
     /// What stands between fields; \t or tab for a tab
     #[arg(long, value_name = "CHARACTER", help_heading = DETECTED, value_parser = character)]
     delimiter: Option<u8>,
@@ -164,7 +164,7 @@ pub struct Text {
     #[arg(long, value_name = "N", help_heading = DETECTED)]
     skip: Option<usize>,
     /// Lines that the header takes; the first has the names, and the others, such as units, are dropped
-    #[arg(long, value_name = "N", help_heading = "Text", value_parser = from_one_to(files::MAX_HEADER_LINES))]
+    #[arg(long, value_name = "N", help_heading = "Text", value_parser = from_one_to(formats::MAX_HEADER_LINES))]
     header_lines: Option<usize>,
     /// The text that means NULL, in every column
     #[arg(long, value_name = "TEXT", help_heading = DETECTED, allow_hyphen_values = true)]

@@ -64,6 +64,7 @@ mod workers;
 
 pub use database::{Database, Load, LoadMode, Loaded};
 pub use dbo_estimator::{Cell, Interval};
+pub use dbo_formats as formats;
 pub use dbo_skyline as skyline;
 pub use dbo_storage as storage;
 pub use error::{Error, Location, Result};

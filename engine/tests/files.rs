@@ -9,7 +9,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use dbo_engine::storage::files::FileOptions;
+use dbo_engine::formats::FileOptions;
 use dbo_engine::storage::type_name;
 use dbo_engine::{Handle, Load, LoadMode, Loaded, Options, Result};
 

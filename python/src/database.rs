@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
+use dbo_engine::formats::{FileOptions, Format};
 use dbo_engine::storage::LoadOptions;
-use dbo_engine::storage::files::{FileOptions, Format};
 use dbo_engine::{Handle, Load, LoadMode, Options, Parameter, Resources, Statement};
 use pyo3::prelude::*;
 

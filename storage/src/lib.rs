@@ -21,7 +21,6 @@ mod error;
 #[cfg(test)]
 mod faults;
 mod file;
-pub mod files;
 mod lock;
 mod manifest;
 mod measure;
@@ -29,6 +28,7 @@ mod migration;
 mod physical;
 mod prefetch;
 mod read;
+mod reserved;
 mod store;
 mod types;
 mod waves;
@@ -40,11 +40,12 @@ pub use manifest::Constraints;
 pub use measure::{FieldPath, Measure, SECONDS_PER_DAY, as_numbers, words_per_second};
 pub use migration::OLD_KEY_ORDER;
 pub use physical::{
-    UTC, array_to_words, float_from_word, float_word, is_word_type, stored_type, words_to_array,
+    UTC, WORD_DIGITS, array_to_words, float_from_word, float_word, is_word_type, stored_type,
+    words_to_array,
 };
 pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table};
 pub use store::Store;
-pub use types::{convert, supertype, type_name};
+pub use types::{cannot_become, convert, convert_by, convert_flat, supertype, type_name};
 pub use waves::in_order;
 pub use write::{
     LoadOptions, Loader, MAX_COLUMNS, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable, TableDefinition,

@@ -108,7 +108,7 @@ pub fn convert(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
 }
 
 /// As [`convert`], with `flat` for whatever is not a list or a struct.
-pub(crate) fn convert_by(
+pub fn convert_by(
     values: &ArrayRef,
     field: &Field,
     flat: &dyn Fn(&ArrayRef, &Field) -> Result<ArrayRef>,
@@ -145,13 +145,13 @@ pub(crate) fn convert_by(
     }
 }
 
-pub(crate) fn cannot_become(field: &Field, problem: impl std::fmt::Display) -> Error {
+pub fn cannot_become(field: &Field, problem: impl std::fmt::Display) -> Error {
     let (name, to) = (field.name(), type_name(field.data_type()));
     Error::Invalid(format!("the column {name} cannot become {to}: {problem}"))
 }
 
 /// Casts the values, and casts them back to see that none has changed.
-pub(crate) fn convert_flat(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+pub fn convert_flat(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     let (from, to) = (values.data_type(), field.data_type());
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let converted =

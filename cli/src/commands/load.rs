@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytesize::ByteSize;
 use crossbeam_channel::RecvTimeoutError;
-use dbo_engine::storage::files::FileOptions;
+use dbo_engine::formats::FileOptions;
 use dbo_engine::storage::type_name;
 use dbo_engine::{Database, Handle, Load, LoadMode, Loaded};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};

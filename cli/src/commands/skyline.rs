@@ -5,8 +5,8 @@ use std::mem::{Discriminant, discriminant};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use dbo_engine::formats::{Cell, Stream};
 use dbo_engine::skyline::{Goal, Scalar, SlidingSkyline, Window};
-use dbo_engine::storage::files::{Cell, Stream};
 
 use crate::arguments::{Arguments, Skyline};
 use crate::script;

@@ -6,7 +6,8 @@ pub mod status;
 use std::ops::Range;
 
 use arrow::datatypes::DataType;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::ArrayFormatter;
+use dbo_formats::TEXT_FORMAT;
 
 use self::numbers::{estimate, span};
 use crate::{Result, Snapshot};
@@ -61,6 +62,3 @@ pub fn printable(text: &str) -> String {
     }
     printable
 }
-
-/// How values are written as text everywhere: ISO 8601 for dates and times, and every digit.
-pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new();

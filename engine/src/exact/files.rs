@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use dbo_storage::files::Files;
+use dbo_formats::Files;
 use futures::SinkExt;
 use futures::executor::block_on;
 use rayon::ThreadPoolBuilder;

@@ -2,17 +2,12 @@
 
 use std::io::{self, Write};
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
-use arrow::error::ArrowError;
-use arrow::util::display::ArrayFormatter;
 use dbo_estimator::Interval;
-use serde::ser::{Error as _, SerializeMap};
+use dbo_formats::JsonColumn;
+use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 
 use super::page::Page;
-use crate::display::TEXT_FORMAT;
 use crate::snapshot::{Engine, Snapshot, State, StepEstimate};
 use crate::twin::Comparison;
 
@@ -150,28 +145,6 @@ pub(super) fn write_line(
     out.write_all(b"\n")
 }
 
-/// Writes each row as an object on a line of its own.
-pub(super) fn write_lines(out: &mut impl Write, rows: &RecordBatch) -> io::Result<()> {
-    let columns = rows
-        .columns()
-        .iter()
-        .map(|values| Values::new(values))
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(io::Error::other)?;
-    let mut text = Vec::new();
-    for row in 0..rows.num_rows() {
-        let members = rows
-            .schema_ref()
-            .fields()
-            .iter()
-            .zip(&columns)
-            .map(|(field, values)| (field.name(), Cell(values, row)));
-        serde_json::Serializer::new(&mut text).collect_map(members)?;
-        text.push(b'\n');
-    }
-    out.write_all(&text)
-}
-
 fn elapsed_ms(snapshot: &Snapshot) -> f64 {
     snapshot.elapsed.as_micros() as f64 / 1e3
 }
@@ -180,62 +153,9 @@ struct Rows<'a>(&'a Snapshot);
 
 impl Serialize for Rows<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let columns = self.0.rows.columns().iter().map(|values| Values::new(values));
+        let columns = self.0.rows.columns().iter().map(|values| JsonColumn::new(values));
         let columns = columns.collect::<Result<Vec<_>, _>>().map_err(S::Error::custom)?;
-        let row = |row| columns.iter().map(|values| Cell(values, row)).collect::<Vec<_>>();
+        let row = |row| columns.iter().map(|values| values.value(row)).collect::<Vec<_>>();
         serializer.collect_seq((0..self.0.rows.num_rows()).map(row))
-    }
-}
-
-struct Values<'a> {
-    array: &'a dyn Array,
-    formatter: ArrayFormatter<'a>,
-}
-
-impl<'a> Values<'a> {
-    fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
-        Ok(Self { array, formatter: ArrayFormatter::try_new(array, &TEXT_FORMAT)? })
-    }
-}
-
-struct Cell<'a>(&'a Values<'a>, usize);
-
-impl Serialize for Cell<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Cell(&Values { array, ref formatter }, row) = *self;
-        let values = |array| Values::new(array).map_err(S::Error::custom);
-        match array.data_type() {
-            data_type if data_type.is_null() || array.is_null(row) => serializer.serialize_none(),
-            DataType::List(_) => {
-                let list = array.as_list::<i32>();
-                let (items, ends) = (values(list.values())?, &list.value_offsets()[row..]);
-                serializer.collect_seq((ends[0]..ends[1]).map(|item| Cell(&items, item as usize)))
-            }
-            DataType::Map(..) => {
-                let (map, ends) = (array.as_map(), &array.as_map().value_offsets()[row..]);
-                let (keys, items) = (values(map.keys())?, values(map.values())?);
-                serializer.collect_map(
-                    (ends[0] as usize..ends[1] as usize).map(|entry| {
-                        (keys.formatter.value(entry).to_string(), Cell(&items, entry))
-                    }),
-                )
-            }
-            DataType::Struct(fields) => {
-                let mut object = serializer.serialize_map(Some(fields.len()))?;
-                for (field, member) in fields.iter().zip(array.as_struct().columns()) {
-                    object.serialize_entry(field.name(), &Cell(&values(member)?, row))?;
-                }
-                object.end()
-            }
-            data_type => {
-                // Numbers keep every digit. JSON has none for NaN and the infinities, which stay text.
-                let text = formatter.value(row).try_to_string().map_err(S::Error::custom)?;
-                let is_literal = data_type.is_numeric() || *data_type == DataType::Boolean;
-                match is_literal.then(|| serde_json::from_str::<&RawValue>(&text)) {
-                    Some(Ok(literal)) => literal.serialize(serializer),
-                    _ => serializer.serialize_str(&text),
-                }
-            }
-        }
     }
 }

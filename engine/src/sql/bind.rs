@@ -16,7 +16,7 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::sql::parser::Statement as Parsed;
-use dbo_storage::files::{FileOptions, Files, Format};
+use dbo_formats::{FileOptions, Files, Format};
 use dbo_storage::{Catalog, OLD_KEY_ORDER};
 use sqlparser::ast::{self, Ident, TableFactor, VisitMut, VisitorMut};
 

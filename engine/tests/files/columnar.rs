@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dbo_engine::LoadMode;
-use dbo_engine::storage::files::FileOptions;
+use dbo_engine::formats::FileOptions;
 use parquet::data_type::{DataType, FixedLenByteArrayType, FloatType, Int64Type, Int96, Int96Type};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::file::properties::WriterProperties;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use dbo_engine::LoadMode;
-use dbo_engine::storage::files::FileOptions;
+use dbo_engine::formats::FileOptions;
 
 use crate::support::Scratch;
 

@@ -1,7 +1,7 @@
 //! CSV and JSON in the forms that are easy to misread.
 
 use dbo_engine::LoadMode;
-use dbo_engine::storage::files::{Cell, FileOptions, Stream};
+use dbo_engine::formats::{Cell, FileOptions, Stream};
 
 use super::lines;
 use crate::support::Scratch;

@@ -18,7 +18,7 @@ use arrow::datatypes::{
 use crate::error::{Error, Result};
 
 /// The most decimal digits that always fit a word.
-pub(crate) const WORD_DIGITS: u8 = 18;
+pub const WORD_DIGITS: u8 = 18;
 
 /// The zone of every stored TIMESTAMPTZ. Its values are instants, whatever zone they came with.
 pub const UTC: &str = "+00:00";

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use dbo_storage::files::{FileOptions, Format};
+use dbo_formats::{FileOptions, FileWriter, Format, WriteError};
 use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
 
 use super::{Load, LoadMode, rows_text};
 use crate::database::Database;
 use crate::error::{Error, Result};
-use crate::export::{FileWriter, VERBATIM_CSV, formula_note, with_bounds};
+use crate::export::{VERBATIM_CSV, formula_note, with_bounds};
 use crate::handle::Handle;
 use crate::options::Options;
 use crate::query::Run;
@@ -68,20 +68,27 @@ pub(super) fn run(
     let bound =
         database.with_threads(|| database.binder(&catalog).seeded(options.seed).bind(query))?;
     let mut notes = bound.notes.clone();
-    let mut file = FileWriter::create(Path::new(filename), files, is_verbatim, database.store())?;
+    let mut file = FileWriter::create(Path::new(filename), files, is_verbatim, database.store())
+        .map_err(write_failure)?;
     let stopped = options.has_stop_rule().then(|| estimate(database, &bound, options, handle));
     if let Some(last) = stopped.transpose()?.flatten() {
         let caveat = "These are estimates, each followed by its bounds.";
         notes.extend((last.state != State::Exact).then(|| caveat.to_owned()));
-        file.write(&with_bounds(&last, true)?)?;
+        file.write(&with_bounds(&last, true)?).map_err(write_failure)?;
     } else {
         let caveat = "The stop rule was not applied, as there is nothing to estimate.";
         notes.extend(options.has_stop_rule().then(|| caveat.to_owned()));
-        file.expect(bound.plan.schema().inner().clone());
-        database.for_each_batch(bound, handle, |batch| file.write(&batch))?;
+        file.set_schema(bound.plan.schema().inner().clone());
+        database
+            .for_each_batch(bound, handle, |batch| file.write(&batch).map_err(write_failure))?;
     }
     notes.extend(file.has_guarded().then(|| formula_note("FORMAT")));
-    Ok([vec![format!("Wrote {} to {filename}.", rows_text(file.finish()?))], notes].concat())
+    let rows = file.finish().map_err(write_failure)?;
+    Ok([vec![format!("Wrote {} to {filename}.", rows_text(rows))], notes].concat())
+}
+
+fn write_failure(error: WriteError) -> Error {
+    Error::Execution(error.to_string())
 }
 
 /// The answer under the stop rule, if it has estimates. Any other would only lose rows by being

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use dbo_storage::files::{Batches, FileOptions, Files, Outcome};
+use dbo_formats::{Batches, FileOptions, Files, Outcome};
 use dbo_storage::{Table, TableDefinition, convert, supertype, type_name};
 
 use super::writer::Writer;

@@ -4,11 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
+use dbo_storage::{stored_type, supertype, type_name};
 
 use super::FileOptions;
 use crate::error::{Error, Result};
-use crate::physical::stored_type;
-use crate::types::{supertype, type_name};
 
 /// Gives a name to each column that has none, and numbers those that repeat in any case.
 pub(super) fn usable_names<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {

@@ -22,9 +22,9 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::{Failure, Reader};
-use crate::files::leaves::{map_leaves, uuid_texts};
-use crate::files::source::Cursor;
-use crate::files::text::Precision;
+use crate::leaves::{map_leaves, uuid_texts};
+use crate::read::source::Cursor;
+use crate::read::text::Precision;
 
 const BATCH_BYTES: i64 = 4 << 20;
 const MAX_BATCH_ROWS: i64 = 1 << 15;

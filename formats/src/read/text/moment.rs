@@ -39,7 +39,7 @@ impl Moment {
 
 /// What the times of a column ask of their unit.
 #[derive(Clone, Copy, Default)]
-pub(in crate::files) struct Precision {
+pub(in crate::read) struct Precision {
     has_nanoseconds: bool,
     /// Whether one lies outside the years 1677 to 2262, which are all that nanoseconds span.
     is_far: bool,

@@ -11,10 +11,7 @@ mod csv;
 mod declared;
 mod find;
 mod json;
-mod leaves;
 mod lines;
-mod options;
-mod reserved;
 mod source;
 mod stream;
 mod text;
@@ -26,6 +23,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use dbo_storage::{MAX_COLUMNS, in_order, type_name};
 use rayon::prelude::*;
 
 pub use self::batches::Batches;
@@ -34,16 +32,12 @@ pub use self::csv::DELIMITERS;
 use self::csv::Dialect;
 use self::declared::conform;
 use self::find::Found;
-pub use self::leaves::map_leaves;
-pub use self::options::{FileOptions, Format, MAX_HEADER_LINES};
 use self::source::Source;
 pub use self::stream::Stream;
 pub use self::text::{Cell, escaped_bytes};
 use self::text::{Form, Profile, Reading};
-use crate::MAX_COLUMNS;
 use crate::error::{Error, Result};
-use crate::types::type_name;
-use crate::waves::in_order;
+use crate::{FileOptions, Format};
 
 const MAX_NOTED_FILES: usize = 10;
 

@@ -6,9 +6,9 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use super::declared::conform;
-use super::leaves::{fields_with_uuids_as_text, uuids_as_text};
 use super::{FileOptions, columns};
 use crate::error::{Error, Result};
+use crate::leaves::{fields_with_uuids_as_text, uuids_as_text};
 
 /// A conversion may multiply the size of what it is given.
 const PIECE_ROWS: usize = 1 << 17;

@@ -11,10 +11,10 @@ use rayon::prelude::*;
 
 use self::parquet_file::{Int96Units, ParquetFile};
 use super::columns::usable_names;
-use super::leaves::{fields_with_uuids_as_text, uuids_as_text};
 use super::source::{ARROW_FILE, Cursor, Source, Spool};
 use super::{Format, Job, Jobs};
 use crate::error::Result;
+use crate::leaves::{fields_with_uuids_as_text, uuids_as_text};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// Yields a number of rows, and their values in some of the columns.

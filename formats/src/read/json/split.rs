@@ -44,7 +44,7 @@ pub(super) fn string(text: &str) -> Result<Cow<'_, str>> {
 }
 
 /// The members of an object, in order.
-pub(in crate::files) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
+pub(in crate::read) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
     from_str(text).map(|Members(members)| members).or_else(|_| {
         let copy = with_nonfinite_masked(text);
         let Members(members) = from_str(&copy)?;
@@ -74,7 +74,7 @@ fn with_nonfinite_masked(text: &str) -> String {
 }
 
 /// The same value as JSON that any parser takes.
-pub(in crate::files) fn with_nonfinite_quoted(text: &str) -> String {
+pub(in crate::read) fn with_nonfinite_quoted(text: &str) -> String {
     with_nonfinite_replaced(text, |word| format!("\"{word}\""))
 }
 

@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
+use dbo_storage::MAX_COLUMNS;
+
 use super::fields::Quoting;
 use super::header::{is_data, is_word_above_text, title_records};
 use super::notes::{Findings, sample_notes};
 use super::sample::{MAX_FIELDS, Record, records, usual_width};
-use crate::MAX_COLUMNS;
 use crate::error::Result;
-use crate::files::columns::usable_names;
-use crate::files::lines::{FIRST_CHUNK_BYTES, is_line_end};
-use crate::files::source::Source;
-use crate::files::text::Kinds;
-use crate::files::{FileOptions, Format, MAX_HEADER_LINES};
+use crate::read::columns::usable_names;
+use crate::read::lines::{FIRST_CHUNK_BYTES, is_line_end};
+use crate::read::source::Source;
+use crate::read::text::Kinds;
+use crate::{FileOptions, Format, MAX_HEADER_LINES};
 
 /// The delimiters that are detected.
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -20,7 +21,7 @@ pub const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_BYTES: u64 = FIRST_CHUNK_BYTES as u64;
 const SNIFFED_BYTES: usize = 1 << 14;
 
-pub(in crate::files) struct Dialect {
+pub(in crate::read) struct Dialect {
     pub names: Vec<String>,
     pub(super) quoting: Quoting,
     /// The bytes of any titles, and those of the titles and the header, without the last line end.

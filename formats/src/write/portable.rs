@@ -11,9 +11,12 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
-use dbo_storage::files::{Format, escaped_bytes, map_leaves};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::schema::types::SchemaDescriptor;
+
+use crate::Format;
+use crate::leaves::map_leaves;
+use crate::read::escaped_bytes;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const NANOSECONDS_PER_MILLISECOND: i64 = 1_000_000;

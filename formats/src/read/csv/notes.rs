@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::dialect::Dialect;
 use super::sample::{Record, column};
-use crate::files::source::Source;
-use crate::files::text::{Evidence, Form, Kinds, MISSING, is_null};
-use crate::files::{FileOptions, MAX_NOTED_FILES};
+use crate::read::source::Source;
+use crate::read::text::{Evidence, Form, Kinds, MISSING, is_null};
+use crate::read::{FileOptions, MAX_NOTED_FILES};
 
 const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
@@ -146,7 +146,7 @@ impl Findings {
 }
 
 /// What all rows of these files show, once they have been read. `forms` are by name, in lower case.
-pub(in crate::files) fn row_notes<'a>(
+pub(in crate::read) fn row_notes<'a>(
     files: impl Iterator<Item = &'a Dialect> + Clone,
     forms: &HashMap<String, Form>,
 ) -> Vec<String> {

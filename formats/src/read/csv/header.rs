@@ -1,8 +1,8 @@
 //! Telling a CSV file's titles, header and data apart, among its first records.
 
 use super::sample::{Record, column, usual_width};
-use crate::files::FileOptions;
-use crate::files::text::{Evidence, Kinds};
+use crate::read::FileOptions;
+use crate::read::text::{Evidence, Kinds};
 
 /// Columns are often named after years that follow one another.
 const YEARS: std::ops::Range<u16> = 1900..2100;

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use csv_core::ReadRecordResult;
+use dbo_storage::MAX_COLUMNS;
 
 use super::fields::{Opening, Quoting, Splitter};
-use crate::MAX_COLUMNS;
-use crate::files::lines::{is_line_end, line_ends};
+use crate::read::lines::{is_line_end, line_ends};
 
 const SAMPLE_RECORDS: usize = 100;
 /// A spreadsheet may end its lines with many empty fields, which are no columns.
-pub(in crate::files) const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
+pub(in crate::read) const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
 
 pub(super) struct Record {
     /// Without blanks around them.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::moment::{self, Order};
 use super::{is_null, number};
-use crate::files::FileOptions;
+use crate::read::FileOptions;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
@@ -17,7 +17,7 @@ pub enum Cell<'a> {
 }
 
 /// How a stream writes its numbers, as far as that is known.
-pub(in crate::files) struct Notation {
+pub(in crate::read) struct Notation {
     pub decimal_mark: Option<u8>,
     /// Whether `1,234` and `1.234` are taken as in English while nothing says otherwise.
     pub presumes_point: bool,

@@ -14,18 +14,17 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type,
     IntervalMonthDayNanoType, TimeUnit,
 };
+use dbo_storage::{type_name, words_to_array};
 
 use super::binary::unescaped_bytes;
 use super::evidence::{DOUBLE_DIGITS, is_null};
 use super::moment::{self, NANOSECONDS_PER_SECOND, Order};
 use super::number::{self, MAX_EXACT_DIGITS, Number};
 use crate::error::Error;
-use crate::files::FileOptions;
-use crate::files::source::Source;
-use crate::physical::words_to_array;
-use crate::types::type_name;
+use crate::read::FileOptions;
+use crate::read::source::Source;
 
-pub(in crate::files) struct Reading {
+pub(in crate::read) struct Reading {
     pub data_type: DataType,
     pub(super) mark: u8,
     pub(super) order: Order,

@@ -1,6 +1,5 @@
 //! Writing rows to a file, which appears whole or not at all.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -8,17 +7,16 @@ use std::path::{Path, PathBuf};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use dbo_storage::Store;
-use dbo_storage::files::{FileOptions, Format};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
-use super::csv::{CsvWriter, Style};
+use super::csv::{CsvStyle, CsvWriter};
 use super::draft::{Draft, resolved};
-use super::json::write_lines;
+use super::json::write_json_lines;
 use super::portable::{parquet_schema, portable};
-use crate::error::{Error, Result};
+use crate::{FileOptions, Format, WriteError};
 
 /// A file so named would be taken for what dbo cannot make.
 const UNWRITTEN_COMPRESSIONS: [&str; 5] = ["zip", "bz2", "xz", "lz4", "7z"];
@@ -26,20 +24,21 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 
 type Failure = Box<dyn std::error::Error>;
 
-pub(crate) struct FileWriter {
+/// Writes batch after batch to a file, in the format and compression that its name announces.
+pub struct FileWriter {
     path: PathBuf,
     draft: Draft,
     format: Format,
-    style: Style,
-    /// That of a file with no rows.
+    style: CsvStyle,
+    /// The columns of the file if no batch is written.
     schema: SchemaRef,
-    /// Made for the first batch.
+    /// The encoder is made when the first batch comes, as that has the final types.
     encoder: Option<Encoder>,
     rows: u64,
 }
 
 enum Encoder {
-    Csv(Box<Output>, CsvWriter),
+    Csv(Box<CsvWriter<Output>>),
     Json(Box<Output>),
     Parquet(Box<ArrowWriter<Output>>),
     Arrow(Box<arrow::ipc::writer::FileWriter<Output>>),
@@ -84,10 +83,6 @@ fn last_extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn failure(path: &Path, problem: impl Display) -> Error {
-    Error::Execution(format!("cannot write {}: {problem}", path.display()))
-}
-
 impl FileWriter {
     /// No file of `store`, or of another database, may be written over.
     pub fn create(
@@ -95,19 +90,22 @@ impl FileWriter {
         options: FileOptions,
         is_verbatim: bool,
         store: &Store,
-    ) -> Result<Self> {
+    ) -> Result<Self, WriteError> {
         let format = options.format.or(Format::of_path(path)).ok_or_else(|| {
-            failure(path, "end its name in .csv, .parquet, .jsonl or .arrow, or give a FORMAT")
+            WriteError::new(
+                path,
+                "end its name in .csv, .parquet, .jsonl or .arrow, or give a FORMAT",
+            )
         })?;
         if UNWRITTEN_COMPRESSIONS.contains(&&*last_extension(path)) {
-            return Err(failure(path, "dbo compresses only to .gz and .zst"));
+            return Err(WriteError::new(path, "dbo compresses only to .gz and .zst"));
         } else if format != Format::Csv
             && (options.delimiter.is_some() || options.header.is_some() || options.null.is_some())
         {
-            return Err(failure(path, "DELIMITER, HEADER and NULL are only for CSV"));
+            return Err(WriteError::new(path, "DELIMITER, HEADER and NULL are only for CSV"));
         }
         let named_delimiter = Format::extension(path).and_then(|own| Format::delimiter_named(&own));
-        let style = Style {
+        let style = CsvStyle {
             quotes_lone_text: true,
             delimiter: options.delimiter.or(named_delimiter).unwrap_or(b','),
             null: options.null.unwrap_or_default(),
@@ -120,15 +118,15 @@ impl FileWriter {
         {
             let problem =
                 "DELIMITER and NULL cannot hold a quote or a line end, nor NULL the delimiter";
-            return Err(failure(path, problem));
+            return Err(WriteError::new(path, problem));
         }
-        let target = resolved(path).map_err(|error| failure(path, error))?;
+        let target = resolved(path).map_err(|error| WriteError::new(path, error))?;
         if store.is_database_file(&target) {
-            return Err(failure(path, "that name belongs to the database in its folder"));
+            return Err(WriteError::new(path, "that name belongs to the database in its folder"));
         }
         Ok(Self {
             path: path.to_owned(),
-            draft: Draft::create(target).map_err(|error| failure(path, error))?,
+            draft: Draft::create(target).map_err(|error| WriteError::new(path, error))?,
             format,
             style,
             schema: Schema::empty().into(),
@@ -138,42 +136,42 @@ impl FileWriter {
     }
 
     /// Gives the columns to write if no batch comes.
-    pub fn expect(&mut self, schema: SchemaRef) {
+    pub fn set_schema(&mut self, schema: SchemaRef) {
         self.schema = schema;
     }
 
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.encode(batch).map_err(|error| failure(&self.path, error))
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<(), WriteError> {
+        self.encode(batch).map_err(|error| WriteError::new(&self.path, error))
     }
 
     /// Whether some text was given an apostrophe.
     pub fn has_guarded(&self) -> bool {
-        matches!(&self.encoder, Some(Encoder::Csv(_, writer)) if writer.has_guarded)
+        matches!(&self.encoder, Some(Encoder::Csv(writer)) if writer.has_guarded())
     }
 
-    fn encode(&mut self, given: &RecordBatch) -> Result<(), Failure> {
-        let batch = &portable(given, self.format)?;
+    fn encode(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
         let encoder = match self.encoder.take() {
             Some(encoder) => encoder,
-            None => self.start(given, batch.schema())?,
+            None => self.start(batch)?,
         };
         self.rows += batch.num_rows() as u64;
         match self.encoder.insert(encoder) {
-            Encoder::Csv(out, writer) => writer.write(out, batch)?,
-            Encoder::Json(out) => write_lines(out, batch)?,
+            Encoder::Csv(writer) => writer.write(batch)?,
+            Encoder::Json(out) => write_json_lines(out, batch)?,
             Encoder::Parquet(writer) => {
-                writer.write(batch)?;
+                writer.write(&portable(batch, Format::Parquet)?)?;
                 if writer.memory_size() > ROW_GROUP_BYTES {
                     writer.flush()?;
                 }
             }
-            Encoder::Arrow(writer) => writer.write(batch)?,
+            Encoder::Arrow(writer) => writer.write(&portable(batch, Format::Arrow)?)?,
         }
         Ok(())
     }
 
-    /// `schema` is that of the `first` batch once it is portable.
-    fn start(&self, first: &RecordBatch, schema: SchemaRef) -> Result<Encoder, Failure> {
+    /// Makes the encoder for batches that have the columns of `first`.
+    fn start(&self, first: &RecordBatch) -> Result<Encoder, Failure> {
+        let schema = portable(&first.slice(0, 0), self.format)?.schema();
         let file = self.draft.writer()?;
         let out = match &*last_extension(&self.path) {
             "gz" => {
@@ -185,7 +183,7 @@ impl FileWriter {
             _ => Output::Plain(BufWriter::new(file)),
         };
         Ok(match self.format {
-            Format::Csv => Encoder::Csv(out.into(), CsvWriter::new(self.style.clone())),
+            Format::Csv => Encoder::Csv(CsvWriter::new(out, self.style.clone()).into()),
             Format::Json => Encoder::Json(out.into()),
             Format::Parquet => {
                 let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
@@ -201,14 +199,14 @@ impl FileWriter {
     }
 
     /// Gives the number of rows.
-    pub fn finish(mut self) -> Result<u64> {
+    pub fn finish(mut self) -> Result<u64, WriteError> {
         if self.encoder.is_none() {
             self.write(&RecordBatch::new_empty(self.schema.clone()))?;
         }
         let Self { path, draft, encoder, rows, .. } = self;
         let close = || -> Result<(), Failure> {
             let out = match encoder.expect("a batch was written") {
-                Encoder::Csv(mut out, mut writer) => writer.finish(&mut out).map(|()| *out)?,
+                Encoder::Csv(writer) => writer.finish_file()?,
                 Encoder::Json(out) => *out,
                 Encoder::Parquet(writer) => writer.into_inner()?,
                 Encoder::Arrow(writer) => writer.into_inner()?,
@@ -216,6 +214,6 @@ impl FileWriter {
             out.finish()?;
             Ok(draft.publish()?)
         };
-        close().map(|()| rows).map_err(|error| failure(&path, error))
+        close().map(|()| rows).map_err(|error| WriteError::new(&path, error))
     }
 }

@@ -6,10 +6,10 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use super::split::Strings;
-use crate::files::FileOptions;
+use crate::read::FileOptions;
 
 /// Whether text with this start is an object, or an array of them.
-pub(in crate::files) fn starts(text: &[u8]) -> bool {
+pub(in crate::read) fn starts(text: &[u8]) -> bool {
     match text.trim_ascii_start() {
         [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [b'{' | b']', ..]),
         start => start.starts_with(b"{"),
@@ -28,7 +28,7 @@ enum State {
     Passing,
 }
 
-pub(in crate::files) struct Framing {
+pub(in crate::read) struct Framing {
     text: BufReader<Box<dyn Read + Send>>,
     scanner: Scanner,
     /// How much of the scanner's output has been handed on.

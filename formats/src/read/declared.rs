@@ -3,12 +3,11 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type};
+use dbo_storage::{cannot_become, convert, convert_by, convert_flat, stored_type};
 
 use super::FileOptions;
 use super::text::Reading;
 use crate::error::Result;
-use crate::physical::stored_type;
-use crate::types::{cannot_become, convert, convert_by, convert_flat};
 
 /// The values in the type of their column. One that would change is an error, unless the user chose
 /// FLOAT or DOUBLE, which round.

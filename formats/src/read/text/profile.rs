@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
+use dbo_storage::MAX_COLUMNS;
 
 use super::{Evidence, Kinds, Reading};
-use crate::MAX_COLUMNS;
 use crate::error::{Error, Result};
-use crate::files::FileOptions;
+use crate::read::FileOptions;
 
 /// A JSON object with more names than this most likely has data for names, and is kept as text.
 const MAX_STRUCT_MEMBERS: usize = 500;
 
 /// Columns, or the members of objects. Names are the same in any case.
 #[derive(Default)]
-pub(in crate::files) struct Profile {
+pub(in crate::read) struct Profile {
     columns: Vec<(String, Shape)>,
     positions: HashMap<String, usize>,
     /// So many of the last columns are only in the names of folders.
@@ -23,7 +23,7 @@ pub(in crate::files) struct Profile {
     is_of_folders: bool,
 }
 
-pub(in crate::files) enum Shape {
+pub(in crate::read) enum Shape {
     /// There has been no value.
     Null,
     Scalar(Box<Evidence>),
@@ -34,7 +34,7 @@ pub(in crate::files) enum Shape {
 }
 
 /// How to read a column.
-pub(in crate::files) enum Form {
+pub(in crate::read) enum Form {
     Scalar(Reading),
     List(Box<Form>),
     Struct(Vec<(String, Form)>),

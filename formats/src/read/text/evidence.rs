@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use dbo_storage::UTC;
 
 use super::moment::{self, Order, Precision};
 use super::number::{self, MAX_EXACT_DIGITS};
 use super::reading::{Reading, parse_boolean};
 use crate::error::{Error, Result};
-use crate::files::FileOptions;
-use crate::physical::UTC;
+use crate::read::FileOptions;
 
 /// What programs write for a missing number or date. In a column of text these are text.
-pub(in crate::files) const MISSING: [&str; 8] =
+pub(in crate::read) const MISSING: [&str; 8] =
     ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"];
-const WORD_DIGITS: u32 = crate::physical::WORD_DIGITS as u32;
+const WORD_DIGITS: u32 = dbo_storage::WORD_DIGITS as u32;
 /// With more places, a number was most likely printed from a double, which takes at most 17 digits.
 const MAX_DECIMAL_PLACES: u32 = 9;
 pub(super) const DOUBLE_DIGITS: u32 = 17;
@@ -22,7 +22,7 @@ const MAX_QUOTED_CHARACTERS: usize = 60;
 
 /// Whether `text` is NULL in a column that is not text.
 #[inline(always)]
-pub(in crate::files) fn is_null(text: &str, options: &FileOptions) -> bool {
+pub(in crate::read) fn is_null(text: &str, options: &FileOptions) -> bool {
     let is_plainly_a_value =
         options.null.is_none() && text.as_bytes().first().is_some_and(u8::is_ascii_digit);
     !is_plainly_a_value && is_marked_null(text, options)
@@ -61,7 +61,7 @@ const DAY_FIRST: usize = 6;
 
 /// The kinds that a value may have, by where it stands.
 #[derive(Clone, Copy)]
-pub(in crate::files) struct Kinds {
+pub(in crate::read) struct Kinds {
     allowed: [bool; KINDS.len()],
     /// Whether `1.234` could well mean more than a thousand.
     groups_by_points: bool,
@@ -125,7 +125,7 @@ struct Times {
 }
 
 #[derive(Clone, Default)]
-pub(in crate::files) struct Evidence {
+pub(in crate::read) struct Evidence {
     /// Once they are all refuted, no more are counted.
     values: u64,
     /// For each kind, the first value that is not of it.

@@ -6,15 +6,15 @@
 use csv_core::{ReadFieldResult, ReadRecordResult};
 use memchr::{memchr_iter, memchr2};
 
-use crate::files::FileOptions;
-use crate::files::lines::is_line_end;
+use crate::read::FileOptions;
+use crate::read::lines::is_line_end;
 
 /// A quote after a blank is ordinary text unless it is closed within so many bytes.
-pub(in crate::files) const PADDED_QUOTE_REACH: usize = 1 << 16;
+pub(in crate::read) const PADDED_QUOTE_REACH: usize = 1 << 16;
 
 /// What separates and encloses fields.
 #[derive(Clone, Copy)]
-pub(in crate::files) struct Quoting {
+pub(in crate::read) struct Quoting {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
@@ -68,7 +68,7 @@ impl Quoting {
 
 /// How a field begins.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::files) enum Opening {
+pub(in crate::read) enum Opening {
     Plain,
     Quote,
     PaddedQuote,
@@ -77,7 +77,7 @@ pub(in crate::files) enum Opening {
 /// The outcome, and the numbers of bytes read, of bytes written and of fields, as `csv-core` has them.
 type Split = (ReadRecordResult, usize, usize, usize);
 
-pub(in crate::files) struct Splitter {
+pub(in crate::read) struct Splitter {
     quoting: Quoting,
     parser: csv_core::Reader,
     /// For each field of the last record that [`Self::split`] took.

@@ -6,9 +6,9 @@ use memchr::memchr_iter;
 use super::dialect::Dialect;
 use super::fields::{Opening, Splitter};
 use crate::error::Result;
-use crate::files::FileOptions;
-use crate::files::lines::{Chunk, excerpt, is_line_end, line_ends};
-use crate::files::source::{NOT_UTF8, Source};
+use crate::read::FileOptions;
+use crate::read::lines::{Chunk, excerpt, is_line_end, line_ends};
+use crate::read::source::{NOT_UTF8, Source};
 
 /// A row of bare delimiters may have so many more fields than a line should.
 const MAX_SPARE_FIELDS: usize = 1 << 14;
