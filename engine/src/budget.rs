@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
+use dbo_common::error::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {

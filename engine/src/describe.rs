@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
+use dbo_common::error::Result;
 use dbo_storage::{Catalog, Table, type_name};
-
-use crate::error::Result;
 
 fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(values.map(Some).collect::<StringArray>())

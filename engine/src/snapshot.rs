@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use dbo_estimator::{Cell, Interval};
+use dbo_kernels::doubles;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -132,10 +131,4 @@ impl Snapshot {
         }
         worst
     }
-}
-
-/// `None` unless the values are numbers.
-pub(crate) fn doubles(values: &dyn Array) -> Option<Float64Array> {
-    let doubles = values.data_type().is_numeric().then(|| cast(values, &DataType::Float64))?;
-    Some(doubles.ok()?.as_primitive().clone())
 }

@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 
 use datafusion::execution::SessionState;
+use dbo_common::error::{Error, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::error::{Error, Result};
 use crate::resources::Threads;
 
 pub(crate) struct Workers {

@@ -9,6 +9,10 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
+use dbo_sql::{self as sql, Binder, Bound, Command, Explain, Statement, select_from, summarize};
 use dbo_storage::{Catalog, Store};
 use sqlparser::ast::{self, DescribeAlias};
 use sqlparser::tokenizer::TokenWithSpan;
@@ -17,13 +21,9 @@ use self::change::Change;
 pub use self::change::{Load, LoadMode, Loaded};
 use crate::budget::Budget;
 use crate::describe;
-use crate::error::{Error, Result};
-use crate::handle::Handle;
 use crate::nested::Planner;
-use crate::options::Options;
 use crate::query::{Launch, Query, Run};
 use crate::resources::{MAX_THREADS, Resources};
-use crate::sql::{self, Binder, Bound, Command, Explain, Statement, select_from, summarize};
 use crate::workers::Workers;
 
 /// A directory of tables. Any number of threads may query it at once.

@@ -17,15 +17,17 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_sql::dialect::physical_plan;
+use dbo_sql::skylines::Skyline;
+use dbo_sql::tables::Scanner;
 use futures::TryStreamExt;
 use tokio::task::JoinHandle;
 
+use super::scan::scan;
 use super::spill::SpillingPool;
 use crate::budget::Budget;
-use crate::dialect::physical_plan;
-use crate::error::{Error, Result};
-use crate::handle::Handle;
-use crate::skylines::Skyline;
 use crate::workers::Workers;
 
 const CANCEL_POLL: Duration = Duration::from_millis(5);
@@ -62,6 +64,7 @@ impl ExactRun {
     ) -> Result<Self> {
         let (sender, deliveries) = crossbeam_channel::bounded(2);
         let (mut state, own) = (workers.configure(state), Handle::default());
+        state.config_mut().set_extension(Arc::new(Scanner(scan)));
         let plan = Skyline::cancelled_by(plan, &own)?;
         // Rows that are stored or written keep the order of their file or list.
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition =
@@ -128,9 +131,10 @@ impl Drop for ExactRun {
 /// The operators that would run `plan`, one to a line.
 pub(crate) fn describe(
     plan: LogicalPlan,
-    state: SessionState,
+    mut state: SessionState,
     workers: &Workers,
 ) -> Result<String> {
+    state.config_mut().set_extension(Arc::new(Scanner(scan)));
     let physical = futures::executor::block_on(physical_plan(plan, &workers.configure(state)))?;
     Ok(DisplayableExecutionPlan::new(physical.as_ref()).indent(false).to_string())
 }

@@ -6,102 +6,51 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 use datafusion::datasource::source::{DataSource, DataSourceExec};
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
+use dbo_common::error::Error;
+use dbo_sql::tables::ScanRequest;
 use dbo_storage::{Rows, Table, words_to_array};
 
-use crate::error::Error;
-use crate::expr::{
-    Compiler, Filter, Input, Inputs, Tuples, folded, obstacle, schema_with_rowid, split,
-};
+use crate::expr::{Compiler, Filter, Input, Inputs, Tuples, split};
 
 /// A batch has this many times DataFusion's usual rows before the filter.
 const BATCH_FACTOR: u32 = 2;
 
-pub(crate) fn provider(table: &Arc<Table>, with_rowid: bool) -> Arc<dyn TableProvider> {
-    let schema = if with_rowid { schema_with_rowid(table) } else { folded(table.schema()) };
-    Arc::new(Stored { table: table.clone(), schema })
-}
-
-/// The stored table that `scan` reads, if it reads one.
-pub(crate) fn stored_table(scan: &TableScan) -> Option<Arc<Table>> {
-    Some(source_as_provider(&scan.source).ok()?.downcast_ref::<Stored>()?.table.clone())
-}
-
-struct Stored {
-    table: Arc<Table>,
-    schema: SchemaRef,
-}
-
-impl fmt::Debug for Stored {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.table.name())
+/// The operator that reads a stored table for DataFusion.
+pub(super) fn scan(
+    ScanRequest { table, schema, session: state, projection, filters }: ScanRequest,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let table = table.clone();
+    let inputs = Inputs::new(vec![Input::stored(table.name().to_owned(), table.clone())])?;
+    let mut compiler = Compiler::new(&inputs, state.execution_props());
+    let (mut filter, sample) = (Filter::default(), Filter::sample(0, &table));
+    for expr in filters {
+        filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
     }
-}
-
-#[async_trait]
-impl TableProvider for Stored {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        use TableProviderFilterPushDown::{Exact, Unsupported};
-        let support = |filter: &&Expr| {
-            if obstacle(filter).is_none() { Exact } else { Unsupported }
-        };
-        Ok(filters.iter().map(support).collect())
-    }
-
-    async fn scan(
-        &self,
-        state: &dyn Session,
-        projection: Option<&[usize]>,
-        filters: &[Expr],
-        _limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let table = self.table.clone();
-        let inputs = Inputs::new(vec![Input::stored(table.name().to_owned(), table.clone())])?;
-        let mut compiler = Compiler::new(&inputs, state.execution_props());
-        let (mut filter, sample) = (Filter::default(), Filter::sample(0, &table));
-        for expr in filters {
-            filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
-        }
-        let batch_rows = BATCH_FACTOR * state.config().batch_size() as u32;
-        let positions =
-            projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
-        Ok(DataSourceExec::from_data_source(Scan(Arc::new(Reader {
-            schema: Arc::new(self.schema.project(&positions)?),
-            partitions: state
-                .config()
-                .target_partitions()
-                .min(table.rows().div_ceil(batch_rows).max(1) as usize),
-            conditions: filters.iter().map(ToString::to_string).collect(),
-            table,
-            positions,
-            batch_rows,
-            filter,
-        }))))
-    }
+    let batch_rows = BATCH_FACTOR * state.config().batch_size() as u32;
+    let positions =
+        projection.map_or_else(|| (0..schema.fields().len()).collect(), <[usize]>::to_vec);
+    Ok(DataSourceExec::from_data_source(Scan(Arc::new(Reader {
+        schema: Arc::new(schema.project(&positions)?),
+        partitions: state
+            .config()
+            .target_partitions()
+            .min(table.rows().div_ceil(batch_rows).max(1) as usize),
+        conditions: filters.iter().map(ToString::to_string).collect(),
+        table,
+        positions,
+        batch_rows,
+        filter,
+    }))))
 }
 
 struct Reader {

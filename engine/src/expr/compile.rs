@@ -12,15 +12,15 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use dbo_common::error::Result;
+use dbo_kernels::arithmetic::Operation;
+use dbo_kernels::mask::WordRange;
+use dbo_sql::dialect::arithmetic_parts;
 use dbo_storage::{array_to_words, float_word, is_word_type};
 use hashbrown::HashMap;
 
 use super::scalar::{Kind, Node};
 use super::{Fallback, Inputs, Scalar};
-use crate::dialect::arithmetic_parts;
-use crate::error::Result;
-use crate::kernels::arithmetic::Operation;
-use crate::kernels::mask::WordRange;
 
 /// Every branch of a CASE on words is computed for every tuple, so a long one is left to DataFusion.
 const MAX_CASE_BRANCHES: usize = 16;

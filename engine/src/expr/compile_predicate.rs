@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast};
+use dbo_common::error::Result;
+use dbo_kernels::arithmetic::Operation;
+use dbo_kernels::key_set::KeySet;
+use dbo_kernels::mask::WordRange;
 use dbo_storage::float_word;
 
 use super::scalar::Kind;
 use super::{Compiler, Predicate, Scalar};
-use crate::error::Result;
-use crate::kernels::arithmetic::Operation;
-use crate::kernels::key_set::KeySet;
-use crate::kernels::mask::WordRange;
 
 /// Up to this many ranges are tested faster one by one than a bitmap is probed.
 const MAX_RANGES: usize = 4;
@@ -121,7 +121,7 @@ fn on_source(scalar: &Scalar) -> Option<Predicate> {
     let passes = |place: usize| {
         results.values[place] == 1 && results.valid.as_ref().is_none_or(|valid| valid[place] == 1)
     };
-    let len = source.range.len() as usize;
+    let len = source.range.size() as usize;
     if source.is_nullable && passes(len) {
         return None;
     }

@@ -8,19 +8,15 @@ use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::{Expr, GroupsAccumulator};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::PhysicalExpr;
+use dbo_common::error::Result;
+use dbo_kernels::canonical::canonical;
+use dbo_sql::dialect::physical;
+use dbo_sql::evaluate::evaluate;
 
 use super::inputs::ColumnReader;
 use super::{Compiler, Inputs, Scalar, Tuples};
-use crate::dialect::physical;
-use crate::error::Result;
-use crate::kernels::canonical::canonical;
-
-pub fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
-    Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
-}
 
 /// The start of the names of the functions that stand for correlated subqueries.
 pub const SUBQUERY: &str = "subquery_";
@@ -162,13 +158,5 @@ impl KeyBytes {
         let parser = self.converter.parser();
         let rows: Vec<_> = keys.map(|bytes| parser.parse(bytes)).collect();
         Ok(self.converter.convert_rows(rows)?)
-    }
-}
-
-pub fn accumulator(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
-    let function = function.clone();
-    match function.groups_accumulator_supported() {
-        true => Ok(function.create_groups_accumulator()?),
-        false => Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator()))),
     }
 }

@@ -1,12 +1,12 @@
 //! A conjunction of predicates, in the order that rejects tuples most cheaply.
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_kernels::{VECTOR_LEN, mask};
 use dbo_storage::{Rows, Segment, Table};
 use rayon::prelude::*;
 
 use super::{Frame, Predicate, Selection, Tuples, split};
-use crate::error::Result;
-use crate::handle::Interrupt;
-use crate::kernels::{VECTOR_LEN, mask};
 
 /// Rows of a shuffled table on which a predicate's selectivity is measured.
 const SAMPLE_ROWS: u32 = 1024;

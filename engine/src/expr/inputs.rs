@@ -4,45 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt32Array, new_null_array};
 use arrow::compute::{nullif, take};
-use arrow::datatypes::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Metadata, Schema};
 use datafusion::common::{Column as ColumnName, DFSchema, DFSchemaRef, TableReference};
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_kernels::mask::WordRange;
+use dbo_kernels::vector::Vector;
+use dbo_sql::tables::schema_with_rowid;
 use dbo_storage::{Column, PackedSlice, Rows, Table, array_to_words};
 
 use super::compile::type_range;
 use super::{NO_ROW, Tuples, Words};
-use crate::error::Result;
-use crate::kernels::mask::WordRange;
-use crate::kernels::vector::Vector;
-
-pub const ROWID: &str = "rowid";
-/// Stands for it in a table with a column of that name. No name from a file ends in a blank.
-pub const OTHER_ROWID: &str = "rowid ";
-
-/// Names are the same in any case, so a plan has them in lower case.
-pub fn folded(schema: &SchemaRef) -> SchemaRef {
-    let fold = |field: &FieldRef| match field.name().to_lowercase() {
-        name if name == *field.name() => field.clone(),
-        name => Arc::new(field.as_ref().clone().with_name(name)),
-    };
-    Arc::new(Schema::new(schema.fields().iter().map(fold).collect::<Vec<_>>()))
-}
-
-pub fn rowid_name(table: &Table) -> &'static str {
-    if table.schema().fields().iter().any(|field| field.name().eq_ignore_ascii_case(ROWID)) {
-        OTHER_ROWID
-    } else {
-        ROWID
-    }
-}
-
-/// The [`folded`] columns of `table`, and then its hidden one.
-pub fn schema_with_rowid(table: &Table) -> SchemaRef {
-    let rowid = Arc::new(Field::new(rowid_name(table), DataType::Int64, false));
-    Arc::new(Schema::new(
-        folded(table.schema()).fields().iter().cloned().chain([rowid]).collect::<Vec<_>>(),
-    ))
-}
 
 /// One use of a table.
 #[derive(Clone)]

@@ -4,14 +4,14 @@ use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array};
 use arrow::compute::take;
 use arrow::row::{RowConverter, SortField};
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_kernels::mask::WordRange;
 use dbo_storage::array_to_words;
 use hashbrown::HashMap;
 
 use super::compile::may_have_words;
 use super::scalar::Kind;
 use super::{Compiler, Scalar, Words, calls_subquery};
-use crate::error::Result;
-use crate::kernels::mask::WordRange;
 
 /// The widest range of numbers or dates that is worth a table. Any dictionary is.
 const MAX_NUMERIC_DOMAIN: u128 = 1 << 14;
@@ -27,13 +27,13 @@ impl Compiler<'_> {
         }
         let source = self.infallible(&Expr::Column(name.clone()))?;
         let is_small = |source: &Scalar| {
-            source.dictionary.is_some() || source.range.len() <= MAX_NUMERIC_DOMAIN
+            source.dictionary.is_some() || source.range.size() <= MAX_NUMERIC_DOMAIN
         };
         let Some(source) = source.filter(is_small) else { return Ok(None) };
         let rows =
             self.inputs.list[self.inputs.used_by(expr).trailing_zeros() as usize].table.rows();
         if calls_subquery(expr)
-            && u128::from(rows) < MIN_ROWS_PER_SUBQUERY_VALUE * source.range.len()
+            && u128::from(rows) < MIN_ROWS_PER_SUBQUERY_VALUE * source.range.size()
         {
             return Ok(None);
         }

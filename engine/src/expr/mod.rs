@@ -17,12 +17,10 @@ mod selection;
 mod tuples;
 
 pub use compile::{Compiler, decimal_scale};
-pub use fallback::{
-    Columns, Fallback, KeyBytes, SUBQUERY, Values, accumulator, calls_subquery, evaluate,
-};
+pub use fallback::{Columns, Fallback, KeyBytes, SUBQUERY, Values, calls_subquery};
 pub use filter::{Filter, Survivors};
-pub use inputs::{Input, InputSet, Inputs, ROWID, folded, members, rowid_name, schema_with_rowid};
-pub(crate) use inspect::{constant, list, obstacle, without_widening};
+pub use inputs::{Input, InputSet, Inputs, members};
+pub(crate) use inspect::without_widening;
 pub use predicate::Predicate;
 pub use scalar::{Frame, Scalar, Words};
 pub use selection::{Selection, split};

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use dbo_common::error::Result;
+use dbo_kernels::arithmetic::Operation;
+use dbo_kernels::key_set::KeySet;
+use dbo_kernels::mask::{self, WordRange};
+
 use super::inputs::ColumnReader;
 use super::scalar::Kind;
 use super::{Frame, Scalar, Words};
-use crate::error::Result;
-use crate::kernels::arithmetic::Operation;
-use crate::kernels::key_set::KeySet;
-use crate::kernels::mask::{self, WordRange};
 
 /// Rough costs of testing one row, in nanoseconds. Only their order of magnitude matters.
 const PACKED_COST: f64 = 0.1;

@@ -7,13 +7,13 @@ use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
+use dbo_common::error::Result;
+use dbo_kernels::arithmetic::{self, Operand, Operation};
+use dbo_kernels::mask::{self, WordRange};
+use dbo_kernels::vector::Vector;
 
 use super::inputs::ColumnReader;
 use super::{Fallback, Predicate, Tuples};
-use crate::error::Result;
-use crate::kernels::arithmetic::{self, Operand, Operation};
-use crate::kernels::mask::{self, WordRange};
-use crate::kernels::vector::Vector;
 
 /// A vector of values. Even under a NULL, a word lies in the range of its scalar.
 #[derive(Clone)]

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use dbo_kernels::mask;
 use dbo_storage::Rows;
 
 use super::{Inputs, split};
-use crate::kernels::mask;
 
 /// Stands for the row that an outer join did not find.
 pub const NO_ROW: u32 = u32::MAX;

@@ -1,12 +1,12 @@
 //! Numbering the groups of one slice.
 
+use dbo_common::error::Result;
+use dbo_kernels::{VECTOR_LEN, sort};
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
 use super::{Grouping, Keys};
-use crate::error::Result;
 use crate::expr::{Frame, Tuples};
-use crate::kernels::{VECTOR_LEN, sort};
 
 /// An array with up to so many places for each tuple is quicker than a hash table.
 const PLACES_PER_TUPLE: usize = 4;

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array, new_null_array};
 use arrow::compute::nullif;
 use datafusion::logical_expr::{Expr, lit};
+use dbo_common::error::Result;
+use dbo_kernels::arithmetic;
+use dbo_kernels::vector::Vector;
 use dbo_storage::Rows;
 use foldhash::fast::FixedState;
 
 pub(crate) use self::ids::dense_ids;
-use crate::error::Result;
 use crate::expr::{Compiler, Fallback, Frame, Input, KeyBytes, Scalar, Tuples};
-use crate::kernels::arithmetic;
-use crate::kernels::vector::Vector;
 
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 pub(crate) const MAX_QUICK_GROUPS: usize = 10_000;
@@ -228,7 +228,7 @@ impl Numbering {
             // Floats have two words for zero, and many for NaN.
             let scalar = compiler.scalar(key)?.filter(|scalar| !scalar.data_type.is_floating());
             let digit = scalar.and_then(|scalar| {
-                let radix = scalar.range.len() + u128::from(scalar.is_nullable);
+                let radix = scalar.range.size() + u128::from(scalar.is_nullable);
                 numbering.push(Source::Scalar(scalar), radix)
             });
             let Some(digit) = digit else { return Ok(None) };

@@ -6,13 +6,14 @@ use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::{EmitTo, Expr, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use dbo_common::error::Result;
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_kernels::{VECTOR_LEN, mask};
+use dbo_sql::dialect::physical_aggregate;
+use dbo_sql::evaluate::accumulator;
 
 use super::words::WordAggregate;
-use crate::dialect::physical_aggregate;
-use crate::error::Result;
-use crate::expr::{Compiler, Frame, Predicate, Tuples, Values, accumulator};
-use crate::kernels::{VECTOR_LEN, mask};
-use crate::unplanned::{Planned, no_estimate};
+use crate::expr::{Compiler, Frame, Predicate, Tuples, Values};
 
 const CHUNK_TUPLES: usize = 4 * VECTOR_LEN;
 

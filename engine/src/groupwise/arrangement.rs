@@ -3,12 +3,12 @@
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_kernels::mask::gather;
+use dbo_kernels::sort::{SortKeys, by_group, keep_ends};
+use dbo_sql::ordered::spans;
 
-use crate::error::Result;
 use crate::expr::{Compiler, Inputs, Tuples, Values};
-use crate::kernels::mask::gather;
-use crate::kernels::sort::{SortKeys, by_group, keep_ends};
-use crate::ordered::spans;
 
 pub(crate) type Order = Vec<(Expr, SortOptions)>;
 

@@ -4,18 +4,19 @@ use arrow::array::ArrayRef;
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_sql::inspect::list;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::ordered::{Run, Starts, Value, groups_of};
 
 use super::Aggregates;
 use super::arrangement::{Arranged, Arrangement, Order};
 use super::programs::VectorCall;
 use super::window::{Windows, as_aggregate};
-use crate::error::Result;
-use crate::expr::{Compiler, Tuples, Values, list};
+use crate::expr::{Compiler, Tuples, Values};
 use crate::grouping::{Grouping, dense_ids};
-use crate::handle::Interrupt;
-use crate::ordered::udfs::VectorFunction;
-use crate::ordered::{Run, Starts, Value, groups_of};
-use crate::unplanned::{Planned, no_estimate};
 
 const USUAL_SKYLINE_TUPLES: usize = 32;
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::ordered::{Compiled, Run, Starts, Value};
 
-use crate::error::Result;
 use crate::expr::{Compiler, Tuples, Values};
-use crate::ordered::udfs::VectorFunction;
-use crate::ordered::{Compiled, Run, Starts, Value};
 
 pub(super) struct VectorCall {
     function: VectorFunction,

@@ -10,18 +10,19 @@ use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, WindowFunctionDefinition, cast};
 use datafusion::physical_expr::window::WindowExpr;
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_kernels::mask::gather;
+use dbo_sql::dialect::physical_window;
+use dbo_sql::inspect::constant;
+use dbo_sql::ordered::{Run, Starts, shifted, spans};
+use dbo_sql::skylines::Skyline;
 
 use super::Aggregates;
 use super::arrangement::{Arranged, Arrangement, Order};
 use super::programs::VectorCall;
-use crate::dialect::physical_window;
-use crate::error::Result;
-use crate::expr::{Columns, Compiler, Tuples, Values, constant};
-use crate::handle::Interrupt;
-use crate::kernels::mask::gather;
-use crate::ordered::{Run, Starts, shifted, spans};
-use crate::skylines::Skyline;
-use crate::unplanned::{Planned, no_estimate};
+use crate::expr::{Columns, Compiler, Tuples, Values};
 
 /// Functions that share their partitions and their order.
 pub(super) struct Windows {

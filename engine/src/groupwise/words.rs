@@ -6,11 +6,11 @@ use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
+use dbo_common::error::Result;
+use dbo_kernels::mask::gather;
 use dbo_storage::float_from_word;
 
-use crate::error::Result;
 use crate::expr::{Compiler, Scalar, Tuples, decimal_scale, without_widening};
-use crate::kernels::mask::gather;
 
 #[derive(Clone)]
 pub(super) struct WordAggregate {

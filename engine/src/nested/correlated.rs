@@ -5,7 +5,8 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -18,21 +19,24 @@ use datafusion::logical_expr::{
     Volatility,
 };
 use datafusion::physical_expr::PhysicalExpr;
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::unplanned::{Planned, Unplanned};
 use dbo_estimator::Interval;
+use dbo_sql::dialect::physical;
+use dbo_sql::evaluate::evaluate;
+use dbo_sql::exprs::inline;
+use dbo_sql::inspect::list;
 
 use super::Planner;
 use super::reduction::{Reduction, call_name};
-use crate::dialect::physical;
-use crate::error::{Error, Result};
-use crate::expr::{Compiler, Inputs, SUBQUERY, evaluate, list};
+use crate::expr::{Compiler, Inputs, SUBQUERY};
 use crate::groupwise::Aggregates;
-use crate::handle::Handle;
 use crate::online::Probe;
 use crate::plan::{
-    Body, Joins, MIN_SAMPLED_ROWS, aggregated_range, inline, lookup_cost, parameter, simplifier,
+    Body, Joins, MIN_SAMPLED_ROWS, aggregated_range, lookup_cost, parameter, simplifier,
     simplify_all,
 };
-use crate::unplanned::{Planned, Unplanned};
 
 /// With more tuples than this for each outer row, lookups are not even begun.
 const MAX_LOOKUP_TUPLES: f64 = 256.0;

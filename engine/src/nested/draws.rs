@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
+use dbo_common::error::Result;
+use dbo_common::unplanned::{Planned, Unplanned};
+use dbo_sql::dialect::draws_values;
 
 use super::Planner;
 use super::rewrites::project_as;
 use super::tables::scan;
-use crate::dialect::draws_values;
-use crate::error::Result;
 use crate::plan::table_for;
-use crate::unplanned::{Planned, Unplanned};
 
 /// A node at or below which values are drawn.
 struct Part {

@@ -23,26 +23,24 @@ use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
+use dbo_common::error::Result;
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
+use dbo_common::unplanned::{Planned, Unplanned, no_estimate};
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::skylines::Skyline;
+use dbo_sql::tables::stored_table;
 use dbo_storage::Table;
 
 use self::correlated::Correlated;
-pub(crate) use self::reduction::or_empty;
-pub(crate) use self::rewrites::same;
-pub(crate) use self::subqueries::as_outer;
 use crate::budget::Budget;
-use crate::error::Result;
-use crate::exact::{Delivery, ExactRun, stored_table};
+use crate::exact::{Delivery, ExactRun};
 use crate::grouping::MAX_QUICK_GROUPS;
-use crate::handle::Handle;
 use crate::online::{Conditions, Finding, OnlineRun, expected_partitioned_joins};
-use crate::options::Options;
-use crate::ordered::udfs::VectorFunction;
 use crate::plan::recognise::{
     MIN_SLICED_GROUPS, cardinality, inestimable, nested_queries, slice_key,
 };
 use crate::plan::{Body, Layer, Plan, RowPlan, SliceKey, Source, Top, describe};
-use crate::skylines::Skyline;
-use crate::unplanned::{Planned, Unplanned, no_estimate};
 use crate::workers::Workers;
 
 /// Smaller groups never have the units that bounds need.

@@ -9,17 +9,17 @@ use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Window,
     lit,
 };
+use dbo_common::error::Result;
+use dbo_common::unplanned::{Planned, Unplanned, rewriting};
+use dbo_sql::exprs::{inline, or_empty, same};
 use dbo_storage::is_word_type;
 
-use super::reduction::or_empty;
+use super::Planner;
 use super::rewrites::{is_nested, named, project_as};
 use super::tables::scan;
-use super::{Planner, same};
-use crate::error::Result;
 use crate::groupwise::as_aggregate;
 use crate::plan::recognise::{MIN_SLICED_GROUPS, cardinality};
-use crate::plan::{inline, table_for};
-use crate::unplanned::{Planned, Unplanned, rewriting};
+use crate::plan::table_for;
 
 /// The rows of a window's input, each with its partition's row of a scratch table.
 struct Joined {

@@ -9,13 +9,14 @@ use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::expr_fn::{first_value, max};
 use datafusion::logical_expr::utils::{conjunction, find_out_reference_exprs, split_conjunction};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator, lit, when,
+    Aggregate, BinaryExpr, Distinct, Expr, Filter, LogicalPlan, Operator, lit, when,
 };
+use dbo_common::error::Result;
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_sql::exprs::{inline, or_empty};
+use dbo_sql::inspect::constant;
 
-use crate::error::Result;
-use crate::expr::constant;
-use crate::plan::{Top, inline};
-use crate::unplanned::{Planned, no_estimate};
+use crate::plan::Top;
 
 pub(super) struct Reduction {
     pub rows: LogicalPlan,
@@ -30,19 +31,6 @@ pub(super) fn call_name(number: usize) -> String {
 
 fn call_column(number: usize) -> Expr {
     Expr::Column(Column::new_unqualified(call_name(number)))
-}
-
-/// The `column` of `schema` that holds the results of an aggregate `call`, with its result on no rows for NULL.
-pub(crate) fn or_empty(column: Expr, call: &Expr, schema: &DFSchema) -> Result<Expr> {
-    let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
-        return Ok(column);
-    };
-    let empty = call.func.default_value(&column.get_type(schema)?)?;
-    Ok(if empty.is_null() {
-        column
-    } else {
-        when(column.clone().is_null(), lit(empty)).otherwise(column)?
-    })
 }
 
 /// `plan` without what cannot change which values it has, and what its column at `position` is then.

@@ -2,24 +2,23 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
-    lit, when,
+    Aggregate, Distinct, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, lit,
 };
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
+use dbo_common::error::Result;
+use dbo_common::unplanned::Planned;
+use dbo_sql::dialect::PushDownRule;
 
 use super::Planner;
 use super::unions::aggregated_by_branch;
-use crate::dialect::PushDownRule;
-use crate::error::Result;
 use crate::plan::{Top, inputs_in_block};
-use crate::unplanned::Planned;
 
 impl Planner {
     pub(super) fn rewritten(self: &Arc<Self>, plan: LogicalPlan) -> Planned<LogicalPlan> {
@@ -85,17 +84,6 @@ pub(super) fn project_as(
 
 pub(super) fn is_nested(plan: &LogicalPlan) -> Result<bool> {
     Ok(plan.exists(|node| Ok(inputs_in_block(node).is_none()))?)
-}
-
-/// IS NOT DISTINCT FROM, as equalities that can be the keys of any join. `a` is of `schema`.
-pub(crate) fn same(a: Expr, b: Expr, schema: &DFSchema) -> Result<Expr> {
-    let (data_type, is_nullable) = (a.get_type(schema)?, a.nullable(schema)?);
-    if !is_nullable {
-        return Ok(a.eq(b));
-    }
-    let filler = lit(ScalarValue::new_default(&data_type)?);
-    let filled = |side: &Expr| when(side.clone().is_null(), filler.clone()).otherwise(side.clone());
-    Ok(filled(&a)?.eq(filled(&b)?).and(a.is_null().eq(b.is_null())))
 }
 
 pub(super) fn named(name: String) -> Expr {

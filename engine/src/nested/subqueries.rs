@@ -11,14 +11,15 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, exists,
     lit, when,
 };
+use dbo_common::error::{Result, too_many_rows};
+use dbo_common::unplanned::{Planned, no_estimate, rewriting};
+use dbo_sql::dialect::rewrite_expressions;
+use dbo_sql::exprs::{as_outer, same};
 
+use super::Planner;
 use super::correlated::Correlated;
 use super::reduction::{Reduction, bare_rows};
-use super::{Planner, same};
-use crate::dialect::rewrite_expressions;
-use crate::error::{Result, too_many_rows};
 use crate::plan::recognise::largest_table;
-use crate::unplanned::{Planned, no_estimate, rewriting};
 
 const MAX_LISTED_TABLE_ROWS: u32 = 1 << 17;
 const MAX_LISTED_VALUES: usize = 256;
@@ -201,17 +202,6 @@ fn is_only_conjunct(part: &Expr, conjuncts: &[Expr]) -> bool {
     conjuncts
         .iter()
         .all(|other| other == part || !other.exists(|inner| Ok(inner == part)).unwrap_or(true))
-}
-
-/// The expression as a subquery would write it. Columns that are not of `schema` stay as they are.
-pub(crate) fn as_outer(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let to_outer = |part| match &part {
-        Expr::Column(name) if let Ok(field) = schema.qualified_field_from_column(name) => {
-            Ok(Transformed::yes(Expr::OuterReferenceColumn(field.1.clone(), field.into())))
-        }
-        _ => Ok(Transformed::no(part)),
-    };
-    Ok(expr.transform_up(to_outer).data()?)
 }
 
 fn as_filter(join: &Join) -> Result<Option<LogicalPlan>> {

@@ -11,15 +11,15 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     self, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit,
 };
+use dbo_common::error::Result;
+use dbo_common::unplanned::{Planned, Unplanned, rewriting};
+use dbo_sql::tables::provider;
 use dbo_storage::{LoadOptions, ScratchTable, Table, is_word_type};
 
 use super::Planner;
 use super::rewrites::project_as;
-use crate::error::Result;
-use crate::exact::provider;
 use crate::expr::Inputs;
 use crate::plan::{Body, describe, equals_of, join_columns, simplifier, simplify_all, table_for};
-use crate::unplanned::{Planned, Unplanned, rewriting};
 
 type Consumer<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 

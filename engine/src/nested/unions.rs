@@ -9,9 +9,9 @@ use datafusion::functions_aggregate::expr_fn::{max, min, sum};
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Union, cast, lit,
 };
+use dbo_common::error::Result;
 
 use super::rewrites::{is_nested, named, project_as};
-use crate::error::Result;
 use crate::plan::recognise::largest_table;
 use crate::plan::{MIN_SAMPLED_ROWS, inputs_in_block};
 

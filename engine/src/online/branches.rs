@@ -4,11 +4,11 @@ use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::{
     CastOptions, SortColumn, cast_with_options, concat, lexsort_to_indices, take,
 };
+use dbo_common::error::Result;
+use dbo_common::handle::Handle;
 use dbo_estimator::Interval;
 
 use super::run::OnlineRun;
-use crate::error::Result;
-use crate::handle::Handle;
 use crate::plan::Union;
 use crate::snapshot::{Snapshot, State};
 
@@ -84,7 +84,7 @@ fn unite(union: &Union, parts: &[Snapshot]) -> Result<Snapshot> {
         let bound = |(part, row): (&Snapshot, usize)| match &part.bounds {
             _ if !is_estimated => None,
             Some(bounds) if part.is_estimated[column] => bounds[column][row],
-            _ => crate::snapshot::doubles(&part.rows.column(column).slice(row, 1)).map(|value| {
+            _ => dbo_kernels::doubles(&part.rows.column(column).slice(row, 1)).map(|value| {
                 match value.is_valid(0) {
                     true => Interval::EMPTY.including(value.value(0)),
                     false => Interval::EVERYTHING,

@@ -2,12 +2,12 @@
 
 use arrow::array::AsArray;
 use arrow::datatypes::Float64Type;
+use dbo_common::error::Result;
 use dbo_estimator::{Cell, Estimator, Group, Interval};
+use dbo_sql::evaluate::evaluate;
 
 use super::estimate::GroupRows;
 use super::groups::Partition;
-use crate::error::Result;
-use crate::expr::evaluate;
 use crate::plan::{Certainty, Plan};
 
 pub(super) struct Cells<'a> {

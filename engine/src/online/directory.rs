@@ -1,11 +1,11 @@
 //! Finding a group's slot from its key, within one partition of the groups.
 
 use arrow::array::ArrayRef;
+use dbo_common::error::Result;
 use foldhash::fast::FixedState;
 use hashbrown::{HashMap, HashTable};
 
 use super::partial::{Entry, KeyList};
-use crate::error::Result;
 use crate::grouping::{Grouping, Keys};
 
 pub(super) const PARTITIONS: usize = 16;

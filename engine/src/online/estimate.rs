@@ -7,12 +7,12 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, i256};
+use dbo_common::error::Result;
 use dbo_estimator::{Estimator, Group, Interval, TupleRange};
+use dbo_kernels::pair::Pair;
+use dbo_kernels::sums::Sums;
 
 use super::groups::{Groups, Partition};
-use crate::error::Result;
-use crate::kernels::pair::Pair;
-use crate::kernels::sums::Sums;
 use crate::plan::{Aggregate, Plan, statistics};
 
 /// For each total, what one tuple can add to it. With `assumes_range`, the largest value seen stands in

@@ -1,12 +1,16 @@
 //! Running a query whose rows are exact as soon as they are found: plain rows, or groups that are read whole.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
 };
 use arrow::compute::{concat, take};
 use arrow::datatypes::Int64Type;
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::{Handle, Interrupt};
+use dbo_kernels::sort::SortKeys;
 use dbo_storage::MAX_HEAD_ROWS;
 use rayon::prelude::*;
 
@@ -19,10 +23,7 @@ use super::report::compact;
 use super::schedule::Part;
 use super::slicer::{Slicer, slice_rows};
 use super::work::MIN_GROUP_BYTES;
-use crate::error::{Error, Result};
 use crate::expr::{Filter, Predicate, Selection, Survivors, Tuples, split};
-use crate::handle::{Handle, Interrupt};
-use crate::kernels::sort::SortKeys;
 use crate::plan::RowPlan;
 use crate::snapshot::{Snapshot, State};
 

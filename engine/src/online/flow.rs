@@ -1,13 +1,13 @@
 //! Pushing vectors of tuples through the joins, to the aggregate or to the next level.
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_kernels::mask;
 use dbo_storage::{Index, Matches};
 
 use super::join_table::JoinTable;
 use super::levelwise::{Partitioner, Tracer};
-use crate::error::Result;
 use crate::expr::{Inputs, NO_ROW, Survivors, Tuples};
-use crate::handle::Interrupt;
-use crate::kernels::mask;
 use crate::plan::Joins;
 
 #[derive(Clone, Copy)]

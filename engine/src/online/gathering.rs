@@ -5,9 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::{Field, Schema};
+use dbo_common::error::Result;
 use rayon::prelude::*;
-
-use crate::error::Result;
 
 pub(super) struct Gathering {
     columns: Vec<BatchCoalescer>,

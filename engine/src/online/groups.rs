@@ -2,7 +2,10 @@
 //!
 //! Morsels are merged in their scheduled order, so that floats add up the same on any threads.
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use dbo_estimator::{Interval, Layout, Sample, SampledInput, Sampling, Step};
+use dbo_kernels::sums::Sums;
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
@@ -10,10 +13,7 @@ use super::levelwise::Lineage;
 use super::partial::{Entry, KeyList, Partial, empty_sums};
 use super::picks::{Draw, Picked};
 use super::schedule::{Morsel, Unit};
-use crate::error::Result;
 use crate::grouping::MAX_QUICK_GROUPS;
-use crate::handle::Interrupt;
-use crate::kernels::sums::Sums;
 use crate::plan::{Plan, Totals};
 
 /// With fewer entries than this in a wave, waking other threads costs more than merging.

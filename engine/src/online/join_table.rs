@@ -1,14 +1,15 @@
 //! A hash table from keys to the rows of an input that has no index.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_kernels::mask;
 use dbo_storage::Matches;
 use rayon::prelude::*;
 
-use crate::error::Result;
 use crate::expr::{Selection, Tuples};
-use crate::handle::Interrupt;
-use crate::kernels::mask;
 use crate::plan::{JoinStep, Joins};
 
 /// An entry and its share of the buckets.

@@ -1,11 +1,11 @@
 //! The sentences that tell the user what an estimate leaves open, and why a cell has no bounds.
 
 use arrow::datatypes::Field;
+use dbo_common::options::Options;
 use dbo_estimator::{Sampling, Step};
 
 use super::groups::Groups;
 use super::report::{MAX_WINDOWED_GROUPS, Report};
-use crate::options::Options;
 use crate::plan::{Certainty, Pick, Plan};
 
 /// `step` is the latest that counts in the `report`.

@@ -6,6 +6,9 @@
 use std::hash::BuildHasher;
 
 use arrow::array::RecordBatch;
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Interrupt;
+use dbo_kernels::VECTOR_LEN;
 use foldhash::quality::FixedState;
 use rayon::prelude::*;
 
@@ -16,10 +19,7 @@ use super::partial::Aggregator;
 use super::report::Leaders;
 use super::schedule::{Part, Unit};
 use super::work::{MIN_GROUP_BYTES, Work};
-use crate::error::{Error, Result};
 use crate::expr::{Selection, Tuples};
-use crate::handle::Interrupt;
-use crate::kernels::VECTOR_LEN;
 
 /// The rows that one task partitions, enough to fill its chunks.
 const TASK_ROWS: u32 = 1 << 20;

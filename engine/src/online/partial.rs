@@ -5,7 +5,11 @@ use std::rc::Rc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Decimal128Type;
+use dbo_common::error::Result;
 use dbo_estimator::Interval;
+use dbo_kernels::sums::Sums;
+use dbo_kernels::vector::Vector;
+use dbo_kernels::{arithmetic, mask};
 use dbo_storage::float_from_word;
 use foldhash::fast::FixedState;
 use hashbrown::{HashMap, HashTable};
@@ -13,12 +17,8 @@ use hashbrown::{HashMap, HashTable};
 use super::directory::{PARTITIONS, partition_of};
 use super::picks::Picked;
 use super::schedule::Unit;
-use crate::error::Result;
 use crate::expr::{Frame, Survivors};
 use crate::grouping::{Keys, hash_of};
-use crate::kernels::sums::Sums;
-use crate::kernels::vector::Vector;
-use crate::kernels::{arithmetic, mask};
 use crate::plan::{Addend, Factor, Plan, Totals};
 
 /// Groups are their own slots while there are this many rows for each that could exist.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt32Array, new_null_array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
+use dbo_common::error::{Error, Result};
 use dbo_estimator::{Estimator, Interval, Ranks, TupleRange};
+use dbo_kernels::doubles;
+use dbo_sql::dialect::discrete_rank;
 
 use super::partial::Entry;
-use crate::dialect::discrete_rank;
-use crate::error::{Error, Result};
 use crate::expr::{Frame, Scalar};
 use crate::plan::Pick;
-use crate::snapshot::doubles;
 
 /// What a morsel or a partition of the groups has, for each slot.
 #[derive(Clone)]

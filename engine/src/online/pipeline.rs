@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Interrupt;
+use dbo_kernels::VECTOR_LEN;
 use dbo_storage::Index;
 
 use super::flow::{Flow, Lookup, Sink};
@@ -9,10 +12,7 @@ use super::join_table::{BUILDING_BYTES_PER_ROW, BYTES_PER_ROW, JoinTable};
 use super::levelwise::Level;
 use super::schedule::Part;
 use crate::budget::Budget;
-use crate::error::{Error, Result};
 use crate::expr::{Selection, Tuples};
-use crate::handle::Interrupt;
-use crate::kernels::VECTOR_LEN;
 use crate::plan::{Band, JoinStep, Joins};
 
 pub(super) struct Pipeline {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
+use dbo_common::error::Result;
 use dbo_storage::{Column, Index, Rows, Table};
 use foldhash::quality::FixedState;
 use hashbrown::HashSet;
@@ -17,7 +18,6 @@ use super::levelwise::{MAX_PARTITIONS, Spill, bucket_of, scramble};
 use super::ranges::{IndexRanges, Splitters};
 use super::schedule::{Morsel, Part, Schedule, Unit};
 use crate::budget::Budget;
-use crate::error::Result;
 use crate::expr::{Selection, Tuples, Values, split};
 use crate::grouping::Grouping;
 

@@ -2,13 +2,13 @@
 //! the tuples of each are one group.
 
 use arrow::array::ArrayRef;
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 
 use super::flow::Sink;
 use super::pipeline::Pipeline;
-use crate::error::Result;
 use crate::expr::{Survivors, Tuples};
 use crate::groupwise::Aggregates;
-use crate::handle::Interrupt;
 use crate::plan::Joins;
 
 pub(crate) struct Probe {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
+use dbo_common::error::Result;
+use dbo_kernels::canonical::canonical;
 use dbo_storage::{Column, Index, array_to_words, is_word_type};
 
 use super::places::SLICE_TUPLES;
-use crate::error::Result;
 use crate::expr::{Selection, Tuples, Values};
-use crate::kernels::canonical::canonical;
 
 /// The first key will do alone if no value of it fills more than so many ranges.
 const MAX_RANGES_PER_VALUE: usize = 4;

@@ -8,7 +8,13 @@ use arrow::compute::{
 };
 use arrow::datatypes::DataType;
 use datafusion::physical_expr::PhysicalExpr;
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use dbo_estimator::{Cell, Estimator, Formula, Group, Interval};
+use dbo_kernels::canonical::canonical;
+use dbo_kernels::doubles;
+use dbo_kernels::mask::gather;
+use dbo_sql::evaluate::evaluate;
 use rayon::prelude::*;
 
 use super::cells::Cells;
@@ -16,14 +22,9 @@ use super::estimate::group_batch;
 use super::groups::{Groups, Partition};
 use super::undecided::Doubts;
 use super::unseen::Unseen;
-use crate::error::Result;
-use crate::expr::evaluate;
-use crate::handle::Interrupt;
-use crate::kernels::canonical::canonical;
-use crate::kernels::mask::gather;
 use crate::plan::windows::{self, Frames};
 use crate::plan::{Certainty, Outputs, Plan, Totals};
-use crate::snapshot::{Bounds, doubles};
+use crate::snapshot::Bounds;
 
 /// Without ORDER BY, up to this many groups are put in the order of their keys, so that they keep
 /// their places from one snapshot to the next.

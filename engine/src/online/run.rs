@@ -1,12 +1,13 @@
 //! Running a plan through its stages, until it is exact or a rule stops it.
 
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::{Handle, Interrupt};
+
 use super::levelwise::{Level, Ripple, ScanPhase};
 use super::pipeline::expected_partitioned_joins;
 use super::stream::{Reading, Stream};
 use super::work::{Conditions, Work};
 use super::{overflow, summary};
-use crate::error::{Error, Result};
-use crate::handle::{Handle, Interrupt};
 use crate::plan::Plan;
 use crate::snapshot::{Snapshot, State};
 

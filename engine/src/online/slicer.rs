@@ -2,6 +2,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Interrupt;
+use dbo_sql::ordered::Run;
 use dbo_storage::{Table, in_order};
 
 use super::flow::Sink;
@@ -10,10 +13,7 @@ use super::places::{Pass, Places, SLICE_TUPLES};
 use super::ranges::IndexRanges;
 use super::schedule::{Part, Schedule};
 use crate::budget::Budget;
-use crate::error::{Error, Result};
 use crate::expr::{Filter, Selection, Survivors, Tuples};
-use crate::handle::Interrupt;
-use crate::ordered::Run;
 use crate::plan::{Fetch, Groupwise, Layer, SliceKey};
 
 /// About what a tuple of a slice takes, with its keys, its order and its results.

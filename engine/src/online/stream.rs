@@ -1,6 +1,8 @@
 //! The last stage of a query: a table, or the partitions of a join, are streamed from checkpoint to
 //! checkpoint, and all else that they join is whole.
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use dbo_estimator::{Sample, Sampling, Step};
 use rand::prelude::*;
 use rayon::prelude::*;
@@ -10,8 +12,6 @@ use super::levelwise::{Level, PARTITIONS_AT_ONCE};
 use super::partial::Aggregator;
 use super::schedule::{MAX_MORSEL_ROWS, Morsel, Part, Schedule, Unit};
 use super::work::Work;
-use crate::error::Result;
-use crate::handle::Interrupt;
 use crate::plan::Pick;
 
 /// The first checkpoint comes after so many morsels, which are smaller if each row makes many tuples.

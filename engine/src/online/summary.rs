@@ -1,6 +1,9 @@
 //! Making a snapshot of what the steps have found. It still lacks its level, progress, seed and time.
 
 use arrow::array::RecordBatch;
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_common::options::Options;
 use dbo_estimator::{Estimator, Step};
 
 use super::estimate::tuple_ranges;
@@ -9,9 +12,6 @@ use super::notes::notes;
 use super::report::{Estimators, Report, report};
 use super::stream::max_checkpoints;
 use super::work::Work;
-use crate::error::Result;
-use crate::handle::Interrupt;
-use crate::options::Options;
 use crate::plan::{Certainty, Plan};
 use crate::snapshot::{Snapshot, State, StepEstimate};
 

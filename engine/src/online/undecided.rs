@@ -1,12 +1,12 @@
 //! Which rows of an estimate could still lose or gain their place under HAVING or LIMIT.
 
 use arrow::array::RecordBatch;
+use dbo_common::error::Result;
 use dbo_estimator::{Estimator, Interval};
 use hashbrown::HashSet;
 
 use super::report::{Part, Place};
 use super::unseen::Unseen;
-use crate::error::Result;
 use crate::plan::{Certainty, Outputs};
 
 pub(super) struct Doubts {

@@ -1,10 +1,10 @@
 //! The groups that no sample has met yet, and what they could still do to a window or a LIMIT.
 
 use arrow::array::RecordBatch;
+use dbo_common::error::Result;
 use dbo_estimator::{Estimator, Formula, Group, Interval};
+use dbo_sql::evaluate::evaluate;
 
-use crate::error::Result;
-use crate::expr::evaluate;
 use crate::plan::{Certainty, Outputs, Plan, sort_bytes};
 
 pub(super) enum Unseen {

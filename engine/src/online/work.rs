@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_common::options::Options;
 use rand::prelude::*;
 
 use super::flow::Sink;
@@ -11,10 +14,7 @@ use super::pipeline::Pipeline;
 use super::schedule::Part;
 use super::slicer::Slicer;
 use crate::budget::Budget;
-use crate::error::Result;
 use crate::expr::Survivors;
-use crate::handle::Interrupt;
-use crate::options::Options;
 use crate::plan::Plan;
 
 /// Groups may take this much under any memory limit.

@@ -5,13 +5,13 @@ use arrow::array::{Array, AsArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use dbo_common::error::Result;
+use dbo_kernels::vector::Vector;
+use dbo_sql::dialect::{arithmetic_parts, days_and_nanoseconds};
 use dbo_storage::{Table, array_to_words};
 
 use super::ranges::resolution;
-use crate::dialect::{arithmetic_parts, days_and_nanoseconds};
-use crate::error::Result;
 use crate::expr::{Compiler, Filter, Tuples, Values, Words};
-use crate::kernels::vector::Vector;
 
 const SECONDS_PER_DAY: f64 = 86_400.0;
 /// A day may be so much longer or shorter in a time zone.

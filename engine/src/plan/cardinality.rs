@@ -1,8 +1,8 @@
 //! Guessing how many groups some keys make, from an index or from a sample.
 
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
 
-use crate::error::Result;
 use crate::expr::{Compiler, Filter, members};
 use crate::grouping::Grouping;
 

@@ -4,8 +4,8 @@ use datafusion::logical_expr::utils::{
     conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned,
 };
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
+use dbo_common::error::Result;
 
-use crate::error::Result;
 use crate::expr::{Compiler, InputSet, Inputs, calls_subquery};
 
 #[derive(Clone)]

@@ -1,10 +1,11 @@
 //! EXPLAIN for a query that runs on our own pipeline.
 
 use datafusion::logical_expr::Expr;
+use dbo_sql::inspect::list;
 
 use super::source::Layer;
 use super::{Certainty, Fetch, Groupwise, JoinKey, Joins, Plan, RowPlan};
-use crate::expr::{Input, Inputs, list};
+use crate::expr::{Input, Inputs};
 
 impl Plan {
     /// `partitioned` lists the joins that are not expected to fit in memory.

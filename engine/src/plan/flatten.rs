@@ -9,14 +9,14 @@ use datafusion::common::{DFSchema, DFSchemaRef, NullEquality, ScalarValue};
 use datafusion::logical_expr::{
     Distinct, Expr, Join, JoinType, LogicalPlan, Operator, TableScan, binary_expr, cast, lit, when,
 };
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_sql::tables::{ROWID, schema_with_rowid, stored_table};
 use dbo_storage::{Table, stored_type};
 
 use super::outer_joins;
 use super::substitute::{OUTER, column, parameter, substitute};
-use crate::exact::stored_table;
-use crate::expr::{Input, InputSet, Inputs, ROWID, schema_with_rowid};
+use crate::expr::{Input, InputSet, Inputs};
 use crate::groupwise::{LayerKind, Order, order_of};
-use crate::unplanned::{Planned, no_estimate};
 
 /// The tuples of a plan.
 #[derive(Default)]

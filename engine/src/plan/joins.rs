@@ -8,6 +8,10 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_common::unplanned::Planned;
+use dbo_kernels::mask;
+use dbo_kernels::vector::Vector;
 use dbo_storage::{Index, Table};
 use foldhash::fast::FixedState;
 
@@ -15,11 +19,7 @@ use super::Band;
 use super::conjuncts::{Conjunct, Conjuncts};
 use super::sieves::Sieve;
 use super::streamed::choose_streamed;
-use crate::error::Result;
 use crate::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, Tuples, Words, members};
-use crate::kernels::mask;
-use crate::kernels::vector::Vector;
-use crate::unplanned::Planned;
 
 /// With more rows than this for a part of a composite key, a table on the whole key is better.
 const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;

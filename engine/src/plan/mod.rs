@@ -28,16 +28,18 @@ pub(crate) mod windows;
 
 use std::sync::Arc;
 
+pub(crate) use bands::Band;
+pub(crate) use cardinality::Cardinality;
+pub(crate) use conjuncts::{equals_of, join_columns};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self, Expr};
+use dbo_common::error::Error;
+use dbo_common::unplanned::Planned;
+use dbo_sql::dialect::Simplifier;
 use dbo_storage::Table;
-
-pub(crate) use bands::Band;
-pub(crate) use cardinality::Cardinality;
-pub(crate) use conjuncts::{equals_of, join_columns};
 pub(crate) use flatten::{Body, FlatLayer, describe, inputs_in_block, table_for};
 pub(crate) use joins::{JoinKey, JoinStep, Joins, MIN_SAMPLED_ROWS, lookup_cost};
 pub(crate) use outputs::{Certainty, Outputs};
@@ -46,18 +48,15 @@ pub(crate) use ranges::aggregated_range;
 pub(crate) use recognise::SliceKey;
 pub(crate) use rows::RowPlan;
 pub(crate) use source::{Fetch, Groupwise, Layer, Source};
-pub(crate) use substitute::{inline, parameter};
+pub(crate) use substitute::parameter;
 pub(crate) use top::Top;
 pub(crate) use totals::{Addend, Aggregate, Factor, Pick, Totals};
 pub(crate) use union::Union;
 
 use self::possible::Lister;
 use self::ranges::{Origins, Ranges};
-use crate::dialect::Simplifier;
-use crate::error::Error;
 use crate::expr::{Compiler, Inputs};
 use crate::grouping::Grouping;
-use crate::unplanned::Planned;
 
 /// An aggregate over a select-project-join, compiled.
 pub(crate) struct Plan {

@@ -3,9 +3,9 @@
 
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use dbo_sql::dialect::arithmetic_parts;
 
 use super::flatten::Body;
-use crate::dialect::arithmetic_parts;
 use crate::expr::members;
 
 pub(super) fn make_inner_where_possible(body: &mut Body) {

@@ -11,14 +11,14 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Operator, WindowFrameBound, WindowFrameUnits, cast, lit,
 };
 use datafusion::physical_expr::PhysicalExpr;
+use dbo_common::error::Result;
 use dbo_estimator::{Formula, Function, Layout};
+use dbo_sql::dialect::{ROUND_TO_EVEN, Simplifier, arithmetic_parts, physical};
+use dbo_sql::inspect::constant;
 
 use super::ranges::resolution;
 use super::windows::{self, Window};
 use super::{Aggregate, Top, simplifier};
-use crate::dialect::{ROUND_TO_EVEN, Simplifier, arithmetic_parts, physical};
-use crate::error::Result;
-use crate::expr::constant;
 
 pub(crate) struct Outputs {
     /// The keys and then the aggregates of each group.

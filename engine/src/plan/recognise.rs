@@ -5,20 +5,20 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use dbo_common::error::Result;
+use dbo_common::unplanned::Planned;
+use dbo_sql::dialect::AggregateKind;
+use dbo_sql::ordered::is_flatten;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::skylines::Skyline;
+use dbo_sql::tables::stored_table;
 use dbo_storage::{Column, Index};
 
 use super::{
-    Body, Cardinality, FlatLayer, MIN_SAMPLED_ROWS, Totals, equals_of, inputs_in_block,
-    join_columns,
+    Body, Cardinality, FlatLayer, MIN_SAMPLED_ROWS, equals_of, inputs_in_block, join_columns,
 };
-use crate::error::Result;
-use crate::exact::stored_table;
 use crate::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
 use crate::groupwise::{LayerKind, within};
-use crate::ordered::is_flatten;
-use crate::ordered::udfs::VectorFunction;
-use crate::skylines::Skyline;
-use crate::unplanned::Planned;
 
 /// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
 pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
@@ -93,7 +93,7 @@ pub(crate) fn cardinality(
 /// The name of the first of its functions that has no estimator.
 pub(crate) fn inestimable(aggregate: &Aggregate) -> Option<String> {
     aggregate.aggr_expr.iter().find_map(|call| match call.clone().unalias_nested().data {
-        Expr::AggregateFunction(call) if Totals::knows(call.func.name()) => None,
+        Expr::AggregateFunction(call) if AggregateKind::of(call.func.name()).is_some() => None,
         Expr::AggregateFunction(call) => Some(format!("{}()", call.func.name())),
         other => Some(other.to_string()),
     })

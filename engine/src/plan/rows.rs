@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
+use dbo_common::error::Result;
+use dbo_common::unplanned::Planned;
 
 use super::{Groupwise, Joins, Source, Top, simplifier, simplify_all};
-use crate::error::Result;
 use crate::expr::{Compiler, Inputs, Scalar, Values};
 use crate::groupwise::within;
-use crate::unplanned::Planned;
 
 pub(crate) struct RowPlan {
     pub inputs: Inputs,

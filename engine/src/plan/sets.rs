@@ -1,8 +1,7 @@
 //! ROLLUP, CUBE and GROUPING SETS.
 
 use datafusion::logical_expr::{Expr, GroupingSet};
-
-use crate::unplanned::{Planned, no_estimate};
+use dbo_common::unplanned::{Planned, no_estimate};
 
 /// Each tuple is added once for each set.
 const MAX_SETS: usize = 256;

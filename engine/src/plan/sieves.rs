@@ -8,14 +8,14 @@
 
 use std::sync::Arc;
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_kernels::key_set::KeySet;
 use dbo_storage::{MAX_HEAD_ROWS, Table};
 
 use super::conjuncts::Conjunct;
 use super::joins::{JoinKey, JoinStep, Joins, comparable, lookup_cost};
-use crate::error::Result;
 use crate::expr::{Compiler, Filter, InputSet, Predicate, Scalar, split};
-use crate::handle::Interrupt;
-use crate::kernels::key_set::KeySet;
 
 /// The most bits that a sieve may take for each row of its table.
 const MAX_BITS_PER_ROW: u128 = 256;
@@ -69,7 +69,7 @@ impl Sieve {
                 }
                 let sides = comparable(compiler.infallible(probe)?, compiler.infallible(build)?);
                 let fits = |key: &Scalar| {
-                    key.range.len()
+                    key.range.size()
                         <= MAX_BITS_PER_ROW * u128::from(rows(source).max(MAX_HEAD_ROWS))
                 };
                 let Some((probe, key)) = sides.filter(|(_, key)| fits(key)) else { continue };
@@ -102,7 +102,7 @@ impl Joins {
     pub(super) fn build_tiny_sieves(&mut self) -> Result<()> {
         for Sieve { key, targets, .. } in &self.sieves {
             for (target, table, probe) in targets.iter().filter(|(.., probe)| {
-                key.range.intersection(probe.range).len() <= probe.range.len() / 2
+                key.range.intersection(probe.range).size() <= probe.range.size() / 2
             }) {
                 self.filters[*target].push(
                     Predicate::Range(probe.clone(), key.range),

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_sql::dialect::Simplifier;
 use dbo_storage::Table;
 
 use super::conjuncts::Conjuncts;
@@ -12,11 +14,9 @@ use super::flatten::Block;
 use super::joins::Scope;
 use super::recognise::{Indexed, MIN_SLICED_GROUPS, index_on};
 use super::{Body, Joins, SliceKey, simplify_all};
-use crate::dialect::Simplifier;
 use crate::expr::{Compiler, InputSet, Values};
 use crate::grouping::Grouping;
 use crate::groupwise::{LayerKind, Operation, is_rowid, within};
-use crate::unplanned::{Planned, no_estimate};
 
 /// With a filter that passes less, a scan for its rows costs less than fetching all by the index.
 const MIN_INDEXED_SELECTIVITY: f64 = 0.1;

@@ -1,8 +1,7 @@
 //! Variances, covariances, correlation and regression, as formulas over sums of products.
 
 use dbo_estimator::{Formula, Function};
-
-use crate::kernels::pair::Pair;
+use dbo_kernels::pair::Pair;
 
 /// A difference that is this small beside its terms is their rounding error.
 const NOISE: f64 = 1e-26;

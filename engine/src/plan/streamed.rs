@@ -1,12 +1,12 @@
 //! Choosing the input that is streamed: the largest, unless unique indexes lead to it from another.
 
 use datafusion::logical_expr::Expr;
+use dbo_common::unplanned::{Planned, no_estimate};
 use dbo_storage::MAX_HEAD_ROWS;
 
 use super::MIN_SAMPLED_ROWS;
 use super::conjuncts::Conjuncts;
 use crate::expr::{InputSet, Inputs};
-use crate::unplanned::{Planned, no_estimate};
 
 /// A row of a hash table costs as much as so many that are streamed.
 const HASHING_COST: u64 = 4;

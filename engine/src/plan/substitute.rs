@@ -1,12 +1,10 @@
 //! Bringing an expression down to the columns of inputs, and telling which ones our kernels can take.
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::Expr;
-
-use crate::error::Result;
-use crate::expr::obstacle;
-use crate::unplanned::{Planned, no_estimate};
+use dbo_common::unplanned::{Planned, no_estimate};
+use dbo_sql::inspect::obstacle;
 
 /// The input that holds the values which a subquery takes from the query around it.
 pub(super) const OUTER: &str = "outer query";
@@ -20,18 +18,6 @@ pub(super) fn column(input: &str, name: &str) -> Expr {
 /// The column of [`OUTER`] for a reference to the query around.
 pub(crate) fn parameter(name: &Column) -> Column {
     Column::new(Some(TableReference::bare(OUTER)), name.flat_name().to_lowercase())
-}
-
-/// Replaces each column of `schema` by the expression at its position. Outer references stay.
-pub(crate) fn inline(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
-    let replace = |part| match part {
-        Expr::Column(name) => Ok(Transformed::yes(
-            columns[schema.index_of_column(&name)?].clone().unalias_nested().data,
-        )),
-        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
-        other => Ok(Transformed::no(other)),
-    };
-    Ok(expr.clone().transform_up(replace).data()?)
 }
 
 /// As [`inline`], for an expression that our kernels are to run.

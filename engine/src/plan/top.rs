@@ -3,11 +3,11 @@
 use arrow::compute::SortOptions;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType, SortExpr};
+use dbo_common::unplanned::{Planned, no_estimate};
 
 use super::substitute::substitute;
 use super::{Body, windows};
 use crate::groupwise::Order;
-use crate::unplanned::{Planned, no_estimate};
 
 /// All is in terms of the columns of `base`.
 pub(crate) struct Top<'a> {

@@ -4,17 +4,16 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, cast, when};
+use dbo_common::error::Result;
+use dbo_common::unplanned::{Planned, no_estimate};
 use dbo_estimator::{Formula, Interval, TupleRange};
+use dbo_kernels::doubles;
+use dbo_sql::dialect::{Simplifier, is_descending};
+use dbo_sql::inspect::constant;
 
 use super::ranges::{Ranges, product_range};
 use super::statistics;
-use crate::dialect::{Simplifier, is_descending};
-use crate::error::Result;
-use crate::expr::{
-    Compiler, Fallback, KeyBytes, Scalar, constant, decimal_scale, without_widening,
-};
-use crate::snapshot::doubles;
-use crate::unplanned::{Planned, no_estimate};
+use crate::expr::{Compiler, Fallback, KeyBytes, Scalar, decimal_scale, without_widening};
 
 const JUST_ONE: Interval = Interval { low: 1.0, high: 1.0 };
 const NOTHING: Interval = Interval { low: 0.0, high: 0.0 };
@@ -306,21 +305,6 @@ impl Totals {
             _ => (0, 0.0),
         };
         Ok(Some(Side { factor: Factor { scalar, shift: word }, expr: expr.clone(), shift, scale }))
-    }
-
-    /// Whether there is an estimator for an aggregate function of this name.
-    pub fn knows(name: &str) -> bool {
-        matches!(
-            name,
-            "count"
-                | "sum"
-                | "avg"
-                | "min"
-                | "max"
-                | "median"
-                | "percentile_cont"
-                | "percentile_disc"
-        ) || statistics::formula(name, [0.0; 2], |_| Formula::Constant(0.0)).is_some()
     }
 
     /// Whether they may be computed on tuples that the query rejects.

@@ -14,11 +14,10 @@ use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf}
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
 use datafusion::physical_expr::window::WindowExpr;
-
-use crate::dialect::physical_window;
-use crate::error::Result;
-use crate::expr::evaluate;
-use crate::kernels::canonical::canonical;
+use dbo_common::error::Result;
+use dbo_kernels::canonical::canonical;
+use dbo_sql::dialect::physical_window;
+use dbo_sql::evaluate::evaluate;
 
 /// The last column of the rows that windows see: each row's place in the window's order.
 pub(super) const PLACE: &str = "place in window";

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use dbo_common::error::{Error, Result};
+use dbo_common::unplanned::{Planned, Unplanned, no_estimate};
+use dbo_sql::Explain;
 
 use super::{Query, Run};
 use crate::budget::Budget;
 use crate::describe;
-use crate::error::{Error, Result};
 use crate::exact::{self, Delivery, ExactRun};
 use crate::nested::{Online, Planner};
 use crate::online::{Branches, Finding, OnlineRun, expected_partitioned_joins};
 use crate::plan::Union;
-use crate::sql::Explain;
 use crate::twin::{Twin, with_group_keys, with_inner_limits_chosen};
-use crate::unplanned::{Planned, Unplanned, no_estimate};
 use crate::workers::Workers;
 
 pub(crate) struct Launch {

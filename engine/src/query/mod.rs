@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
 
 pub(crate) use self::launch::Launch;
-use crate::error::{Error, Result};
 use crate::exact::ExactRun;
-use crate::handle::Handle;
 use crate::online::{Branches, Finding};
-use crate::options::Options;
 use crate::snapshot::{Engine, Snapshot, State};
 use crate::twin::{Twin, hide_group_keys};
 use crate::workers::Workers;

@@ -1,9 +1,9 @@
 //! Setting an estimate beside the exact answer.
 
 use arrow::array::Array;
+use dbo_common::error::Result;
 
 use super::pairing::{Identities, is_close, pairs};
-use crate::error::Result;
 use crate::snapshot::Snapshot;
 
 /// How one snapshot stands to the exact answer.

@@ -13,14 +13,14 @@ use std::time::Instant;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::{interleave_record_batch, take_record_batch};
 use datafusion::logical_expr::LogicalPlan;
+use dbo_common::error::Result;
+use dbo_common::handle::Handle;
 
 pub use self::comparison::{ComparedCell, Comparison};
 use self::pairing::{Identities, Unpaired, pairs};
 use self::plans::Limited;
 pub(crate) use self::plans::{with_group_keys, with_inner_limits_chosen};
-use crate::error::Result;
 use crate::exact::{Delivery, ExactRun};
-use crate::handle::Handle;
 use crate::snapshot::Snapshot;
 
 /// Starts a plan on the exact engine.

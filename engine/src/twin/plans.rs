@@ -8,10 +8,10 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, FetchType, Limit, LogicalPlan, Projection, SkipType, Union, lit,
 };
+use dbo_common::unplanned::{Planned, rewriting};
+use dbo_sql::tables::stored_table;
 
-use crate::exact::stored_table;
 use crate::nested::Planner;
-use crate::unplanned::{Planned, rewriting};
 
 /// A subquery with a LIMIT and no order may give any of its rows. Each is run here, so that both
 /// engines go on from the same ones.

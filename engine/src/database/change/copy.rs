@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
 use dbo_formats::{FileOptions, FileWriter, Format, WriteError};
+use dbo_sql::{Bound, select_from, table_name};
 use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
 
 use super::{Load, LoadMode, rows_text};
 use crate::database::Database;
-use crate::error::{Error, Result};
 use crate::export::{VERBATIM_CSV, formula_note, with_bounds};
-use crate::handle::Handle;
-use crate::options::Options;
 use crate::query::Run;
 use crate::snapshot::{Snapshot, State};
-use crate::sql::{Bound, select_from, table_name};
 
 pub(super) struct Copy {
     pub source: CopySource,

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
+use dbo_common::error::{Error, Result};
+use dbo_sql::{parse_text, select_from, table_name};
 use dbo_storage::{Constraints, TableDefinition};
 use sqlparser::ast::{
     self, ColumnOption, Ident, IndexColumn, NullsDistinctOption, ObjectName, ObjectType,
@@ -11,8 +13,6 @@ use sqlparser::ast::{
 
 use super::writer::{Writer, column_names, position_of};
 use super::{rows_text, take_supported};
-use crate::error::{Error, Result};
-use crate::sql::{parse_text, select_from, table_name};
 
 /// What the constraints of a CREATE TABLE declare.
 #[derive(Default)]
@@ -183,7 +183,7 @@ impl Writer<'_> {
             )
             .into()
         };
-        let name = crate::sql::table_name(&name.unwrap_or_else(unnamed))?;
+        let name = dbo_sql::table_name(&name.unwrap_or_else(unnamed))?;
         if self.catalog.tables().any(|table| table.has_index_named(&name)) {
             let message = format!("the index {name} exists already");
             return if if_not_exists {

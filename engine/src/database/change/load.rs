@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
 use dbo_formats::{Batches, FileOptions, Files, Outcome};
 use dbo_storage::{Table, TableDefinition, convert, supertype, type_name};
 
 use super::writer::Writer;
 use crate::database::Database;
-use crate::error::{Error, Result};
-use crate::handle::Handle;
-use crate::options::Options;
-use crate::sql;
 
 /// Marks a table whose types were inferred, and may widen when more is appended.
 pub(super) const FILES_ORIGIN: &str = "files";
@@ -88,7 +87,9 @@ impl Load {
 impl Database {
     /// The type that SQL such as `DECIMAL(9, 2)` names.
     pub fn data_type(&self, sql: &str) -> Result<DataType> {
-        self.with_threads(|| self.binder(&Default::default()).column_type(&sql::data_type(sql)?))
+        self.with_threads(|| {
+            self.binder(&Default::default()).column_type(&dbo_sql::data_type(sql)?)
+        })
     }
 
     /// Loads all or nothing. `handle` shows the progress, and can cancel.

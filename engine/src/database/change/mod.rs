@@ -9,15 +9,15 @@ mod load;
 mod modify;
 mod writer;
 
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
+use dbo_sql::{query_of, quoted};
 use sqlparser::ast::Statement;
 
 pub use self::load::{Load, LoadMode, Loaded};
 use self::writer::Writer;
 use crate::database::Database;
-use crate::error::{Error, Result};
-use crate::handle::Handle;
-use crate::options::Options;
-use crate::sql::{query_of, quoted};
 
 pub(crate) struct Change {
     database: Database,
@@ -102,11 +102,11 @@ impl Change {
 /// must equal the statement of this `form`, which has only those that are supported.
 macro_rules! take_supported {
     ($given:ident as $variant:ident like $form:literal: $($field:ident),+) => {
-        let sqlparser::ast::Statement::$variant(plain) = crate::sql::parse_text($form)? else { unreachable!("the form is of its kind") };
+        let sqlparser::ast::Statement::$variant(plain) = dbo_sql::parse_text($form)? else { unreachable!("the form is of its kind") };
         let mut rest = $given;
         $(let $field = std::mem::replace(&mut rest.$field, plain.$field.clone());)+
         if rest != plain {
-            return Err(crate::error::Error::refused(concat!("a clause of this statement is not supported; its form is ", $form)));
+            return Err(dbo_common::error::Error::refused(concat!("a clause of this statement is not supported; its form is ", $form)));
         }
     };
 }

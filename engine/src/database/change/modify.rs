@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, TimeUnit};
+use dbo_common::error::{Error, Result};
+use dbo_sql::tables::rowid_name;
 use dbo_storage::{Table, type_name};
 use sqlparser::ast::{
     self, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, TableFactor, TableWithJoins,
@@ -11,9 +13,6 @@ use sqlparser::ast::{
 
 use super::writer::{Writer, column_names, position_of};
 use super::{query_of, rows_text, take_supported};
-use crate::error::{Error, Result};
-use crate::expr::rowid_name;
-use crate::sql;
 
 /// The positions of these columns, none of which may be named twice.
 fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> Result<Vec<usize>> {
@@ -38,9 +37,9 @@ fn cast_values(source: &mut ast::Query, types: &[DataType]) -> Result<()> {
         types.iter().enumerate().filter(|(_, to)| !to.is_nested() && !to.is_binary())
     {
         let data_type = match to {
-            DataType::Timestamp(TimeUnit::Nanosecond, None) => sql::data_type("TIMESTAMP(9)")?,
-            DataType::Timestamp(TimeUnit::Nanosecond, _) => sql::data_type("TIMESTAMPTZ(9)")?,
-            _ => sql::data_type(&type_name(to))?,
+            DataType::Timestamp(TimeUnit::Nanosecond, None) => dbo_sql::data_type("TIMESTAMP(9)")?,
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => dbo_sql::data_type("TIMESTAMPTZ(9)")?,
+            _ => dbo_sql::data_type(&type_name(to))?,
         };
         for value in values.rows.iter_mut().filter_map(|row| row.get_mut(position)) {
             let expr = std::mem::replace(value, ast::Expr::value(ast::Value::Null)).into();

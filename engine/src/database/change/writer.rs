@@ -5,16 +5,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
+use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
+use dbo_common::options::Options;
+use dbo_sql::{Bound, table_name};
 use dbo_storage::{Catalog, LoadOptions, Loader, Table, Transaction};
 use sqlparser::ast::{self, Ident, ObjectName};
 
 use super::load::FILES_ORIGIN;
 use super::{query_of, quoted};
 use crate::database::Database;
-use crate::error::{Error, Result};
-use crate::handle::Handle;
-use crate::options::Options;
-use crate::sql::{Bound, table_name};
 
 pub(super) struct Writer<'a> {
     pub database: &'a Database,

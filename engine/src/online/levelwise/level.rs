@@ -5,7 +5,10 @@
 
 use std::hash::BuildHasher;
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use dbo_estimator::HEAD_UNIT;
+use dbo_kernels::VECTOR_LEN;
 use foldhash::quality::FixedState;
 use hashbrown::HashMap;
 use rand::prelude::*;
@@ -13,10 +16,7 @@ use rayon::prelude::*;
 
 use super::skew::Side;
 use super::spill::{MAX_PARTITIONS, Partitioner, Spill, bucket_of};
-use crate::error::Result;
 use crate::expr::{Selection, Tuples};
-use crate::handle::Interrupt;
-use crate::kernels::VECTOR_LEN;
 use crate::online::flow::Unmatched;
 use crate::online::join_table::{BUILDING_BYTES_PER_ROW, JoinTable};
 use crate::online::schedule::{Morsel, Part, Unit};

@@ -6,13 +6,13 @@
 //! keeps no state for each row from one turn to the next. The stage ends while the samples are
 //! still small beside their tables, and the tables are then read whole.
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use rand::prelude::*;
 
 use super::search::{Main, Round, Search};
 use super::skew::MIN_HEAVY_COUNT;
 use super::slices::Slices;
-use crate::error::Result;
-use crate::handle::Interrupt;
 use crate::online::schedule::Schedule;
 use crate::online::work::Work;
 use crate::plan::Plan;

@@ -1,13 +1,13 @@
 //! The scan phase of a levelwise step: both sides of a join go to disk, a round at a time, and each
 //! round is searched for lucky tuples.
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use rand::prelude::*;
 
 use super::level::{Level, MAX_ROUNDS};
 use super::search::{Main, Round, Search};
 use super::slices::Slices;
-use crate::error::Result;
-use crate::handle::Interrupt;
 use crate::online::work::Work;
 
 /// Fewer rounds find more tuples in all, but give estimates later.

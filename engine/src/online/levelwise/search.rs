@@ -4,8 +4,11 @@
 //! input through all the joins. That is the streamed table, or the output of the level before.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use dbo_estimator::{HEAD_UNIT, Sampling, Step};
 use rand::prelude::*;
 use rayon::prelude::*;
@@ -13,9 +16,7 @@ use rayon::prelude::*;
 use super::level::{Level, PARTITIONS_AT_ONCE, UnitOf};
 use super::skew::{key_counts, key_sizes};
 use super::slices::{Head, Slices};
-use crate::error::Result;
 use crate::expr::{Selection, Tuples};
-use crate::handle::Interrupt;
 use crate::online::flow::Sink;
 use crate::online::groups::Design;
 use crate::online::partial::{Aggregator, Partial};

@@ -2,14 +2,15 @@
 //! hang on whether it was sampled. Such rows are made head, and so are the few rows that they join.
 
 use std::ops::RangeBounds;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
-use crate::error::Result;
 use crate::expr::{Selection, Tuples};
-use crate::handle::Interrupt;
 use crate::online::schedule::Schedule;
 use crate::plan::{JoinKey, Plan};
 

@@ -5,10 +5,10 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use dbo_common::error::Result;
 use rayon::prelude::*;
 
 use crate::budget::Budget;
-use crate::error::Result;
 use crate::expr::Tuples;
 
 pub(in crate::online) const MAX_PARTITIONS: usize = 4096;

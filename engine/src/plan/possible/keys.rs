@@ -9,11 +9,13 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use dbo_sql::dialect::{arithmetic_parts, physical};
+use dbo_sql::evaluate::evaluate;
+use dbo_sql::inspect::constant;
 use dbo_storage::{SECONDS_PER_DAY, array_to_words, words_to_array};
 
 use super::{Combinations, Lister, MAX_VALUES};
-use crate::dialect::{arithmetic_parts, physical};
-use crate::expr::{Columns, Tuples, calls_subquery, constant, evaluate};
+use crate::expr::{Columns, Tuples, calls_subquery};
 use crate::plan::ranges::{is_utc, period_seconds, text_of};
 
 /// Whether `condition` keeps the values of a column on one side of a constant.

@@ -12,12 +12,12 @@ use arrow::compute::{SortOptions, cast, concat_batches, filter_record_batch, tak
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_kernels::canonical::canonical;
 use hashbrown::HashSet;
 
 use super::Joins;
 use super::ranges::Ranges;
-use crate::error::Result;
-use crate::kernels::canonical::canonical;
 
 /// A longer list would slow every snapshot, and all its groups would hardly ever be seen.
 const MAX_VALUES: usize = 1 << 15;

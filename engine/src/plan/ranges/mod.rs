@@ -14,6 +14,7 @@ mod stored;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Cast, Expr, TryCast};
 use dbo_estimator::{Interval, TupleRange};
+use dbo_sql::dialect::{arithmetic_parts, checked_parts};
 use dbo_storage::as_numbers;
 
 use self::arithmetic::{hull, rounded_to};
@@ -22,7 +23,6 @@ use self::conditions::Fact;
 pub(super) use self::functions::{period_seconds, text_of};
 pub(super) use self::nested::Origins;
 pub(crate) use self::nested::aggregated_range;
-use crate::dialect::{arithmetic_parts, checked_parts};
 use crate::expr::Compiler;
 
 /// Derives ranges for the tuples of one query.

@@ -2,16 +2,16 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, ExprSchemable};
+use dbo_common::error::Result;
 use dbo_estimator::Interval;
+use dbo_sql::dialect::Simplifier;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::ordered::{Call, Function, Statistic};
 use dbo_storage::SECONDS_PER_DAY;
 
 use super::Ranges;
 use super::arithmetic::{difference_range, hull, mapped, product_range, quotient_range};
-use crate::dialect::Simplifier;
-use crate::error::Result;
 use crate::expr::{Compiler, Inputs};
-use crate::ordered::udfs::VectorFunction;
-use crate::ordered::{Call, Function, Statistic};
 use crate::plan::{FlatLayer, Joins, Layer, simplify_all};
 
 /// Where the tuples of a query come from, as far as their ranges depend on it.

@@ -3,12 +3,12 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use dbo_estimator::Interval;
+use dbo_sql::ordered::Call;
 use dbo_storage::{FieldPath, Measure, as_numbers};
 
 use super::Ranges;
 use super::arithmetic::{difference_range, hull, rounded_to};
 use super::functions::text_of;
-use crate::ordered::Call;
 
 impl Ranges<'_, '_> {
     /// The range of a column with words, or of arithmetic or a lookup table on such columns.

@@ -1,0 +1,41 @@
+//! A set of words as a bitmap over their range.
+
+use multiversion::multiversion;
+
+use super::mask::WordRange;
+
+pub struct KeySet {
+    low: i64,
+    /// Ends in a word of zeros, to which every key outside the range is sent.
+    bits: Vec<u32>,
+}
+
+impl KeySet {
+    /// An empty set that can take the keys of `range`.
+    pub fn new(range: WordRange) -> Self {
+        let words = range.size().div_ceil(u32::BITS.into()) as usize + 1;
+        Self { low: range.low, bits: vec![0; words] }
+    }
+
+    pub fn insert(&mut self, keys: &[i64]) {
+        for offset in keys.iter().map(|key| key.wrapping_sub(self.low) as usize) {
+            self.bits[offset / 32] |= 1 << (offset % 32);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.bits[..])
+    }
+
+    pub fn keep_members(&self, keys: &[i64], mask: &mut [u8]) {
+        #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+        fn keep(bits: &[u32], low: i64, keys: &[i64], mask: &mut [u8]) {
+            let Some(last) = bits.len().checked_sub(1) else { return };
+            for (passes, key) in mask.iter_mut().zip(keys) {
+                let offset = key.wrapping_sub(low) as usize;
+                *passes &= (bits[(offset / 32).min(last)] >> (offset % 32)) as u8 & 1;
+            }
+        }
+        keep(&self.bits, self.low, keys, mask);
+    }
+}

@@ -1,0 +1,151 @@
+//! The functions that stand for our clauses until the plan is bound.
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
+
+use crate::parse::query_of;
+
+/// In the text: the inner query and the names of its columns; the variables after a GROUP BY; their conditions.
+pub(super) const GAPPLY: &str = "gapply query";
+pub(super) const VARIABLES: &str = "group variables";
+pub(super) const SUCH_THAT: &str = "such that";
+/// Also in the text: the keys after ASSUMING; the query in FLATTEN.
+pub(super) const ASSUMING: &str = "assuming order";
+pub(super) const FLATTEN: &str = "flatten rows";
+/// The parts of SKYLINE OF; while it is bound, its query.
+pub(super) const SKYLINE: &str = "skyline of";
+/// While it is bound: an ordered query; the arguments of a call that DataFusion could not type.
+pub(super) const ORDERED: &str = "ordered query";
+pub(super) const ARGUMENTS: &str = "own arguments";
+/// In a plan: the join of a gapply's keys to its inner query; the rows that it partitions, with their keys.
+pub(super) const APPLIED: &str = "gapply applied";
+pub(super) const SOURCE: &str = "gapply source";
+/// The filter of an aggregate over one variable; that of one which stands for the value of a single row.
+pub(super) const MEMBER: &str = "member of";
+pub(super) const ROW_VALUE: &str = "row value";
+
+pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
+    [ARGUMENTS, SUCH_THAT, APPLIED, SOURCE, MEMBER, ROW_VALUE].into_iter().map(|name| {
+        Marker { name, signature: Signature::variadic_any(Volatility::Volatile) }.into()
+    })
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Marker {
+    name: &'static str,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Marker {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        plan_err!("\"{}\" is not a function that can be called", self.name)
+    }
+}
+
+/// A call with a number, and then the `arguments`.
+pub(super) fn call(
+    name: &str,
+    number: usize,
+    arguments: impl IntoIterator<Item = ast::Expr>,
+) -> ast::Expr {
+    let number = ast::Expr::value(ast::Value::Number(number.to_string(), false));
+    let mut call = crate::mender::call(name, [number].into_iter().chain(arguments));
+    if let ast::Expr::Function(function) = &mut call {
+        function.name = Ident::with_quote('"', name).into();
+    }
+    call
+}
+
+/// The number and the other arguments, if `expr` is such a call.
+pub(super) fn bound<'a>(expr: &'a Expr, name: &str) -> Option<(i64, &'a [Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let [Expr::Literal(ScalarValue::Int64(Some(number)), _), arguments @ ..] = &call.args[..]
+    else {
+        return None;
+    };
+    (call.name() == name).then_some((*number, arguments))
+}
+
+/// The arguments, if `expr` calls the marker.
+pub(super) fn written(expr: &ast::Expr, name: &str) -> Option<Vec<ast::Expr>> {
+    let ast::Expr::Function(ast::Function {
+        name: own, args: FunctionArguments::List(list), ..
+    }) = expr
+    else {
+        return None;
+    };
+    own.0.first()?.as_ident().filter(|own| own.value == name)?;
+    plain(&list.args)
+}
+
+pub(super) fn plain(arguments: &[FunctionArg]) -> Option<Vec<ast::Expr>> {
+    let plain = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
+        _ => None,
+    };
+    arguments.iter().map(plain).collect()
+}
+
+/// The query, if `factor` calls the marker as a table function.
+pub(super) fn query_in<'a>(
+    factor: &'a mut ast::TableFactor,
+    marker: &str,
+) -> Option<&'a mut Box<ast::Query>> {
+    let ast::TableFactor::Table { name, args: Some(arguments), .. } = factor else { return None };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(query))), ..] =
+        &mut arguments.args[..]
+    else {
+        return None;
+    };
+    (name.0.first()?.as_ident()?.value == marker).then_some(query)
+}
+
+/// Makes it select the `items` from a call of the marker, whose argument is what it was.
+pub(super) fn wrap(
+    select: &mut ast::Select,
+    items: &str,
+    marker: &str,
+) -> dbo_common::error::Result<()> {
+    let ast::SetExpr::Select(mut outer) =
+        *query_of(&format!("SELECT {items} FROM \"{marker}\"((SELECT 1))"))?.body
+    else {
+        unreachable!("the template is a SELECT")
+    };
+    let inner = query_in(&mut outer.from[0].relation, marker).expect("the template has the marker");
+    *inner.body = ast::SetExpr::Select(select.clone().into());
+    *select = *outer;
+    Ok(())
+}
+
+/// A call that reaches [`super::calls`] with its arguments bound. An operator is the one hook that does that.
+pub(super) fn own_call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+    let (left, right) =
+        (call(ARGUMENTS, 0, arguments).into(), ast::Expr::value(ast::Value::Null).into());
+    ast::Expr::Nested(
+        ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Custom(name.to_owned()), right }
+            .into(),
+    )
+}
+
+pub(super) fn take_from_group_by(select: &mut ast::Select, name: &str) -> Option<Vec<ast::Expr>> {
+    let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return None };
+    let arguments = written(keys.last()?, name)?;
+    keys.pop();
+    Some(arguments)
+}

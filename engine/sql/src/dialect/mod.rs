@@ -1,0 +1,127 @@
+//! DataFusion's settings, and the mends that make it answer as DuckDB does. Both engines run the
+//! plan that comes out of here, so they agree.
+
+mod aggregate_kinds;
+mod aggregates;
+mod arithmetic;
+mod calendar;
+mod casts;
+mod coercion;
+mod continuous;
+mod distance;
+mod frames;
+mod functions;
+mod internal;
+mod intervals;
+mod lookups;
+mod lowering;
+mod mean;
+mod naming;
+mod optimiser;
+mod planner;
+mod quantile;
+mod rewrite;
+mod rounding;
+mod volatile;
+
+use std::sync::Arc;
+
+pub use aggregate_kinds::AggregateKind;
+pub use arithmetic::{arithmetic_parts, checked_parts};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+pub use coercion::unify_early;
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::Analyzer;
+use datafusion::prelude::SessionConfig;
+pub use functions::ROUND_TO_EVEN;
+pub use intervals::days_and_nanoseconds;
+pub use lookups::is_at_most_one;
+pub use lowering::{Simplifier, physical, physical_aggregate, physical_plan, physical_window};
+pub use optimiser::PushDownRule;
+pub use planner::{CAST, NEGATION};
+pub use quantile::{discrete_rank, is_descending};
+pub use rewrite::rewrite_expressions;
+pub use volatile::{Generators, draws_values};
+
+use self::rewrite::{Pass, cast_columns};
+
+/// Here every cast is still the user's own.
+const BEFORE_COERCION: Pass = Pass {
+    name: "before_coercion",
+    exprs: &[
+        naming::take_off,
+        functions::mend,
+        calendar::mend_parts,
+        calendar::mend_zones,
+        coercion::unify_operands,
+        lookups::aggregate,
+    ],
+    nodes: &[coercion::unify_branches],
+};
+
+/// Here every operand has the type that its operator takes.
+const AFTER_COERCION: Pass = Pass {
+    name: "after_coercion",
+    exprs: &[
+        casts::replace,
+        arithmetic::check_overflow,
+        rounding::on_arrays,
+        aggregates::unwrap,
+        intervals::choose_by_length,
+        volatile::evaluate_once,
+    ],
+    nodes: &[intervals::represent_groups, coercion::keep_types_of_values],
+};
+
+/// DataFusion with our functions and rules.
+pub fn state() -> Result<SessionState> {
+    let mut config = SessionConfig::new()
+        .with_default_catalog_and_schema("dbo", "main")
+        .with_information_schema(true)
+        .with_target_partitions(usize::MAX);
+    // Without one, TIMESTAMPTZ would drop its zone.
+    config.options_mut().execution.time_zone = Some(dbo_storage::UTC.parse()?);
+    // A result that we compute for DataFusion is nullable, whatever the plan around it was told.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
+    let parser = &mut config.options_mut().sql_parser;
+    parser.parse_float_as_decimal = true;
+    parser.default_null_ordering = "nulls_last".into();
+    parser.enable_subquery_sort_elimination = false;
+    parser.collect_spans = true;
+
+    let mut rules = Analyzer::new().rules;
+    // The first rule finds the arguments of GROUPING among the keys, which must still be as they were written.
+    rules.insert(1, Arc::new(BEFORE_COERCION));
+    rules.push(Arc::new(AFTER_COERCION));
+
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_analyzer_rules(rules)
+        .with_optimizer_rules(optimiser::rules())
+        .with_physical_optimizer_rules(optimiser::physical_rules())
+        .with_type_planner(Arc::new(planner::Planner));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::Planner));
+    let mut state = builder.build();
+    for function in aggregates::widening().into_iter().chain([quantile::discrete()]) {
+        state.register_udaf(Arc::new(function))?;
+    }
+    for function in [distance::function(), calendar::date_trunc()] {
+        state.register_udf(Arc::new(function))?;
+    }
+    Ok(state)
+}
+
+/// Gives results of 256-bit decimals, which wide sums use inside a plan, the 38 digits of SQL.
+pub fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let narrow = |_, data_type: &DataType| match data_type {
+        &DataType::Decimal256(_, scale) => Some(DataType::Decimal128(
+            DECIMAL128_MAX_PRECISION,
+            scale.min(DECIMAL128_MAX_PRECISION as i8),
+        )),
+        _ => None,
+    };
+    Ok(Arc::unwrap_or_clone(cast_columns(Arc::new(plan), narrow)?.data))
+}

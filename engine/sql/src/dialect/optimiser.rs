@@ -1,0 +1,202 @@
+//! DataFusion's optimiser, with mends for the rules that go wrong.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
+use datafusion::optimizer::optimizer::ApplyOrder;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::lowering::SimplifyRule;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+pub(super) fn rules() -> Vec<Rule> {
+    let mended: [Rule; 2] = [Arc::new(SimplifyRule::default()), Arc::new(PushDownRule::default())];
+    let mut rules = Vec::new();
+    for rule in Optimizer::new().rules {
+        let is_lateral = rule.name() == DecorrelateLateralJoin::new().name();
+        rules.push(mended.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule));
+        rules.extend(is_lateral.then(|| Arc::new(AfterLateral) as Rule));
+    }
+    rules
+}
+
+pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    let mended = Arc::new(AnswersFromStatistics::default());
+    rules
+        .iter_mut()
+        .filter(|rule| rule.name() == mended.name())
+        .for_each(|rule| *rule = mended.clone());
+    rules.push(Arc::new(SortBeforeMerge));
+    rules
+}
+
+/// Sorts the input of a merge whose order is in doubt. DataFusion sorts each branch of a UNION without
+/// the keys that are constant there, and then refuses its own plan.
+#[derive(Debug)]
+struct SortBeforeMerge;
+
+impl PhysicalOptimizerRule for SortBeforeMerge {
+    fn name(&self) -> &str {
+        "sort_before_merge"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let sorted = plan.transform_up(|node| {
+            let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() else {
+                return Ok(Transformed::no(node));
+            };
+            let (keys, input) = (merge.expr().clone(), merge.input().clone());
+            if input.equivalence_properties().ordering_satisfy(keys.clone())? {
+                return Ok(Transformed::no(node));
+            }
+            let sort = SortExec::new(keys.clone(), input).with_preserve_partitioning(true);
+            let merge =
+                SortPreservingMergeExec::new(keys, Arc::new(sort)).with_fetch(merge.fetch());
+            Ok(Transformed::yes(Arc::new(merge) as Arc<dyn ExecutionPlan>))
+        })?;
+        Ok(sorted.data)
+    }
+}
+
+/// Answers COUNT, MIN and MAX of a whole table at once. The rule looks past an aggregate that has a
+/// FILTER, and would give it the answer of the one below.
+#[derive(Debug, Default)]
+struct AnswersFromStatistics(AggregateStatistics);
+
+impl PhysicalOptimizerRule for AnswersFromStatistics {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let has_filter = |node: &Arc<dyn ExecutionPlan>| {
+            Ok(node
+                .downcast_ref::<AggregateExec>()
+                .is_some_and(|own| own.filter_expr().iter().any(Option::is_some)))
+        };
+        if plan.exists(has_filter)? { Ok(plan) } else { self.0.optimize(plan, config) }
+    }
+}
+
+/// Finishes the rule that makes a join of a LATERAL subquery. That leaves one whose correlation was simplified
+/// away, and adds columns without telling the joins and windows above.
+#[derive(Debug)]
+struct AfterLateral;
+
+impl OptimizerRule for AfterLateral {
+    fn name(&self) -> &str {
+        "after_lateral"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        node: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if !matches!(
+            node,
+            LogicalPlan::Join(_) | LogicalPlan::Window(_) | LogicalPlan::SubqueryAlias(_)
+        ) {
+            return Ok(Transformed::no(node));
+        }
+        let width = node.schema().fields().len();
+        let plain = node.map_children(|input| match input {
+            LogicalPlan::Subquery(lateral) if lateral.subquery.all_out_ref_exprs().is_empty() => {
+                Ok(Transformed::yes(Arc::unwrap_or_clone(lateral.subquery)))
+            }
+            other => Ok(Transformed::no(other)),
+        })?;
+        let node = plain.data.recompute_schema()?;
+        let has_changed = plain.transformed || node.schema().fields().len() != width;
+        Ok(Transformed::new_transformed(node, has_changed))
+    }
+}
+
+/// Moves filters towards the scans, unless they [must stay](must_stay).
+#[derive(Debug, Default)]
+pub struct PushDownRule(PushDownFilter);
+
+impl OptimizerRule for PushDownRule {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        node: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let (mut conditions, mut input) = (Vec::new(), &node);
+        while let LogicalPlan::Filter(filter) = input {
+            conditions.splice(..0, split_conjunction(&filter.predicate));
+            input = &filter.input;
+        }
+        let (held, free): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| must_stay(condition, input));
+        let Some(held) = conjunction(held.into_iter().cloned()) else {
+            return self.0.rewrite(node, config);
+        };
+        // The optimiser comes to the lower filter next.
+        let mut rows = input.clone();
+        for condition in conjunction(free.into_iter().cloned()).into_iter().chain([held]) {
+            rows = LogicalPlan::Filter(Filter::try_new(condition, Arc::new(rows))?);
+        }
+        Ok(Transformed::yes(rows))
+    }
+}
+
+fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
+    // An aggregate with no keys gives its row even if a filter below it passes nothing.
+    let is_on_groups = matches!(input, LogicalPlan::Aggregate(_)) && !condition.any_column_refs();
+    // The rule renames the columns of a condition as it moves it, but not those in its subqueries. And a
+    // column that has lost its table's name is ambiguous in the join that a subquery becomes.
+    let needs_join = |part: &Expr| {
+        Ok(match part {
+            Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
+            other => {
+                matches!(other, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+            }
+        })
+    };
+    // A subquery becomes a join only while its correlation is near its top.
+    is_on_groups || condition.contains_outer() || condition.exists(needs_join).unwrap_or(true)
+}

@@ -1,0 +1,53 @@
+//! Building and rewriting logical expressions, as both the binder and the planner do.
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
+use dbo_common::error::Result;
+
+/// Replaces each column of `schema` by the expression at its position. Outer references stay.
+pub fn inline(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
+    let replace = |part| match part {
+        Expr::Column(name) => Ok(Transformed::yes(
+            columns[schema.index_of_column(&name)?].clone().unalias_nested().data,
+        )),
+        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(expr.clone().transform_up(replace).data()?)
+}
+
+/// The expression as a subquery would write it. Columns that are not of `schema` stay as they are.
+pub fn as_outer(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let to_outer = |part| match &part {
+        Expr::Column(name) if let Ok(field) = schema.qualified_field_from_column(name) => {
+            Ok(Transformed::yes(Expr::OuterReferenceColumn(field.1.clone(), field.into())))
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    Ok(expr.transform_up(to_outer).data()?)
+}
+
+/// The `column` of `schema` that holds the results of an aggregate `call`, with its result on no rows for NULL.
+pub fn or_empty(column: Expr, call: &Expr, schema: &DFSchema) -> Result<Expr> {
+    let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
+        return Ok(column);
+    };
+    let empty = call.func.default_value(&column.get_type(schema)?)?;
+    Ok(if empty.is_null() {
+        column
+    } else {
+        when(column.clone().is_null(), lit(empty)).otherwise(column)?
+    })
+}
+
+/// IS NOT DISTINCT FROM, as equalities that can be the keys of any join. `a` is of `schema`.
+pub fn same(a: Expr, b: Expr, schema: &DFSchema) -> Result<Expr> {
+    let (data_type, is_nullable) = (a.get_type(schema)?, a.nullable(schema)?);
+    if !is_nullable {
+        return Ok(a.eq(b));
+    }
+    let filler = lit(ScalarValue::new_default(&data_type)?);
+    let filled = |side: &Expr| when(side.clone().is_null(), filler.clone()).otherwise(side.clone());
+    Ok(filled(&a)?.eq(filled(&b)?).and(a.is_null().eq(b.is_null())))
+}

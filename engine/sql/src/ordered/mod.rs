@@ -1,0 +1,32 @@
+//! Vector expressions, after Lerner and Shasha, *AQuery: query language for ordered data* (VLDB 2003).
+//!
+//! An expression with vector functions in it is a [`Program`]. It runs a column at a time on many
+//! vectors that lie end to end, whatever their lengths. To the rest of the engine a program is just a
+//! [function](udfs): a window function where each row gets a value, an aggregate where each group does,
+//! and a scalar function in EACH. So ordered queries compose as any others, and are groupwise as they are.
+//!
+//! The paper's optimiser moves sorts about in a plan. Here no plan has one: rows are put in order a slice
+//! at a time, only when a function needs that and no index or earlier layer has done it.
+
+mod compiled;
+mod functions;
+mod neighbours;
+mod positions;
+mod program;
+mod running;
+pub mod udfs;
+mod vectors;
+
+pub use compiled::{Compiled, Run};
+pub use functions::{Call, Function, Statistic};
+pub use neighbours::reach_in_words;
+pub use positions::shifted;
+pub use program::{Analysis, Program, Shape, shape_of};
+pub use vectors::{Starts, Value, element_type, groups_of, spans};
+
+pub const HIDDEN: &str = "hidden ";
+
+/// Its lists are known to be equally long.
+pub fn is_flatten(unnest: &datafusion::logical_expr::Unnest) -> bool {
+    unnest.exec_columns.iter().any(|column| column.name.starts_with(HIDDEN))
+}

@@ -1,0 +1,96 @@
+//! From tokens to a syntax tree.
+
+use dbo_common::error::{Error, Result};
+use sqlparser::ast::{self, DescribeAlias, ObjectName};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::limits::PARSER_RECURSION;
+use super::script::Statement;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Explain {
+    No,
+    Plan,
+    Analyze,
+}
+
+fn parse_all<T>(
+    tokens: Vec<TokenWithSpan>,
+    parse: impl FnOnce(&mut Parser) -> Result<T>,
+) -> Result<T> {
+    let mut parser = Parser::new(&GenericDialect)
+        .with_recursion_limit(PARSER_RECURSION)
+        .with_tokens_with_locations(tokens);
+    let parsed = parse(&mut parser)?;
+    match parser.peek_token() {
+        rest if rest.token == Token::EOF => Ok(parsed),
+        rest => Err(Error::sql(
+            format!("syntax error: expected the end of the statement, found {rest}"),
+            rest.span.start,
+        )),
+    }
+}
+
+pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
+    let tokens = super::clauses::disguise(super::in_lists::mark_first_subqueries(tokens));
+    Ok(match parse_all(tokens, |parser| Ok(parser.parse_statement()?))? {
+        ast::Statement::Explain {
+            describe_alias: DescribeAlias::Explain,
+            analyze,
+            statement,
+            format: None,
+            options: None,
+            ..
+        } => (*statement, if analyze { Explain::Analyze } else { Explain::Plan }),
+        other => (other, Explain::No),
+    })
+}
+
+fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let [statement] = Statement::split(text)?
+        .try_into()
+        .map_err(|_| Error::refused("expected exactly one statement"))?;
+    statement.without_clauses(&mut Default::default())
+}
+
+/// For SQL that dbo has written or kept.
+pub fn parse_text(text: &str) -> Result<ast::Statement> {
+    Ok(parse(tokens_of(text)?)?.0)
+}
+
+pub fn data_type(text: &str) -> Result<ast::DataType> {
+    parse_all(tokens_of(text)?, |parser| Ok(parser.parse_data_type()?))
+}
+
+/// The name in lower case, which may come after those of the one schema and the one database.
+pub fn table_name(name: &ObjectName) -> Result<String> {
+    let parts: Vec<_> = name
+        .0
+        .iter()
+        .map(|part| part.as_ident().map(|part| part.value.to_lowercase()).unwrap_or_default())
+        .collect();
+    match &parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [table] | ["main", table] | ["dbo", "main", table] => Ok((*table).to_owned()),
+        _ => Err(Error::refused(format!("{name} names a schema, but there is only main"))),
+    }
+}
+
+/// The query of a `SELECT` that dbo has written.
+pub fn query_of(sql: &str) -> Result<Box<ast::Query>> {
+    match parse_text(sql)? {
+        ast::Statement::Query(query) => Ok(query),
+        _ => unreachable!("a SELECT is a query"),
+    }
+}
+
+/// A name as it can stand in SQL, whatever it holds.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A text as a literal, whatever it holds.
+pub(super) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -1,0 +1,61 @@
+//! Binding VALUES, whose columns get their types by our rule and not by DataFusion's.
+
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder};
+use sqlparser::ast::{SetExpr, TableFactor};
+
+use super::parse::query_of;
+use crate::dialect::unify_early;
+
+/// Puts each VALUES of `body` into a FROM clause, as the binder has a hook only there.
+pub(super) fn move_into_from(body: &mut SetExpr) -> dbo_common::error::Result<()> {
+    if let SetExpr::SetOperation { left, right, .. } = body {
+        return [left, right].into_iter().try_for_each(|side| move_into_from(side));
+    } else if let SetExpr::Values(_) = body
+        && let SetExpr::Select(mut select) = *query_of("SELECT * FROM (SELECT 1)")?.body
+        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+    {
+        std::mem::swap(&mut *subquery.body, body);
+        *body = SetExpr::Select(select);
+    }
+    Ok(())
+}
+
+#[derive(Debug)]
+pub(super) struct ValuesPlanner;
+
+impl RelationPlanner for ValuesPlanner {
+    fn plan_relation(
+        &self,
+        mut relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let TableFactor::Derived { subquery, .. } = &mut relation else {
+            return Ok(RelationPlanning::Original(relation.into()));
+        };
+        let SetExpr::Values(values) = &mut *subquery.body else {
+            return Ok(RelationPlanning::Original(relation.into()));
+        };
+        let (schema, mut rows) = (DFSchema::empty(), Vec::new());
+        for row in std::mem::take(&mut values.rows) {
+            let cells = row.content.into_iter().map(|cell| context.sql_to_expr(cell, &schema));
+            rows.push(cells.collect::<Result<Vec<_>>>()?);
+        }
+        let cells = rows.iter().flatten();
+        if !find_window_exprs(cells.clone()).is_empty() || !find_aggregate_exprs(cells).is_empty() {
+            return plan_err!("VALUES has no rows for an aggregate or a window function");
+        }
+        for position in 0..rows.first().map_or(0, Vec::len) {
+            // Text is left out, as the type of another row could round it or cut it short.
+            let is_text = |cell: &Expr| cell.get_type(&schema).is_ok_and(|own| own.is_string());
+            let cells = rows.iter_mut().filter_map(|row| row.get_mut(position));
+            unify_early(cells.filter(|cell| !is_text(cell)), &schema)?;
+        }
+        let plan = LogicalPlanBuilder::values(rows)?.build()?;
+        Ok(RelationPlanning::Planned(PlannedRelation::new(plan, None).into()))
+    }
+}
