@@ -8,7 +8,7 @@ use sqlparser::ast::{self, Ident, OrderByExpr, SelectItem};
 
 use super::calls::{Aggregates, Vectoriser};
 use super::markers::{self, ASSUMING, ORDERED};
-use crate::names::name_items;
+use crate::rewrite::names::name_items;
 
 /// What a result column stands for, if it is no item of the select list. Its name says so.
 #[derive(Clone, Copy, Debug, PartialEq)]

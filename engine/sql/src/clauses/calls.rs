@@ -15,9 +15,9 @@ use sqlparser::ast::{
 };
 
 use super::markers::{self, ARGUMENTS, own_call};
-use crate::mender::last_part;
 use crate::ordered::udfs::VectorFunction;
 use crate::ordered::{Analysis, Function, Program, element_type};
+use crate::rewrite::normaliser::last_part;
 
 pub(super) type Aggregates = HashMap<String, Arc<AggregateUDF>>;
 

@@ -11,8 +11,8 @@ use sqlparser::ast::{self, Ident, SelectItem, SetExpr, Spanned, TableFactor};
 
 use super::keyed::Lowering;
 use super::markers::{self, APPLIED, GAPPLY, SOURCE};
-use crate::names::name_outputs;
 use crate::parse::query_of;
+use crate::rewrite::names::name_outputs;
 
 /// Each repeats its FROM clause, and so all those inside that.
 const MAX_TEXT_BYTES: usize = 1 << 20;

@@ -65,7 +65,7 @@ pub(super) fn call(
     arguments: impl IntoIterator<Item = ast::Expr>,
 ) -> ast::Expr {
     let number = ast::Expr::value(ast::Value::Number(number.to_string(), false));
-    let mut call = crate::mender::call(name, [number].into_iter().chain(arguments));
+    let mut call = crate::rewrite::normaliser::call(name, [number].into_iter().chain(arguments));
     if let ast::Expr::Function(function) = &mut call {
         function.name = Ident::with_quote('"', name).into();
     }

@@ -1,5 +1,5 @@
 //! The clauses that are dbo's own. Neither the parser nor the binder has a hook for them, so each
-//! crosses both in disguise:
+//! crosses both in another form:
 //!
 //! 1. [`tokens`] replaces it by calls of *marker* functions, which any SQL parser takes.
 //! 2. [`syntax`] arranges the tree so that DataFusion binds each part in its right scope.
@@ -28,7 +28,7 @@ use datafusion::logical_expr::LogicalPlan;
 use dbo_common::error::{Error, Result};
 use dbo_common::unplanned::{Unplanned, rewriting};
 use sqlparser::ast::{self, VisitMut, VisitorMut};
-pub(super) use tokens::disguise;
+pub(super) use tokens::rewrite_tokens;
 
 use crate::ordered::Analysis;
 

@@ -19,8 +19,8 @@ use super::columns::{columns, hidden};
 use super::keyed::over;
 use super::markers::{self, ASSUMING, SKYLINE};
 use super::ordered::unnest;
-use crate::names::name_items;
 use crate::ordered::reach_in_words;
+use crate::rewrite::names::name_items;
 use crate::skylines::Skyline;
 
 /// The columns that lead each row of EMIT CHANGES.

@@ -19,7 +19,7 @@ use super::columns::{hidden, named_as};
 use super::keyed::over;
 use super::markers::{self, MEMBER, ROW_VALUE, SUCH_THAT};
 use crate::exprs::inline;
-use crate::mender::{call, last_part};
+use crate::rewrite::normaliser::{call, last_part};
 
 const MAX_VARIABLES: usize = 32;
 

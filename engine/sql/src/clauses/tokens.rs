@@ -4,7 +4,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::markers::{ASSUMING, FLATTEN, GAPPLY, SKYLINE, SUCH_THAT, VARIABLES};
-use crate::script::is;
+use crate::parse::script::is;
 
 /// What is under way between one pair of brackets.
 #[derive(Default)]
@@ -86,7 +86,7 @@ fn skyline_keyword(
     })
 }
 
-pub(crate) fn disguise(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub(crate) fn rewrite_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let (mut out, mut rest) = (Output { tokens: Vec::new(), span: Span::empty() }, &tokens[..]);
     let (mut outer, mut level) = (Vec::new(), Level::default());
     while let [first, after @ ..] = rest {

@@ -19,7 +19,7 @@ use super::internal;
 pub const ROUND_TO_EVEN: &str = "round_even";
 
 /// Runs before coercion, when every cast is still the user's own.
-pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(super) fn normalise(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     match &mut expr {
         // A cast to an integer rounds.
         Expr::Cast(Cast { expr: operand, field })

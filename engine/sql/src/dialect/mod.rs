@@ -52,7 +52,7 @@ const BEFORE_COERCION: Pass = Pass {
     name: "before_coercion",
     exprs: &[
         naming::take_off,
-        functions::mend,
+        functions::normalise,
         calendar::mend_parts,
         calendar::mend_zones,
         coercion::unify_operands,

@@ -3,8 +3,8 @@
 use dbo_common::error::{Error, Result};
 use sqlparser::ast;
 
-use super::parse::{parse_text, quoted};
-use super::templates::around;
+use super::build::around;
+use crate::parse::{parse_text, quoted};
 
 /// The query that a view stands for, with the names of any list of columns.
 pub fn query(definition: &str) -> Result<Box<ast::Query>> {
@@ -18,6 +18,6 @@ pub fn query(definition: &str) -> Result<Box<ast::Query>> {
     // A result column is spelled as its alias is.
     let items: Vec<_> = names.iter().map(|name| format!("{name} AS {name}")).collect();
     let (items, names) = (items.join(", "), names.join(", "));
-    let table = quoted(&super::table_name(&view.name)?);
+    let table = quoted(&crate::parse::table_name(&view.name)?);
     around(&format!("SELECT {items} FROM (SELECT 1) AS {table} ({names})"), *view.query)
 }

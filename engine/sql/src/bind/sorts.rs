@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::expr_rewriter::normalize_sorts;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr};
 
-use super::clauses::Arriving;
+use crate::clauses::Arriving;
 use crate::dialect::rewrite_expressions;
 
 /// The functions whose result depends on the order of their rows, whatever their frame.
@@ -24,7 +24,7 @@ const ORDER_SENSITIVE: [&str; 9] = [
     "lead",
 ];
 
-pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
     without_idle_sorts(plan.transform_up_with_subqueries(pass_order_on).data()?, true).data()
 }
 

@@ -4,7 +4,7 @@
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 
 /// `None` unless `expr` compares rows of the same length.
-pub(super) fn spelled_out(expr: &Expr) -> Option<Expr> {
+pub(crate) fn spelled_out(expr: &Expr) -> Option<Expr> {
     match expr {
         Expr::BinaryOp { left, op, right } => compare(fields(left)?, op, fields(right)?),
         Expr::InList { expr: sought, list, negated } => {

@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use dbo_common::error::Result;
 use sqlparser::ast;
 
-use super::templates::around;
+use super::build::around;
 
 /// Functions that take IGNORE NULLS.
 const SKIP_NULLS: [&str; 6] =
     ["first_value", "last_value", "nth_value", "lag", "lead", "array_agg"];
 
 /// The parser binds `||` as tightly as `*`, but it comes after all arithmetic.
-pub(super) fn lift_concatenation(expr: &mut ast::Expr) {
+pub(crate) fn lift_concatenation(expr: &mut ast::Expr) {
     use ast::BinaryOperator::{
         Divide, DuckIntegerDivide, Minus, Modulo, Multiply, Plus, StringConcat,
     };
@@ -46,7 +46,7 @@ pub(super) fn lift_concatenation(expr: &mut ast::Expr) {
 }
 
 /// In `lag(upper(s) IGNORE NULLS)` the parser gives the words to `upper`, which would drop them.
-pub(super) fn reclaim_null_treatment(function: &mut ast::Function) {
+pub(crate) fn reclaim_null_treatment(function: &mut ast::Function) {
     let takes_it =
         |call: &ast::Function| SKIP_NULLS.contains(&&*call.name.to_string().to_lowercase());
     if !takes_it(function) {
@@ -63,7 +63,7 @@ pub(super) fn reclaim_null_treatment(function: &mut ast::Function) {
 }
 
 /// DataFusion takes a number for the position of a select item, but not inside ROLLUP, CUBE or GROUPING SETS.
-pub(super) fn spell_out_positions(select: &mut ast::Select) {
+pub(crate) fn spell_out_positions(select: &mut ast::Select) {
     use ast::Expr::{Cube, GroupingSets, Rollup, Value};
     use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
     let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return };
@@ -83,7 +83,7 @@ pub(super) fn spell_out_positions(select: &mut ast::Select) {
 
 /// In `SELECT -x AS x FROM t ORDER BY t.x` the binder cannot keep both columns until the sort. So each such key
 /// becomes a select item of its own, which a query around this one drops again.
-pub(super) fn sort_by_shadowed_columns(query: &mut ast::Query) -> Result<()> {
+pub(crate) fn sort_by_shadowed_columns(query: &mut ast::Query) -> Result<()> {
     let (
         ast::SetExpr::Select(select),
         Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }),

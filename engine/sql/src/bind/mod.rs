@@ -1,8 +1,12 @@
 //! Binding a query to the tables, views and files that it names.
 
+mod files;
+mod relations;
+mod sorts;
+pub mod tables;
+pub(crate) mod values;
+
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
@@ -17,19 +21,20 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::sql::parser::Statement as Parsed;
 use dbo_common::error::{Error, Result};
-use dbo_formats::{FileOptions, Files, Format};
+use dbo_formats::{FileOptions, Files};
 use dbo_storage::{Catalog, OLD_KEY_ORDER};
-use sqlparser::ast::{self, Ident, TableFactor, VisitMut, VisitorMut};
+use sqlparser::ast::{self, VisitMut};
 
-use super::limits::PARSER_RECURSION;
-use super::mender::mend;
-use super::names::{Spellings, name_outputs};
-use super::parse::table_name;
-use super::scope::{self, KeyPlace, TableColumns};
-use super::values::ValuesPlanner;
-use super::{clauses, sorts, templates, views};
+use self::files::file_table;
+use self::relations::Relations;
+use self::values::ValuesPlanner;
+use crate::clauses;
 use crate::dialect::{Generators, narrow_wide_decimals};
-use crate::files::file_table;
+use crate::parse::limits::PARSER_RECURSION;
+use crate::rewrite::names::{Spellings, name_outputs};
+use crate::rewrite::normaliser::normalise;
+use crate::rewrite::scope::{self, KeyPlace, TableColumns};
+use crate::rewrite::{build, views};
 use crate::tables::{provider, rowid_name};
 
 /// Each use counts, as each is planned.
@@ -135,7 +140,7 @@ impl<'a> Binder<'a> {
 
     /// The type that a column so declared has.
     pub fn column_type(&self, declared: &ast::DataType) -> Result<DataType> {
-        let statement = Parsed::Statement(templates::null_of(declared)?.into());
+        let statement = Parsed::Statement(build::null_of(declared)?.into());
         let plan = futures::executor::block_on(self.state.statement_to_plan(statement));
         let failure = |_| Error::refused(format!("the type {declared} is not supported"));
         Ok(plan.map_err(failure)?.schema().field(0).data_type().clone())
@@ -187,7 +192,7 @@ impl<'a> Binder<'a> {
         self.spellings.restore_members(&mut query);
         scope::resolve(&mut query, &columns, key_place)?;
         let mut statement = ast::Statement::Query(query);
-        mend(&mut statement)?;
+        normalise(&mut statement)?;
         let plan = futures::executor::block_on(
             self.state.statement_to_plan(Parsed::Statement(statement.into())),
         )?;
@@ -262,59 +267,6 @@ fn without_repeated_keys(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
     aggregate.group_expr.retain(|key| len == 1 || met.insert(key.clone()));
     let has_changed = aggregate.group_expr.len() < len;
     Transformed::new_transformed(node, has_changed)
-}
-
-/// Finds what a query reads, and gives each file a name as a table.
-#[derive(Default)]
-struct Relations {
-    names: Vec<String>,
-    files: Vec<(String, PathBuf, Option<Format>)>,
-}
-
-impl VisitorMut for Relations {
-    type Break = ();
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        let TableFactor::Table { name, alias, args, .. } = factor else {
-            return ControlFlow::Continue(());
-        };
-        let Some((path, format)) = file_of(name, args.as_ref()) else {
-            self.names.extend(table_name(name).ok().filter(|_| args.is_none()));
-            return ControlFlow::Continue(());
-        };
-        let own_name = format!("file {}", self.files.len() + 1);
-        let stem = Ident::with_quote(
-            '"',
-            Path::new(&path).file_prefix().unwrap_or_default().to_string_lossy(),
-        );
-        alias.get_or_insert(ast::TableAlias {
-            explicit: true,
-            name: stem,
-            columns: Vec::new(),
-            at: None,
-        });
-        (*name, *args) = (Ident::with_quote('"', &own_name).into(), None);
-        self.files.push((own_name, path.into(), format));
-        ControlFlow::Continue(())
-    }
-}
-
-/// For `'path'`, and for `read_csv('path')` and its like.
-fn file_of(
-    name: &ast::ObjectName,
-    arguments: Option<&ast::TableFunctionArgs>,
-) -> Option<(String, Option<Format>)> {
-    let [ast::ObjectNamePart::Identifier(name)] = &name.0[..] else { return None };
-    match arguments.map(|arguments| &arguments.args[..]) {
-        None => (name.quote_style == Some('\'')).then(|| (name.value.clone(), None)),
-        Some([ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ast::Expr::Value(path)))]) => {
-            let format = Format::named(
-                name.value.to_lowercase().strip_prefix("read_")?.trim_end_matches("_auto"),
-            )?;
-            Some((path.value.clone().into_string()?, Some(format)))
-        }
-        Some(_) => None,
-    }
 }
 
 /// The state from which each statement's is cloned.

@@ -4,7 +4,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// Makes each first item of that kind the argument of `coalesce`.
-pub(super) fn mark_first_subqueries(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub(crate) fn mark_first_subqueries(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is = |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
     let (mut marked, mut opened): (Vec<TokenWithSpan>, _) =
         (Vec::with_capacity(tokens.len()), Vec::new());

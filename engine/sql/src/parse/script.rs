@@ -15,7 +15,7 @@ use super::limits::{self, MAX_TEXT_BYTES};
 #[derive(Clone, Debug)]
 pub struct Statement {
     /// Without white space and comments.
-    pub(super) tokens: Vec<TokenWithSpan>,
+    pub(crate) tokens: Vec<TokenWithSpan>,
     /// As it was written, from its first token up to any semicolon. A view is stored as this.
     pub text: String,
 }
@@ -82,7 +82,7 @@ impl Statement {
     }
 
     /// The tokens to parse. The clauses that end the statement are applied to `options` instead.
-    pub(super) fn without_clauses(&self, options: &mut Options) -> Result<Vec<TokenWithSpan>> {
+    pub(crate) fn without_clauses(&self, options: &mut Options) -> Result<Vec<TokenWithSpan>> {
         let mut tokens = &self.tokens[..];
         while let Some((start, name, value)) = last_clause(tokens) {
             options
@@ -134,7 +134,7 @@ fn time_unit(word: &str) -> String {
     if word.starts_with("millisecond") { "ms".into() } else { word }
 }
 
-pub(super) fn is(token: &TokenWithSpan, keyword: &str) -> bool {
+pub(crate) fn is(token: &TokenWithSpan, keyword: &str) -> bool {
     matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(keyword))
 }
 

@@ -1,4 +1,13 @@
-//! From tokens to a syntax tree.
+//! Parsing: from SQL text to a syntax tree.
+//!
+//! [`script`] splits the text into statements, [`parameters`] fills in placeholders, and [`limits`] checks each
+//! statement's shape. [`parse`] then rewrites the tokens that sqlparser cannot read, and calls it.
+
+mod in_lists;
+pub(crate) mod lexemes;
+pub(crate) mod limits;
+pub(crate) mod parameters;
+pub(crate) mod script;
 
 use dbo_common::error::{Error, Result};
 use sqlparser::ast::{self, DescribeAlias, ObjectName};
@@ -6,8 +15,8 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::limits::PARSER_RECURSION;
-use super::script::Statement;
+use self::limits::PARSER_RECURSION;
+use self::script::Statement;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Explain {
@@ -34,7 +43,7 @@ fn parse_all<T>(
 }
 
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
-    let tokens = super::clauses::disguise(super::in_lists::mark_first_subqueries(tokens));
+    let tokens = crate::clauses::rewrite_tokens(self::in_lists::mark_first_subqueries(tokens));
     Ok(match parse_all(tokens, |parser| Ok(parser.parse_statement()?))? {
         ast::Statement::Explain {
             describe_alias: DescribeAlias::Explain,
@@ -91,6 +100,6 @@ pub fn quoted(name: &str) -> String {
 }
 
 /// A text as a literal, whatever it holds.
-pub(super) fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

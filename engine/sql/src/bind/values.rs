@@ -8,11 +8,11 @@ use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder};
 use sqlparser::ast::{SetExpr, TableFactor};
 
-use super::parse::query_of;
 use crate::dialect::unify_early;
+use crate::parse::query_of;
 
 /// Puts each VALUES of `body` into a FROM clause, as the binder has a hook only there.
-pub(super) fn move_into_from(body: &mut SetExpr) -> dbo_common::error::Result<()> {
+pub(crate) fn move_into_from(body: &mut SetExpr) -> dbo_common::error::Result<()> {
     if let SetExpr::SetOperation { left, right, .. } = body {
         return [left, right].into_iter().try_for_each(|side| move_into_from(side));
     } else if let SetExpr::Values(_) = body
@@ -26,7 +26,7 @@ pub(super) fn move_into_from(body: &mut SetExpr) -> dbo_common::error::Result<()
 }
 
 #[derive(Debug)]
-pub(super) struct ValuesPlanner;
+pub(crate) struct ValuesPlanner;
 
 impl RelationPlanner for ValuesPlanner {
     fn plan_relation(

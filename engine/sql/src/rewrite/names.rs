@@ -12,7 +12,7 @@ use sqlparser::ast::{self, Ident, SelectItem, VisitMut, VisitorMut};
 
 /// For names in lower case, how they were written.
 #[derive(Default)]
-pub(super) struct Spellings {
+pub(crate) struct Spellings {
     columns: HashMap<String, String>,
     /// Of the members of structs, whose types keep their case.
     members: HashMap<String, String>,
@@ -124,7 +124,7 @@ impl VisitorMut for Spellings {
 }
 
 /// Names each unnamed result column by its own text, and numbers those that repeat.
-pub(super) fn name_outputs(body: &mut ast::SetExpr) {
+pub(crate) fn name_outputs(body: &mut ast::SetExpr) {
     let select = match body {
         ast::SetExpr::Select(select) => select,
         ast::SetExpr::SetOperation { left, .. } => return name_outputs(left),
@@ -134,21 +134,21 @@ pub(super) fn name_outputs(body: &mut ast::SetExpr) {
     name_items(select);
 }
 
-pub(super) fn name_items(select: &mut ast::Select) {
+pub(crate) fn name_items(select: &mut ast::Select) {
     name(select, |expr| {
         !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
     });
 }
 
 /// No SELECT may have a name twice, even where the names are of no use.
-pub(super) fn name_repeats(select: &mut ast::Select) {
+pub(crate) fn name_repeats(select: &mut ast::Select) {
     if select.projection.len() > 1 {
         name(select, |_| false);
     }
 }
 
 /// After DISTINCT, DataFusion sorts only by names. So a key that repeats a select item becomes its name.
-pub(super) fn order_distinct_by_names(query: &mut ast::Query) {
+pub(crate) fn order_distinct_by_names(query: &mut ast::Query) {
     let (
         ast::SetExpr::Select(select),
         Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }),
@@ -173,7 +173,7 @@ pub(super) fn order_distinct_by_names(query: &mut ast::Query) {
 }
 
 /// `name`, with a number after it if it is `taken` in any case.
-pub(super) fn unused_name(name: &str, taken: &mut HashSet<String>) -> String {
+pub(crate) fn unused_name(name: &str, taken: &mut HashSet<String>) -> String {
     let mut names =
         std::iter::once(name.to_owned()).chain((1..).map(|repeat| format!("{name}_{repeat}")));
     names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()

@@ -10,7 +10,8 @@ use sqlparser::tokenizer::Location;
 use super::misreadings::{
     lift_concatenation, reclaim_null_treatment, sort_by_shadowed_columns, spell_out_positions,
 };
-use super::{rows, values};
+use super::row_comparisons;
+use crate::bind::values;
 use crate::dialect::{CAST, NEGATION};
 
 /// The most digits of a decimal literal. A longer number is a double.
@@ -19,12 +20,12 @@ const MAX_DECIMAL_DIGITS: usize = 38;
 const DATE_PARTS: [&str; 8] =
     ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
 
-pub(super) fn mend(statement: &mut ast::Statement) -> Result<()> {
-    statement.visit(&mut Mender::default()).break_value().map_or(Ok(()), Err)
+pub(crate) fn normalise(statement: &mut ast::Statement) -> Result<()> {
+    statement.visit(&mut Normaliser::default()).break_value().map_or(Ok(()), Err)
 }
 
 #[derive(Default)]
-struct Mender {
+struct Normaliser {
     /// For each enclosing query and table, whether it is a table function. Those take no alias in their arguments.
     is_table_function: Vec<bool>,
 }
@@ -38,7 +39,7 @@ fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlo
     }
 }
 
-impl VisitorMut for Mender {
+impl VisitorMut for Normaliser {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
@@ -136,7 +137,7 @@ impl VisitorMut for Mender {
                     uses_odbc_syntax: false,
                 });
             }
-            _ if let Some(fields) = rows::spelled_out(expr) => *expr = fields,
+            _ if let Some(fields) = row_comparisons::spelled_out(expr) => *expr = fields,
             // After a subscript, DataFusion takes the name of a member only as text.
             ast::Expr::CompoundFieldAccess { access_chain, .. } => {
                 for access in access_chain
@@ -206,7 +207,7 @@ fn keeps_duplicates(body: &ast::SetExpr) -> bool {
     is_all || keeps_duplicates(left) || keeps_duplicates(right)
 }
 
-pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+pub(crate) fn call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
     let args = arguments.into_iter().map(argument).collect();
     ast::Expr::Function(ast::Function {
         name: Ident::new(name).into(),
@@ -228,6 +229,6 @@ fn argument(expr: ast::Expr) -> ast::FunctionArg {
     ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr))
 }
 
-pub(super) fn last_part(name: &ast::ObjectName) -> Option<&Ident> {
+pub(crate) fn last_part(name: &ast::ObjectName) -> Option<&Ident> {
     name.0.last()?.as_ident()
 }

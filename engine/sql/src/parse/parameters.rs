@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use dbo_common::error::{Error, Result};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::Statement;
 use super::lexemes::Cursor;
-use super::parse::literal;
+use super::literal;
+use super::script::Statement;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {

@@ -4,9 +4,9 @@ use dbo_common::error::{Error, MAX_NESTING, Result, too_deep};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-pub(super) const MAX_TEXT_BYTES: usize = 16 << 20;
+pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
 /// The parser recurses a few times for each level of nesting.
-pub(super) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
+pub(crate) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
 /// Operators in one chain such as `a + b + c`, which becomes a tree of that depth.
 const MAX_CHAIN: usize = 2000;
 /// SELECTs and joins, which chain across commas.
@@ -25,7 +25,7 @@ struct Level {
     is_in_from: bool,
 }
 
-pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
+pub(crate) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut outer, mut level, mut relations) = (Vec::new(), Level::default(), 0);
     for token in tokens {
         let keyword = match &token.token {

@@ -10,7 +10,7 @@ use sqlparser::ast::{
 };
 
 use super::columns::{Column, Named, Role, Scope};
-use crate::mender::{call, last_part};
+use crate::rewrite::normaliser::{call, last_part};
 
 /// Which of its two columns a merged key takes the place of.
 #[derive(Clone, Copy, PartialEq)]

@@ -24,7 +24,7 @@ pub enum Lexeme {
 }
 
 /// Cuts a text at the places of its tokens, which are counted in lines and characters.
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     pub rest: &'a str,
     place: Location,
 }

@@ -8,10 +8,10 @@ use std::ops::ControlFlow;
 use dbo_common::error::Result;
 use sqlparser::ast::{self, Ident, ObjectName, SelectItem, VisitMut, VisitorMut};
 
-use super::parse::query_of;
+use crate::parse::query_of;
 
 /// The query `template`, with `inner` in the place of its first subquery.
-pub(super) fn around(template: &str, inner: ast::Query) -> Result<Box<ast::Query>> {
+pub(crate) fn around(template: &str, inner: ast::Query) -> Result<Box<ast::Query>> {
     struct Replacer(ast::Query);
 
     impl VisitorMut for Replacer {
@@ -43,7 +43,7 @@ pub fn select_from(table: ObjectName, columns: Vec<Ident>) -> Result<Box<ast::Qu
 }
 
 /// Selects a NULL of this type.
-pub(super) fn null_of(declared: &ast::DataType) -> Result<ast::Statement> {
+pub(crate) fn null_of(declared: &ast::DataType) -> Result<ast::Statement> {
     let mut query = query_of("SELECT CAST(NULL AS INTEGER)")?;
     let _ = ast::visit_expressions_mut(&mut query, |expr| {
         if let ast::Expr::Cast { data_type, .. } = expr {

@@ -19,23 +19,23 @@ use sqlparser::ast::{
 };
 
 use self::columns::{Column, Scope};
-pub(super) use self::joins::KeyPlace;
-use super::clauses;
-use super::mender::last_part;
-use super::names::unused_name;
-use super::parse::{query_of, table_name};
+pub(crate) use self::joins::KeyPlace;
+use crate::clauses;
+use crate::parse::{query_of, table_name};
+use crate::rewrite::names::unused_name;
+use crate::rewrite::normaliser::last_part;
 
 /// The names of a query's columns, unless only DataFusion knows them.
 type Names = Option<Vec<String>>;
 
 /// The columns of a table, view or file.
-pub(super) struct TableColumns {
+pub(crate) struct TableColumns {
     pub names: Vec<String>,
     /// Whether the last is a `rowid` that no `*` shows.
     pub has_hidden_rowid: bool,
 }
 
-pub(super) fn resolve(
+pub(crate) fn resolve(
     query: &mut Query,
     tables: &HashMap<String, TableColumns>,
     key_place: KeyPlace,

@@ -6,9 +6,9 @@ use dbo_storage::type_name;
 use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parse::literal;
-use super::script::is;
-use super::templates::around;
+use super::build::around;
+use crate::parse::literal;
+use crate::parse::script::is;
 
 const MAX_COLUMNS: usize = 300;
 const SUBJECT: &str = "\"summarized rows\"";
