@@ -77,18 +77,29 @@ impl Database {
         if let [statement] = &Statement::split(sql)?[..]
             && let Command::Run(tokens, options) = statement.command(&mut options.clone())?
         {
-            return self.start(tokens, &statement.text, options, started);
+            return self.start(tokens, &statement.text, options, started, Handle::default());
         }
         Err(Error::Sql { message: "expected exactly one statement".into(), location: None })
     }
 
     /// Starts one statement of a script. SET and RESET change `options`, and give no query.
     pub fn execute(&self, statement: &Statement, options: &mut Options) -> Result<Option<Query>> {
+        self.execute_with(statement, options, Handle::default())
+    }
+
+    /// Like [`Self::execute`], but the query takes `handle` as its own. Another thread can then cancel the
+    /// statement while it is still being parsed and bound, which gives [`Error::Cancelled`].
+    pub fn execute_with(
+        &self,
+        statement: &Statement,
+        options: &mut Options,
+        handle: Handle,
+    ) -> Result<Option<Query>> {
         let started = Instant::now();
         match statement.command(options)? {
             Command::Set => Ok(None),
             Command::Run(tokens, options) => {
-                self.start(tokens, &statement.text, options, started).map(Some)
+                self.start(tokens, &statement.text, options, started, handle).map(Some)
             }
         }
     }
@@ -99,8 +110,9 @@ impl Database {
         text: &str,
         options: Options,
         started: Instant,
+        handle: Handle,
     ) -> Result<Query> {
-        let mut query = Query::new(options, started, Handle::default());
+        let mut query = Query::new(options, started, handle);
         // The pool's threads have stacks deep enough for any statement within the limits.
         let plan = AssertUnwindSafe(|| self.with_threads(|| self.plan(tokens, text, &mut query)));
         query.run = Some(catch_unwind(plan).map_err(|_| Error::internal())??);
@@ -108,8 +120,8 @@ impl Database {
         Ok(query)
     }
 
-    pub(crate) fn binder<'a>(&self, catalog: &'a Catalog) -> Binder<'a> {
-        Binder::new(catalog, &self.state, !self.is_confined)
+    pub(crate) fn binder<'a>(&self, catalog: &'a Catalog, handle: &Handle) -> Binder<'a> {
+        Binder::new(catalog, &self.state, !self.is_confined, handle.clone())
     }
 
     fn plan(&self, tokens: Vec<TokenWithSpan>, text: &str, query: &mut Query) -> Result<Run> {
@@ -117,23 +129,21 @@ impl Database {
         let (catalog, subject) = (self.store.catalog()?, summarize::subject(&tokens));
         let is_summary = subject.is_some();
         let (statement, explain) = sql::parse(subject.unwrap_or(tokens))?;
+        let binder = || self.binder(&catalog, &query.handle);
         let columns_of = |select, table| {
-            describe::columns(self.binder(&catalog).bind(select)?.plan.schema().as_arrow(), table)
+            describe::columns(binder().bind(select)?.plan.schema().as_arrow(), table)
                 .map(Run::Ready)
         };
         let bound = match statement {
             ast::Statement::Query(select) if is_summary => {
-                let subject = self.binder(&catalog).bind(select.clone())?.plan;
-                self.binder(&catalog)
-                    .bind(summarize::profile(*select, subject.schema().as_arrow())?)?
+                let subject = binder().bind(select.clone())?.plan;
+                binder().bind(summarize::profile(*select, subject.schema().as_arrow())?)?
             }
-            ast::Statement::Query(select) => {
-                self.binder(&catalog).seeded(query.options.seed).bind(select)?
-            }
+            ast::Statement::Query(select) => binder().seeded(query.options.seed).bind(select)?,
             _ if explain != Explain::No => {
                 return Err(Error::refused("EXPLAIN is only supported for queries"));
             }
-            ShowFunctions { .. } => self.binder(&catalog).bind_show(statement)?,
+            ShowFunctions { .. } => binder().bind_show(statement)?,
             ShowTables { .. } if statement == sql::parse_text("SHOW TABLES")? => {
                 return describe::tables(&catalog).map(Run::Ready);
             }

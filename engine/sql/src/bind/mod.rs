@@ -21,6 +21,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::sql::parser::Statement as Parsed;
 use dbo_common::error::{Error, Result};
+use dbo_common::handle::Handle;
 use dbo_formats::{FileOptions, Files};
 use dbo_storage::{Catalog, OLD_KEY_ORDER};
 use sqlparser::ast::{self, VisitMut};
@@ -61,10 +62,16 @@ pub struct Binder<'a> {
     has_wide_decimals: bool,
     reads_files: bool,
     generators: Generators,
+    handle: Handle,
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(catalog: &'a Catalog, base: &SessionState, reads_files: bool) -> Self {
+    pub fn new(
+        catalog: &'a Catalog,
+        base: &SessionState,
+        reads_files: bool,
+        handle: Handle,
+    ) -> Self {
         let mut state = base.clone();
         state.mark_start_execution();
         Self {
@@ -77,6 +84,7 @@ impl<'a> Binder<'a> {
             has_wide_decimals: false,
             reads_files,
             generators: Generators::new(None),
+            handle,
         }
     }
 
@@ -92,6 +100,7 @@ impl<'a> Binder<'a> {
     /// Casts the result's columns to `types`, if there are any.
     pub fn bind_as(mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
         let mut plan = sorts::settle(self.plan(query, KeyPlace::Left)?)?;
+        self.handle.interrupt(None).check()?;
         if let Some(types) = types {
             let schema = plan.schema().clone();
             if schema.fields().len() != types.len() {
@@ -147,6 +156,7 @@ impl<'a> Binder<'a> {
     }
 
     fn plan(&mut self, mut query: Box<ast::Query>, key_place: KeyPlace) -> Result<LogicalPlan> {
+        self.handle.interrupt(None).check()?;
         let mut relations = Relations::default();
         name_outputs(&mut query.body);
         let has_own_clauses = clauses::syntax(&mut query, &self.state)?;

@@ -65,8 +65,8 @@ pub(super) fn run(
     };
 
     let catalog = database.store().catalog()?;
-    let bound =
-        database.with_threads(|| database.binder(&catalog).seeded(options.seed).bind(query))?;
+    let bound = database
+        .with_threads(|| database.binder(&catalog, handle).seeded(options.seed).bind(query))?;
     let mut notes = bound.notes.clone();
     let mut file = FileWriter::create(Path::new(filename), files, is_verbatim, database.store())
         .map_err(write_failure)?;

@@ -84,7 +84,7 @@ impl Writer<'_> {
         if let Some(message) = self.clash(&name, or_replace, if_not_exists)? {
             return Ok(message);
         }
-        let binder = self.database.binder(&self.catalog);
+        let binder = self.database.binder(&self.catalog, self.handle);
         let types = columns
             .iter()
             .map(|column| binder.column_type(&column.data_type))
@@ -161,10 +161,10 @@ impl Writer<'_> {
         if let Some(column) = columns.iter().find(|column| column.options.is_some()) {
             return Err(Error::refused(format!("{column} is not supported; give just a name")));
         }
-        self.database.binder(&self.catalog).bind(query)?;
+        self.database.binder(&self.catalog, self.handle).bind(query)?;
         self.transaction.put_view(&name, text)?;
         let all = select_from(Ident::with_quote('"', &name).into(), Vec::new())?;
-        self.database.binder(&self.transaction.catalog()).bind(all)?;
+        self.database.binder(&self.transaction.catalog(), self.handle).bind(all)?;
         Ok(format!("Created the view {name}."))
     }
 

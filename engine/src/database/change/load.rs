@@ -88,7 +88,8 @@ impl Database {
     /// The type that SQL such as `DECIMAL(9, 2)` names.
     pub fn data_type(&self, sql: &str) -> Result<DataType> {
         self.with_threads(|| {
-            self.binder(&Default::default()).column_type(&dbo_sql::data_type(sql)?)
+            self.binder(&Default::default(), &Handle::default())
+                .column_type(&dbo_sql::data_type(sql)?)
         })
     }
 

@@ -63,7 +63,7 @@ impl<'a> Writer<'a> {
 
     pub fn bind(&mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
         let mut bound = self.database.with_threads(|| {
-            self.database.binder(&self.catalog).seeded(self.seed).bind_as(query, types)
+            self.database.binder(&self.catalog, self.handle).seeded(self.seed).bind_as(query, types)
         })?;
         self.notes.append(&mut bound.notes);
         if self.has_stop_rule {
@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
                 "SELECT {list} FROM {} WHERE {present} IS NOT NULL GROUP BY {list} HAVING count(*) > 1 LIMIT 1",
                 quoted(name)
             );
-            self.database.for_each_batch(self.database.binder(&catalog).bind(query_of(&sql)?)?, self.handle, |repeated| {
+            self.database.for_each_batch(self.database.binder(&catalog, self.handle).bind(query_of(&sql)?)?, self.handle, |repeated| {
                 let values = repeated.columns().iter().map(|values| array_value_to_string(values, 0));
                 let (names, values) = (names.join(", "), values.collect::<Result<Vec<_>, _>>()?.join(", "));
                 Err(Error::Execution(format!("the key ({names}) of {name} must be unique, but ({values}) would be there twice")))
