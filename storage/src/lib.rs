@@ -43,7 +43,7 @@ pub use physical::{
     UTC, WORD_DIGITS, array_to_words, float_from_word, float_word, is_word_type, stored_type,
     words_to_array,
 };
-pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table};
+pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table, split_rows};
 pub use store::Store;
 pub use types::{cannot_become, convert, convert_by, convert_flat, supertype, type_name};
 pub use waves::in_order;

@@ -6,6 +6,7 @@ mod indexes;
 mod measures;
 mod round_trip;
 mod shuffle;
+mod sizes;
 
 use std::sync::Arc;
 

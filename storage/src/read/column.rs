@@ -19,7 +19,11 @@ use crate::manifest::MAX_DICTIONARY_ENTRIES;
 use crate::manifest::widest;
 use crate::physical::{from_physical, is_word_type};
 
+/// Texts are checked for repeats in batches of at most this many rows and bytes.
 const CHECKED_ROWS: u32 = 2048;
+const CHECKED_BYTES: usize = 1 << 20;
+/// What Arrow takes for a text or a nested value, besides its contents.
+const VIEW_BYTES: usize = 16;
 
 pub struct Column {
     data_type: DataType,
@@ -27,6 +31,7 @@ pub struct Column {
     word_range: Option<RangeInclusive<i64>>,
     dictionary: Option<Dictionary>,
     is_distinct_text: OnceLock<bool>,
+    mean_value_bytes: OnceLock<usize>,
 }
 
 /// The union of the chunks' dictionaries.
@@ -47,7 +52,14 @@ impl Column {
             let codes = dictionary.as_ref().map(|merged| 0..=merged.values.len() as i64 - 1);
             (dictionary, codes)
         };
-        Ok(Self { data_type, chunks, word_range, dictionary, is_distinct_text: OnceLock::new() })
+        Ok(Self {
+            data_type,
+            chunks,
+            word_range,
+            dictionary,
+            is_distinct_text: OnceLock::new(),
+            mean_value_bytes: OnceLock::new(),
+        })
     }
 
     pub fn data_type(&self) -> &DataType {
@@ -56,6 +68,45 @@ impl Column {
 
     pub fn has_nulls(&self) -> bool {
         self.chunks.iter().any(|chunk| chunk.nulls.is_some())
+    }
+
+    /// Estimates the mean bytes that a value takes once it is read into Arrow. A value of a
+    /// dictionary counts in full for each row. The first call reads a few pages of each segment.
+    ///
+    /// The longest values lie together in the head, so the mean says little of any one batch.
+    /// [`split_rows`] gives batches of a bounded size.
+    pub fn mean_value_bytes(&self) -> usize {
+        self.fixed_value_bytes().unwrap_or_else(|| {
+            *self.mean_value_bytes.get_or_init(|| {
+                // Damage is reported when the values are read.
+                let totals = self.chunks.iter().map(|chunk| chunk.estimated_bytes().unwrap_or(0));
+                let mean = VIEW_BYTES + totals.sum::<usize>().div_ceil(self.rows().max(1) as usize);
+                mean.min(self.max_value_bytes().unwrap_or(usize::MAX))
+            })
+        })
+    }
+
+    /// The most bytes that a value takes once it is read into Arrow. `None` if that would take a
+    /// scan: for nested values, and for text of format 1 that has no dictionary.
+    pub fn max_value_bytes(&self) -> Option<usize> {
+        self.fixed_value_bytes().or_else(|| {
+            let mut lengths = self.chunks.iter().map(|chunk| chunk.max_length);
+            let longest = lengths.try_fold(0, |longest, length| Some(length?.max(longest)))?;
+            Some(longest.saturating_add(VIEW_BYTES))
+        })
+    }
+
+    /// The bytes of each value in Arrow, if the type fixes them.
+    fn fixed_value_bytes(&self) -> Option<usize> {
+        match self.data_type {
+            DataType::Boolean => Some(1),
+            DataType::FixedSizeBinary(width) => Some(width as usize),
+            ref other => other.primitive_width(),
+        }
+    }
+
+    fn rows(&self) -> u32 {
+        self.chunks.last().map_or(0, |chunk| chunk.rows.end)
     }
 
     /// A range that holds the word of every row, NULL or not. `None` if the column has no words.
@@ -79,17 +130,26 @@ impl Column {
         if let Some(&known) = self.is_distinct_text.get() {
             return Ok(known);
         }
-        let rows = self.chunks.last().map_or(0, |chunk| chunk.rows.end);
-        let (hasher, mut seen) = (DefaultHashBuilder::default(), HashSet::new());
-        let mut is_distinct = self.data_type == DataType::Utf8View && !self.has_nulls();
-        for start in (0..rows).step_by(CHECKED_ROWS as usize) {
-            is_distinct = is_distinct && {
-                let texts =
-                    self.read(&Rows::Range(start..rows.min(start.saturating_add(CHECKED_ROWS))))?;
-                texts.as_string_view().iter().all(|text| seen.insert(hasher.hash_one(text)))
-            };
-        }
+        let is_distinct = self.data_type == DataType::Utf8View
+            && !self.has_nulls()
+            && !self.has_repeated_text()?;
         Ok(*self.is_distinct_text.get_or_init(|| is_distinct))
+    }
+
+    /// Whether two texts have the same hash.
+    fn has_repeated_text(&self) -> Result<bool> {
+        let hasher = DefaultHashBuilder::default();
+        let mut seen = HashSet::new();
+        for start in (0..self.rows()).step_by(CHECKED_ROWS as usize) {
+            let rows = Rows::Range(start..self.rows().min(start.saturating_add(CHECKED_ROWS)));
+            for batch in split_rows([self], &rows, CHECKED_BYTES)? {
+                let texts = self.read(&rows.slice(batch))?;
+                if !texts.as_string_view().iter().all(|text| seen.insert(hasher.hash_one(text))) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Whether every row with this word, or with `None` every NULL, is known to be head.
@@ -259,6 +319,55 @@ impl Column {
         }
         Ok(())
     }
+}
+
+/// Cuts `rows` into batches whose values in these `columns` take at most about `max_bytes` in Arrow,
+/// unless a batch is a single row. Each batch is a range of positions in `rows`; see [`Rows::slice`].
+///
+/// It reads nothing if the columns' longest values would fit, and otherwise only offsets and codes.
+/// Those bound the length of a compressed string, so a batch may be several times smaller than it
+/// need be.
+pub fn split_rows<'a>(
+    columns: impl IntoIterator<Item = &'a Column> + Clone,
+    rows: &Rows,
+    max_bytes: usize,
+) -> Result<Vec<Range<usize>>> {
+    let longest = columns.clone().into_iter().map(|column| column.max_value_bytes());
+    let max_row_bytes =
+        longest.map(|bytes| bytes.unwrap_or(usize::MAX)).fold(0, usize::saturating_add);
+    if max_row_bytes.saturating_mul(rows.len()) <= max_bytes {
+        return Ok(Vec::from_iter((!rows.is_empty()).then_some(0..rows.len())));
+    }
+    let mut fixed_bytes = 0;
+    let mut row_bytes = vec![0usize; rows.len()];
+    let mut lengths = vec![0; rows.len()];
+    for column in columns {
+        if let Some(bytes) = column.fixed_value_bytes() {
+            fixed_bytes += bytes;
+            continue;
+        }
+        fixed_bytes += VIEW_BYTES;
+        column.fill(rows, &mut lengths, |chunk, rows, lengths| {
+            column.chunks[chunk].read_max_lengths(rows, lengths)
+        })?;
+        for (bytes, &length) in row_bytes.iter_mut().zip(&lengths) {
+            *bytes = bytes.saturating_add(length as usize);
+        }
+    }
+    let mut batches = Vec::new();
+    let mut start = 0;
+    let mut batch_bytes = 0usize;
+    for (position, bytes) in row_bytes.into_iter().enumerate() {
+        let bytes = bytes.saturating_add(fixed_bytes);
+        batch_bytes = batch_bytes.saturating_add(bytes);
+        if batch_bytes > max_bytes && position > start {
+            batches.push(start..position);
+            start = position;
+            batch_bytes = bytes;
+        }
+    }
+    batches.push(start..rows.len());
+    Ok(batches)
 }
 
 impl Dictionary {

@@ -16,6 +16,9 @@ pub(crate) const SYMBOL_BYTES: usize = 8;
 const MAX_SYMBOLS: usize = 255;
 /// How many strings ahead memory is asked for.
 const PREFETCH_DISTANCE: usize = 16;
+/// The compression ratio is estimated from this many windows, which are spread over the heap.
+const SAMPLED_WINDOWS: usize = 8;
+const WINDOW_BYTES: usize = 256;
 
 pub(crate) struct Heap {
     symbols: Box<[Symbol; MAX_SYMBOLS]>,
@@ -39,6 +42,36 @@ impl Heap {
             heap.symbol_lengths[code] = (*length).min(SYMBOL_BYTES as u8);
         }
         Ok(heap)
+    }
+
+    /// Estimates the total bytes of the strings once they are decompressed.
+    pub fn estimated_bytes(&self) -> Result<usize> {
+        let stored_bytes = self.strings.len();
+        let mut sampled_bytes = 0;
+        let mut decompressed_bytes = 0;
+        let step = stored_bytes.div_ceil(SAMPLED_WINDOWS).max(WINDOW_BYTES);
+        for start in (0..stored_bytes).step_by(step) {
+            let window = self.strings.read(start..stored_bytes.min(start + WINDOW_BYTES))?;
+            sampled_bytes += window.len();
+            let mut codes = window.iter();
+            while let Some(&code) = codes.next() {
+                decompressed_bytes += if code == fsst::ESCAPE_CODE {
+                    codes.next();
+                    1
+                } else {
+                    usize::from(self.symbol_lengths[usize::from(code)])
+                };
+            }
+        }
+        Ok((stored_bytes as f64 * decompressed_bytes as f64 / sampled_bytes.max(1) as f64) as usize)
+    }
+
+    /// For each of `rows`, the most bytes that its string can have once it is decompressed.
+    pub fn max_lengths(&self, rows: &Rows, first_row: u32) -> Result<impl Iterator<Item = i64>> {
+        let (starts, ends) = self.offsets.read_spans(rows, first_row)?;
+        let ratio = i64::from(self.symbol_lengths.iter().copied().fold(1, u8::max));
+        let lengths = ends.into_iter().zip(starts).map(|(end, start)| end.saturating_sub(start));
+        Ok(lengths.map(move |length| length.max(0).saturating_mul(ratio)))
     }
 
     pub fn read_all(&self) -> Result<LargeBinaryArray> {

@@ -9,7 +9,7 @@ mod table;
 mod unpack;
 
 pub(crate) use chunk::Chunk;
-pub use column::Column;
+pub use column::{Column, split_rows};
 pub(crate) use heap::SYMBOL_BYTES;
 pub use index::{Index, Matches};
 pub use packed::{Lanes, PackedSlice, Rows};

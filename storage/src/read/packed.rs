@@ -28,6 +28,16 @@ impl Rows<'_> {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+
+    /// The rows at these positions among them.
+    pub fn slice(&self, positions: Range<usize>) -> Self {
+        match self {
+            Self::Range(range) => Self::Range(
+                range.start + positions.start as u32..range.start + positions.end as u32,
+            ),
+            Self::List(list) => Self::List(&list[positions]),
+        }
+    }
 }
 
 /// Consecutive words, each being `base` plus its lane, with wrapping.

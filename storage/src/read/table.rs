@@ -10,7 +10,7 @@ use super::{Chunk, Column, Index};
 use crate::error::{Error, Result};
 use crate::file::MappedFile;
 use crate::manifest::{self, Constraints, SegmentEntry, TableEntry, widest};
-use crate::measure::Measure;
+use crate::measure::{FieldPath, Measure};
 use crate::physical::float_from_word;
 
 /// One version of a table. It stays readable whatever is committed later.
@@ -67,6 +67,13 @@ impl Segment {
             }
             (None, _) => Some(UNKNOWN),
         }
+    }
+
+    /// The greatest [`Measure::Length`] in a column, if the segment has recorded it.
+    fn max_length(&self, column: usize) -> Option<usize> {
+        let length = Measure::Length(FieldPath { column, fields: Vec::new() });
+        let (_, longest) = self.range_of(&length, false).unwrap_or_default();
+        longest.is_finite().then_some(longest as usize)
     }
 
     fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
@@ -158,15 +165,19 @@ impl Table {
 
     pub fn column(&self, position: usize) -> Result<&Arc<Column>> {
         get_or_try_init(&self.columns[position], || {
+            let field = self.schema.fields().get(position);
+            let data_type = field.map_or(DataType::Int64, |field| field.data_type().clone());
             let chunks = self.segments.iter().map(|segment| {
                 let mut chunk =
                     Chunk::open(&segment.file, &segment.entry.chunks[position], segment.rows())?;
                 chunk.body.take_if(|_| segment.shuffled().is_empty());
+                if matches!(data_type, DataType::Utf8View | DataType::BinaryView) {
+                    chunk.max_length = chunk.max_length.or_else(|| segment.max_length(position));
+                }
                 Ok(chunk)
             });
-            let field = self.schema.fields().get(position);
-            let data_type = field.map_or(DataType::Int64, |field| field.data_type().clone());
-            Ok(Arc::new(Column::new(data_type, chunks.collect::<Result<_>>()?)?))
+            let chunks = chunks.collect::<Result<_>>()?;
+            Ok(Arc::new(Column::new(data_type, chunks)?))
         })
     }
 
