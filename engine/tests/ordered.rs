@@ -337,3 +337,31 @@ fn bounds_hold_above_an_ordered_query() {
         assert!(held >= 372, "{held} of 400 held\n{sql}");
     }
 }
+
+#[test]
+fn groups_keep_only_their_own_text() {
+    let database = Scratch::new();
+    // The rows of group g are g and g + 4000, and the later one has the lesser text.
+    database.load_query(
+        "t",
+        "SELECT value AS id, value % 4000 AS g, repeat('text ', 20) || (19999 - value) AS s FROM range(8000)",
+    );
+    let resources = Resources { memory_bytes: 64 << 20, ..Resources::default() };
+    let tight = Database::open_with(database.store().directory(), resources).unwrap();
+    for (inner, expected) in [
+        ("SELECT g, min(struct(s, id))['c1'] AS id FROM t GROUP BY g", 4000),
+        ("SELECT g, max(struct(s, id))['c1'] AS id FROM t GROUP BY g", 0),
+        (
+            "SELECT g, (min(struct(make_array(s), id)) FILTER (WHERE id < 4000))['c1'] AS id FROM t GROUP BY g",
+            0,
+        ),
+        ("SELECT g, min(struct(nullif(id // 4000, 1), id, s))['c1'] AS id FROM t GROUP BY g", 0),
+        ("SELECT g, max(mins(id)) AS id FROM t ASSUMING ORDER s GROUP BY g", 4000),
+    ] {
+        let sql = format!("SELECT id - g, count(*) FROM ({inner}) GROUP BY 1");
+        for options in [seeded(1), exact()] {
+            let rows = texts(&run_as_asked(&tight, &sql, &options).rows);
+            assert_eq!(rows, [[expected.to_string(), "4000".into()]], "{sql}");
+        }
+    }
+}

@@ -4,6 +4,7 @@
 pub mod arithmetic;
 pub mod canonical;
 mod cast;
+pub mod compact;
 pub mod key_set;
 pub mod mask;
 pub mod pair;

@@ -27,7 +27,7 @@ use dbo_kernels::canonical::{canonical, has_leaf, has_several_forms};
 use super::coercion::is_comparison;
 use super::naming::show_cast;
 use super::rewrite::{Pass, rewrite_expressions};
-use super::{continuous, frames, functions, internal};
+use super::{continuous, extremes, frames, functions, internal};
 
 const CANONICAL: &str = "canonical";
 
@@ -64,6 +64,7 @@ const LOWERING: Pass = Pass {
         compare_canonically,
         call_canonically,
         continuous::replace,
+        extremes::replace,
         frames::never_subtract,
         functions::never_fail,
     ],
@@ -97,6 +98,7 @@ pub fn physical_aggregate(
 ) -> Result<(Arc<AggregateFunctionExpr>, Vec<Expr>)> {
     let call = call_canonically(call.clone(), schema)?.data;
     let call = continuous::replace(call, schema)?.data;
+    let call = extremes::replace(call, schema)?.data;
     let context = PhysicalPlanningContext::default();
     let builder = LoweredAggregateBuilder::new(&call, schema, schema.inner(), properties, &context);
     let function = builder.build()?.aggregate;

@@ -9,6 +9,7 @@ mod casts;
 mod coercion;
 mod continuous;
 mod distance;
+mod extremes;
 mod frames;
 mod functions;
 mod internal;

@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
     WindowFunctionDefinition, WindowUDF, WindowUDFImpl,
 };
 use dbo_common::error::Result;
+use dbo_kernels::compact::compact;
 use dbo_kernels::sort::SortKeys;
 
 use super::{Compiled, Program, Shape, Starts, Value, element_type};
@@ -294,26 +295,25 @@ impl Collector {
         columns.iter().map(|values| Ok(take(values, &places, None)?)).collect()
     }
 
-    fn add(&mut self, columns: &[ArrayRef]) -> Result<()> {
+    fn add(&mut self, columns: &[ArrayRef]) {
         for (pieces, values) in self.pieces.iter_mut().zip(columns) {
-            self.bytes += values.to_data().get_slice_memory_size()?;
-            pieces.push(values.clone());
+            // The values are a slice of a batch that many groups share.
+            self.bytes += pieces.push_mut(compact(values)).get_buffer_memory_size();
         }
         self.len += columns[0].len();
-        Ok(())
     }
 }
 
 impl Accumulator for Collector {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> DataFusionResult<()> {
-        self.add(arguments)?;
+        self.add(arguments);
         if self.ends.is_some_and(|[first, last]| {
             self.len / 2 > first.saturating_add(last).saturating_add(PRUNED_ROWS)
         }) {
             let kept = self.sorted()?;
             self.pieces.iter_mut().for_each(Vec::clear);
             (self.len, self.bytes) = (0, 0);
-            self.add(&kept)?;
+            self.add(&kept);
         }
         Ok(())
     }
