@@ -15,6 +15,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("stored integers are little-endian and are read in place");
 
+mod batch_size;
 mod catalog;
 mod consistency;
 mod error;
@@ -34,6 +35,7 @@ mod types;
 mod waves;
 mod write;
 
+pub use batch_size::split_batch;
 pub use catalog::Catalog;
 pub use error::{Error, Result};
 pub use manifest::Constraints;
@@ -46,7 +48,7 @@ pub use physical::{
 pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table, split_rows};
 pub use store::Store;
 pub use types::{cannot_become, convert, convert_by, convert_flat, supertype, type_name};
-pub use waves::in_order;
+pub use waves::{in_order, in_order_within};
 pub use write::{
     LoadOptions, Loader, MAX_COLUMNS, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable, TableDefinition,
     Transaction,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use dbo_storage::split_batch;
 
 use super::declared::conform;
 use super::{FileOptions, columns};
@@ -11,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::leaves::{fields_with_uuids_as_text, uuids_as_text};
 
 /// A conversion may multiply the size of what it is given.
-const PIECE_ROWS: usize = 1 << 17;
+const PIECE_BYTES: usize = 8 << 20;
 
 pub struct Batches {
     reader: Box<dyn RecordBatchReader + Send>,
@@ -44,8 +45,8 @@ impl Batches {
     ) -> Result<(), E> {
         for batch in self.reader {
             let batch = batch.map_err(Error::from)?;
-            for start in (0..batch.num_rows()).step_by(PIECE_ROWS) {
-                let piece = batch.slice(start, PIECE_ROWS.min(batch.num_rows() - start));
+            for piece in split_batch(&batch, PIECE_BYTES) {
+                let piece = piece.map_err(Error::from)?;
                 let columns = uuids_as_text(&piece)
                     .map_err(Error::from)?
                     .into_iter()

@@ -10,6 +10,7 @@ mod columns;
 mod csv;
 mod declared;
 mod find;
+mod jobs;
 mod json;
 mod lines;
 mod source;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use dbo_storage::{MAX_COLUMNS, in_order, type_name};
+use dbo_storage::{MAX_COLUMNS, type_name};
 use rayon::prelude::*;
 
 pub use self::batches::Batches;
@@ -32,6 +33,7 @@ pub use self::csv::DELIMITERS;
 use self::csv::Dialect;
 use self::declared::conform;
 use self::find::Found;
+use self::jobs::{Job, Jobs, or_failure, run};
 use self::source::Source;
 pub use self::stream::Stream;
 pub use self::text::{Cell, escaped_bytes};
@@ -40,11 +42,8 @@ use crate::error::{Error, Result};
 use crate::{FileOptions, Format};
 
 const MAX_NOTED_FILES: usize = 10;
-
-/// Some rows of one file, which any thread may decode: their number, and the columns asked for.
-type Job<'a, T = (usize, Vec<ArrayRef>)> = Box<dyn FnOnce() -> Result<T> + Send + 'a>;
-type Jobs<'a, T = (usize, Vec<ArrayRef>)> =
-    Box<dyn Iterator<Item = Result<Job<'a, T>>> + Send + 'a>;
+/// Two waves of input are in memory, decoding may double them, and the caller needs most of the memory.
+const MEMORY_PER_WAVE_BYTE: usize = 16;
 
 pub struct Files {
     files: Vec<InputFile>,
@@ -59,6 +58,8 @@ pub struct Files {
     typing_notes: Vec<String>,
     /// What [`Files::review`] found in the rows that have been read.
     row_notes: Vec<String>,
+    /// The most input to decode at a time.
+    max_wave_bytes: usize,
 }
 
 struct InputFile {
@@ -135,6 +136,7 @@ impl Files {
             forms: HashMap::new(),
             typing_notes: Vec::new(),
             row_notes: Vec::new(),
+            max_wave_bytes: usize::MAX,
             files,
             options,
             notes,
@@ -145,6 +147,12 @@ impl Files {
             files.settle()?;
         }
         Ok(files)
+    }
+
+    /// Makes reading use only a small part of `memory_bytes`. Otherwise it takes a few megabytes for
+    /// each thread.
+    pub fn limit_memory(&mut self, memory_bytes: usize) {
+        self.max_wave_bytes = memory_bytes / MEMORY_PER_WAVE_BYTE;
     }
 
     /// False if the first lines leave too much open.
@@ -198,7 +206,7 @@ impl Files {
             };
             or_failure(jobs).take(chunks)
         });
-        run(jobs, |more| profile.merge(more))?;
+        run(jobs, self.max_wave_bytes, |more| profile.merge(more))?;
         for file in &self.files {
             profile.merge(Profile::of_folders(
                 &file.partitions,
@@ -249,15 +257,18 @@ impl Files {
             let (schema, before) = (&schema, bytes_before);
             bytes_before += file.source.len();
             or_failure(self.batches(file, schema)).map(move |job| {
-                let (job, share) =
-                    (job?, (before + file.source.position()) as f64 / total_bytes.max(1) as f64);
-                Ok(Box::new(move || Ok((job(), share))) as Job<_>)
+                let share = (before + file.source.position()) as f64 / total_bytes.max(1) as f64;
+                Ok(job?.map(move |batch| Ok((batch, share))))
             })
         });
-        let outcome = run(jobs, |(batch, share): (Result<RecordBatch>, f64)| match batch {
-            Err(Error::Mistyped(_)) if !self.is_settled => Err(Stop::GuessFailed),
-            batch => consume(batch?, share).map_err(Stop::Failed),
-        });
+        let outcome = run(
+            jobs,
+            self.max_wave_bytes,
+            |(batch, share): (Result<RecordBatch>, f64)| match batch {
+                Err(Error::Mistyped(_)) if !self.is_settled => Err(Stop::GuessFailed),
+                batch => consume(batch?, share).map_err(Stop::Failed),
+            },
+        );
         match outcome {
             Ok(()) => Ok(Outcome::Done),
             Err(Stop::GuessFailed) => Ok(Outcome::GuessFailed),
@@ -288,8 +299,11 @@ impl Files {
                 csv::columns(&file.source, dialect, with_forms(), &self.options)?
             }
             Layout::Json => json::columns(&file.source, with_forms(), &self.options)?,
-            Layout::Columnar(columnar) => columnar
-                .columns(&file.source, own.iter().map(|(position, _)| *position).collect())?,
+            Layout::Columnar(columnar) => columnar.columns(
+                &file.source,
+                own.iter().map(|(position, _)| *position).collect(),
+                self.max_wave_bytes,
+            )?,
         };
         // A column that the file lacks has one value for all its rows: that of a folder, or NULL.
         let constant = |(name, field): (&String, &Arc<Field>)| {
@@ -305,9 +319,9 @@ impl Files {
         let constants: Arc<[_]> =
             wanted.iter().zip(schema.fields()).map(constant).collect::<Result<_>>()?;
         Ok(Box::new(jobs.map(move |job| {
-            let (job, constants) = (job?, constants.clone());
-            Ok(Box::new(move || {
-                let (rows, own) = job()?;
+            let constants = constants.clone();
+            Ok(job?.map(move |decoded| {
+                let (rows, own) = decoded?;
                 let mut own = own.into_iter();
                 let columns = constants.iter().zip(schema.fields()).map(|(constant, field)| {
                     let values = match constant {
@@ -322,7 +336,7 @@ impl Files {
                     columns.collect::<Result<_>>()?,
                     &options,
                 )?)
-            }) as Job<_>)
+            }))
         })))
     }
 }
@@ -347,15 +361,4 @@ impl<E: From<Error>> From<Error> for Stop<E> {
     fn from(error: Error) -> Self {
         Self::Failed(error.into())
     }
-}
-
-fn or_failure<'a, T: 'a>(jobs: Result<Jobs<'a, T>>) -> Jobs<'a, T> {
-    jobs.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
-}
-
-fn run<'a, T: Send, E: From<Error> + Send>(
-    jobs: impl Iterator<Item = Result<Job<'a, T>>> + Send,
-    mut consume: impl FnMut(T) -> Result<(), E> + Send,
-) -> Result<(), E> {
-    in_order(jobs, |job| job?(), |done| consume(done?))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use dbo_storage::Store;
+use dbo_storage::{Store, split_batch};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -20,7 +20,11 @@ use crate::{FileOptions, Format, WriteError};
 
 /// A file so named would be taken for what dbo cannot make.
 const UNWRITTEN_COMPRESSIONS: [&str; 5] = ["zip", "bz2", "xz", "lz4", "7z"];
-const ROW_GROUP_BYTES: usize = 32 << 20;
+/// A row group is held in memory, encoded and compressed, until it has a size in this range.
+const MIN_ROW_GROUP_BYTES: usize = 1 << 20;
+const MAX_ROW_GROUP_BYTES: usize = 32 << 20;
+/// Encoders copy what they are given, so a larger batch is cut into pieces.
+const PIECE_BYTES: usize = 4 << 20;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -34,6 +38,7 @@ pub struct FileWriter {
     schema: SchemaRef,
     /// The encoder is made when the first batch comes, as that has the final types.
     encoder: Option<Encoder>,
+    row_group_bytes: usize,
     rows: u64,
 }
 
@@ -131,8 +136,14 @@ impl FileWriter {
             style,
             schema: Schema::empty().into(),
             encoder: None,
+            row_group_bytes: MAX_ROW_GROUP_BYTES,
             rows: 0,
         })
+    }
+
+    /// Makes the row groups of Parquet small enough to leave most of `memory_bytes` to the caller.
+    pub fn limit_memory(&mut self, memory_bytes: usize) {
+        self.row_group_bytes = (memory_bytes / 4).clamp(MIN_ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES);
     }
 
     /// Gives the columns to write if no batch comes.
@@ -141,7 +152,9 @@ impl FileWriter {
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<(), WriteError> {
-        self.encode(batch).map_err(|error| WriteError::new(&self.path, error))
+        split_batch(batch, PIECE_BYTES)
+            .try_for_each(|piece| self.encode(&piece?))
+            .map_err(|error| WriteError::new(&self.path, error))
     }
 
     /// Whether some text was given an apostrophe.
@@ -160,7 +173,7 @@ impl FileWriter {
             Encoder::Json(out) => write_json_lines(out, batch)?,
             Encoder::Parquet(writer) => {
                 writer.write(&portable(batch, Format::Parquet)?)?;
-                if writer.memory_size() > ROW_GROUP_BYTES {
+                if writer.memory_size() > self.row_group_bytes {
                     writer.flush()?;
                 }
             }

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::file::FileWriter;
 use crate::manifest::{ChunkEntry, HeapEntry, PackedEntry, ValuesEntry};
 use crate::read::SYMBOL_BYTES;
-use crate::waves::in_order;
+use crate::waves::in_order_within;
 
 /// What must be known of a column before its first row is written.
 #[derive(Clone, Copy)]
@@ -29,19 +29,25 @@ impl Encoding<'_> {
         }
     }
 
-    /// Writes the piece that `make` gives for each of `items`, in order.
+    /// Writes the piece that `make` gives for each of `items`, in order. Each item comes with its
+    /// size, and about `wave_bytes` of them are made at a time.
     pub fn write<Item: Send>(
         self,
         writer: &mut FileWriter,
-        items: impl Iterator<Item = Item> + Send,
+        wave_bytes: usize,
+        items: impl Iterator<Item = (Item, usize)> + Send,
         make: impl Fn(Item) -> Result<Piece> + Sync,
     ) -> Result<ChunkEntry> {
-        self.write_with(writer, |add| in_order(items, make, |piece| add(piece?)))
+        self.write_with(writer, |add| in_order_within(wave_bytes, items, make, |piece| add(piece?)))
     }
 
-    /// Starts no parallel work, and so may run under a lock.
-    pub fn write_one(self, writer: &mut FileWriter, piece: Piece) -> Result<ChunkEntry> {
-        self.write_with(writer, |add| add(piece))
+    /// Writes `pieces` in order. It starts no parallel work, and so may run under a lock.
+    pub fn write_serially(
+        self,
+        writer: &mut FileWriter,
+        pieces: impl IntoIterator<Item = Piece>,
+    ) -> Result<ChunkEntry> {
+        self.write_with(writer, |add| pieces.into_iter().try_for_each(add))
     }
 
     fn write_with(
@@ -105,7 +111,7 @@ pub(super) fn compress(strings: &Strings) -> (Compressor, Strings) {
 fn write_entries(writer: &mut FileWriter, entries: &Strings) -> Result<HeapEntry> {
     let (compressor, strings) = compress(entries);
     let chunk = Encoding::Heap(&compressor)
-        .write_one(writer, Piece { lanes: Vec::new(), strings, nulls: Vec::new() })?;
+        .write_serially(writer, [Piece { lanes: Vec::new(), strings, nulls: Vec::new() }])?;
     let ValuesEntry::Heap(heap) = chunk.values else { unreachable!("it was written as a heap") };
     Ok(heap)
 }

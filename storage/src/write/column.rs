@@ -3,6 +3,7 @@
 //! Byte strings are codes until their dictionary is full, and are then compressed as they come. So
 //! each is hashed or compressed once, and the shuffle moves only words and compressed bytes.
 
+use std::borrow::BorrowMut;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -14,7 +15,7 @@ use fsst::Compressor;
 use super::chunk::{Encoding, compress};
 use super::dictionary::Dictionary;
 use super::head::{Claim, Words};
-use super::shuffle::Deal;
+use super::shuffle::{BUCKETS_PER_RUN, Bucket, MergePlan, RunRow};
 use super::values::{Strings, Values};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
@@ -22,12 +23,18 @@ use crate::manifest::{BodyEntry, ChunkEntry, widest};
 use crate::physical::{is_word_type, to_physical, word_as_number};
 use crate::read::{Chunk, Rows};
 
+/// The strings of a run are put in order and written about this many bytes at a time.
+const GATHERED_BYTES: usize = 256 << 10;
+
 #[derive(Default)]
 pub(super) struct ColumnBuilder {
     kind: Kind,
     /// The rows that wait for the next run.
     pending: Values,
     has_nulls: bool,
+    /// The total and the greatest length of its byte strings before compression.
+    total_length: usize,
+    max_length: usize,
     /// Where each run is in the column's temporary file, and its rows.
     runs: Vec<(ChunkEntry, u32)>,
 }
@@ -53,6 +60,23 @@ impl ColumnBuilder {
         self.pending.bytes()
     }
 
+    pub fn free_pending(&mut self) {
+        self.pending = Values::default();
+    }
+
+    pub fn has_open_dictionary(&self) -> bool {
+        matches!(self.kind, Kind::Codes(_))
+    }
+
+    /// The memory of its dictionary, or of the entries that earlier runs still refer to.
+    pub fn dictionary_bytes(&self) -> usize {
+        match &self.kind {
+            Kind::Words(_) => 0,
+            Kind::Codes(dictionary) => dictionary.memory_bytes(),
+            Kind::Compressed(_, entries) | Kind::Sorted(entries, _) => entries.memory_bytes(),
+        }
+    }
+
     /// The values of a word column that are in no run yet.
     pub fn pending_words(&self) -> &[i64] {
         &self.pending.words
@@ -69,6 +93,10 @@ impl ColumnBuilder {
             pending.nulls.resize(pending.len(), 0);
             pending.nulls.extend(nulls.iter().map(|is_valid| u8::from(!is_valid)));
             self.has_nulls = true;
+        }
+        if let Some(strings) = values.as_binary_view_opt() {
+            self.total_length += strings.lengths().map(|length| length as usize).sum::<usize>();
+            self.max_length = self.max_length.max(strings.lengths().max().unwrap_or(0) as usize);
         }
         match (&mut self.kind, values.as_binary_view_opt()) {
             (Kind::Words(range), None) => {
@@ -115,6 +143,7 @@ impl ColumnBuilder {
             let (compressor, entries) = compress(&entries);
             let codes = std::mem::take(&mut self.pending.words);
             push_decoded(&mut self.pending.strings, &codes, &self.pending.nulls, &entries);
+            let entries = if self.runs.is_empty() { Strings::default() } else { entries };
             self.kind = Kind::Compressed(compressor.into(), entries);
         }
     }
@@ -133,14 +162,21 @@ impl ColumnBuilder {
     /// Writes the pending rows in this `order`. Columns do so side by side, and take turns at the file.
     pub fn write_pending(
         &mut self,
-        writer: &Mutex<FileWriter>,
+        writer: &Mutex<impl BorrowMut<FileWriter>>,
         order: &[u32],
     ) -> Result<ChunkEntry> {
         let encoding = self.encoding();
-        let piece =
-            self.pending.arranged(order, encoding.word_range(), !self.pending.nulls.is_empty());
-        let entry =
-            encoding.write_one(&mut writer.lock().unwrap_or_else(PoisonError::into_inner), piece);
+        let range = encoding.word_range();
+        let has_nulls = !self.pending.nulls.is_empty();
+        // Strings are gathered a part at a time, so that the run is not in memory twice.
+        let parts = self.pending.strings.bytes.len().div_ceil(GATHERED_BYTES).max(1);
+        let parts = order.chunks(order.len().div_ceil(parts).max(1));
+        let mut pieces = parts.map(|part| self.pending.arranged(part, range, has_nulls));
+        // The first piece is made before the lock is taken. For words it is the only one.
+        let pieces = pieces.next().into_iter().chain(pieces);
+        let mut writer = writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = encoding.write_serially((*writer).borrow_mut(), pieces);
+        drop(writer);
         self.pending.clear();
         entry
     }
@@ -166,31 +202,60 @@ impl ColumnBuilder {
         Ok(claims)
     }
 
-    /// Writes the rows of all runs, which are in `file`, as they were dealt.
+    /// The rows of the runs in `file`, sorted by their words.
+    pub fn rows_by_word(&self, file: &Arc<MappedFile>) -> Result<Vec<RunRow>> {
+        let mut rows = Vec::new();
+        for (run, number) in self.open_runs(file)?.iter().zip(0..) {
+            let mut values = Values::default();
+            self.read_run(run, run.rows.clone(), &mut values)?;
+            rows.extend(values.words.into_iter().zip(0..).map(|(word, row)| (word, (number, row))));
+        }
+        rows.sort_unstable();
+        Ok(rows.into_iter().map(|(_, row)| row).collect())
+    }
+
+    /// Writes the rows of the runs in `file` in the order of `plan`, about `wave_bytes` at a time.
     pub fn write_merged(
         self,
         writer: &mut FileWriter,
         file: &Arc<MappedFile>,
-        deal: &Deal,
+        plan: &MergePlan,
+        wave_bytes: usize,
     ) -> Result<ChunkEntry> {
-        let (runs, encoding) = (self.open_runs(file)?, self.encoding());
-        let range = encoding.word_range().filter(|_| deal.head_rows() > 0);
+        let runs = self.open_runs(file)?;
+        let encoding = self.encoding();
+        let (mean_bytes, max_bytes) = self.mean_and_max_row_bytes();
+        // A bucket is a random sample, but the head may hold all the longest values.
+        let head_part_rows = (wave_bytes / BUCKETS_PER_RUN / max_bytes).max(1);
+        let with_bytes = |bucket: Bucket| {
+            let bytes = bucket.rows() * if bucket.is_head() { max_bytes } else { mean_bytes };
+            (bucket, bytes)
+        };
+        let buckets = plan.buckets(file, head_part_rows).map(with_bytes);
+        let described_range = encoding.word_range().filter(|_| plan.has_head_and_body());
         let body = Mutex::new(BodyEntry::default());
-        let chunk = encoding.write(writer, deal.hands(file), |hand| {
-            let (mut values, order) = (Values::default(), deal.order(&hand)?);
-            for (run, rows) in &hand.stretches {
+        let chunk = encoding.write(writer, wave_bytes, buckets, |bucket| {
+            let order = plan.order(&bucket)?;
+            let mut values = Values::default();
+            for (run, rows) in &bucket.stretches {
                 self.read_run(&runs[*run], rows.clone(), &mut values)?;
             }
-            if let Some(range) = range.filter(|_| hand.number > 0) {
+            if let Some(range) = described_range.filter(|_| !bucket.is_head()) {
                 let more = values.describe(order, range);
                 body.lock().unwrap_or_else(PoisonError::into_inner).merge(more);
             }
             Ok(values.arranged(order, encoding.word_range(), self.has_nulls))
         })?;
-        Ok(ChunkEntry {
-            body: range.map(|_| body.into_inner().unwrap_or_else(PoisonError::into_inner)),
-            ..chunk
-        })
+        let body = body.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(ChunkEntry { body: described_range.map(|_| body), ..chunk })
+    }
+
+    /// The memory that a row takes while the runs are merged: a word or an offset, and any string.
+    fn mean_and_max_row_bytes(&self) -> (usize, usize) {
+        const WORD_BYTES: usize = size_of::<i64>();
+        let Kind::Compressed(..) = self.kind else { return (WORD_BYTES, WORD_BYTES) };
+        let rows: usize = self.runs.iter().map(|&(_, rows)| rows as usize).sum();
+        (WORD_BYTES + self.total_length / rows.max(1), WORD_BYTES + self.max_length)
     }
 
     fn read_run(&self, run: &Chunk, rows: Range<u32>, values: &mut Values) -> Result<()> {

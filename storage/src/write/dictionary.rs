@@ -35,6 +35,10 @@ impl Dictionary {
             || !self.is_free() && is_nearly_unique
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.entries.memory_bytes() + self.short.allocation_size() + self.long.allocation_size()
+    }
+
     /// Once it has had all rows.
     pub fn is_worth_keeping(&self) -> bool {
         self.is_free() || self.entries.len() * MIN_ROWS_PER_ENTRY <= self.rows

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use super::shuffle::RunRow;
 use crate::error::Result;
 use crate::read::{Chunk, Rows};
 
@@ -25,13 +26,10 @@ const RARE_DIVISOR: usize = 10;
 const MAX_RARE_ROWS: usize = 1024;
 const STEP_ROWS: u32 = 1 << 12;
 
-/// A row, by its run and its place there.
-pub(super) type Place = (u32, u32);
-
 /// Rows that a column wants in the head.
 pub(super) struct Claim {
     /// The most urgent first. Each lot is granted whole or not at all.
-    lots: Vec<Vec<Place>>,
+    lots: Vec<Vec<RunRow>>,
     /// Tails can make a bound false or wide, and so get more of the budget than rare values.
     weight: usize,
 }
@@ -67,7 +65,7 @@ pub(super) struct Extremes {
     /// All ones if the greatest are wanted, so that the least key is always the farthest word.
     inversion: i64,
     len: usize,
-    keys: Vec<(i64, Place)>,
+    keys: Vec<(i64, RunRow)>,
     /// No row that was dropped has a smaller key.
     threshold: i64,
 }
@@ -79,7 +77,7 @@ impl Extremes {
     }
 
     #[inline]
-    pub fn add(&mut self, word: i64, place: Place) {
+    pub fn add(&mut self, word: i64, place: RunRow) {
         if word ^ self.inversion < self.threshold {
             self.keys.push((word ^ self.inversion, place));
             if self.keys.len() == 2 * self.len {
@@ -89,12 +87,12 @@ impl Extremes {
         }
     }
 
-    pub fn places(&mut self) -> impl Iterator<Item = &mut Place> {
+    pub fn places(&mut self) -> impl Iterator<Item = &mut RunRow> {
         self.keys.iter_mut().map(|(_, place)| place)
     }
 
     /// A word that no row outside `head` goes beyond. `None` if there is no such row.
-    pub fn end(&self, head: &[Place]) -> Option<i64> {
+    pub fn end(&self, head: &[RunRow]) -> Option<i64> {
         let outside = self.keys.iter().filter(|(_, place)| head.binary_search(place).is_err());
         let key = outside.map(|&(key, _)| key).fold(self.threshold, i64::min);
         (key < i64::MAX).then_some(key ^ self.inversion)
@@ -119,7 +117,7 @@ pub(super) struct Words<'a> {
 
 impl Words<'_> {
     /// Visits the first `share` of each run.
-    fn for_each(&self, share: f64, mut visit: impl FnMut(Place, Option<i64>)) -> Result<()> {
+    fn for_each(&self, share: f64, mut visit: impl FnMut(RunRow, Option<i64>)) -> Result<()> {
         let (mut words, mut nulls) = (Vec::new(), Vec::new());
         for (run, number) in self.runs.iter().zip(0..) {
             let end = (f64::from(run.rows.end) * share.min(1.0)).ceil() as u32;
@@ -191,9 +189,9 @@ impl Words<'_> {
 }
 
 /// The head of a segment of so many `rows`, in order.
-pub(super) fn grant(claims: &[Claim], rows: usize) -> Vec<Place> {
+pub(super) fn grant(claims: &[Claim], rows: usize) -> Vec<RunRow> {
     // A lot's turn comes when its claim has had so many rows for its weight.
-    let mut turns: Vec<(usize, usize, &[Place])> = Vec::new();
+    let mut turns: Vec<(usize, usize, &[RunRow])> = Vec::new();
     for (number, claim) in claims.iter().enumerate() {
         let mut claimed = 0;
         turns.extend(claim.lots.iter().map(|lot| {

@@ -19,6 +19,8 @@ const MAX_PASS_BYTES: usize = 512 << 20;
 const PIECE_ROWS: usize = 1 << 16;
 const KEYS_PER_BUCKET: u64 = 4;
 const TYPICAL_FAN_OUT: usize = 32;
+/// A hash set takes up to this much for each word while it grows.
+const SET_BYTES_PER_WORD: usize = 32;
 
 /// Orders by key and then by load order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +54,9 @@ pub(crate) fn build(
         .filter(is_partner)
         .map(|&column| Partner { column, key: 0, values: HashSet::new(), is_unique: true })
         .collect();
+    // The pairs of a key with more values than this are not known to be unique.
+    let max_partner_values =
+        (memory_bytes / 2 / SET_BYTES_PER_WORD / partners.len().max(1)).max(PIECE_ROWS);
     let (mut keys, mut starts) = (Spill::new(writer.directory()), Spill::new(writer.directory()));
     let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
     let last_row = i64::from(segment.rows()) - 1;
@@ -74,7 +79,7 @@ pub(crate) fn build(
             let rows: Vec<i64> =
                 batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
             for partner in partners.iter_mut().filter(|partner| partner.is_unique) {
-                partner.check(segment, batch)?;
+                partner.check(segment, batch, max_partner_values)?;
             }
             writer.append(&pack(rows.into_iter(), 0, last_row))
         })
@@ -112,7 +117,7 @@ struct Partner {
 }
 
 impl Partner {
-    fn check(&mut self, segment: &Table, batch: &[Posting]) -> Result<()> {
+    fn check(&mut self, segment: &Table, batch: &[Posting], max_values: usize) -> Result<()> {
         let rows: Vec<u32> = batch.iter().map(|posting| posting.rowid_and_row as u32).collect();
         let mut words = vec![0; rows.len()];
         segment.column(self.column)?.read_words(&Rows::List(&rows), &mut words)?;
@@ -122,7 +127,7 @@ impl Partner {
                 // Clearing takes time in proportion to the room that a heavy key has left behind.
                 self.values.shrink_to(TYPICAL_FAN_OUT);
             }
-            self.values.insert(word)
+            self.values.len() < max_values && self.values.insert(word)
         });
         Ok(())
     }

@@ -5,7 +5,8 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::Schema;
 use rand::prelude::*;
 
-use super::head::{Claim, Extremes, Fence, MAX_TAIL_ROWS, Place};
+use super::head::{Claim, Extremes, Fence, MAX_TAIL_ROWS};
+use super::shuffle::RunRow;
 use crate::error::Result;
 use crate::manifest::MeasureEntry;
 use crate::measure::Measure;
@@ -50,7 +51,7 @@ impl MeasureBuilder {
     pub fn push(
         &mut self,
         column: impl Fn(usize) -> Result<ArrayRef>,
-        (run, first): Place,
+        (run, first): RunRow,
     ) -> Result<()> {
         let words = array_to_words(&self.measure.values(column)?)?;
         let [low, high] = &mut self.ends;
@@ -97,7 +98,7 @@ impl MeasureBuilder {
         self.ends.each_ref().map(|end| end.claim(|word| !fence.holds(float_from_word(word))))
     }
 
-    pub fn finish(self, head: &[Place]) -> MeasureEntry {
+    pub fn finish(self, head: &[RunRow]) -> MeasureEntry {
         let [low, high] = &self.ends;
         let range = |head| low.end(head).zip(high.end(head));
         MeasureEntry { range: range(&[]), body: range(head), measure: self.measure }

@@ -1,6 +1,7 @@
 //! Writing, from the smallest part up: packed words, chunks, columns, the shuffle, segments, indexes,
 //! tables, transactions.
 
+mod budget;
 mod chunk;
 mod column;
 mod dictionary;

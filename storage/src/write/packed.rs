@@ -12,7 +12,7 @@ use crate::file::FileWriter;
 use crate::manifest::{PackedEntry, packed_width};
 
 const SPILL_BATCH_WORDS: usize = 1 << 16;
-const SPILL_MEMORY_BYTES: usize = 16 << 20;
+const SPILL_MEMORY_BYTES: usize = 2 << 20;
 
 /// The lanes of `words`. A word outside the range, as under a NULL, is moved into it.
 pub(super) fn pack(words: impl Iterator<Item = i64>, min: i64, max: i64) -> Vec<u8> {

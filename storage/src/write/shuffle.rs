@@ -1,9 +1,9 @@
 //! A uniform shuffle in bounded memory.
 //!
-//! It is the Rao-Sandelius shuffle: deal every row to a random *hand*, then shuffle each hand.
-//! Dealing rows one by one would write to every hand at once. So each *run* of rows that fits in
+//! It is the Rao-Sandelius shuffle: put every row in a random *bucket*, then shuffle each bucket.
+//! Assigning rows one by one would write to every bucket at once. So each *run* of rows that fits in
 //! memory is shuffled and written out first. Cutting a shuffled run at multinomial positions
-//! deals its rows just as fairly, and each hand is then one consecutive stretch of every run.
+//! assigns its rows just as fairly, and each bucket is then one consecutive stretch of every run.
 
 use std::ops::Range;
 use std::path::Path;
@@ -12,16 +12,18 @@ use std::sync::Arc;
 use rand::prelude::*;
 use rand_distr::Binomial;
 
-use super::head::Place;
 use crate::error::Result;
 use crate::file::{Buffer, FileWriter, MappedFile};
 use crate::waves::in_order;
 
-/// The most rows that a hand should have on average, so that it is shuffled within the cache.
-const HAND_ROWS: usize = 1 << 15;
-/// Hands are read, encoded and written several at a time.
-const HANDS_PER_RUN: usize = 8;
-const HANDS_BETWEEN_RELEASES: usize = 512;
+/// The most rows that a bucket should have on average, so that it is shuffled within the cache.
+const BUCKET_ROWS: usize = 1 << 15;
+/// A bucket is a fraction of a run, because several are read, encoded and written at a time.
+pub(super) const BUCKETS_PER_RUN: usize = 8;
+const BUCKETS_BETWEEN_RELEASES: usize = 512;
+
+/// A row of a segment that is being built: the number of its run, and its position in that run.
+pub(super) type RunRow = (u32, u32);
 
 /// The numbers below `rows`, in uniformly random order.
 pub(super) fn permutation(rows: usize, seed: u64) -> Vec<u32> {
@@ -30,106 +32,133 @@ pub(super) fn permutation(rows: usize, seed: u64) -> Vec<u32> {
     order
 }
 
-/// How all columns get from the runs to their final order: the head, and then the hands without it.
-pub(super) struct Deal {
-    /// The rows of each.
-    runs: Vec<u32>,
+/// The way from the runs to the final order, which all columns follow: first the head, and then the
+/// buckets without the rows of the head.
+pub(super) struct MergePlan {
+    /// The number of rows in each run that is cut into buckets.
+    run_lengths: Vec<u32>,
     seed: u64,
-    head: Vec<Place>,
-    /// The order of each hand, which costs less to read than to draw again for each column.
+    head: Vec<RunRow>,
+    /// The order of the head and then of each bucket. It costs less to read than to draw again for
+    /// each column.
     orders: Buffer,
     order_ends: Vec<usize>,
     orders_file: Arc<MappedFile>,
 }
 
-pub(super) struct Hand {
-    /// Its rows, each stretch with the number of its run.
+/// Rows that are merged together in memory: a bucket of the shuffle, or a part of the head.
+pub(super) struct Bucket {
+    /// Its rows, as stretches of runs, each with the number of its run.
     pub stretches: Vec<(usize, Range<u32>)>,
-    /// 0 for the head.
-    pub number: usize,
+    /// Buckets count from 1, and every part of the head has the number 0.
+    number: usize,
     seed: u64,
 }
 
-impl Hand {
-    /// The places among the hand's rows of those that are no head rows, in random order.
-    fn shuffled(&self, head: &[Place]) -> Vec<u32> {
-        let (mut in_head, mut rows) = (Vec::new(), 0);
+impl Bucket {
+    pub fn is_head(&self) -> bool {
+        self.number == 0
+    }
+
+    pub fn rows(&self) -> usize {
+        self.stretches.iter().map(|(_, rows)| rows.len()).sum()
+    }
+
+    /// The positions of the bucket's rows in random order, but for the rows in the sorted `head`.
+    fn shuffled(&self, head: &[RunRow]) -> Vec<u32> {
+        let mut in_head = Vec::new();
+        let mut rows = 0;
         for (run, stretch) in &self.stretches {
-            let place = |row| head.partition_point(|&place| place < (*run as u32, row));
-            in_head.extend(
-                head[place(stretch.start)..place(stretch.end)]
-                    .iter()
-                    .map(|(_, row)| rows + row - stretch.start),
-            );
+            let rank = |row| head.partition_point(|&other| other < (*run as u32, row));
+            let head_rows = &head[rank(stretch.start)..rank(stretch.end)];
+            in_head.extend(head_rows.iter().map(|(_, row)| rows + row - stretch.start));
             rows += stretch.len() as u32;
         }
         let mut order: Vec<u32> = (0..rows).collect();
-        in_head.into_iter().rev().for_each(|place| _ = order.swap_remove(place as usize));
+        for position in in_head.into_iter().rev() {
+            order.swap_remove(position as usize);
+        }
         order.shuffle(&mut SmallRng::seed_from_u64(self.seed));
         order
     }
 }
 
-impl Deal {
-    pub fn new(runs: Vec<u32>, head: Vec<Place>, seed: u64, directory: &Path) -> Result<Self> {
-        let (mut writer, mut order_ends) = (FileWriter::temporary(directory)?, vec![0]);
+impl MergePlan {
+    /// Shuffles the runs of these lengths, and puts the sorted `head` first.
+    pub fn shuffled(
+        run_lengths: Vec<u32>,
+        head: Vec<RunRow>,
+        seed: u64,
+        directory: &Path,
+    ) -> Result<Self> {
+        let mut writer = FileWriter::temporary(directory)?;
+        let mut order_ends = vec![0];
         let extent = writer.buffer(|writer| {
             let mut append = |order: Vec<u32>| {
                 order_ends.push(order_ends[order_ends.len() - 1] + size_of_val(&order[..]));
                 writer.append(bytemuck::cast_slice(&order))
             };
             append((0..head.len() as u32).collect())?;
-            in_order(hands(&runs, seed), |hand| hand.shuffled(&head), append)
+            in_order(buckets(&run_lengths, seed), |bucket| bucket.shuffled(&head), append)
         })?;
         let (_, orders_file) = writer.finish()?;
-        Ok(Self {
-            orders: Buffer::new(&orders_file, extent)?,
-            runs,
-            seed,
-            head,
-            order_ends,
-            orders_file,
-        })
+        let orders = Buffer::new(&orders_file, extent)?;
+        Ok(Self { run_lengths, seed, head, orders, order_ends, orders_file })
     }
 
-    pub fn head_rows(&self) -> u32 {
-        self.head.len() as u32
+    /// Makes all `rows` head, in the order in which they are given.
+    pub fn all_head(rows: Vec<RunRow>, directory: &Path) -> Result<Self> {
+        Self::shuffled(Vec::new(), rows, 0, directory)
     }
 
-    /// `runs_file` is kept from filling the resident set as they are read.
-    pub fn hands(&self, runs_file: &MappedFile) -> impl Iterator<Item = Hand> {
-        let head = Hand {
-            stretches: self.head.iter().map(|&(run, row)| (run as usize, row..row + 1)).collect(),
+    pub fn has_head_and_body(&self) -> bool {
+        !self.head.is_empty() && !self.run_lengths.is_empty()
+    }
+
+    /// The head in parts of `head_part_rows`, and then the buckets. As they go by, the pages of
+    /// `runs_file` are kept from filling the resident set.
+    pub fn buckets(
+        &self,
+        runs_file: &MappedFile,
+        head_part_rows: usize,
+    ) -> impl Iterator<Item = Bucket> {
+        let head = self.head.chunks(head_part_rows).map(|rows| Bucket {
+            stretches: rows.iter().map(|&(run, row)| (run as usize, row..row + 1)).collect(),
             number: 0,
             seed: 0,
-        };
-        [head].into_iter().chain(hands(&self.runs, self.seed)).inspect(move |hand| {
-            if hand.number % HANDS_BETWEEN_RELEASES == 0 {
+        });
+        let all = head.chain(buckets(&self.run_lengths, self.seed));
+        all.enumerate().map(move |(done, bucket)| {
+            if done % BUCKETS_BETWEEN_RELEASES == 0 {
                 runs_file.release();
                 self.orders_file.release();
             }
+            bucket
         })
     }
 
-    pub fn order(&self, hand: &Hand) -> Result<&[u32]> {
-        self.orders
-            .read(self.order_ends[hand.number]..self.order_ends[hand.number + 1])
-            .map(bytemuck::cast_slice)
+    /// The positions among a bucket's rows of those to write, in the order in which to write them.
+    pub fn order(&self, bucket: &Bucket) -> Result<&[u32]> {
+        let bytes = self.order_ends[bucket.number]..self.order_ends[bucket.number + 1];
+        let order: &[u32] = bytemuck::cast_slice(self.orders.read(bytes)?);
+        // The head's order is the identity, so its start serves each of its parts.
+        Ok(if bucket.is_head() { &order[..bucket.rows()] } else { order })
     }
 }
 
-fn hands(runs: &[u32], seed: u64) -> impl Iterator<Item = Hand> + use<> {
-    let mut undealt: Vec<Range<u32>> = runs.iter().map(|&rows| 0..rows).collect();
-    let rows: usize = undealt.iter().map(ExactSizeIterator::len).sum();
-    let hands = rows.div_ceil(HAND_ROWS).max(runs.len() * HANDS_PER_RUN);
+fn buckets(run_lengths: &[u32], seed: u64) -> impl Iterator<Item = Bucket> + use<> {
+    let mut remaining: Vec<Range<u32>> = run_lengths.iter().map(|&rows| 0..rows).collect();
+    let rows: usize = remaining.iter().map(ExactSizeIterator::len).sum();
+    let count = rows.div_ceil(BUCKET_ROWS).max(run_lengths.len() * BUCKETS_PER_RUN);
     let mut random = SmallRng::seed_from_u64(seed);
-    (1..=hands).map(move |number| {
-        let stretches = undealt.iter_mut().map(|run| {
-            let share = Binomial::new(run.len() as u64, 1.0 / (hands + 1 - number) as f64);
+    (1..=count).map(move |number| {
+        let stretches = remaining.iter_mut().map(|run| {
+            let share = Binomial::new(run.len() as u64, 1.0 / (count + 1 - number) as f64);
             let start = run.start;
             run.start += share.expect("a probability").sample(&mut random) as u32;
             start..run.start
         });
-        Hand { stretches: stretches.enumerate().collect(), number, seed: random.random() }
+        let stretches = stretches.enumerate().filter(|(_, rows)| !rows.is_empty()).collect();
+        Bucket { stretches, number, seed: random.random() }
     })
 }

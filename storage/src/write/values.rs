@@ -25,6 +25,10 @@ impl Strings {
         self.bounds.len() - 1
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.bounds[..])
+    }
+
     #[inline]
     pub fn get(&self, position: usize) -> &[u8] {
         &self.bytes[self.bounds[position]..self.bounds[position + 1]]
@@ -88,9 +92,11 @@ impl Values {
         self.len() * size_of::<i64>() + self.strings.bytes.len() + self.nulls.len()
     }
 
-    /// Keeps the memory.
+    /// Keeps the memory for the next run, unless far more is held than this run needed. Otherwise
+    /// columns that are long in turn would each keep the room of a whole run.
     pub fn clear(&mut self) {
         self.words.clear();
+        self.strings.bytes.shrink_to(4 * self.strings.bytes.len());
         self.strings.bytes.clear();
         self.strings.bounds.truncate(1);
         self.nulls.clear();

@@ -70,6 +70,7 @@ pub(super) fn run(
     let mut notes = bound.notes.clone();
     let mut file = FileWriter::create(Path::new(filename), files, is_verbatim, database.store())
         .map_err(write_failure)?;
+    file.limit_memory(database.resources().memory_bytes);
     let stopped = options.has_stop_rule().then(|| estimate(database, &bound, options, handle));
     if let Some(last) = stopped.transpose()?.flatten() {
         let caveat = "These are estimates, each followed by its bounds.";

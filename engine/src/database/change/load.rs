@@ -97,6 +97,7 @@ impl Database {
     pub fn load(&self, load: &Load, handle: &Handle) -> Result<Loaded> {
         self.load_with(load, handle, |writer, target, options| {
             let mut files = Files::open(&load.paths, options)?;
+            files.limit_memory(writer.load_options.memory_bytes);
             loop {
                 let all: Vec<_> = (0..files.schema().fields().len()).collect();
                 let reasons: Vec<_> = files.notes().cloned().collect();

@@ -67,9 +67,14 @@ impl Columnar {
         Ok(Self { fields: fields.collect(), int96_units })
     }
 
-    fn readers(&self, source: &Source, columns: Vec<usize>) -> Result<Vec<Reader>, Failure> {
+    fn readers(
+        &self,
+        source: &Source,
+        columns: Vec<usize>,
+        batch_bytes: usize,
+    ) -> Result<Vec<Reader>, Failure> {
         if let Some(units) = &self.int96_units {
-            return ParquetFile::open(seekable(source)?)?.readers(&columns, units);
+            return ParquetFile::open(seekable(source)?)?.readers(&columns, units, batch_bytes);
         }
         let batches = ipc_reader(source, Some(columns))?.map(|batch| {
             let batch = batch?;
@@ -78,8 +83,15 @@ impl Columnar {
         Ok(vec![Box::new(batches)])
     }
 
-    pub fn columns<'a>(&self, source: &'a Source, columns: Vec<usize>) -> Result<Jobs<'a>> {
-        let mut readers = guarded(source, || self.readers(source, columns))?;
+    /// Reads these `columns`. The batches of Parquet take about `batch_bytes` or less, and those of
+    /// Arrow are as large as they were written.
+    pub fn columns<'a>(
+        &self,
+        source: &'a Source,
+        columns: Vec<usize>,
+        batch_bytes: usize,
+    ) -> Result<Jobs<'a>> {
+        let mut readers = guarded(source, || self.readers(source, columns, batch_bytes))?;
         let batches = std::iter::from_fn(move || {
             let batch = next_of_all(source, &mut readers);
             if batch.is_err() {
@@ -87,7 +99,11 @@ impl Columnar {
             }
             batch.transpose()
         });
-        Ok(Box::new(batches.map(|batch| batch.map(|batch| Box::new(|| Ok(batch)) as Job))))
+        Ok(Box::new(batches.map(|batch| {
+            let (rows, columns) = batch?;
+            let bytes = columns.iter().map(|values| values.get_buffer_memory_size()).sum();
+            Ok(Job::new(bytes, move || Ok((rows, columns))))
+        })))
     }
 }
 

@@ -16,7 +16,9 @@ use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::Int96Type;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
@@ -26,7 +28,7 @@ use crate::leaves::{map_leaves, uuid_texts};
 use crate::read::source::Cursor;
 use crate::read::text::Precision;
 
-const BATCH_BYTES: i64 = 4 << 20;
+const MAX_BATCH_BYTES: usize = 4 << 20;
 const MAX_BATCH_ROWS: i64 = 1 << 15;
 const NANOSECONDS_PER_MILLISECOND: i64 = 1_000_000;
 
@@ -122,10 +124,12 @@ impl ParquetFile {
                             if let DataType::Timestamp(_, zone) = own { zone } else { &None };
                         new_empty_array(&DataType::Timestamp(*unit, zone.clone()))
                     }
-                    (None, DataType::Utf8 | DataType::LargeUtf8)
-                        if !field.data_type().is_nested() =>
-                    {
+                    // Views share the bytes of a page, however often its dictionary repeats a value.
+                    (None, DataType::Utf8 | DataType::LargeUtf8) => {
                         new_empty_array(&DataType::Utf8View)
+                    }
+                    (None, DataType::Binary | DataType::LargeBinary) => {
+                        new_empty_array(&DataType::BinaryView)
                     }
                     _ => values.clone(),
                 })
@@ -170,24 +174,41 @@ impl ParquetFile {
         self.decoded_fields(units)?.into_iter().enumerate().map(field).collect()
     }
 
+    /// The number of rows that take about `batch_bytes` in these `columns`, in the row group whose
+    /// rows are the longest on average.
+    fn batch_rows(&self, columns: &[usize], batch_bytes: usize) -> usize {
+        let row_bytes = |group: &RowGroupMetaData| {
+            let leaves = columns.iter().flat_map(|&column| &self.leaves[column]);
+            let chunks = leaves.filter_map(|(number, _)| group.columns().get(*number));
+            // Encoded pages can be far smaller than their values, and not all writers give the size of those.
+            let bytes = chunks.map(|chunk| {
+                let words = chunk.num_values().saturating_mul(size_of::<i64>() as i64);
+                let strings = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+                chunk.uncompressed_size().max(words).max(strings)
+            });
+            bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)
+        };
+        let longest = self.metadata.metadata().row_groups().iter().map(row_bytes).fold(1, i64::max);
+        (batch_bytes as i64 / longest).clamp(1, MAX_BATCH_ROWS) as usize
+    }
+
     /// A reader for each column, so that they decode side by side however large a row group is.
-    pub fn readers(&self, columns: &[usize], units: &Int96Units) -> Result<Vec<Reader>, Failure> {
+    pub fn readers(
+        &self,
+        columns: &[usize],
+        units: &Int96Units,
+        batch_bytes: usize,
+    ) -> Result<Vec<Reader>, Failure> {
         let fields = self.decoded_fields(units)?;
         let options = ArrowReaderOptions::new().with_schema(Schema::new(fields.clone()).into());
         let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?;
-        let groups = metadata.metadata().row_groups().iter();
-        let row_bytes = groups
-            .map(|group| group.total_byte_size() / group.num_rows().max(1))
-            .max()
-            .unwrap_or(0);
-        let batch_rows =
-            (BATCH_BYTES / row_bytes.max(8 * columns.len() as i64).max(1)).clamp(1, MAX_BATCH_ROWS);
+        let batch_rows = self.batch_rows(columns, batch_bytes.min(MAX_BATCH_BYTES));
         let reader = |column: Option<usize>| {
             let file = self.file.clone();
             let batches =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
                     .with_projection(ProjectionMask::roots(metadata.parquet_schema(), column))
-                    .with_batch_size(batch_rows as usize)
+                    .with_batch_size(batch_rows)
                     .build()?;
             let interpret = column.map(|column| self.interpreter(column, fields[column].clone()));
             let batches = batches.map(move |batch| {

@@ -24,7 +24,7 @@ use super::text::{Evidence, Form, Kinds, Profile, Shape, is_null};
 use super::{FileOptions, Job, Jobs};
 use crate::error::Result;
 
-fn jobs<'a, T>(
+fn jobs<'a, T: 'a>(
     source: &'a Source,
     dialect: &'a Dialect,
     options: &'a FileOptions,
@@ -36,7 +36,9 @@ fn jobs<'a, T>(
         .take_while(|_| !dialect.names.is_empty());
     Ok(Box::new(chunks.map(move |chunk| {
         let (chunk, work) = (chunk?, work.clone());
-        Ok(Box::new(move || work(Records::parse(chunk, source, dialect, options)?)) as Job<T>)
+        Ok(Job::new(chunk.bytes.len(), move || {
+            work(Records::parse(chunk, source, dialect, options)?)
+        }))
     })))
 }
 

@@ -204,7 +204,7 @@ fn present(value: &str, line: u64) -> Value<'_> {
     (value != "null").then_some((value, line))
 }
 
-fn jobs<'a, T>(
+fn jobs<'a, T: 'a>(
     source: &'a Source,
     options: &'a FileOptions,
     work: impl Fn(&Parser, &[Value]) -> Result<T> + Send + Sync + 'a,
@@ -213,7 +213,7 @@ fn jobs<'a, T>(
     let text = Framing::new(source.text(options)?, options);
     Ok(Box::new(Chunks::new(source, Box::new(text), Syntax::Json).map(move |chunk| {
         let (chunk, work, parser) = (chunk?, work.clone(), Parser { source, options });
-        Ok(Box::new(move || work(&parser, &parser.lines(&chunk)?)) as Job<T>)
+        Ok(Job::new(chunk.bytes.len(), move || work(&parser, &parser.lines(&chunk)?)))
     })))
 }
 
