@@ -26,7 +26,8 @@ import duckdb
 import psutil
 from playwright.sync_api import sync_playwright
 
-BINARY, DATA = sys.argv[2], Path(sys.argv[3])
+BINARY = sys.argv[2]
+DATA = Path(sys.argv[3])
 DEMOS = [path.read_text() for path in sorted(Path(__file__).parents[1].glob("tpch/queries/*.sql"))]
 
 
@@ -86,7 +87,7 @@ def server() -> Iterator[tuple[str, psutil.Process]]:
             process.kill()
 
 
-# From the click to the frame after the first row is in the table.
+# This measures the time from the click to the frame after the first row is in the table.
 FIRST_ESTIMATE = """() => new Promise((done) => {
   const table = document.getElementById("result"), started = performance.now();
   const watch = new MutationObserver(() => table.querySelector("tbody tr") &&
@@ -128,13 +129,16 @@ def page() -> None:
 
         for turn in range(1, 9):
             clients = [
-                threading.Thread(target=abandon, args=(20 * turn + own, time.monotonic() + 15))
-                for own in range(20)
+                threading.Thread(target=abandon, args=(20 * turn + i, time.monotonic() + 15))
+                for i in range(20)
             ]
-            for step in (threading.Thread.start, threading.Thread.join):
-                list(map(step, clients))
+            for client in clients:
+                client.start()
+            for client in clients:
+                client.join()
             time.sleep(1)
-            busy, memory = process.cpu_percent(interval=1), process.memory_info()
+            busy = process.cpu_percent(interval=1)
+            memory = process.memory_info()
             running = json.load(urllib.request.urlopen(address.replace("/?", "/api/catalog?")))[
                 "running"
             ]
@@ -163,7 +167,8 @@ def processes() -> None:
     )
     for is_cold in (False, True):
         for number, sql in enumerate(DEMOS, 1):
-            command, runs = [BINARY, "query", "--db", str(own), sql], 1 if is_cold else 5
+            command = [BINARY, "query", "--db", str(own), sql]
+            runs = 1 if is_cold else 5
             times = [
                 median_ms(
                     partial(subprocess.run, command + rule, capture_output=True, check=True),
@@ -177,7 +182,7 @@ def processes() -> None:
             )
             print(
                 f"| d{number} | {'cold' if is_cold else 'warm'} |",
-                *(f"{own:.0f} |" for own in times),
+                *(f"{ms:.0f} |" for ms in times),
             )
 
 

@@ -50,7 +50,7 @@ def run(peer: str, query: str) -> Any:
 
 
 def digest(rows: polars.DataFrame) -> list[float]:
-    """The rows, and for each column the sum of its numbers or of the lengths of its texts."""
+    """The row count, and for each column the sum of its numbers or of its texts' lengths."""
     sums = [float(rows.height)]
     for column in rows.get_columns():
         if isinstance(column.dtype, polars.List):

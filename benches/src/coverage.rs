@@ -23,7 +23,8 @@ pub fn run(database: &Database, scale: f64, seeds: u64) -> Result<()> {
     );
     println!("query{}", rules.iter().map(|(name, _)| format!("{name:>18}")).collect::<String>());
 
-    let (mut totals, mut strays) = (vec![(0, 0); rules.len()], Vec::new());
+    let mut totals = vec![(0, 0); rules.len()];
+    let mut strays = Vec::new();
     for Named { name, sql } in demo_queries()
         .into_iter()
         .chain(tpch_queries([1, 4, 5, 6, 7, 8, 9, 12, 13, 14, 17, 19, 22], scale))
@@ -39,7 +40,8 @@ pub fn run(database: &Database, scale: f64, seeds: u64) -> Result<()> {
                     .finish()?;
                 if last.state == State::Stopped {
                     let coverage = Comparison::new(&last, &truth)?.coverage();
-                    (held, cells) = (held + coverage.0, cells + coverage.1);
+                    held += coverage.0;
+                    cells += coverage.1;
                 }
             }
             print!("{:>18}", share(held, cells));

@@ -26,10 +26,8 @@ pub struct Answer {
 impl DuckDb {
     /// Installs or upgrades DuckDB under `data`, and loads TPC-H into its own format if need be.
     pub fn start(data: &Path, scale: f64, threads: usize) -> Result<Self> {
-        let (python, file) = (
-            python::with(data, &["--upgrade", "duckdb", "pyarrow"])?,
-            data.join(format!("duckdb-{scale}.db")),
-        );
+        let python = python::with(data, &["--upgrade", "duckdb", "pyarrow"])?;
+        let file = data.join(format!("duckdb-{scale}.db"));
         let peer = |file: &Path, arguments: &[&str]| {
             let mut command = Command::new(&python);
             command.args(["-c", SCRIPT]).arg(file).arg(threads.to_string()).args(arguments);

@@ -16,15 +16,15 @@ pub fn run(tpch: &Database, data: &Path, scale: f64, runs: usize) -> Result<()> 
     println!("file     DuckDB s   dbo s   ratio  DuckDB MB  dbo MB");
     for format in ["parquet", "csv"] {
         let scratch = tempfile::tempdir_in(data)?;
-        let (file, theirs, ours) = (
-            scratch.path().join(format!("lineitem.{format}")),
-            scratch.path().join("duck.db"),
-            scratch.path().join("dbo"),
-        );
+        let file = scratch.path().join(format!("lineitem.{format}"));
+        let theirs = scratch.path().join("duck.db");
+        let ours = scratch.path().join("dbo");
         let [file_text, theirs_text] = [&file, &theirs]
             .map(|path| format!("'{}'", path.display().to_string().replace('\'', "''")));
         peer.query(&format!("COPY lineitem TO {file_text}"))?;
-        let (mut times, mut bytes) = ([Vec::new(), Vec::new()], [0, 0]);
+        // DuckDB's figures come first in each pair.
+        let mut times = [Vec::new(), Vec::new()];
+        let mut bytes = [0, 0];
         for _ in 0..runs {
             let load = format!(
                 "ATTACH {theirs_text} AS other; CREATE TABLE other.t AS FROM {file_text}; CHECKPOINT other; SELECT count(*) FROM other.t"
@@ -48,8 +48,8 @@ pub fn run(tpch: &Database, data: &Path, scale: f64, runs: usize) -> Result<()> 
             );
             std::fs::remove_dir_all(&ours)?;
         }
-        let ([theirs, ours], [their_mb, our_mb]) =
-            (times.map(median), bytes.map(|bytes| bytes / 1_000_000));
+        let [theirs, ours] = times.map(median);
+        let [their_mb, our_mb] = bytes.map(|bytes| bytes / 1_000_000);
         println!(
             "{format:8} {theirs:8.2} {ours:7.2} {:6.1}x {their_mb:10} {our_mb:7}",
             theirs / ours

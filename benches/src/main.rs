@@ -1,8 +1,9 @@
-//! Speed beside DuckDB, and the coverage of bounds. `docs/benchmarks.md` gives the method.
+//! Speed beside DuckDB, memory under a limit, and the coverage of bounds. `docs/benchmarks.md` gives the method.
 
 mod coverage;
 mod duckdb;
 mod load;
+mod memory;
 mod parameters;
 mod python;
 mod rare;
@@ -13,7 +14,8 @@ mod speed;
 mod workload;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -101,6 +103,21 @@ enum Benchmark {
         #[arg(long, default_value = "5")]
         runs: NonZeroUsize,
     },
+    /// Measure the peak memory and the time of the dbo command on hard inputs, under small limits
+    Memory {
+        /// The scale of TPC-H, with which the other tables grow too
+        #[arg(long, default_value = "1")]
+        scale: f64,
+        /// The command to measure [default: the one beside this program]
+        #[arg(long)]
+        dbo: Option<PathBuf>,
+        /// Seconds after which a process is killed
+        #[arg(long, default_value = "120")]
+        timeout: u64,
+        /// Only the cases whose names hold this text
+        #[arg(long)]
+        only: Option<String>,
+    },
     /// Count how often bounds hold the truth on skewed, sorted and real data
     Skewed {
         #[arg(long, default_value = "1000")]
@@ -137,6 +154,36 @@ fn tpch_queries(numbers: impl IntoIterator<Item = usize>, scale: f64) -> Vec<Nam
     numbers.into_iter().filter_map(named).collect()
 }
 
+/// With a `seed`, the parameters are drawn at random.
+fn all_tpch_queries(scale: f64, seed: Option<u64>) -> Vec<Named> {
+    let mut queries = tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale);
+    for (query, number) in queries.iter_mut().zip(1..) {
+        if let Some(sql) = seed.and_then(|seed| parameters::query(number, scale, seed)) {
+            query.sql = sql;
+        }
+    }
+    queries
+}
+
+/// Reads the statements of a file, and names them by their numbers.
+fn queries_in(file: &Path) -> Result<Vec<Named>> {
+    let text = std::fs::read_to_string(file).with_context(|| file.display().to_string())?;
+    let statements = text.split(';').filter(|sql| !sql.trim().is_empty()).zip(1..);
+    Ok(statements
+        .map(|(sql, number)| Named { name: format!("{number}"), sql: sql.to_owned() })
+        .collect())
+}
+
+/// Opens the TPC-H database of this scale, and generates it if no earlier run has.
+fn open_tpch(data: &Path, scale: f64, resources: Resources) -> Result<Database> {
+    let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
+    if dbo_tpch::loaded_scale(database.store())? != Some(scale) {
+        eprintln!("Loading TPC-H at scale {scale} into dbo");
+        dbo_tpch::load(database.store(), scale, LoadOptions::default())?;
+    }
+    Ok(database)
+}
+
 fn main() -> Result<()> {
     let Arguments { benchmark, data, threads, memory_mb } = Arguments::parse();
     std::fs::create_dir_all(&data)?;
@@ -144,91 +191,60 @@ fn main() -> Result<()> {
     resources.threads = threads.unwrap_or(resources.threads);
     resources.memory_bytes =
         memory_mb.map_or(resources.memory_bytes, |megabytes| megabytes * 1_000_000);
-    let scale = match benchmark {
-        Benchmark::Skewed { seeds } => return skewed::run(&data, resources, seeds),
-        Benchmark::Skyline { rows, runs, dimensions } => {
-            return skyline::fixed(&data, resources, rows, runs.get(), &dimensions);
-        }
-        Benchmark::Sliding { rows, alone } => return skyline::sliding(rows, alone),
-        Benchmark::Workload { file, rows, runs, only, queries } => {
-            return workload::run_file(
-                &file,
-                queries.as_deref(),
-                &data,
-                resources,
-                rows,
-                runs.get(),
-                only.as_deref(),
-            );
-        }
-        Benchmark::Coverage { scale, seeds, ref only } => {
-            if only.as_deref() != Some("tpch") {
-                rare::run(&data, resources, seeds)?;
-            }
-            if only.as_deref() == Some("rare") {
-                return Ok(());
-            }
-            scale
-        }
-        Benchmark::Speed { scale, .. } | Benchmark::Load { scale, .. } => scale,
-    };
-    let database = Database::open_with(data.join(format!("dbo-{scale}")), resources)?;
-    if dbo_tpch::loaded_scale(database.store())? != Some(scale) {
-        eprintln!("Loading TPC-H at scale {scale} into dbo");
-        dbo_tpch::load(database.store(), scale, LoadOptions::default())?;
-    }
+    let tpch = |scale| open_tpch(&data, scale, resources);
     match benchmark {
-        Benchmark::Load { runs, .. } => load::run(&database, &data, scale, runs.get()),
-        Benchmark::Coverage { seeds, .. } => coverage::run(&database, scale, seeds),
-        Benchmark::Speed { runs, file, all, seed, no_index, .. } => {
+        Benchmark::Speed { scale, runs, file, all, seed, no_index } => {
+            let database = tpch(scale)?;
             let mut peer = duckdb::DuckDb::start(&data, scale, resources.threads.get())?;
             if let Some(megabytes) = memory_mb {
                 peer.query(&format!("SET memory_limit = '{megabytes}MB'"))?;
             }
             let mut race = speed::Race::new(&database, peer, runs.get(), scale)?;
             match file {
-                Some(file) => {
-                    let text = std::fs::read_to_string(&file)
-                        .with_context(|| file.display().to_string())?;
-                    let statements = text.split(';').filter(|sql| !sql.trim().is_empty()).zip(1..);
-                    race.exact(
-                        &statements
-                            .map(|(sql, number)| Named {
-                                name: format!("{number}"),
-                                sql: sql.to_owned(),
-                            })
-                            .collect::<Vec<_>>(),
-                    )
-                }
+                Some(file) => race.exact(&queries_in(&file)?),
                 None if no_index => {
-                    let joins: Vec<_> = demo_queries()
-                        .into_iter()
-                        .skip(1)
-                        .chain(tpch_queries([5, 9], scale))
-                        .collect();
+                    let mut joins = demo_queries().split_off(1);
+                    joins.extend(tpch_queries([5, 9], scale));
                     race.exact_with(&joins, &Options { no_index, ..Options::default() })
                 }
-                None if all => {
-                    let mut queries = tpch_queries(1..=dbo_tpch::QUERY_COUNT, scale);
-                    for (query, number) in queries.iter_mut().zip(1..) {
-                        seed.and_then(|seed| parameters::query(number, scale, seed))
-                            .into_iter()
-                            .for_each(|sql| query.sql = sql);
-                    }
-                    race.exact(&queries)
-                }
+                None if all => race.exact(&all_tpch_queries(scale, seed)),
                 None => {
-                    race.estimates(&demo_queries())?;
+                    let mut queries = demo_queries();
+                    race.estimates(&queries)?;
                     race.nested(&tpch_queries([4, 13, 17, 22], scale))?;
-                    race.exact(
-                        &demo_queries()
-                            .into_iter()
-                            .chain(tpch_queries([1, 5, 6, 12, 14], scale))
-                            .collect::<Vec<_>>(),
-                    )
+                    queries.extend(tpch_queries([1, 5, 6, 12, 14], scale));
+                    race.exact(&queries)
                 }
             }
         }
-        _ => unreachable!("it needs no TPC-H data"),
+        Benchmark::Workload { file, rows, runs, only, queries } => {
+            let (queries, only) = (queries.as_deref(), only.as_deref());
+            workload::run_file(&file, queries, &data, resources, rows, runs.get(), only)
+        }
+        Benchmark::Skyline { rows, runs, dimensions } => {
+            skyline::fixed(&data, resources, rows, runs.get(), &dimensions)
+        }
+        Benchmark::Sliding { rows, alone } => skyline::sliding(rows, alone),
+        Benchmark::Load { scale, runs } => load::run(&tpch(scale)?, &data, scale, runs.get()),
+        Benchmark::Memory { scale, dbo, timeout, only } => {
+            let database = tpch(scale)?;
+            let dbo = memory::Dbo {
+                binary: &dbo.unwrap_or(std::env::current_exe()?.with_file_name("dbo")),
+                database: database.store().directory(),
+                threads: resources.threads,
+                timeout: Duration::from_secs(timeout),
+            };
+            memory::run(dbo, &data, scale, only.as_deref())
+        }
+        Benchmark::Skewed { seeds } => skewed::run(&data, resources, seeds),
+        Benchmark::Coverage { scale, seeds, only } => {
+            if only.as_deref() != Some("tpch") {
+                rare::run(&data, resources, seeds)?;
+            }
+            if only.as_deref() != Some("rare") {
+                coverage::run(&tpch(scale)?, scale, seeds)?;
+            }
+            Ok(())
+        }
     }
 }

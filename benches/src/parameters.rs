@@ -2,14 +2,14 @@
 
 use rand::prelude::*;
 
-/// By region, five to each.
+/// The nations are in the order of their regions, five to each.
 const NATIONS: &str = "ALGERIA,ETHIOPIA,KENYA,MOROCCO,MOZAMBIQUE,ARGENTINA,BRAZIL,CANADA,PERU,UNITED STATES,\
     CHINA,INDIA,INDONESIA,JAPAN,VIETNAM,FRANCE,GERMANY,ROMANIA,RUSSIA,UNITED KINGDOM,EGYPT,IRAN,IRAQ,JORDAN,SAUDI ARABIA";
 const REGIONS: &str = "AFRICA,AMERICA,ASIA,EUROPE,MIDDLE EAST";
 const SIZES: &str = "STANDARD,SMALL,MEDIUM,LARGE,ECONOMY,PROMO";
 const FINISHES: &str = "ANODIZED,BURNISHED,PLATED,POLISHED,BRUSHED";
 const METALS: &str = "TIN,NICKEL,BRASS,STEEL,COPPER";
-/// Some of the 92.
+/// These are some of the specification's 92 colours.
 const COLOURS: &str = "almond,azure,blush,chiffon,coral,dodger,forest,ghost,ivory,khaki,lime,navy,plum,rose,tan,wheat";
 
 struct Draws(StdRng);
@@ -19,9 +19,9 @@ impl Draws {
         self.0.random_range(least..=most).to_string()
     }
 
-    /// So many different ones.
+    /// Draws `count` different values.
     fn among<T: ToString>(&mut self, all: impl Iterator<Item = T>, count: usize) -> Vec<String> {
-        let mut all: Vec<_> = all.map(|own| own.to_string()).collect();
+        let mut all: Vec<_> = all.map(|value| value.to_string()).collect();
         all.shuffle(&mut self.0);
         all.split_off(all.len() - count)
     }
@@ -30,7 +30,7 @@ impl Draws {
         self.among(words.split(','), 1).concat()
     }
 
-    /// The first day of one of so many months from the start of 1993, which are `step` apart.
+    /// Draws the first day of one of so many `months`, which start in 1993 and are `step` months apart.
     fn month(&mut self, months: u32, step: u32) -> String {
         let month = self.0.random_range(0..months) * step;
         format!("{}-{:02}-01", 1993 + month / 12, month % 12 + 1)
@@ -43,7 +43,8 @@ impl Draws {
 
 pub fn query(number: usize, scale: f64, seed: u64) -> Option<String> {
     let draw = &mut Draws(StdRng::seed_from_u64(seed ^ (number as u64) << 32));
-    let (year, nation) = (draw.month(5, 12), draw.word(NATIONS));
+    let year = draw.month(5, 12);
+    let nation = draw.word(NATIONS);
     let parameters = match number {
         1 => vec![draw.number(60, 120)],
         2 => vec![draw.number(1, 50), draw.word(METALS), draw.word(REGIONS)],
@@ -57,7 +58,7 @@ pub fn query(number: usize, scale: f64, seed: u64) -> Option<String> {
         7 => draw.among(NATIONS.split(','), 2),
         8 => {
             let region =
-                REGIONS.split(',').nth(NATIONS.split(',').position(|own| own == nation)? / 5)?;
+                REGIONS.split(',').nth(NATIONS.split(',').position(|name| name == nation)? / 5)?;
             vec![
                 nation,
                 region.into(),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A process that answers each line of JSON with one.
+/// A process that answers each line of JSON with one line.
 pub struct Peer(pub Child);
 
 impl Peer {
@@ -16,7 +16,7 @@ impl Peer {
         let (input, output) =
             self.0.stdin.as_mut().zip(self.0.stdout.as_mut()).context("no pipe")?;
         writeln!(input, "{}", serde_json::to_string(question)?)?;
-        // It says nothing more until it is asked again, so no reader need be kept.
+        // The peer says nothing more until it is asked again, so dropping the buffer loses nothing.
         let line = BufReader::new(output).lines().next().context("the peer failed")??;
         Ok(serde_json::from_str(&line)?)
     }
@@ -24,7 +24,7 @@ impl Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        // Waiting closes its input, on which it ends.
+        // Waiting closes the peer's input, which makes it end.
         let _ = self.0.wait();
     }
 }

@@ -11,21 +11,20 @@ use dbo_engine::{Database, Resources};
 use self::cases::{CASES, Outcome};
 
 const ROWS: usize = 1_000_000;
-/// Each case is also stopped here, as one that its own rule lets run to the end would show no bounds.
+/// Each case is also stopped at this fraction, as it shows no bounds if its own rule lets it run to the end.
 const FIXED_FRACTION: f64 = 0.2;
 
 pub fn run(data: &Path, resources: Resources, seeds: u64) -> Result<()> {
     let directory = tempfile::tempdir_in(data)?;
-    let (database, mut strays) = (Database::open_with(directory.path(), resources)?, Vec::new());
+    let database = Database::open_with(directory.path(), resources)?;
+    let mut strays = Vec::new();
     println!(
         "| Case | Rule | Read | Runs with bounds | Held | At 20%: runs with bounds | Held |\n|---|---|--:|--:|--:|--:|--:|"
     );
     for case in &CASES {
         let database = case.load(&database, ROWS)?;
-        let (own, fixed) = (
-            case.run(&database, case.fraction, seeds)?,
-            case.run(&database, Some(FIXED_FRACTION), seeds)?,
-        );
+        let by_rule = case.run(&database, case.fraction, seeds)?;
+        let fixed = case.run(&database, Some(FIXED_FRACTION), seeds)?;
         let rule =
             case.fraction.map_or("±5%".to_owned(), |share| format!("at {:.0}%", 100.0 * share));
         let cells = |outcome: &Outcome| {
@@ -36,11 +35,13 @@ pub fn run(data: &Path, resources: Resources, seeds: u64) -> Result<()> {
         println!(
             "| {} | {rule} | {:.1}% | {} | {} |",
             case.name,
-            100.0 * own.read,
-            cells(&own),
+            100.0 * by_rule.read,
+            cells(&by_rule),
             cells(&fixed)
         );
-        strays.extend((!own.is_covered() || !fixed.is_covered()).then_some(case.name));
+        if !by_rule.is_covered() || !fixed.is_covered() {
+            strays.push(case.name);
+        }
     }
     ensure!(strays.is_empty(), "bounds missed too often for {}", strays.join(", "));
     Ok(())

@@ -7,13 +7,13 @@ use rstar::{AABB, RTree};
 
 type Element<const D: usize> = GeomWithData<[f64; D], u64>;
 
-/// For distinct points in the unit cube.
+/// A sliding skyline of distinct points in the unit cube.
 #[derive(Default)]
 pub struct Baseline<const D: usize> {
     tree: RTree<Element<D>>,
-    /// By arrival, each with its youngest older dominator.
+    /// The points that a window may need, by arrival, each with the arrival of its youngest older dominator.
     kept: BTreeMap<u64, ([f64; D], u64)>,
-    /// Each such dominator, with what it dominates.
+    /// For each kept point, the interval from its dominator's arrival to its own.
     intervals: BTreeSet<(u64, u64)>,
     arrivals: u64,
 }
@@ -38,7 +38,7 @@ impl<const D: usize> Baseline<D> {
         self.intervals.insert((dominator, self.arrivals));
     }
 
-    /// That of the last `n`, from the oldest.
+    /// Gives the arrivals in the skyline of the last `n` points, from the oldest.
     pub fn skyline(&self, n: u64) -> Vec<u64> {
         let first = self.arrivals.saturating_sub(n) + 1;
         let stabbed = self.intervals.range(..(first, 0)).map(|&(_, arrival)| arrival);

@@ -61,10 +61,8 @@ fn load(database: &Database, (_, value, appends): Data) -> Result<()> {
             Arc::new((*start..*end).map(|row| value(row, &mut random)).collect::<Float64Array>());
         let tags: ArrayRef =
             Arc::new((*start..*end).map(|row| row as i64 % 20).collect::<Int64Array>());
-        let (batch, options) = (
-            RecordBatch::try_from_iter([("x", values), ("tag", tags)])?,
-            LoadOptions { seed: 1, ..LoadOptions::default() },
-        );
+        let batch = RecordBatch::try_from_iter([("x", values), ("tag", tags)])?;
+        let options = LoadOptions { seed: 1, ..LoadOptions::default() };
         let definition = TableDefinition {
             name: "t".into(),
             schema: batch.schema(),
@@ -84,20 +82,32 @@ fn load(database: &Database, (_, value, appends): Data) -> Result<()> {
     Ok(())
 }
 
-/// Bounds that held, all bounds, and the shares of the table that were read.
+/// Sums over any number of runs.
 #[derive(Clone, Copy, Default)]
-struct Tally(usize, usize, f64);
+struct Tally {
+    /// The number of cells whose bounds held the truth.
+    held: usize,
+    /// The number of cells that had bounds.
+    cells: usize,
+    /// The sum of the shares of the table that were read.
+    read: f64,
+}
 
 impl Tally {
     fn plus(self, other: Self) -> Self {
-        Self(self.0 + other.0, self.1 + other.1, self.2 + other.2)
+        Self {
+            held: self.held + other.held,
+            cells: self.cells + other.cells,
+            read: self.read + other.read,
+        }
     }
 }
 
 struct Trial {
-    /// One of one thread for each core, as small queries run best side by side.
+    /// Each core has a database with a single thread, as small queries run best side by side.
     databases: Vec<Database>,
     seeds: u64,
+    /// The names of the rows in which bounds missed too often.
     strays: Vec<String>,
 }
 
@@ -109,9 +119,9 @@ impl Trial {
         let of_snapshot = |snapshot: Snapshot| {
             let (held, cells) = Comparison::new(&snapshot, &truth)?.coverage();
             anyhow::Ok(if snapshot.state == State::Exact {
-                Tally(0, 0, 1.0)
+                Tally { held: 0, cells: 0, read: 1.0 }
             } else {
-                Tally(held, cells, snapshot.progress)
+                Tally { held, cells, read: snapshot.progress }
             })
         };
         let of_seed = |database: &Database, seed| {
@@ -127,7 +137,8 @@ impl Trial {
                         cell.holds != Some(false);
                 }
             }
-            Ok(Tally(verdicts.values().filter(|&&holds| holds).count(), verdicts.len(), 1.0))
+            let held = verdicts.values().filter(|&&holds| holds).count();
+            Ok(Tally { held, cells: verdicts.len(), read: 1.0 })
         };
         std::thread::scope(|scope| {
             let threads = self.databases.iter().zip(0..).map(|(database, first)| {
@@ -153,9 +164,10 @@ impl Trial {
                 .map(|rule| self.tally(sql, &Options { confidence, ..rule.clone() }))
                 .collect::<Result<Vec<_>>>()
         };
-        let (usual, pooled) = (at(0.95)?, |confidence| {
+        let usual = at(0.95)?;
+        let pooled = |confidence| {
             anyhow::Ok(at(confidence)?.into_iter().fold(Tally::default(), Tally::plus))
-        });
+        };
         let anytime = self.tally(sql, &Options { anytime: true, ..Options::default() })?;
         let columns = [
             (usual[0], 0.05 * TOLERANCE),
@@ -166,7 +178,7 @@ impl Trial {
             (anytime, 0.05),
         ];
         print!("| {name} |");
-        for (Tally(held, cells, _), allowed) in columns {
+        for (Tally { held, cells, .. }, allowed) in columns {
             print!(
                 " {} |",
                 if cells == 0 {
@@ -175,18 +187,19 @@ impl Trial {
                     format!("{:.1}%", 100.0 * held as f64 / cells as f64)
                 }
             );
-            self.strays
-                .extend(((cells - held) as f64 > allowed * cells as f64).then(|| name.to_owned()));
+            if (cells - held) as f64 > allowed * cells as f64 {
+                self.strays.push(name.to_owned());
+            }
         }
-        println!(" {:.1}% |", 100.0 * usual[2].2 / self.seeds as f64);
+        println!(" {:.1}% |", 100.0 * usual[2].read / self.seeds as f64);
         Ok(())
     }
 }
 
 pub fn run(data: &Path, resources: Resources, seeds: u64) -> Result<()> {
     std::fs::create_dir_all(data)?;
-    let (directory, single) =
-        (tempfile::tempdir_in(data)?, Resources { threads: NonZeroUsize::MIN, ..resources });
+    let directory = tempfile::tempdir_in(data)?;
+    let single = Resources { threads: NonZeroUsize::MIN, ..resources };
     let databases = (0..resources.threads.get())
         .map(|_| Database::open_with(directory.path().join("dbo"), single));
     let mut trial =

@@ -17,13 +17,15 @@ use crate::rtree::Baseline;
 use crate::workload::{self, Case};
 
 const DISTRIBUTIONS: [&str; 3] = ["correlated", "independent", "anticorrelated"];
-/// The sizes of windows that are asked for, evenly up to the largest, and how often each is.
+/// So many sizes of window are asked for, evenly spaced up to the largest.
 const ASKED_WINDOWS: u64 = 10;
+/// Each size is asked for this many times.
 const REPEATS: u32 = 100;
 
-/// Points in the unit cube, one after the other.
+/// Draws points in the unit cube, and gives their coordinates point after point.
 fn points(distribution: &str, dimensions: usize, count: usize) -> Vec<f64> {
-    let (mut random, mut points) = (StdRng::seed_from_u64(dimensions as u64), Vec::new());
+    let mut random = StdRng::seed_from_u64(dimensions as u64);
+    let mut points = Vec::new();
     let mut mean =
         |draws: usize| (0..draws).map(|_| random.random::<f64>()).sum::<f64>() / draws as f64;
     while points.len() < count * dimensions {
@@ -71,7 +73,8 @@ pub fn fixed(
             let batch = RecordBatch::try_from_iter(
                 (0..count).map(|dimension| (format!("x{dimension}"), column(dimension))),
             )?;
-            let (schema, load) = (batch.schema(), Load { table: Some(name), ..Load::default() });
+            let schema = batch.schema();
+            let load = Load { table: Some(name), ..Load::default() };
             database.load_batches(
                 &load,
                 Box::new(RecordBatchIterator::new([Ok(batch)], schema)),
@@ -133,14 +136,14 @@ pub fn sliding(window: u64, is_alone: bool) -> Result<()> {
     Ok(())
 }
 
-/// With the arrivals in a second.
+/// Pushes the points into a new sliding skyline. Gives it, and the arrivals that it took in a second.
 fn feed<const D: usize>(
     points: &[[f64; D]],
     window: u64,
 ) -> Result<(SlidingSkyline<f64, ()>, f64)> {
     let criteria = Criteria { dimensions: vec![(String::new(), Goal::Min); D], is_distinct: false };
-    let (mut stream, started) =
-        (SlidingSkyline::new(&criteria, &[Window::Last(window)])?, Instant::now());
+    let mut stream = SlidingSkyline::new(&criteria, &[Window::Last(window)])?;
+    let started = Instant::now();
     points.iter().try_for_each(|point| stream.push(point, ()))?;
     Ok((stream, points.len() as f64 / started.elapsed().as_secs_f64()))
 }
@@ -148,12 +151,13 @@ fn feed<const D: usize>(
 fn race<const D: usize>(distribution: &str, window: u64, is_alone: bool) -> Result<()> {
     let all = points(distribution, D, 2 * window as usize);
     let (stream, rate) = feed::<D>(all.as_chunks().0, window)?;
-    let (mut baseline, started) = (Baseline::<D>::default(), Instant::now());
-    all.as_chunks()
-        .0
-        .iter()
-        .take_while(|_| !is_alone)
-        .for_each(|&point| baseline.push(point, window));
+    let mut baseline = Baseline::<D>::default();
+    let started = Instant::now();
+    if !is_alone {
+        for &point in all.as_chunks().0 {
+            baseline.push(point, window);
+        }
+    }
     let baseline_rate =
         if is_alone { f64::NAN } else { 2.0 * window as f64 / started.elapsed().as_secs_f64() };
 
@@ -165,7 +169,8 @@ fn race<const D: usize>(distribution: &str, window: u64, is_alone: bool) -> Resu
         let started = Instant::now();
         (0..REPEATS).for_each(|_| drop(black_box(stream.skyline(black_box(Window::Last(n))))));
         query_us += mean_us(started) / f64::from(REPEATS);
-        let (mut marks, started) = (vec![false; n as usize], Instant::now());
+        let mut marks = vec![false; n as usize];
+        let started = Instant::now();
         mark_skyline(&keys[keys.len() - D * n as usize..], false, &mut marks, &|| {
             Ok::<_, Infallible>(())
         })?;

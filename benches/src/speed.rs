@@ -10,7 +10,7 @@ use crate::Named;
 use crate::duckdb::DuckDb;
 
 const ERRORS: [f64; 2] = [0.05, 0.01];
-/// The standard errors in a 95% bound.
+/// A 95% bound reaches this many standard errors from the estimate.
 const CRITICAL_VALUE: f64 = 1.96;
 
 pub struct Race<'a> {
@@ -28,8 +28,8 @@ struct Timing {
 
 impl<'a> Race<'a> {
     pub fn new(database: &'a Database, mut peer: DuckDb, runs: usize, scale: f64) -> Result<Self> {
-        let (version, threads) =
-            (peer.query("SELECT version()")?.rows.concat().concat(), database.resources().threads);
+        let version = peer.query("SELECT version()")?.rows.concat().concat();
+        let threads = database.resources().threads;
         println!(
             "TPC-H at scale {scale}, DuckDB {version}, {threads} threads each, median of {runs} warm runs"
         );
@@ -90,7 +90,8 @@ impl<'a> Race<'a> {
         for Named { name, sql } in queries {
             let Timing { peer_ms, own_ms, progress } =
                 self.time(sql, &run).with_context(|| name.clone())?;
-            let (ratio, remark) = (peer_ms / own_ms, remark(&mut self.peer, sql)?);
+            let ratio = peer_ms / own_ms;
+            let remark = remark(&mut self.peer, sql)?;
             println!(
                 "{name:<6}{peer_ms:>11.1}{own_ms:>11.2}{ratio:>8.1}x{:>8.2}%  {remark}",
                 100.0 * progress
@@ -137,7 +138,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// The same rows in any order, with every digit the same except in doubles.
+/// Checks that both engines gave the same rows, in any order. Only doubles may differ, by rounding.
 fn check_agreement(own: &Snapshot, mut theirs: Vec<Vec<String>>) -> Result<()> {
     ensure!(own.state == State::Exact, "dbo did not run to the end");
     let columns = own.rows.columns();

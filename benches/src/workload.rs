@@ -24,7 +24,7 @@ const SCRIPT: &str = include_str!("../workload_peer.py");
 pub struct Case {
     pub name: String,
     pub sql: String,
-    /// Each with its peer's name.
+    /// The name of each peer, and the query as it is written for that peer.
     pub rivals: Vec<(String, String)>,
 }
 
@@ -40,7 +40,9 @@ pub fn run_file(
     let text = std::fs::read_to_string(file)
         .with_context(|| file.display().to_string())?
         .replace("ROWS_", &rows.to_string());
-    let (mut files, mut tables, mut cases) = (None, "", Vec::<Case>::new());
+    let mut files = None;
+    let mut tables = "";
+    let mut cases = Vec::<Case>::new();
     for section in text.split("\n-- ").skip(1) {
         let (heading, body) = section.split_once('\n').context("a section is empty")?;
         match (heading.split_once(' ').unwrap_or((heading, "")), cases.last_mut()) {
@@ -79,10 +81,9 @@ pub fn run_file(
             }
         }
         for statement in Statement::split(tables)? {
-            database
-                .execute(&statement, &mut Options::default())?
-                .map(|query| query.finish())
-                .transpose()?;
+            if let Some(query) = database.execute(&statement, &mut Options::default())? {
+                query.finish()?;
+            }
         }
         Ok(())
     };
@@ -93,7 +94,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
-/// `make` fills the database, unless `folder` has it from an earlier run. The peers get its rows in load order.
+/// Times the cases. `make` fills the database, unless `folder` has it from an earlier run. The peers get its rows in load order.
 pub fn run(
     cases: &[Case],
     make: impl FnOnce(&Database) -> Result<()>,
@@ -129,15 +130,17 @@ pub fn run(
     let mut peers = Peer(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
 
     println!("| Query | dbo, ms | Fastest peer | Its ms | Ratio |\n|---|--:|---|--:|--:|");
-    let (mut ratios, mut versions) = (Vec::new(), BTreeSet::new());
+    let mut ratios = Vec::new();
+    let mut versions = BTreeSet::new();
     let mut race = |Case { name, sql, rivals }: &Case| {
-        let (statements, mut options) = (Statement::split(sql)?, Options::default());
+        let statements = Statement::split(sql)?;
+        let mut options = Options::default();
         let (query, settings) = statements.split_last().context("a case has no query")?;
         settings
             .iter()
             .try_for_each(|setting| database.execute(setting, &mut options).map(drop))?;
         let mut times = vec![Vec::new(); rivals.len() + 1];
-        // The first turn warms all.
+        // The first turn is not timed, and only warms the engines.
         for turn in 0..=runs {
             let started = Instant::now();
             let rows = database
@@ -149,7 +152,7 @@ pub fn run(
             let own = digest(&rows)?;
             drop(rows);
             for (number, rival) in rivals.iter().enumerate() {
-                // One that is far behind another is not timed again.
+                // A peer that took twice as long as another is not timed again.
                 let first = |times: &Vec<f64>| times.first().copied().unwrap_or(0.0);
                 if times[1..].iter().any(|other| {
                     first(&times[number + 1]) > 2.0 * first(other) && !other.is_empty()
@@ -201,7 +204,7 @@ pub fn run(
     Ok(())
 }
 
-/// The rows, and for each column the sum of its numbers or of the lengths of its texts.
+/// Gives the number of rows, and for each column the sum of its numbers or of the lengths of its texts.
 fn digest(rows: &RecordBatch) -> Result<Vec<f64>> {
     let mut sums = vec![rows.num_rows() as f64];
     for values in rows.columns() {
