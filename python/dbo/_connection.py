@@ -18,7 +18,7 @@ def connect(
     threads: int | None = None,
     memory: int | str | None = None,
 ) -> "Connection":
-    """Opens a database, by default that in $DBO_DB or in `dbo-data`. It need not exist yet.
+    """Opens a database, by default the one in $DBO_DB or in `dbo-data`. It need not exist yet.
 
     `memory` is in bytes, or a size such as "2GB". The defaults are every core and half the memory.
     """
@@ -60,7 +60,7 @@ class Connection:
         twin: bool | None = None,
         no_index: bool | None = None,
     ) -> Result:
-        """Runs statements. A last one that is a query is checked now, and runs when it is read.
+        """Runs statements. If the last is a query, it is checked now, and runs when it is read.
 
         `parameters` are the values for `?`, `$1` or `$name`. The query runs to its exact answer
         unless it reaches the relative `error`, the `time` in seconds, or the `fraction` of its
@@ -77,8 +77,11 @@ class Connection:
             "confidence": confidence,
             "bounds": bounds,
             "assume_range": assume_range,
+            "seed": seed,
+            "exact": exact,
+            "twin": twin,
+            "no_index": no_index,
         }
-        options |= {"seed": seed, "exact": exact, "twin": twin, "no_index": no_index}
         named = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters, 1)
         query = self._database().start(
             text,
@@ -150,7 +153,7 @@ class Connection:
         self._database().tpch(scale, replace, seed)
 
     def close(self) -> None:
-        """Lets go of its threads and files, once its results are gone too."""
+        """Frees the connection's threads and files, once its results are gone too."""
         self._native = self.interrupted = None
 
     def __enter__(self) -> "Connection":
@@ -172,12 +175,12 @@ def _arrow_source(source: Any) -> object:
             name for name in source.index.names if name is not None and name not in source.columns
         ]
         source = (source.reset_index(level=named) if named else source).reset_index(drop=True)
-        # Arrow would get only the number of each period.
+        # Periods become timestamps, as Arrow would get only their ordinal numbers.
         for name, dtype in source.dtypes.items():
             if isinstance(dtype, pandas.PeriodDtype):
                 source[name] = source[name].dt.to_timestamp()
     elif polars and isinstance(source, polars.DataFrame | polars.LazyFrame):
-        # Polars exports these two in ways of its own.
+        # Polars exports these two types in layouts that are not standard Arrow.
         standard = {polars.Null: polars.String, polars.Int128: polars.Decimal(38, 0)}
         source = source.lazy().cast(standard).collect()
     if not hasattr(source, "__arrow_c_stream__"):

@@ -23,17 +23,18 @@ class Change(NamedTuple):
 
 
 def _window(window: Window) -> int | tuple[int, ...]:
-    own = (nanoseconds(window),) if isinstance(window, timedelta) else window
-    if min(own if isinstance(own, tuple) else [own]) < 0:
+    """Gives a window as the native layer takes it, where a time is a tuple of one number."""
+    sizes = (nanoseconds(window),) if isinstance(window, timedelta) else window
+    if min(sizes if isinstance(sizes, tuple) else [sizes]) < 0:
         raise _native.SettingError("a window cannot be negative")
-    return own
+    return sizes
 
 
 def _named(row: dict[Any, object], name: str) -> object:
     if name in row:
         return row[name]
-    for own, value in row.items():
-        if str(own).lower() == name.lower():
+    for key, value in row.items():
+        if str(key).lower() == name.lower():
             return value
     raise _native.Error(f"the row has no {name}")
 
@@ -45,18 +46,29 @@ def _value(given: object) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
+def _moment(given: object) -> int:
+    """Gives the time of a row in nanoseconds."""
+    value = plain(given)
+    is_missing = value != value
+    if not isinstance(value, date | time | timedelta | int | float | Decimal) or is_missing:
+        raise _native.Error(f"{value!r} is no date, time or number of seconds")
+    if isinstance(value, date | time | timedelta):
+        return nanoseconds(value)
+    return int(Decimal(str(value)).scaleb(9))
+
+
 class SlidingSkyline:
-    """The best among the latest rows, for any window within those that it is made for.
+    """The best among the latest rows, for any window that reaches no further back than `last`.
 
     `of` is as in "price MIN, volume MAX". A window is a number of rows, a pair (n1, n2) for the
-    n1-th to the n2-th last, or a timedelta. `last` is one or a list; only a pair among them allows
-    asking for pairs. `by` names the time of each row: a date, a time, or seconds.
+    n1-th to the n2-th last, or a timedelta. `last` is a window or a list of them. Pairs can be asked
+    for only if it has a pair. `by` names the time of each row: a date, a time, or seconds.
     """
 
     def __init__(self, of: str, last: Window | list[Window], *, by: str | None = None) -> None:
         self._reach = list(last) if isinstance(last, list) else [last]
         if not self._reach or (
-            by is None and any(isinstance(own, timedelta) for own in self._reach)
+            by is None and any(isinstance(window, timedelta) for window in self._reach)
         ):
             raise _native.SettingError("give a window, and for a window of time also `by`")
         self._native = _native.Skyline(of, [_window(window) for window in self._reach])
@@ -66,22 +78,13 @@ class SlidingSkyline:
         self._changes: list[Change] = []
 
     def push(self, row: Any) -> None:
-        """Adds a mapping by name, or a sequence of the dimensions in order and then any time."""
-        # The caller may use its dict or list again.
+        """Adds a row: a mapping by name, or a sequence of the dimensions and then any time."""
+        # The row is copied, as the caller may change its dict or list later.
         row = (
             dict(row) if isinstance(row, Mapping) else row if isinstance(row, tuple) else copy(row)
         )
         given = [_named(row, name) for name in self._names] if isinstance(row, dict) else list(row)
-        moment = None
-        if self._has_time:
-            own = plain(given.pop())
-            if not isinstance(own, date | time | timedelta | int | float | Decimal) or own != own:
-                raise _native.Error(f"{own!r} is no date, time or number of seconds")
-            moment = (
-                nanoseconds(own)
-                if isinstance(own, date | time | timedelta)
-                else int(Decimal(str(own)).scaleb(9))
-            )
+        moment = _moment(given.pop()) if self._has_time else None
         for number, is_added, changed in self._native.push(
             [_value(value) for value in given], moment, row
         ):
@@ -90,7 +93,7 @@ class SlidingSkyline:
             )
 
     def extend(self, rows: Iterable[Any]) -> None:
-        """Adds those of a list or a NumPy array, or as dicts those of a pandas, Polars or Arrow table."""
+        """Adds the rows of a list, a NumPy array or, as dicts, a pandas, Polars or Arrow table."""
         source: Any = rows
         if (pandas := sys.modules.get("pandas")) and isinstance(rows, pandas.DataFrame):
             rows = (
@@ -105,21 +108,21 @@ class SlidingSkyline:
             self.push(row)
 
     def skyline(self, n: Window | None = None, n2: int | None = None) -> list[Any]:
-        """The rows in the skyline of a window, from the oldest. By default it is the first of `last`."""
+        """The rows in the skyline of a window, from the oldest. The default is the first of `last`."""
         window = (
             self._reach[0] if n is None else (n, n2) if isinstance(n, int) and n2 is not None else n
         )
         return self._native.skyline(_window(window))
 
     def subscribe(self, window: Window | None = None) -> None:
-        """From now on `changes` has those of this window, or by default of all in `last`."""
-        for own in self._reach if window is None else [window]:
-            if own not in self._subscribed:
-                self._native.subscribe(_window(own))
-                self._subscribed.append(own)
+        """Starts to record the changes of this window, or by default of all those in `last`."""
+        for wanted in self._reach if window is None else [window]:
+            if wanted not in self._subscribed:
+                self._native.subscribe(_window(wanted))
+                self._subscribed.append(wanted)
 
     def changes(self) -> list[Change]:
-        """Takes the changes since it was last called. Until then they are held."""
+        """Takes the changes that were recorded since the last call."""
         if not self._subscribed:
             raise _native.SettingError("call subscribe() before pushing, to have changes kept")
         changes, self._changes = self._changes, []
@@ -132,5 +135,5 @@ class SlidingSkyline:
 
     @property
     def kept(self) -> int:
-        """How many of them a window could still need."""
+        """How many rows are kept, as a window could still need them."""
         return self._native.kept()

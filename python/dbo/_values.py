@@ -10,7 +10,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 def plain(value: Any) -> Any:
-    """A built-in value for one of NumPy's, and None for what pandas has for a missing one."""
+    """Turns a NumPy value into a built-in one, and a missing value of pandas into None."""
     pandas, numpy = sys.modules.get("pandas"), sys.modules.get("numpy")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None
@@ -22,7 +22,7 @@ def plain(value: Any) -> Any:
 
 
 def nanoseconds(value: date | time | timedelta) -> int:
-    """Since 1970 or, for a time of day, since midnight. A time without a zone counts as UTC."""
+    """Counts from 1970 or, for a time of day, from midnight. A time without a zone is in UTC."""
     if isinstance(value, timedelta):
         return value // timedelta(microseconds=1) * 1000 + getattr(value, "nanoseconds", 0)
     if isinstance(value, time):
@@ -33,7 +33,7 @@ def nanoseconds(value: date | time | timedelta) -> int:
 
 
 def parameter(given: object) -> object:
-    """What is no boolean, text, bytes or list becomes the name of its type with its text."""
+    """Passes booleans, text, bytes and lists on. Any other value becomes its SQL type and text."""
     match value := plain(given):
         case None:
             return ("NULL", "")

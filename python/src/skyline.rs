@@ -13,7 +13,8 @@ pub(crate) struct Skyline {
     skyline: SlidingSkyline<Scalar, Py<PyAny>>,
 }
 
-/// A number of rows, two of them, or nanoseconds alone in a tuple.
+/// A window as the package hands it over: a number of rows, a pair of such numbers, or a tuple that
+/// holds only a time in nanoseconds.
 #[derive(FromPyObject)]
 enum Given {
     Last(u64),
@@ -31,7 +32,7 @@ impl From<Given> for Window {
     }
 }
 
-/// The number of its subscription, whether the row was added, and the row.
+/// A change to a skyline: the number of the subscription, whether the row was added, and the row.
 type Change = (usize, bool, Py<PyAny>);
 
 fn scalar(value: &Bound<PyAny>) -> PyResult<Scalar> {
@@ -49,8 +50,8 @@ fn scalar(value: &Bound<PyAny>) -> PyResult<Scalar> {
 impl Skyline {
     #[new]
     fn new(of: &str, reach: Vec<Given>) -> PyResult<Self> {
-        let (criteria, reach): (Criteria, Vec<_>) =
-            (of.parse().map_err(raised)?, reach.into_iter().map(Window::from).collect());
+        let criteria: Criteria = of.parse().map_err(raised)?;
+        let reach: Vec<_> = reach.into_iter().map(Window::from).collect();
         let skyline = SlidingSkyline::new(&criteria, &reach).map_err(raised)?;
         Ok(Self {
             dimensions: criteria.dimensions.into_iter().map(|(name, _)| name).collect(),

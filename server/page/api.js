@@ -33,12 +33,12 @@
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
 
-/** A failure that the server has named, perhaps with its place in the SQL. */
+/** A failure that the server has named, perhaps with its location in the SQL. */
 export class Failure extends Error {
   /** @param {{ error: string, line?: number | null, column?: number | null }} report */
   constructor({ error, line, column }) {
     super(error);
-    this.place = line && column ? { line, column } : null;
+    this.location = line && column ? { line, column } : null;
   }
 }
 
@@ -66,7 +66,7 @@ export const page = async (id, rows) => (await ask("POST", `query/${id}/rows`, r
 export const forget = (id) => void ask("DELETE", `query/${id}`).catch(() => {});
 
 /**
- * Aborting the signal ends the query.
+ * Starts a script, and gives its id and its snapshots. Aborting the signal ends it.
  * @param {{ sql: string, options?: object, rows?: PageRows, read_only?: boolean }} request
  * @param {AbortSignal} signal
  */
@@ -94,7 +94,7 @@ async function* snapshotsOf(response) {
 }
 
 /**
- * The last snapshot of a query that the page makes for itself. The server sees to it that this writes nothing.
+ * Runs a query that the page makes for itself, and gives its last snapshot. The server refuses it if it would write.
  * @param {string} sql
  * @param {object} options
  * @param {number} limit

@@ -31,10 +31,12 @@ export function drawBars(snapshot, { name, column }) {
   };
   const sizes = axis([0, ...bars.flatMap(({ value, bounds, truth }) => [value, bounds?.[0] ?? 0, bounds?.[1] ?? 0, truth ?? 0])]);
   const title = snapshot.columns[column] + (snapshot.page.row_count > bars.length ? `, for ${bars.length} of the rows` : "");
-  const [pitch, hasTruths] = [bars.length > 12 ? 15 : 24, bars.some(({ truth }) => truth !== null)];
+  const pitch = bars.length > 12 ? 15 : 24;
+  const hasTruths = bars.some(({ truth }) => truth !== null);
   const { x, y, marks, legend } = plot(byId("chart"), title, sizes, names, 42 + pitch * bars.length);
   for (const bar of bars.filter(({ value }) => Number.isFinite(value))) {
-    const [middle, half] = [y(-bar.row), pitch * 0.36];
+    const middle = y(-bar.row);
+    const half = pitch * 0.36;
     const kind = `bar ${bar.name === name ? "chosen" : ""} ${snapshot.undecided.includes(bar.row) ? "undecided" : ""}`;
     const tip = svg("title", {}, [`${bar.name}: ${snapshot.page.texts[bar.row][column]}`]);
     marks.append(svg("path", { class: kind, d: `M${x(0)} ${middle - half}H${x(bar.value)}v${2 * half}H${x(0)}z` }, [tip]));
@@ -50,10 +52,10 @@ export function drawBars(snapshot, { name, column }) {
 }
 
 /**
- * The first column is across if it is in order, and otherwise the number of the row is. Each element of a
- * vector field is a point too. Gives nothing if there are no numbers.
+ * Draws an ordered result as lines. The horizontal axis is the first column if that ascends, and otherwise the row's
+ * number. A vector field is drawn as one line for each row. Gives the title, or nothing if there are no numbers.
  * @param {Snapshot} snapshot
- * @param {number} step The rows from one to the next.
+ * @param {number} step The snapshot holds one in so many rows of the result.
  */
 export function drawLines(snapshot, step) {
   const { rows, columns, page } = snapshot;
@@ -69,7 +71,7 @@ export function drawLines(snapshot, step) {
   const series = field >= 0
     ? rows.map((cells, row) => ({
       name: page.texts[row][0].slice(0, MAX_NAME_LENGTH),
-      points: (Array.isArray(cells[field]) ? cells[field] : []).slice(0, 10_000).map((value, place) => [place + 1, position(value)]),
+      points: (Array.isArray(cells[field]) ? cells[field] : []).slice(0, 10_000).map((value, index) => [index + 1, position(value)]),
     }))
     : columns.flatMap((name, column) => (isDrawn(column)
       ? [{ name, points: rows.map((cells, row) => [isAlongFirst ? firsts[row] : 1 + row * step, position(cells[column])]) }]
@@ -79,7 +81,7 @@ export function drawLines(snapshot, step) {
   const all = lines.flatMap(({ points }) => points);
   const isByColumn = isAlongFirst && field < 0;
   const title = field >= 0 ? `${columns[field]}, by position` : `By ${isByColumn ? columns[0] : "row"}${step > 1 ? `, one row in ${step}` : ""}`;
-  const across = isByColumn ? columnAxis(rows.map((cells) => cells[0])) : axis(all.map(([place]) => place));
+  const across = isByColumn ? columnAxis(rows.map((cells) => cells[0])) : axis(all.map(([x]) => x));
   const { marks, path, legend } = plot(byId("chart"), title, across, axis(all.map(([, value]) => value)), 340);
   lines.forEach(({ points }, number) => marks.append(svg("path", { class: `line series-${number} ${points.length > 500 && !number ? "dense" : ""}`, d: path(points) })));
   legend(lines.map(({ name }, number) => [`— ${name}`, `dot series-${number}`]));

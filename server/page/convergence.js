@@ -8,18 +8,18 @@ import { rowOf } from "./table.js";
 /** @typedef {import("./table.js").Cell} Cell */
 
 /**
- * The axes are those of the whole `history`, of which the snapshots up to `moment` are drawn.
+ * Draws the snapshots up to `moment`. The axes fit the whole `history`, so that they keep still in a replay.
  * @param {Snapshot[]} history
  * @param {number} moment
  * @param {Cell} cell
  */
 export function drawConvergence(history, moment, cell) {
-  const points = history.flatMap((snapshot, place) => {
+  const points = history.flatMap((snapshot, index) => {
     const row = rowOf(snapshot, cell);
     const value = row < 0 ? NaN : position(snapshot.rows[row][cell.column]);
     if (Number.isNaN(value)) return [];
     const bounds = snapshot.state === "exact" ? [value, value] : snapshot.bounds?.[row][cell.column];
-    return [{ place, time: snapshot.elapsed_ms, value, bounds, truth: snapshot.page.truths[row][cell.column] }];
+    return [{ index, time: snapshot.elapsed_ms, value, bounds, truth: snapshot.page.truths[row][cell.column] }];
   });
   // The first bounds are so wide that they would flatten all the rest.
   const bounded = points.filter(({ bounds }) => bounds);
@@ -31,7 +31,7 @@ export function drawConvergence(history, moment, cell) {
   byId("convergence-title").textContent = title;
 
   const { x, y, marks, path, legend } = plot(byId("convergence"), `${title} over time`, across, up, 220);
-  const [shown, band] = [points, bounded].map((own) => own.filter(({ place }) => place <= moment));
+  const [shown, band] = [points, bounded].map((list) => list.filter(({ index }) => index <= moment));
   const edge = [...band.map(({ time, bounds }) => [time, bounds?.[0] ?? up.low]), ...band.map(({ time, bounds }) => [time, bounds?.[1] ?? up.high]).reverse()];
   marks.append(svg("path", { class: "band", d: path(edge) }), svg("path", { class: "line", d: path(shown.map(({ time, value }) => [time, value])) }));
   band.slice(-1).forEach(({ time, bounds }) => marks.append(svg("path", { class: "line", d: path([[time, bounds?.[0] ?? up.low], [time, bounds?.[1] ?? up.high]]) })));

@@ -22,7 +22,7 @@ export const svg = (tag, attributes = {}, children = []) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /**
- * The type is that of the controls, whose `value`, `checked` and `disabled` are used.
+ * Finds an element. It is typed as an input, so that the `value`, `checked` and `disabled` of controls can be used.
  * @param {string} id
  */
 export const byId = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));

@@ -3,7 +3,7 @@
 import { byId, html } from "./dom.js";
 
 const PIECES = /(--.*|\/\*[^]*?(?:\*\/|$))|('[^']*'?)|"[^"]*"?|(\d[\d.]*)|[\p{L}\w]+|\s+|[^]/gu;
-/** A longer text is not coloured, as every key would take long. */
+/** A longer text is not coloured, as each keystroke would then take long. */
 const MAX_COLOURED_LENGTH = 50_000;
 
 const area = byId("sql");
@@ -45,11 +45,11 @@ export function insertName(name) {
   setText(area.value);
 }
 
-/** @param {{ line: number, column: number } | null} place Counted in lines and characters from 1. */
-export function pointAt(place) {
-  if (!place) return colour();
-  const lines = area.value.split("\n").slice(0, place.line);
-  lines.push([...(lines.pop() ?? "")].slice(0, place.column - 1).join(""));
+/** @param {{ line: number, column: number } | null} location It counts lines and characters from 1. */
+export function pointAt(location) {
+  if (!location) return colour();
+  const lines = area.value.split("\n").slice(0, location.line);
+  lines.push([...(lines.pop() ?? "")].slice(0, location.column - 1).join(""));
   const offset = lines.join("\n").length;
   colour(offset);
   area.focus();
@@ -58,8 +58,8 @@ export function pointAt(place) {
 }
 
 /**
- * The statements of a script, without comments and with empty texts, so that their words can be searched.
- * Each keeps its length, and comes with its offset.
+ * Splits a script into statements. Comments and string literals are blanked out, so that keywords can be searched for.
+ * Each statement keeps its length, and comes with its offset.
  * @param {string} sql
  */
 export function statements(sql) {

@@ -1,4 +1,4 @@
-// The controls, and the way of a query from Run to its last picture.
+// The controls, and the running of a query from the click on Run to its last drawing.
 
 import { Failure, ask, finish, forget, page, start } from "./api.js";
 import { showCatalog } from "./catalog.js";
@@ -19,9 +19,16 @@ let results = new Results(false);
 let connection = new AbortController();
 /** The last statement that was run: its offset, its text, and the SET statements before it. */
 let statement = { offset: 0, sql: "", settings: "" };
-let [resting, isStale, replayer, hasPlan] = [0, false, 0, false];
+/** The timer that holds the next drawing back, or 0. */
+let resting = 0;
+/** Whether a drawing was held back. */
+let isStale = false;
+/** The timer that steps through a replay. */
+let replayer = 0;
+/** Whether the plan of the statement has been asked for. */
+let hasPlan = false;
 
-/** At once, but then not again for a while, as drawing takes the processor from the query. */
+/** Draws at once, but then not again for a frame, as drawing takes the processor from the query. */
 function redraw() {
   isStale = resting !== 0;
   if (isStale) return;
@@ -37,75 +44,81 @@ function report(error) {
   if (error instanceof DOMException && error.name === "AbortError") return;
   byId("failure").hidden = false;
   byId("failure").textContent = error instanceof Failure ? error.message : `The server does not answer (${error}).`;
-  if (error instanceof Failure) editor.pointAt(error.place);
+  if (error instanceof Failure) editor.pointAt(error.location);
 }
 
-/** @param {boolean} isReadOnly For a statement that the page has rewritten. */
+/** @param {boolean} isReadOnly True for a statement that the page has rewritten, which must not write. */
 async function run(isReadOnly) {
   connection.abort();
   clearInterval(replayer);
   if (results.id) forget(results.id);
-  const [sql, own, { signal }] = [editor.text(), (results = new Results(byId("twin").checked)), (connection = new AbortController())];
-  const options = { error: byId("error").value, confidence: byId("confidence").value, twin: own.wantsTwin };
+  const sql = editor.text();
+  // A later run replaces both globals, while this one may still be waiting.
+  const current = (results = new Results(byId("twin").checked));
+  const { signal } = (connection = new AbortController());
+  const options = { error: byId("error").value, confidence: byId("confidence").value, twin: current.wantsTwin };
   const request = start({ sql, options, rows: { limit: PAGE_ROWS }, read_only: isReadOnly }, signal);
 
   const all = editor.statements(sql).map(({ words, offset }) => ({ words, offset, sql: sql.slice(offset, offset + words.length) }));
   const { words = "", offset = 0, sql: last = "" } = all.at(-1) ?? {};
   const settings = all.filter((earlier) => /^\s*(re)?set\b/i.test(earlier.words)).map((earlier) => `${earlier.sql}\n;`).join("");
   const isQuery = /^[\s(]*(select|with|from)\b/i.test(words);
-  [statement, hasPlan, own.skyline] = [{ offset, sql: last, settings }, false, isQuery ? findSkyline(last, words) : null];
+  statement = { offset, sql: last, settings };
+  hasPlan = false;
+  current.skyline = isQuery ? findSkyline(last, words) : null;
   byId("failure").hidden = true;
   byId("plan").replaceChildren();
   editor.pointAt(null);
   showWindow();
   let ticks = 0;
   const ticker = setInterval(async () => {
-    if (own !== results) return;
-    byId("views").hidden = !own.history.length;
-    own.drawStatus();
-    if (own.id && ++ticks % 3 === 0) own.status = await ask("GET", `query/${own.id}`).then((response) => response.json(), () => own.status);
+    if (current !== results) return;
+    byId("views").hidden = !current.history.length;
+    current.drawStatus();
+    if (current.id && ++ticks % 3 === 0) current.status = await ask("GET", `query/${current.id}`).then((response) => response.json(), () => current.status);
   }, TICK_MS);
   try {
     const { id, snapshots } = await request;
-    own.id = id;
+    current.id = id;
     byId("stop").disabled = false;
     for await (const snapshot of snapshots) {
-      own.add(snapshot);
+      current.add(snapshot);
       if (snapshot.levels > 1 || snapshot.steps) byId("plan-view").toggleAttribute("open", true);
-      if (own.history.length === 1 && !snapshot.twin) showPlan();
+      if (current.history.length === 1 && !snapshot.twin) showPlan();
       redraw();
     }
   } catch (error) {
     if (!signal.aborted) report(error);
     // An estimate that a failure has ended must not stay as if it were still running.
-    if (own.history.at(-1)?.state === "running") own.history = [];
+    if (current.history.at(-1)?.state === "running") current.history = [];
   }
   clearInterval(ticker);
-  own.ended = performance.now();
+  current.ended = performance.now();
   if (signal.aborted) return;
   byId("stop").disabled = true;
   // After Stop or an error, the rows may be those of an earlier statement, to which the clause does not belong.
-  if (own.history.at(-1)?.statement !== all.length) own.skyline = null;
+  if (current.history.at(-1)?.statement !== all.length) current.skyline = null;
   showWindow();
   redraw();
-  if (own.notes.length) showCatalog().catch(report);
-  await fetchChartRows(own, /\bassuming\b/i.test(words), signal).catch(report);
+  if (current.notes.length) showCatalog().catch(report);
+  await fetchChartRows(current, /\bassuming\b/i.test(words), signal).catch(report);
   redraw();
 }
 
 /**
- * @param {Results} own
+ * Fetches the rows for the chart of a skyline or of an ordered result, which needs more than a page.
+ * @param {Results} current
  * @param {boolean} isOrdered
  * @param {AbortSignal} signal
  */
-async function fetchChartRows(own, isOrdered, signal) {
-  const rows = own.history.at(-1)?.page.row_count ?? 0;
-  if (rows === 0 || !(own.skyline || (isOrdered && rows > (own.cell() ? MAX_BARS : 1)))) return;
-  const hasLists = own.history.at(-1)?.rows[0].some(Array.isArray);
+async function fetchChartRows(current, isOrdered, signal) {
+  const rows = current.history.at(-1)?.page.row_count ?? 0;
+  if (rows === 0 || !(current.skyline || (isOrdered && rows > (current.cell() ? MAX_BARS : 1)))) return;
+  const hasLists = current.history.at(-1)?.rows[0].some(Array.isArray);
   const step = hasLists ? 1 : Math.ceil(rows / MAX_POINTS);
-  own.overview = { snapshot: await page(own.id, { limit: hasLists ? PAGE_ROWS : MAX_POINTS, step }), step };
-  // The picture is still right without them.
-  if (own.skyline) own.others = await finish(own.skyline.others, {}, MAX_POINTS, signal).catch(() => undefined);
+  current.overview = { snapshot: await page(current.id, { limit: hasLists ? PAGE_ROWS : MAX_POINTS, step }), step };
+  // The skyline can be drawn even if the rows around it cannot be fetched.
+  if (current.skyline) current.others = await finish(current.skyline.others, {}, MAX_POINTS, signal).catch(() => undefined);
 }
 
 /** Only while it can be seen, as EXPLAIN runs any subqueries that come first. */
@@ -125,15 +138,17 @@ function stop() {
 
 /** @param {number} pages */
 async function turn(pages) {
-  const own = results;
-  const offset = Math.max(0, (own.page?.page.offset ?? 0) + pages * PAGE_ROWS);
-  [own.page, own.moment] = [offset ? await page(own.id, { offset, limit: PAGE_ROWS }) : null, null];
+  const current = results;
+  const offset = Math.max(0, (current.page?.page.offset ?? 0) + pages * PAGE_ROWS);
+  current.page = offset ? await page(current.id, { offset, limit: PAGE_ROWS }) : null;
+  current.moment = null;
   redraw();
 }
 
 /** @param {number} moment */
 function showMoment(moment) {
-  [results.page, results.moment] = [null, moment < results.history.length - 1 ? moment : null];
+  results.page = null;
+  results.moment = moment < results.history.length - 1 ? moment : null;
   if (results.moment === null) clearInterval(replayer);
   redraw();
 }
@@ -149,11 +164,12 @@ function showWindow() {
 }
 
 byId("window").onchange = () => {
-  const [window, text] = [results.skyline?.window, editor.text()];
+  const window = results.skyline?.window;
+  const text = editor.text();
   if (!window || !text.startsWith(statement.sql, statement.offset)) return;
   const rows = Math.max(window.least, Math.round(Number((10 ** Number(byId("window").value)).toPrecision(2))));
   // Only the last statement is run again, as an earlier one may have changed data.
-  editor.setText(`${statement.settings}${statement.sql.slice(0, window.place[0])}${rows}${statement.sql.slice(window.place[1])}`);
+  editor.setText(`${statement.settings}${statement.sql.slice(0, window.span[0])}${rows}${statement.sql.slice(window.span[1])}`);
   run(true);
 };
 // The second click of a double click, like a key that is held, would run an INSERT again.
@@ -172,7 +188,8 @@ byId("replay").onclick = () => {
   showMoment(0);
 };
 byId("result").onclick = ({ target }) => {
-  const [found, shown] = [/^cell-(\d+)-(\d+)$/.exec(target instanceof Element ? target.id : ""), results.shown()];
+  const found = /^cell-(\d+)-(\d+)$/.exec(target instanceof Element ? target.id : "");
+  const shown = results.shown();
   if (found && shown) results.chosen = { name: rowName(shown, Number(found[1])), column: Number(found[2]) };
   redraw();
 };
@@ -185,7 +202,7 @@ document.onkeydown = (event) => {
   if (event.key === "Enter" && event.repeat && event.target === byId("run")) event.preventDefault();
 };
 
-/** @param {string | null} chosen Without one, that of the system. */
+/** @param {string | null} chosen The theme that the user chose, or null for the system's. */
 function setTheme(chosen) {
   const isDark = chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   if (chosen) localStorage.setItem("theme", (document.documentElement.dataset.theme = chosen));

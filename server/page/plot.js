@@ -8,7 +8,7 @@ const MARGIN = { top: 20, right: 22, bottom: 22 };
 export const CHARACTER_WIDTH = 6.8;
 
 /**
- * One that holds all the finite values, with round ticks.
+ * Makes an axis that holds all the finite values, with round ticks.
  * @param {number[]} values
  * @returns {Axis}
  */
@@ -57,14 +57,14 @@ export function plot(container, description, across, up, height) {
     y,
     marks,
     /** @type {(points: number[][]) => string} */
-    path: (points) => points.filter((point) => point.every(Number.isFinite)).map(([a, b], place) => `${place ? "L" : "M"}${x(a)} ${y(b)}`).join(""),
-    /** @type {(entries: [string, string][]) => void} Each is a text and a class. */
-    legend: (entries) => frame.append(svg("text", { y: -8 }, entries.map(([text, kind], place) => svg("tspan", { class: kind, dx: place ? 16 : 0 }, [text])))),
+    path: (points) => points.filter((point) => point.every(Number.isFinite)).map(([a, b], index) => `${index ? "L" : "M"}${x(a)} ${y(b)}`).join(""),
+    /** @type {(entries: [string, string][]) => void} Each entry is a text and a CSS class. */
+    legend: (entries) => frame.append(svg("text", { y: -8 }, entries.map(([text, kind], index) => svg("tspan", { class: kind, dx: index ? 16 : 0 }, [text])))),
   };
 }
 
 /**
- * A number as it is, a date or a time in milliseconds, and otherwise NaN.
+ * Gives the position of a value on an axis: a number as it is, a date or a time in milliseconds, and otherwise NaN.
  * @param {unknown} value
  */
 export function position(value) {
@@ -79,8 +79,8 @@ export function position(value) {
  * @returns {Axis}
  */
 export function columnAxis(values) {
-  const own = axis(values.map(position));
-  if (!values.some((value) => typeof value === "string" && !Number.isNaN(position(value)))) return own;
-  const [start, end] = own.high - own.low > 5 * 86_400_000 ? [0, 10] : [11, 19];
-  return { ...own, label: (time) => new Date(time).toISOString().slice(start, end) };
+  const numeric = axis(values.map(position));
+  if (!values.some((value) => typeof value === "string" && !Number.isNaN(position(value)))) return numeric;
+  const [start, end] = numeric.high - numeric.low > 5 * 86_400_000 ? [0, 10] : [11, 19];
+  return { ...numeric, label: (time) => new Date(time).toISOString().slice(start, end) };
 }

@@ -9,7 +9,7 @@ import { drawTable, rowName } from "./table.js";
 
 /** @typedef {import("./api.js").Snapshot} Snapshot */
 
-/** Past it, every other snapshot is forgotten. */
+/** When the history has this many snapshots, every other one is forgotten. */
 const MAX_HISTORY = 400;
 /** A table with more characters in a row gets the whole width. */
 const MAX_NARROW_CHARACTERS = 58;
@@ -22,9 +22,9 @@ export class Results {
   ended = null;
   /** @type {{ progress: number, note: string | null }} What the server last said. */
   status = { progress: 0, note: null };
-  /** @type {Snapshot[]} Those of the latest statement. */
+  /** @type {Snapshot[]} The snapshots of the latest statement. */
   history = [];
-  /** @type {number | null} The place in the history that is replayed. */
+  /** @type {number | null} The position in the history that is replayed. */
   moment = null;
   /** @type {Snapshot | null} A later page of the last snapshot. */
   page = null;
@@ -36,7 +36,7 @@ export class Results {
   skyline = null;
   /** @type {Snapshot | undefined} The rows around a skyline. */
   others;
-  /** @type {string[]} Those of the statements that gave no rows. */
+  /** @type {string[]} The notes of the statements that gave no rows. */
   notes = [];
 
   /** @param {boolean} wantsTwin */
@@ -47,9 +47,13 @@ export class Results {
   /** @param {Snapshot} snapshot */
   add(snapshot) {
     if (!snapshot.columns.length) return void this.notes.push(...snapshot.page.summary);
-    if (this.history[0]?.statement !== snapshot.statement) [this.history, this.chosen, this.moment] = [[], null, null];
+    if (this.history[0]?.statement !== snapshot.statement) {
+      this.history = [];
+      this.chosen = null;
+      this.moment = null;
+    }
     if (snapshot.twin) this.history.pop();
-    if (this.history.length >= MAX_HISTORY && this.moment === null) this.history = this.history.filter((_, place) => place % 2 === 0);
+    if (this.history.length >= MAX_HISTORY && this.moment === null) this.history = this.history.filter((_, index) => index % 2 === 0);
     this.history.push(snapshot);
   }
 
@@ -58,15 +62,17 @@ export class Results {
     return this.moment === null ? (this.page ?? this.history.at(-1)) : this.history[this.moment];
   }
 
-  /** Until the user chooses one, it is the first estimate of the latest snapshot. */
+  /** The cell that the charts follow. Until the user chooses one, it is the first estimate of the latest snapshot. */
   cell() {
     const last = this.history.findLast(({ rows }) => rows.length);
-    const column = last?.page.estimated.findIndex((isEstimated, own) => isEstimated && last.page.numeric[own]) ?? -1;
+    const column = last?.page.estimated.findIndex((isEstimated, index) => isEstimated && last.page.numeric[index]) ?? -1;
     return this.chosen ?? (last && column >= 0 ? { name: rowName(last, 0), column } : null);
   }
 
   drawStatus() {
-    const [shown, last, isLive] = [this.shown(), this.history.at(-1), this.ended === null];
+    const shown = this.shown();
+    const last = this.history.at(-1);
+    const isLive = this.ended === null;
     const waited = (this.ended ?? performance.now()) - this.started;
     const isWorking = isLive && this.moment === null && (!shown || shown.state === "running");
     const state = shown?.state ?? (isLive ? "running" : "done");
@@ -84,17 +90,18 @@ export class Results {
     else byId("twin-progress").value = last?.twin ? "1" : "0";
 
     const lines = [...(shown?.page.summary ?? (isLive ? [this.status.note ?? "Working…"] : [])), ...this.notes];
-    // A screen reader would otherwise repeat it at every tick of the clock.
+    // The summary is replaced only if it has changed, as a screen reader would repeat it at every tick.
     if (byId("summary").textContent !== lines.join("")) byId("summary").replaceChildren(...lines.map((line) => html("p", {}, [line])));
   }
 
   draw() {
-    const [shown, cell] = [this.shown(), this.cell()];
+    const shown = this.shown();
+    const cell = this.cell();
     this.drawStatus();
     // The last result stays for a moment, so that a quick query does not make the page jump.
     if (shown || this.ended !== null) byId("views").hidden = !shown;
     if (!shown) return;
-    // It never goes back while the query runs, so that the page keeps still.
+    // A table that has become wide stays wide while the query runs, so that the page keeps still.
     const widths = shown.columns.map((name, column) => 2 + Math.max(name.length, shown.page.texts[0]?.[column].length ?? 0));
     this.isWide ||= widths.reduce((sum, width) => sum + width) > MAX_NARROW_CHARACTERS;
     byId("views").classList.toggle("wide", this.isWide);
@@ -114,7 +121,7 @@ export class Results {
   }
 
   /**
-   * Gives its title, or nothing if there is no chart for such a result.
+   * Draws the chart that suits the result. Gives its title, or nothing if no chart suits.
    * @param {Snapshot} shown
    * @param {import("./table.js").Cell | null} cell
    */

@@ -3,7 +3,7 @@
 import { byId, grouped, html } from "./dom.js";
 
 /** @typedef {import("./api.js").Snapshot} Snapshot */
-/** @typedef {{ name: string, column: number }} Cell A row is known by its keys, as its place may change. */
+/** @typedef {{ name: string, column: number }} Cell A row is known by its keys, as its position may change. */
 
 export const PAGE_ROWS = 100;
 
@@ -14,14 +14,15 @@ export const rowName = ({ page }, row) => page.texts[row].filter((_, column) => 
 export const rowOf = (snapshot, { name }) => snapshot.rows.findIndex((_, row) => rowName(snapshot, row) === name);
 
 /**
- * Each estimate is a button with its row and column.
+ * Draws the table. Each estimate is a button, whose id names its row and column.
  * @param {Snapshot} snapshot
  * @param {Cell | null} chosen
  */
 export function drawTable(snapshot, chosen) {
   const { columns, page, undecided } = snapshot;
   const twin = snapshot.state === "exact" ? undefined : snapshot.twin;
-  const [chosenRow, focused] = [chosen ? rowOf(snapshot, chosen) : -1, document.activeElement?.id ?? ""];
+  const chosenRow = chosen ? rowOf(snapshot, chosen) : -1;
+  const focused = document.activeElement?.id ?? "";
   /** @type {(column: number) => string} */
   const alignment = (column) => (page.numeric[column] ? "numeric" : "");
   const head = columns.flatMap((name, column) => [
@@ -35,7 +36,8 @@ export function drawTable(snapshot, chosen) {
     }
     const isChosen = row === chosenRow && column === chosen?.column;
     const button = html("button", { type: "button", id: `cell-${row}-${column}`, "aria-pressed": String(isChosen) }, [text]);
-    const [error, held] = [twin?.errors[row][column], twin?.held[row][column]];
+    const error = twin?.errors[row][column];
+    const held = twin?.held[row][column];
     const verdict = typeof held === "boolean" ? (held ? "held" : "missed") : "";
     const share = error?.toLocaleString("en-US", { style: "percent", maximumSignificantDigits: 2, signDisplay: "exceptZero" }) ?? (twin ? "not in the answer" : "");
     return [html("td", { class: "numeric" }, [button]), ...(twin ? [html("td", { class: `numeric ${verdict}` }, [`${share} ${verdict}`])] : [])];

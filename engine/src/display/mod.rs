@@ -12,14 +12,14 @@ use dbo_formats::TEXT_FORMAT;
 use self::numbers::{estimate, span};
 use crate::{Result, Snapshot};
 
-/// Bounds as tight as this allow only for rounding.
+/// Bounds within this share of a value allow only for rounding, so the value is shown without them.
 const CERTAIN_ERROR: f64 = 1e-12;
 
 pub fn cell_text(snapshot: &Snapshot, row: usize, column: usize) -> Result<String> {
     Ok(cell_texts(snapshot, row..row + 1, column)?.concat())
 }
 
-/// Some cells of a column, each estimate with its error.
+/// Gives the texts of some cells of a column. Each estimate has its error or its bounds.
 pub fn cell_texts(snapshot: &Snapshot, rows: Range<usize>, column: usize) -> Result<Vec<String>> {
     let values = snapshot.rows.column(column);
     let formatter = ArrayFormatter::try_new(values, &const { TEXT_FORMAT.with_null("NULL") })?;
@@ -32,10 +32,10 @@ pub fn cell_texts(snapshot: &Snapshot, rows: Range<usize>, column: usize) -> Res
         .map(|numbers| numbers.slice(rows.start, rows.len()).iter().collect::<Vec<_>>());
     let is_whole =
         values.data_type().is_integer() || matches!(values.data_type(), DataType::Decimal128(_, 0));
-    let text = |(place, row)| match numbers.as_ref().and_then(|numbers| numbers[place]) {
+    let text = |(position, row)| match numbers.as_ref().and_then(|numbers| numbers[position]) {
         Some(value) => match snapshot.cell_bounds(row, column) {
             Some(bounds) if bounds.reach_from(value) <= CERTAIN_ERROR * value.abs() => plain(row),
-            // Such are the bounds of MIN and MAX.
+            // MIN and MAX have the value seen so far as one of their bounds.
             Some(bounds) if bounds.high == value && !bounds.low.is_finite() => {
                 Ok(format!("≤ {}", plain(row)?))
             }

@@ -7,7 +7,7 @@ use dbo_estimator::Interval;
 /// Outside these powers of ten, numbers are written with an exponent.
 const PLAIN_POWERS: std::ops::RangeInclusive<i32> = -12..=15;
 
-/// `value ± error`, where the error has two digits and still reaches both bounds.
+/// Writes `value ± error`, where the error has two digits and still reaches both bounds.
 pub fn estimate(value: f64, bounds: Option<Interval>, is_whole: bool) -> String {
     let least_power = if is_whole { 0 } else { i32::MIN };
     let Some(bounds) = bounds.filter(|bounds| bounds.reach_from(value) > 0.0) else {
@@ -23,10 +23,12 @@ pub fn estimate(value: f64, bounds: Option<Interval>, is_whole: bool) -> String 
     )
 }
 
-/// `low to high`, for bounds that the value is one end of.
+/// Writes `low to high`, rounded outwards. This is for bounds that have the value at one end.
 pub fn span(Interval { low, high }: Interval) -> String {
     let power = power_of_digit(high - low, 3);
-    let (unit, tiny) = (10f64.powi(power), 1e-6);
+    let unit = 10f64.powi(power);
+    // An end that is a multiple of the unit, but for rounding, must not move out by a whole unit.
+    let tiny = 1e-6;
     format!(
         "{} to {}",
         to_power((low / unit + tiny).floor() * unit, power),
@@ -39,7 +41,7 @@ fn power_of_digit(value: f64, digit: i32) -> i32 {
     if value.is_normal() { value.abs().log10().floor() as i32 + 1 - digit } else { 0 }
 }
 
-/// `value`, rounded to a multiple of a power of ten.
+/// Writes `value`, rounded to a multiple of a power of ten.
 fn to_power(value: f64, power: i32) -> String {
     if !PLAIN_POWERS.contains(&power) || !value.is_finite() {
         let decimals = (power_of_digit(value, 1) - power).max(0) as usize;
@@ -54,27 +56,27 @@ fn to_power(value: f64, power: i32) -> String {
     }
 }
 
-/// With commas between the thousands.
+/// Writes a number with commas between the thousands.
 pub fn grouped(value: f64, decimals: usize) -> String {
     separate(&format!("{value:.decimals$}"))
 }
 
-/// Such as `1 row` or `2,000 rows`.
+/// Writes a count with its noun, as in `1 row` or `2,000 rows`.
 pub fn counted(number: f64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number, 0), if number == 1.0 { "" } else { "s" })
 }
 
 fn separate(number: &str) -> String {
     let mut text = number.to_owned();
-    let (first, end) =
-        (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
-    for place in (first + 1..end).rev().skip(2).step_by(3) {
-        text.insert(place, ',');
+    let first = usize::from(number.starts_with('-'));
+    let end = number.find('.').unwrap_or(number.len());
+    for position in (first + 1..end).rev().skip(2).step_by(3) {
+        text.insert(position, ',');
     }
     text
 }
 
-/// To two digits, and never 100% for less.
+/// Writes a share as a percentage with two digits. A share below 1 never shows as 100%.
 pub fn percent(share: f64) -> String {
     // Rounding first keeps 0.999% from showing three digits.
     let percent = if share < 0.1 {

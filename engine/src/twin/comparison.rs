@@ -6,27 +6,28 @@ use dbo_common::error::Result;
 use super::pairing::{Identities, is_close, pairs};
 use crate::snapshot::Snapshot;
 
-/// How one snapshot stands to the exact answer.
+/// How one snapshot compares with the exact answer.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     /// Each estimated cell whose row is in the exact answer too.
     pub cells: Vec<ComparedCell>,
-    /// Rows of the exact answer that the snapshot lacks, and the other way round.
+    /// The number of rows that are only in the exact answer.
     pub missing_rows: usize,
+    /// The number of rows that are only in the snapshot.
     pub extra_rows: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct ComparedCell {
-    /// Its place in the snapshot.
+    /// The cell's row in the snapshot.
     pub row: usize,
     pub column: usize,
-    /// Its row in the exact answer.
+    /// The matching row in the exact answer.
     pub exact_row: usize,
     pub estimate: f64,
     pub truth: f64,
-    /// Whether its bounds hold the truth, or in an exact snapshot whether it is the truth. `None`
-    /// if it has no bounds.
+    /// Whether the bounds hold the truth or, in an exact snapshot, whether the value is the truth.
+    /// It is `None` if the cell has no bounds.
     pub holds: Option<bool>,
 }
 
@@ -69,8 +70,8 @@ impl Comparison {
                 cells.push(ComparedCell { row, column, exact_row, estimate, truth, holds });
             }
         }
-        let (missing_rows, extra_rows) =
-            (exact.rows.num_rows() - pairs.len(), snapshot.rows.num_rows() - pairs.len());
+        let missing_rows = exact.rows.num_rows() - pairs.len();
+        let extra_rows = snapshot.rows.num_rows() - pairs.len();
         Ok(Self { cells, missing_rows, extra_rows })
     }
 

@@ -15,7 +15,7 @@ use crate::snapshot::{Snapshot, State};
 
 /// Sums of doubles differ by about this share when they are added in another order.
 const ROUNDING: f64 = 1e-9;
-/// Doubles that differ only in so many last bits are within that share of one another.
+/// Doubles that differ only in so many last bits are within [`ROUNDING`] of one another.
 const ROUNDED_BITS: u32 = 20;
 
 /// Whether two doubles are the same but for rounding.
@@ -23,12 +23,13 @@ pub(super) fn is_close(a: f64, b: f64) -> bool {
     a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= ROUNDING * b.abs()
 }
 
-/// What tells each row of an answer from the others.
+/// The values by which the rows of an answer are matched with those of another.
 pub(super) struct Identities {
     /// The values that must be equal.
     strict: Rows,
-    /// The doubles that need only be close, and the same without their last bits.
+    /// The doubles that need only be close.
     rough: Vec<Float64Array>,
+    /// The `rough` values without their last bits, by which a close row is looked up.
     rounded: Rows,
 }
 
@@ -48,19 +49,21 @@ impl Identities {
         Ok(Self { strict: encoded(strict, len)?, rounded: encoded(rounded, len)?, rough })
     }
 
-    /// For rows with the `columns` of the snapshot `own`, these `group_keys`, and any keys of an `order`.
-    /// An estimate does not identify its row, but every cell of an exact answer does.
+    /// Identifies rows whose `columns` correspond to those of the snapshot `model`. The `group_keys`
+    /// and any keys of an `order` count too. An estimated column does not identify its row, but every
+    /// column of an exact answer does.
     pub fn like(
-        own: &Snapshot,
+        model: &Snapshot,
         columns: &[ArrayRef],
         group_keys: &[ArrayRef],
         order: &[ArrayRef],
     ) -> Result<Self> {
-        let has_estimates = own.state != State::Exact && own.is_estimated.contains(&true);
-        let (mut keys, mut computed) = (group_keys.to_vec(), order.to_vec());
-        for (position, (values, like)) in columns.iter().zip(own.rows.columns()).enumerate() {
+        let has_estimates = model.state != State::Exact && model.is_estimated.contains(&true);
+        let mut keys = group_keys.to_vec();
+        let mut computed = order.to_vec();
+        for (position, (values, like)) in columns.iter().zip(model.rows.columns()).enumerate() {
             match has_estimates {
-                true if own.is_estimated[position] => {}
+                true if model.is_estimated[position] => {}
                 true => keys.push(cast(values, like.data_type())?),
                 false => computed.push(cast(values, like.data_type())?),
             }
@@ -94,7 +97,7 @@ fn rounded(values: &Float64Array) -> ArrayRef {
 }
 
 fn encoded(mut columns: Vec<ArrayRef>, len: usize) -> Result<Rows> {
-    // The converter takes the number of rows from a column.
+    // The converter needs a column to learn the number of rows, and there may be no other.
     columns.push(Arc::new(NullArray::new(len)));
     let fields = columns.iter().map(|values| SortField::new(values.data_type().clone()));
     Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
@@ -122,7 +125,8 @@ impl<'a> Unpaired<'a> {
     /// Each pair has the partner's number, and then the row's.
     pub fn take(&mut self, other: &Identities) -> Vec<(usize, usize)> {
         let pair = |other_row: usize| {
-            let (left, probe): (&BTreeSet<Entry>, _) = (&self.left, (other.key(other_row), 0));
+            let left: &BTreeSet<Entry> = &self.left;
+            let probe = (other.key(other_row), 0);
             // Close doubles may have been rounded apart, and are then neighbours on either side.
             let row = [left.range(probe..).next(), left.range(..probe).next_back()]
                 .into_iter()
@@ -136,7 +140,7 @@ impl<'a> Unpaired<'a> {
     }
 }
 
-/// The rows that two answers have in common, by their numbers in each, in the order of the first.
+/// Finds the rows that two answers have in common. Gives their numbers in each, in the order of the first.
 pub(super) fn pairs(first: &Identities, second: &Identities) -> Vec<(usize, usize)> {
     let mut pairs = Unpaired::new(first).take(second);
     pairs.sort_unstable();
