@@ -102,20 +102,6 @@ impl From<DataFusionError> for Error {
         let location = start.map(|start| Location { line: start.line, column: start.column });
         match error.find_root() {
             DataFusionError::SQL(error, _) => (**error).clone().into(),
-            root if [
-                "OuterReferenceColumn",
-                "orrelated scalar subquery",
-                "expression ScalarSubquery",
-                "expression Exists",
-                "expression InSubquery",
-                "undecorrelated Subquery",
-            ]
-            .iter()
-            .any(|sign| root.message().contains(sign)) =>
-            {
-                let message = "not supported: a subquery that refers to its outer query in this way; write it as a join, or with gapply";
-                Self::Sql { message: message.into(), location }
-            }
             DataFusionError::NotImplemented(what) => {
                 Self::Sql { message: format!("not supported: {what}"), location }
             }
@@ -166,6 +152,12 @@ fn without_settings(message: &str) -> String {
 
 pub fn too_many_rows() -> Error {
     Error::Execution("a subquery that is used as a value gave more than one row".into())
+}
+
+pub fn unsupported_correlation() -> Error {
+    Error::refused(
+        "not supported: a subquery that refers to its outer query in this way; write it as a join, or with gapply",
+    )
 }
 
 pub fn too_deep() -> Error {

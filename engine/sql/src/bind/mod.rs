@@ -30,12 +30,12 @@ use self::files::file_table;
 use self::relations::Relations;
 use self::values::ValuesPlanner;
 use crate::clauses;
-use crate::dialect::{Generators, narrow_wide_decimals};
+use crate::dialect::{Generators, analyse, narrow_wide_decimals};
 use crate::parse::limits::PARSER_RECURSION;
 use crate::rewrite::names::{Spellings, name_outputs};
 use crate::rewrite::normaliser::normalise;
 use crate::rewrite::scope::{self, KeyPlace, TableColumns};
-use crate::rewrite::{build, views};
+use crate::rewrite::{build, growth, views};
 use crate::tables::{provider, rowid_name};
 
 /// Each use counts, as each is planned.
@@ -74,6 +74,7 @@ impl<'a> Binder<'a> {
     ) -> Self {
         let mut state = base.clone();
         state.mark_start_execution();
+        state.config_mut().set_extension(Arc::new(handle.clone()));
         Self {
             catalog,
             state,
@@ -115,11 +116,7 @@ impl<'a> Binder<'a> {
             });
             plan = LogicalPlanBuilder::from(plan).project(columns)?.build()?;
         }
-        let plan = self.state.analyzer().execute_and_check(
-            plan,
-            self.state.config_options(),
-            |_, _| {},
-        )?;
+        let plan = analyse(plan, self.state.config_options(), self.handle.interrupt(None))?;
         if self.generators.must_repeat() {
             self.state.config_mut().options_mut().execution.target_partitions = 1;
         }
@@ -139,11 +136,7 @@ impl<'a> Binder<'a> {
         let plan = futures::executor::block_on(
             self.state.statement_to_plan(Parsed::Statement(statement.into())),
         )?;
-        let plan = self.state.analyzer().execute_and_check(
-            plan,
-            self.state.config_options(),
-            |_, _| {},
-        )?;
+        let plan = analyse(plan, self.state.config_options(), self.handle.interrupt(None))?;
         Ok(Bound { plan, state: self.state, notes: Vec::new() })
     }
 
@@ -201,6 +194,7 @@ impl<'a> Binder<'a> {
 
         self.spellings.restore_members(&mut query);
         scope::resolve(&mut query, &columns, key_place)?;
+        growth::share_large_with_queries(&mut query);
         let mut statement = ast::Statement::Query(query);
         normalise(&mut statement)?;
         let plan = futures::executor::block_on(

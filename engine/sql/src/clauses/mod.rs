@@ -37,10 +37,7 @@ pub(super) fn register(state: &mut SessionState) -> datafusion::common::Result<(
     for marker in markers::functions() {
         state.register_udf(Arc::new(marker))?;
     }
-    let analysis = Arc::new(Analysis {
-        analyzer: state.analyzer().clone(),
-        options: state.config_options().clone(),
-    });
+    let analysis = Arc::new(Analysis { options: state.config_options().clone() });
     state.register_expr_planner(Arc::new(calls::OwnCalls {
         aggregates: state.aggregate_functions().clone(),
         analysis: analysis.clone(),

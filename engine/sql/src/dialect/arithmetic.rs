@@ -46,9 +46,10 @@ fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
         std::iter::successors(checked_parts(&left), |(_, operands)| checked_parts(&operands[0]));
     let is_long = chain.clone().count() >= MAX_NESTED_CALLS
         || chain.next().is_some_and(|(operators, _)| operators.len() > 1);
-    let (mut operators, mut operands) = match checked_parts(&left).filter(|_| is_long) {
-        Some((operators, operands)) => (operators.to_vec(), operands.to_vec()),
-        None => (Vec::new(), vec![left]),
+    let inner_operators = checked_parts(&left).filter(|_| is_long).map(|(own, _)| own.to_vec());
+    let (mut operators, mut operands) = match (inner_operators, left) {
+        (Some(operators), Expr::ScalarFunction(call)) => (operators, call.args),
+        (_, left) => (Vec::new(), vec![left]),
     };
     operators.push(operator);
     operands.push(right);

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 
 use super::casts;
-use super::rewrite::cast_columns;
+use super::pass::cast_columns;
 
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
@@ -204,10 +204,19 @@ pub fn unify_early<'a>(
 ) -> Result<()> {
     let mut alternatives: Vec<_> = alternatives.into_iter().collect();
     for own in &mut alternatives {
-        **own = std::mem::take(*own).transform_up(|part| unify_operands(part, schema))?.data;
+        **own = unify_within(std::mem::take(*own), schema)?.data;
     }
     unify(alternatives, Meeting::Chosen, schema);
     Ok(())
+}
+
+/// Unifies the operands throughout `expr`, except in the calls whose own were unified when they were bound.
+fn unify_within(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if matches!(&expr, Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name())) {
+        return Ok(Transformed::no(expr));
+    }
+    expr.map_children(|operand| unify_within(operand, schema))?
+        .transform_data(|expr| unify_operands(expr, schema))
 }
 
 /// Casts back each cell of VALUES whose type has changed since it was bound.

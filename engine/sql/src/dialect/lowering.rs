@@ -22,11 +22,15 @@ use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::create_window_expr;
+use dbo_common::error::unsupported_correlation;
 use dbo_kernels::canonical::{canonical, has_leaf, has_several_forms};
 
+use super::analyser::check_subqueries;
 use super::coercion::is_comparison;
 use super::naming::show_cast;
-use super::rewrite::{Pass, rewrite_expressions};
+use super::optimiser::{handle_of, optimise};
+use super::pass::{Pass, rewrite_expressions};
+use super::repeated_operands::evaluate_once;
 use super::{continuous, extremes, frames, functions, internal};
 
 const CANONICAL: &str = "canonical";
@@ -59,8 +63,8 @@ const COMPARING_FUNCTIONS: [&str; 23] = [
 ];
 
 const LOWERING: Pass = Pass {
-    name: "lowering",
     exprs: &[
+        refuse_correlation,
         compare_canonically,
         call_canonically,
         continuous::replace,
@@ -68,7 +72,7 @@ const LOWERING: Pass = Pass {
         frames::never_subtract,
         functions::never_fail,
     ],
-    nodes: &[key_canonically],
+    nodes: &[refuse_lateral, key_canonically],
 };
 
 pub fn physical(
@@ -112,8 +116,29 @@ pub async fn physical_plan(
     plan: LogicalPlan,
     state: &SessionState,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let optimized = state.optimizer().optimize(plan, state, |_, _| {})?;
-    state.query_planner().create_physical_plan(&LOWERING.apply(optimized)?, state).await
+    let optimised = optimise(plan, &state.optimizer().rules, state)?;
+    check_subqueries(&optimised)?;
+    let lowered = LOWERING.apply(optimised, handle_of(state).interrupt(None))?;
+    state.query_planner().create_physical_plan(&lowered, state).await
+}
+
+/// DataFusion evaluates no subquery but an uncorrelated scalar one. Any other is left here only if the optimiser
+/// could not make a join of it.
+fn refuse_correlation(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+    match &expr {
+        Expr::OuterReferenceColumn(..) | Expr::Exists(_) | Expr::InSubquery(_) => {
+            Err(unsupported_correlation().into())
+        }
+        _ => Ok(Transformed::no(expr)),
+    }
+}
+
+/// Refuses a LATERAL subquery that the optimiser could not make a join of.
+fn refuse_lateral(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if node.inputs().iter().any(|input| matches!(input, LogicalPlan::Subquery(_))) {
+        return Err(unsupported_correlation().into());
+    }
+    Ok(Transformed::no(node))
 }
 
 /// DataFusion's simplifier. It evaluates constants, so comparisons are canonical while it runs.
@@ -128,7 +153,7 @@ impl Simplifier {
     }
 
     pub fn simplify(&self, expr: Expr) -> Result<Expr> {
-        let expr = expr.transform_up(|part| compare_canonically(part, &self.schema)).data()?;
+        let expr = expr.transform_up(|part| before_simplifying(part, &self.schema)).data()?;
         self.inner.simplify(expr)?.transform_up(as_written).data()
     }
 }
@@ -154,7 +179,7 @@ impl OptimizerRule for SimplifyRule {
         let schema = merge_schema(&node.inputs());
         let node = rewrite_expressions(node, |expr| {
             expr.transform_up(|part| {
-                seek_in_nothing(part)?.transform_data(|part| compare_canonically(part, &schema))
+                seek_in_nothing(part)?.transform_data(|part| before_simplifying(part, &schema))
             })
         })?;
         if !node.transformed {
@@ -164,6 +189,11 @@ impl OptimizerRule for SimplifyRule {
             .rewrite(node.data, config)?
             .map_data(|node| rewrite_expressions(node, |expr| expr.transform_up(as_written)).data())
     }
+}
+
+/// Substituting columns can nest expressions more deeply than they were when the plan was analysed.
+fn before_simplifying(part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    evaluate_once(part, schema)?.transform_data(|part| compare_canonically(part, schema))
 }
 
 /// The rule that makes a join of an IN fails on a subquery that has been found to be empty.

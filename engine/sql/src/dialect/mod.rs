@@ -3,11 +3,13 @@
 
 mod aggregate_kinds;
 mod aggregates;
+mod analyser;
 mod arithmetic;
 mod calendar;
 mod casts;
 mod coercion;
 mod continuous;
+mod depth;
 mod distance;
 mod extremes;
 mod frames;
@@ -19,62 +21,35 @@ mod lowering;
 mod mean;
 mod naming;
 mod optimiser;
+mod pass;
 mod planner;
 mod quantile;
-mod rewrite;
+mod repeated_operands;
 mod rounding;
 mod volatile;
 
 use std::sync::Arc;
 
 pub use aggregate_kinds::AggregateKind;
+pub(crate) use analyser::analyse;
 pub use arithmetic::{arithmetic_parts, checked_parts};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 pub use coercion::unify_early;
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 pub use functions::ROUND_TO_EVEN;
 pub use intervals::days_and_nanoseconds;
 pub use lookups::is_at_most_one;
 pub use lowering::{Simplifier, physical, physical_aggregate, physical_plan, physical_window};
-pub use optimiser::PushDownRule;
+pub use optimiser::{PushDownRule, prune};
+pub use pass::rewrite_expressions;
 pub use planner::{CAST, NEGATION};
 pub use quantile::{discrete_rank, is_descending};
-pub use rewrite::rewrite_expressions;
 pub use volatile::{Generators, draws_values};
 
-use self::rewrite::{Pass, cast_columns};
-
-/// Here every cast is still the user's own.
-const BEFORE_COERCION: Pass = Pass {
-    name: "before_coercion",
-    exprs: &[
-        naming::take_off,
-        functions::normalise,
-        calendar::mend_parts,
-        calendar::mend_zones,
-        coercion::unify_operands,
-        lookups::aggregate,
-    ],
-    nodes: &[coercion::unify_branches],
-};
-
-/// Here every operand has the type that its operator takes.
-const AFTER_COERCION: Pass = Pass {
-    name: "after_coercion",
-    exprs: &[
-        casts::replace,
-        arithmetic::check_overflow,
-        rounding::on_arrays,
-        aggregates::unwrap,
-        intervals::choose_by_length,
-        volatile::evaluate_once,
-    ],
-    nodes: &[intervals::represent_groups, coercion::keep_types_of_values],
-};
+use self::pass::cast_columns;
 
 /// DataFusion with our functions and rules.
 pub fn state() -> Result<SessionState> {
@@ -92,15 +67,9 @@ pub fn state() -> Result<SessionState> {
     parser.enable_subquery_sort_elimination = false;
     parser.collect_spans = true;
 
-    let mut rules = Analyzer::new().rules;
-    // The first rule finds the arguments of GROUPING among the keys, which must still be as they were written.
-    rules.insert(1, Arc::new(BEFORE_COERCION));
-    rules.push(Arc::new(AFTER_COERCION));
-
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_analyzer_rules(rules)
         .with_optimizer_rules(optimiser::rules())
         .with_physical_optimizer_rules(optimiser::physical_rules())
         .with_type_planner(Arc::new(planner::Planner));

@@ -1,34 +1,120 @@
 //! DataFusion's optimiser, with mends for the rules that go wrong.
 
+use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, assert_expected_schema};
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use datafusion::execution::SessionState;
+use dbo_common::handle::{Handle, Interrupt};
+use foldhash::quality::RandomState;
+
+use super::depth::HideConditions;
 use super::lowering::SimplifyRule;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// Applies the `rules` to a plan until it changes no more, or for as many passes as the session allows.
+///
+/// This stands in for DataFusion's `Optimizer`, which cannot be interrupted, and whose checks of the plan take time
+/// exponential in the depth of subqueries.
+pub(super) fn optimise(
+    mut plan: LogicalPlan,
+    rules: &[Rule],
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    let handle = handle_of(state);
+    let schema = plan.schema().clone();
+    let hasher = RandomState::default();
+    let mut seen = HashSet::from([hasher.hash_one(&plan)]);
+    for _ in 0..state.config_options().optimizer.max_passes {
+        for rule in rules {
+            plan = apply(rule.as_ref(), plan, state, handle.interrupt(None))?.data;
+            assert_expected_schema(&schema, &plan)?;
+        }
+        if !seen.insert(hasher.hash_one(&plan)) {
+            break;
+        }
+    }
+    Ok(plan)
+}
+
+/// Drops the rows and columns of nested queries that the queries around them do not need.
+pub fn prune(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    let rules: [Rule; _] = [
+        Arc::new(HideConditions),
+        Arc::new(OptimizeUnions::new()),
+        Arc::new(PushDownRule::default()),
+        Arc::new(OptimizeProjections::new()),
+    ];
+    optimise(plan, &rules, state)
+}
+
+/// The handle of the statement that `state` was made for, which the binder has left there.
+pub(super) fn handle_of(state: &SessionState) -> Arc<Handle> {
+    state.config().get_extension().unwrap_or_default()
+}
+
+/// Applies a rule to each node of a plan and of its subqueries, in the order that the rule asks for.
+fn apply(
+    rule: &dyn OptimizerRule,
+    plan: LogicalPlan,
+    state: &SessionState,
+    interrupt: Interrupt,
+) -> Result<Transformed<LogicalPlan>> {
+    interrupt.check()?;
+    let rewrite = |node| {
+        let rewritten = rule.rewrite(node, state)?;
+        // A rule must not end the walk over the other nodes.
+        Ok(Transformed::new_transformed(rewritten.data, rewritten.transformed))
+    };
+    let descend = |node: LogicalPlan| {
+        let mut has_new_columns = false;
+        let node = node.map_subqueries(|subquery| apply(rule, subquery, state, interrupt))?;
+        let node = node.transform_data(|node| {
+            node.map_children(|input| {
+                let columns = input.schema().clone();
+                let input = apply(rule, input, state, interrupt)?;
+                has_new_columns |= input.transformed && *input.data.schema() != columns;
+                Ok(input)
+            })
+        })?;
+        if has_new_columns { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+    };
+    match rule.apply_order() {
+        Some(ApplyOrder::TopDown) => rewrite(plan)?.transform_data(descend),
+        Some(ApplyOrder::BottomUp) => descend(plan)?.transform_data(rewrite),
+        None => rewrite(plan),
+    }
+}
 
 pub(super) fn rules() -> Vec<Rule> {
     let mended: [Rule; 2] = [Arc::new(SimplifyRule::default()), Arc::new(PushDownRule::default())];
     let mut rules = Vec::new();
     for rule in Optimizer::new().rules {
         let is_lateral = rule.name() == DecorrelateLateralJoin::new().name();
+        let is_simplifier = rule.name() == mended[0].name();
         rules.push(mended.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule));
+        rules.extend(is_simplifier.then(|| Arc::new(HideConditions) as Rule));
         rules.extend(is_lateral.then(|| Arc::new(AfterLateral) as Rule));
     }
     rules
@@ -36,6 +122,10 @@ pub(super) fn rules() -> Vec<Rule> {
 
 pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
+    // Our scans take their filters from the logical plan. These rules would only copy conditions through projections,
+    // where they can double at each level.
+    let pushdowns = [FilterPushdown::new(), FilterPushdown::new_post_optimization()];
+    rules.retain(|rule| pushdowns.iter().all(|pushdown| pushdown.name() != rule.name()));
     let mended = Arc::new(AnswersFromStatistics::default());
     rules
         .iter_mut()
@@ -198,5 +288,25 @@ fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
         })
     };
     // A subquery becomes a join only while its correlation is near its top.
-    is_on_groups || condition.contains_outer() || condition.exists(needs_join).unwrap_or(true)
+    is_on_groups
+        || condition.contains_outer()
+        || condition.exists(needs_join).unwrap_or(true)
+        || would_multiply(condition, input)
+}
+
+/// Whether moving `condition` below a projection would copy too much of that. A condition gets a copy of a column's
+/// expression for each use of the column, so it can double at each level of a query.
+fn would_multiply(condition: &Expr, input: &LogicalPlan) -> bool {
+    const MAX_COPIED_NODES: usize = 64;
+    let LogicalPlan::Projection(projection) = input else { return false };
+    let copied_nodes = condition.column_refs_counts().into_iter().filter_map(|(column, uses)| {
+        let definition = &projection.expr[projection.schema.maybe_index_of_column(column)?];
+        let mut operators = 0;
+        let counted = definition.apply(|part| {
+            operators += usize::from(!matches!(part, Expr::Alias(_) | Expr::Column(_)));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        counted.ok().map(|_| (uses - 1) * operators)
+    });
+    copied_nodes.sum::<usize>() > MAX_COPIED_NODES
 }

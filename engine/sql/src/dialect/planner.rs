@@ -16,11 +16,12 @@ use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawScalarExpr, RawWindowExpr, TypePlanner,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Volatility, cast, lit};
 use sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TimezoneInfo};
 
 use super::calendar::{TIMESTAMP, timestamp_with_zone};
 use super::coercion::{CHOOSERS, unify_early};
+use super::depth::add_digest;
 use super::functions::any_substring;
 use super::internal;
 use super::naming::{show_brackets, show_cast, show_truncation};
@@ -70,12 +71,18 @@ impl ExprPlanner for Planner {
                 let operator = operator(written);
                 show_brackets(&mut expr.left, operator, false);
                 show_brackets(&mut expr.right, operator, true);
+                // Conditions keep their form, as our own clauses look for their markers in them.
+                if !matches!(operator, Some(Operator::And | Operator::Or | Operator::Gt)) {
+                    add_digest(&mut expr.left);
+                    add_digest(&mut expr.right);
+                }
             }
         }
         let is = |side: &Expr, is_kind: fn(&DataType) -> bool| {
             side.get_type(schema).is_ok_and(|kind| is_kind(&kind) || kind.is_null())
         };
-        let both_are = |is_kind| is(&expr.left, is_kind) && is(&expr.right, is_kind);
+        // The type of the left side takes long to find in a long chain, so the right one is tested first.
+        let both_are = |is_kind| is(&expr.right, is_kind) && is(&expr.left, is_kind);
         match expr.op {
             // `/` divides as doubles, and leaves the truncating division to `//`.
             BinaryOperator::DuckIntegerDivide if both_are(DataType::is_integer) => {
@@ -139,6 +146,9 @@ impl ExprPlanner for Planner {
         mut call: RawScalarExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawScalarExpr>> {
+        if call.func.signature().volatility == Volatility::Immutable {
+            call.args.iter_mut().for_each(add_digest);
+        }
         let is = |argument: &Expr, test: fn(&DataType) -> bool| {
             argument.get_type(schema).is_ok_and(|own| test(&own))
         };
@@ -163,15 +173,16 @@ impl ExprPlanner for Planner {
             // DataFusion would refuse some of the types that have a common one.
             (name, arguments) if CHOOSERS.contains(&name) && !is_unit_open(arguments, schema) => {
                 unify_early(arguments, schema)?;
-                return Ok(PlannerResult::Original(call));
+                flattened(call)
             }
             ("date_bin", [_, subject, ..])
                 if is(subject, |own| own.is_string() || *own == DataType::Date32) =>
             {
                 *subject = cast(std::mem::take(subject), TIMESTAMP);
-                return Ok(PlannerResult::Original(call));
+                call.func.call(call.args)
             }
-            _ => return Ok(PlannerResult::Original(call)),
+            // DataFusion would give a call by a synonym an alias, whose text doubles at each level of nesting.
+            _ => call.func.call(call.args),
         }))
     }
 
@@ -223,6 +234,16 @@ fn operator(written: &BinaryOperator) -> Option<Operator> {
         StringConcat => Operator::StringConcat,
         _ => return None,
     })
+}
+
+/// Makes one call of `coalesce(coalesce(a, b), c)` and its like, as DataFusion takes cubic time over nested calls.
+fn flattened(RawScalarExpr { func, args }: RawScalarExpr) -> Expr {
+    let is_associative = ["coalesce", "greatest", "least"].contains(&func.name());
+    let operands = args.into_iter().flat_map(|operand| match operand {
+        Expr::ScalarFunction(inner) if is_associative && inner.func == func => inner.args,
+        other => vec![other],
+    });
+    func.call(operands.collect())
 }
 
 fn negated(mut operand: Expr, schema: &DFSchema) -> Result<Expr> {

@@ -4,22 +4,16 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{ArrayRef, Float64Array, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{ArrayRef, Float64Array, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
-use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
-use datafusion::physical_expr::PhysicalExpr;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-
-use super::lowering::{Simplifier, physical};
 
 /// Gives each call in a statement a generator of its own.
 pub struct Generators {
@@ -141,79 +135,5 @@ impl Eq for Draws {}
 impl Hash for Draws {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.number.hash(state);
-    }
-}
-
-/// Hides from DataFusion the expressions that it would expand to several uses of a volatile operand.
-/// It runs after coercion.
-pub(super) fn evaluate_once(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let repeats_operands = match &expr {
-        Expr::Between(_) | Expr::InList(_) => true,
-        Expr::ScalarFunction(call) => ["coalesce", "nvl", "nvl2"].contains(&call.name()),
-        _ => false,
-    };
-    if !repeats_operands || !expr.is_volatile() {
-        return Ok(Transformed::no(expr));
-    }
-    let (mut operands, mut fields) = (Vec::new(), Vec::new());
-    let formula = expr.map_children(|operand| {
-        let name = operands.len().to_string();
-        fields.push(Field::new(&name, operand.get_type(schema)?, true));
-        operands.push(operand);
-        Ok(Transformed::yes(Expr::Column(Column::new_unqualified(name))))
-    })?;
-    let own_schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
-    let context = SimplifyContext::builder().with_schema(own_schema.clone()).build();
-    let formula = Simplifier::new(context).simplify(formula.data)?;
-    let once = Once {
-        formula: physical(&formula, &own_schema, &ExecutionProps::new())?,
-        schema: own_schema.inner().clone(),
-        signature: Signature::variadic_any(Volatility::Immutable),
-    };
-    Ok(Transformed::yes(ScalarUDF::from(once).call(operands)))
-}
-
-/// A formula of the columns of `schema`, which are its arguments.
-#[derive(Debug, Eq)]
-struct Once {
-    formula: Arc<dyn PhysicalExpr>,
-    schema: SchemaRef,
-    signature: Signature,
-}
-
-impl PartialEq for Once {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.formula, &other.formula)
-    }
-}
-
-impl Hash for Once {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.schema.hash(state);
-    }
-}
-
-impl ScalarUDFImpl for Once {
-    fn name(&self) -> &str {
-        "once"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        self.formula.data_type(&self.schema)
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let operands = call.args.into_iter().map(|operand| operand.into_array(call.number_rows));
-        let options = RecordBatchOptions::new().with_row_count(Some(call.number_rows));
-        let rows = RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            operands.collect::<Result<_>>()?,
-            &options,
-        )?;
-        self.formula.evaluate(&rows)
     }
 }

@@ -8,11 +8,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::Analyzer;
 use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 
 use super::{Call, Compiled, Function};
-use crate::dialect::Simplifier;
+use crate::dialect::{Simplifier, analyse};
 
 /// What an expression has for one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -203,7 +203,6 @@ impl Node {
 /// Gives the ordinary parts of a program the meaning that they have anywhere else in a statement.
 #[derive(Debug)]
 pub struct Analysis {
-    pub analyzer: Analyzer,
     pub options: Arc<ConfigOptions>,
 }
 
@@ -224,9 +223,7 @@ impl Analysis {
         } else {
             rows.project([expr])
         };
-        let analysed = self
-            .analyzer
-            .execute_and_check(plan?.build()?, &self.options, |_, _| {})?
+        let analysed = analyse(plan?.build()?, &self.options, Interrupt::NEVER)?
             .expressions()
             .remove(0)
             .unalias_nested()

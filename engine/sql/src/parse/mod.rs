@@ -17,6 +17,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::limits::PARSER_RECURSION;
 use self::script::Statement;
+use crate::rewrite::growth::balance_unions;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Explain {
@@ -44,7 +45,9 @@ fn parse_all<T>(
 
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
     let tokens = crate::clauses::rewrite_tokens(self::in_lists::mark_first_subqueries(tokens));
-    Ok(match parse_all(tokens, |parser| Ok(parser.parse_statement()?))? {
+    let mut statement = parse_all(tokens, |parser| Ok(parser.parse_statement()?))?;
+    balance_unions(&mut statement);
+    Ok(match statement {
         ast::Statement::Explain {
             describe_alias: DescribeAlias::Explain,
             analyze,

@@ -53,3 +53,12 @@ pub(crate) fn null_of(declared: &ast::DataType) -> Result<ast::Statement> {
     });
     Ok(ast::Statement::Query(query))
 }
+
+pub(crate) fn cast(operand: ast::Expr, data_type: ast::DataType) -> ast::Expr {
+    ast::Expr::Cast { kind: ast::CastKind::Cast, expr: operand.into(), data_type, format: None }
+}
+
+/// Takes an expression out of its place, and leaves NULL there.
+pub(crate) fn take(expr: &mut ast::Expr) -> ast::Expr {
+    std::mem::replace(expr, ast::Expr::value(ast::Value::Null))
+}

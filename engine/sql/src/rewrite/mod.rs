@@ -5,6 +5,7 @@
 //! and [`build`] makes the nodes that all of these need.
 
 pub(crate) mod build;
+pub(crate) mod growth;
 mod misreadings;
 pub(crate) mod names;
 pub(crate) mod normaliser;

@@ -10,7 +10,7 @@ use sqlparser::tokenizer::Location;
 use super::misreadings::{
     lift_concatenation, reclaim_null_treatment, sort_by_shadowed_columns, spell_out_positions,
 };
-use super::row_comparisons;
+use super::{growth, row_comparisons};
 use crate::bind::values;
 use crate::dialect::{CAST, NEGATION};
 
@@ -157,6 +157,7 @@ impl VisitorMut for Normaliser {
                     right.span().start
                 });
             }
+            ast::Expr::Case { .. } => growth::hide_nested_conditions(expr),
             ast::Expr::BinaryOp { .. } => lift_concatenation(expr),
             ast::Expr::Cast { .. } | ast::Expr::TypedString(_)
                 if self.is_table_function.last() != Some(&true) =>

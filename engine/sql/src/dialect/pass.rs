@@ -3,29 +3,26 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
-use datafusion::optimizer::AnalyzerRule;
+use dbo_common::handle::Interrupt;
 
 pub(super) type NodeRule = fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>;
 /// Takes one part of an expression, whose operands have been rewritten already.
 pub(super) type ExprRule = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// One pass over a plan from the leaves up. At each node it applies `exprs` and then `nodes`, in order.
-#[derive(Debug)]
 pub(super) struct Pass {
-    pub name: &'static str,
     pub exprs: &'static [ExprRule],
     pub nodes: &'static [NodeRule],
 }
 
 impl Pass {
-    pub fn apply(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        self.apply_within(plan, &[]).data()
+    pub fn apply(&self, plan: LogicalPlan, interrupt: Interrupt) -> Result<LogicalPlan> {
+        self.apply_within(plan, &[], interrupt).data()
     }
 
     /// `outer` has the columns of the queries around `plan`, the innermost last.
@@ -33,22 +30,25 @@ impl Pass {
         &self,
         plan: LogicalPlan,
         outer: &[DFSchemaRef],
+        interrupt: Interrupt,
     ) -> Result<Transformed<LogicalPlan>> {
         // The right side of a join may be a LATERAL subquery, which sees the left side.
         let (is_join, mut around) = (matches!(plan, LogicalPlan::Join(_)), outer.to_vec());
         let node = plan.map_children(|input| {
-            let input = self.apply_within(input, &around)?;
+            let input = self.apply_within(input, &around, interrupt)?;
             around.extend(is_join.then(|| input.data.schema().clone()));
             Ok(input)
         })?;
+        interrupt.check()?;
         let schema = Arc::new(merge_schema(&node.data.inputs()));
         let around = [outer, std::slice::from_ref(&schema)].concat();
         let mut node = node
             .transform_data(|node| {
-                node.map_subqueries(|subquery| self.apply_within(subquery, &around))
+                node.map_subqueries(|subquery| self.apply_within(subquery, &around, interrupt))
             })?
             .transform_data(|node| {
                 rewrite_expressions(node, |expr| {
+                    interrupt.check()?;
                     retype_outer_references(expr, outer)?
                         .transform_data(|expr| self.apply_to(expr, &schema))
                 })
@@ -65,16 +65,6 @@ impl Pass {
                 part.transform_data(|part| rule(part, schema))
             })
         })
-    }
-}
-
-impl AnalyzerRule for Pass {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        self.apply(plan)
     }
 }
 
