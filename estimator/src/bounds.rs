@@ -12,8 +12,8 @@ use crate::{Formula, Interval, Layout, RankSample, Sampling, Step};
 /// A cell has no bounds until each of its totals has met this many units that changed it.
 pub const MIN_CONTRIBUTING_UNITS: u32 = 30;
 
-/// The first cells to pass that rule are those whose sample ran high. So bounds start wider by this
-/// share, which falls to nothing over so many more units.
+/// The first cells to reach [`MIN_CONTRIBUTING_UNITS`] are those whose sample ran high. So bounds
+/// start wider by this share, which falls to nothing over the next `NEWCOMER_UNITS` units.
 const NEWCOMER_WIDENING: f64 = 0.3;
 const NEWCOMER_UNITS: f64 = 6.0;
 
@@ -27,17 +27,20 @@ pub struct Cell {
     pub bounds: Option<Interval>,
 }
 
-/// One group.
+/// The moments and the known values of one group of a query.
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
-    /// For each step, the moments of the groups end to end. A step lacks those that came after it.
+    /// For each step, the moments of all groups, end to end. A step lacks the groups that were
+    /// first met after it.
     pub states: &'a [Vec<f64>],
+    /// The group's position in each of the `states`.
     pub number: usize,
-    /// Whether it is known to have no row outside the sampled table's head.
+    /// Whether the group is known to have no row outside the sampled table's head.
     pub is_all_head: bool,
     /// The values of [`Formula::Known`].
     pub known: &'a [f64],
-    /// For each [`Formula::Over`], the places of its groups in the list that this one is in.
+    /// For each [`Formula::Over`], the positions of its groups in the list that is given to
+    /// [`Estimator::cell`].
     pub frames: &'a [Vec<u32>],
 }
 
@@ -47,11 +50,12 @@ impl<'a> Group<'a> {
     }
 }
 
-/// What one tuple can add to a total.
+/// The range of what one tuple can add to a total.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TupleRange {
+    /// The range for any tuple.
     pub any: Interval,
-    /// If its row of the streamed table is outside the head.
+    /// The range for a tuple whose row of the streamed table is outside the head.
     pub body: Interval,
 }
 
@@ -65,37 +69,41 @@ impl From<Interval> for TupleRange {
 pub struct Estimator<'a> {
     layout: &'a Layout,
     steps: &'a [Step],
-    /// The number and the weight of each step that has any.
+    /// The number and the weight of each step whose weight is above zero.
     weights: Vec<(usize, f64)>,
     ranges: &'a [TupleRange],
-    /// The variance of the one imagined unit, were each of its tuples to add 1: if they are of
-    /// the body, and if they are of the head.
-    pad_variances: [f64; 2],
-    /// Standard errors from the estimate to a bound.
+    /// The variance of the pad's imagined unit, if its tuples are of the body and each adds 1.
+    body_pad_variance: f64,
+    /// The variance of that unit if its tuples are of the head. It is 0 once those are all found.
+    head_pad_variance: f64,
+    /// The number of standard errors from the estimate to a bound.
     critical_value: f64,
     degrees_of_freedom: f64,
     confidence: f64,
     quantile_confidence: f64,
 }
 
-/// The groups of one cell.
-struct Scope<'a>(&'a Estimator<'a>, &'a [Group<'a>]);
+/// The groups that the formula of one cell can refer to.
+struct Scope<'a> {
+    estimator: &'a Estimator<'a>,
+    groups: &'a [Group<'a>],
+}
 
 impl Values for Scope<'_> {
     fn total(&self, group: usize, total: usize) -> f64 {
-        self.0.total(self.1[group], total)
+        self.estimator.total(self.groups[group], total)
     }
 
     fn units(&self, group: usize, total: usize) -> f64 {
-        self.0.units(self.1[group], total)
+        self.estimator.units(self.groups[group], total)
     }
 
     fn known(&self, group: usize, entry: usize) -> f64 {
-        self.1[group].known[entry]
+        self.groups[group].known[entry]
     }
 
     fn frame(&self, group: usize, frame: usize) -> &[u32] {
-        &self.1[group].frames[frame]
+        &self.groups[group].frames[frame]
     }
 }
 
@@ -111,27 +119,32 @@ impl<'a> Estimator<'a> {
     ) -> Self {
         let weights: Vec<_> =
             weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).collect();
-        let (mut pad_variances, mut vagueness) = ([0.0; 2], 0.0);
+        let mut body_pad_variance = 0.0_f64;
+        let mut head_pad_variance = 0.0_f64;
+        let mut inverse_degrees = 0.0;
         for &(number, weight) in &weights {
-            let (step, [body, head]) = (&steps[number], &mut pad_variances);
-            *body = f64::max(*body, weight * weight * step.pad_variance());
-            *head = f64::max(*head, (weight * step.head_exposure).powi(2) * step.pad_variance());
-            // Satterthwaite's degrees of freedom, as each step has its weight's share of the variance.
-            vagueness += weight * weight / (step.sampling.units() - 1.0);
+            let step = &steps[number];
+            body_pad_variance = body_pad_variance.max(weight * weight * step.pad_variance());
+            head_pad_variance =
+                head_pad_variance.max((weight * step.head_exposure).powi(2) * step.pad_variance());
+            // The degrees of freedom are Satterthwaite's, with each step taken to have its weight's
+            // share of the variance.
+            inverse_degrees += weight * weight / (step.sampling.units() - 1.0);
         }
-        let degrees_of_freedom = vagueness.recip();
+        let degrees_of_freedom = inverse_degrees.recip();
         let critical_value = student_quantile(confidence, degrees_of_freedom);
         if weights.iter().all(|&(number, _)| steps[number].head_exposure == 0.0) {
             // As in Wilson's interval for a rare event, surer bounds imagine more units. Lucky tuples
             // need no more, as their pad allows for several at once.
-            pad_variances[0] *= (critical_value * critical_value / 2.0).max(1.0);
+            body_pad_variance *= (critical_value * critical_value / 2.0).max(1.0);
         }
         Self {
             layout,
             steps,
             weights,
             ranges,
-            pad_variances,
+            body_pad_variance,
+            head_pad_variance,
             critical_value,
             degrees_of_freedom,
             confidence,
@@ -139,7 +152,7 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    /// The same estimator, but with a confidence of their own for the bounds of quantiles.
+    /// Gives the bounds of quantiles a confidence of their own.
     pub fn with_quantile_confidence(self, quantile_confidence: f64) -> Self {
         Self { quantile_confidence, ..self }
     }
@@ -148,7 +161,8 @@ impl<'a> Estimator<'a> {
         self.critical_value
     }
 
-    /// How the values of quantiles were drawn. Only the last stage of a query collects them.
+    /// Describes how the values of quantiles were sampled. Only the last stage of a query collects
+    /// them.
     pub fn rank_sample(&self) -> RankSample {
         let last = self.steps.last().filter(|step| matches!(step.sampling, Sampling::Units(_)));
         RankSample {
@@ -160,7 +174,7 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    /// Holds the value of `formula` for all the groups that no step has met. Such a group has few
+    /// Bounds the value of `formula` for all the groups that no step has met. Such a group has few
     /// units, which limits a sum but says nothing of a mean.
     pub fn unseen_bounds(&self, formula: &Formula) -> Interval {
         let tuples = self.weights.iter().filter_map(|&(number, _)| {
@@ -181,18 +195,18 @@ impl<'a> Estimator<'a> {
         Interval { low: tuples * each.low - slack, high: tuples * each.high + slack }
     }
 
-    /// What a tuple that has not been found can add to a total.
+    /// The range of what a tuple that has not been found can add to a total.
     fn unread_range(&self, total: usize) -> Interval {
         if self.has_whole_head() { self.ranges[total].body } else { self.ranges[total].any }
     }
 
     /// Whether all tuples of the streamed table's head rows have been found.
     pub fn has_whole_head(&self) -> bool {
-        self.pad_variances[1] == 0.0
+        self.head_pad_variance == 0.0
     }
 
-    /// The share of the rows that has been read, if they are all that is sampled and each makes at
-    /// most one tuple. The tuples are then a simple random sample.
+    /// The share of the rows that has been read, if the tuples are a simple random sample. That is
+    /// so if one input is sampled, and each of its rows makes at most one tuple.
     fn simple_share(&self) -> Option<f64> {
         let [(number, _)] = self.weights[..] else { return None };
         let step = &self.steps[number];
@@ -208,10 +222,12 @@ impl<'a> Estimator<'a> {
             .sum()
     }
 
-    /// Estimates `formula` for the group at `place`. The others are there for its frames.
-    pub fn cell(&self, formula: &Formula, groups: &[Group], place: usize) -> Cell {
+    /// Estimates `formula` for the group at `position`. The other `groups` are there for its
+    /// frames.
+    pub fn cell(&self, formula: &Formula, groups: &[Group], position: usize) -> Cell {
         let mut poles = Vec::new();
-        let linear = formula.linearise(place, &Scope(self, groups), &mut poles).merged();
+        let linear =
+            formula.linearise(position, &Scope { estimator: self, groups }, &mut poles).merged();
         let is_clear = |pole: Linear| {
             self.interval(&pole.merged(), groups).is_some_and(|bounds| !bounds.contains(0.0))
         };
@@ -221,7 +237,7 @@ impl<'a> Estimator<'a> {
         if let (Formula::Total(total), Some(bounds)) = (formula, &mut bounds) {
             let range = self.unread_range(*total);
             let seen =
-                self.states(groups[place]).map(|(_, _, state)| self.layout.seen(state, *total));
+                self.states(groups[position]).map(|(_, _, state)| self.layout.seen(state, *total));
             if range.low >= 0.0 {
                 bounds.low = seen.fold(bounds.low, f64::max);
             } else if range.high <= 0.0 {
@@ -231,7 +247,7 @@ impl<'a> Estimator<'a> {
         Cell { estimate: linear.value, bounds }
     }
 
-    /// A quick test that a formula without frames has met too few units to have bounds.
+    /// Tests quickly whether a formula without frames has met too few units to have bounds.
     pub fn is_thin(&self, formula: &Formula, group: Group) -> bool {
         let mut is_thin = false;
         formula.visit(&mut |part| {
@@ -242,7 +258,8 @@ impl<'a> Estimator<'a> {
         is_thin
     }
 
-    /// The group's state in each step that has a weight, unless it came after that step.
+    /// The weight, the sampling and the group's state for each step that has a weight and has met
+    /// the group.
     fn states<'b>(
         &'b self,
         group: Group<'b>,
@@ -276,8 +293,11 @@ impl<'a> Estimator<'a> {
             1.0 + NEWCOMER_WIDENING * (1.0 - spare_units / NEWCOMER_UNITS).clamp(0.0, 1.0);
         // Sums of doubles, and the arithmetic on them, are not quite those of the exact answer.
         let mut magnitude = 0.0;
-        let (mut variances, mut deviations, mut pad_variance) = (0.0, 0.0, 0.0);
-        let (mut sampled, mut squared_sampled) = (0.0, 0.0);
+        let mut variances = 0.0;
+        let mut deviations = 0.0;
+        let mut pad_variance = 0.0;
+        let mut sampled = 0.0;
+        let mut squared_sampled = 0.0;
         for slopes in linear.gradient.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
             let group = groups[slopes[0].0.0];
             magnitude += slopes
@@ -293,14 +313,16 @@ impl<'a> Estimator<'a> {
                 weight * weight * self.variance(&slopes, sampling, state)
             };
             let variance: f64 = self.states(group).map(of_step).sum();
-            (variances, deviations) = (variances + variance, deviations + variance.sqrt());
+            variances += variance;
+            deviations += variance.sqrt();
             pad_variance = f64::max(pad_variance, self.pad_variance(&slopes));
             for (_, _, state) in self.states(group) {
                 let own: f64 = slopes
                     .iter()
                     .map(|&(total, slope)| slope * self.layout.sampled(state, total))
                     .sum();
-                (sampled, squared_sampled) = (sampled + own, squared_sampled + own * own);
+                sampled += own;
+                squared_sampled += own * own;
             }
         }
         let variance = match (self.simple_share(), &self.steps[self.weights.first()?.0].sampling) {
@@ -309,20 +331,21 @@ impl<'a> Estimator<'a> {
                 let covariances = (squared_sampled - sampled * sampled) / sample.rows() as f64;
                 (variances + (1.0 - share) / (share * share) * covariances).abs()
             }
-            // At worst they all err in the same direction.
+            // At worst, the estimates of all groups err in the same direction.
             _ => deviations * deviations,
         };
-        let reach =
+        let half_width =
             widening * self.critical_value * (variance + pad_variance).sqrt() + linear.slack;
-        let reach = reach.max(ROUNDING_ERROR * magnitude);
-        let (low, high) = (linear.value - reach, linear.value + reach);
+        let half_width = half_width.max(ROUNDING_ERROR * magnitude);
+        let (low, high) = (linear.value - half_width, linear.value + half_width);
         (low.is_finite() && high.is_finite() && (variance + pad_variance).is_finite())
             .then_some(Interval { low, high })
     }
 
-    /// That of the sum of some totals of one group, each times its slope.
+    /// The variance, in one step, of the sum of some totals of one group, each times its slope.
     fn variance(&self, slopes: &[(usize, f64)], sampling: &Sampling, state: &[f64]) -> f64 {
-        let (mut squares, mut magnitude) = (0.0, 0.0);
+        let mut squares = 0.0;
+        let mut magnitude = 0.0;
         for &(a, by_a) in slopes {
             magnitude += by_a * by_a * self.layout.product(state, a, a).abs();
             for &(b, by_b) in slopes {
@@ -345,7 +368,8 @@ impl<'a> Estimator<'a> {
         weight * (squares.abs() + ROUNDING_ERROR * magnitude) / (probability * probability)
     }
 
-    /// What one more unit would add to that, were it as large as any can be.
+    /// The pad: the variance that one more unit would add to a weighted sum of totals, if that unit
+    /// were as large as any can be.
     fn pad_variance(&self, slopes: &[(usize, f64)]) -> f64 {
         let largest = |range_of: fn(&TupleRange) -> Interval| {
             weighted_range(slopes, |total| range_of(&self.ranges[total])).reach_from(0.0)
@@ -353,14 +377,16 @@ impl<'a> Estimator<'a> {
         if slopes.is_empty() {
             return 0.0;
         }
-        let [body, head] = self.pad_variances;
-        let of_head =
-            if self.has_whole_head() { 0.0 } else { head * largest(|range| range.any).powi(2) };
-        of_head.max(body * largest(|range| range.body).powi(2))
+        let of_head = if self.has_whole_head() {
+            0.0
+        } else {
+            self.head_pad_variance * largest(|range| range.any).powi(2)
+        };
+        of_head.max(self.body_pad_variance * largest(|range| range.body).powi(2))
     }
 }
 
-/// What one tuple can add to the sum of some totals, each times its factor.
+/// The range of what one tuple can add to the sum of some totals, each times its factor.
 fn weighted_range(terms: &[(usize, f64)], range_of: impl Fn(usize) -> Interval) -> Interval {
     let mut sum = Interval { low: 0.0, high: 0.0 };
     for &(total, factor) in terms {

@@ -15,11 +15,11 @@ pub enum Formula {
     Multiply(Box<Formula>, Box<Formula>),
     Divide(Box<Formula>, Box<Formula>),
     Apply(Function, Box<Formula>),
-    /// A value that rounding moves by at most this much.
+    /// The formula is rounded, which moves its value by at most the given amount.
     Rounded(Box<Formula>, f64),
     /// The first value, provided that the second is not zero.
     Provided(Box<Formula>, Box<Formula>),
-    /// The sum of a formula over other groups: those in the frame with this number, or their mean.
+    /// The sum or the mean of a formula over the groups in the frame with this number.
     Over {
         frame: usize,
         inner: Box<Formula>,
@@ -36,7 +36,7 @@ pub enum Function {
 }
 
 impl Function {
-    /// Its value and its slope.
+    /// The function's value and its slope at `x`.
     fn at(self, x: f64) -> (f64, f64) {
         match self {
             Self::Power(exponent) => (x.powf(exponent), exponent * x.powf(exponent - 1.0)),
@@ -63,24 +63,25 @@ operator!(Sub, sub, Subtract);
 operator!(Mul, mul, Multiply);
 operator!(Div, div, Divide);
 
-/// What a formula is evaluated on. Groups are given by their places in some list.
+/// The values on which a formula is evaluated. Groups are given by their positions in a list.
 pub(crate) trait Values {
     fn total(&self, group: usize, total: usize) -> f64;
-    /// The units that have changed a total; infinite if it is certain.
+    /// The number of units that have changed a total. It is infinite if the total is certain.
     fn units(&self, group: usize, total: usize) -> f64;
     fn known(&self, group: usize, entry: usize) -> f64;
     fn frame(&self, group: usize, frame: usize) -> &[u32];
 }
 
-/// A formula near the estimated totals.
+/// The linear approximation of a formula at the estimated totals.
 #[derive(Clone)]
 pub(crate) struct Linear {
     pub value: f64,
-    /// The partial derivative by a total of a group. One may have several entries, which add up.
+    /// The partial derivatives, each keyed by a group and a total. Entries with the same key add
+    /// up.
     pub gradient: Vec<((usize, usize), f64)>,
     /// How far rounding can move the value.
     pub slack: f64,
-    /// The fewest units behind any of its parts.
+    /// The fewest contributing units of any total in the formula.
     pub units: f64,
 }
 
@@ -89,7 +90,7 @@ impl Linear {
         Self { value, gradient: Vec::new(), slack: 0.0, units: f64::INFINITY }
     }
 
-    /// The chain rule, given each operand with the derivative of `value` by it.
+    /// Applies the chain rule. Each operand comes with the derivative of `value` by it.
     fn chain(value: f64, operands: impl IntoIterator<Item = (f64, Self)>) -> Self {
         operands.into_iter().fold(Self::constant(value), |mut whole, (slope, part)| {
             whole.gradient.extend(part.gradient.into_iter().map(|(by, own)| (by, own * slope)));
@@ -126,7 +127,7 @@ impl Formula {
         totals
     }
 
-    /// The numbers of the frames through which it looks at other groups.
+    /// The numbers of the frames through which the formula looks at other groups.
     pub fn frames(&self) -> Vec<usize> {
         let mut frames = Vec::new();
         self.visit(&mut |part| {
@@ -141,13 +142,14 @@ impl Formula {
         !self.frames().is_empty()
     }
 
-    /// Whether its sum over several groups is its value for all their tuples together.
+    /// Whether the formula's sum over several groups equals its value for all their tuples
+    /// together.
     pub fn is_additive(&self) -> bool {
         self.as_weighted_sum().is_some_and(|(_, slack)| slack == 0.0)
     }
 
-    /// If the formula only adds up totals, each times a constant: those totals with their factors,
-    /// and how far rounding can move the sum.
+    /// Expresses the formula as a sum of totals, each times a constant, if it is one. Returns the
+    /// totals with their factors, and how far rounding can move the sum.
     pub(crate) fn as_weighted_sum(&self) -> Option<(Vec<(usize, f64)>, f64)> {
         let scaled = |part: &Self, factor: f64| {
             let (mut terms, slack) = part.as_weighted_sum()?;
@@ -200,14 +202,15 @@ impl Formula {
         }
     }
 
-    /// Adds to `poles` each part near whose zero the formula is not nearly linear, such as a divisor.
+    /// Linearises the formula for one group. It adds to `poles` each part, such as a divisor, near
+    /// whose zero the approximation fails.
     pub(crate) fn linearise(
         &self,
         group: usize,
         values: &impl Values,
         poles: &mut Vec<Linear>,
     ) -> Linear {
-        let mut of = |part: &Self| part.linearise(group, values, poles);
+        let mut linearise = |part: &Self| part.linearise(group, values, poles);
         match self {
             &Self::Total(total) => Linear {
                 gradient: vec![((group, total), 1.0)],
@@ -217,32 +220,33 @@ impl Formula {
             &Self::Known(entry) => Linear::constant(values.known(group, entry)),
             &Self::Constant(value) => Linear::constant(value),
             Self::Rounded(inner, slack) => {
-                let inner = of(inner);
+                let inner = linearise(inner);
                 Linear { slack: inner.slack + slack, ..inner }
             }
             Self::Add(a, b) | Self::Subtract(a, b) => {
-                let (a, b, sign) =
-                    (of(a), of(b), if matches!(self, Self::Add(..)) { 1.0 } else { -1.0 });
+                let (a, b) = (linearise(a), linearise(b));
+                let sign = if matches!(self, Self::Add(..)) { 1.0 } else { -1.0 };
                 Linear::chain(a.value + sign * b.value, [(1.0, a), (sign, b)])
             }
             Self::Multiply(a, b) => {
-                let (a, b) = (of(a), of(b));
+                let (a, b) = (linearise(a), linearise(b));
                 let (x, y) = (a.value, b.value);
                 Linear::chain(x * y, [(y, a), (x, b)])
             }
             Self::Divide(a, b) => {
-                let (a, b) = (of(a), of(b));
+                let (a, b) = (linearise(a), linearise(b));
                 let (x, y) = (a.value, b.value);
                 poles.push(b.clone());
                 Linear::chain(x / y, [(1.0 / y, a), (-x / (y * y), b)])
             }
             Self::Provided(value, condition) => {
-                let (value, condition) = (of(value), of(condition));
+                let value = linearise(value);
+                let condition = linearise(condition);
                 poles.push(condition);
                 value
             }
             Self::Apply(function, inner) => {
-                let inner = of(inner);
+                let inner = linearise(inner);
                 let (value, slope) = function.at(inner.value);
                 // An exponential is nearly linear while its argument is known to within a half.
                 poles.push(Linear {
@@ -257,7 +261,7 @@ impl Formula {
                     .map(|&member| inner.linearise(member as usize, values, poles))
                     .collect();
                 let weight = if *is_mean { (parts.len() as f64).recip() } else { 1.0 };
-                // Totals of several groups are one total, however thin each is.
+                // A total that is summed over groups pools their units, however few each group has.
                 let uncertain =
                     parts.iter().map(|part| part.units).filter(|units| units.is_finite());
                 let pooled =

@@ -10,7 +10,7 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// Holds nothing, and is what [`Interval::including`] starts from.
+    /// The interval that holds nothing, from which [`Interval::including`] starts.
     pub const EMPTY: Self = Self { low: f64::INFINITY, high: f64::NEG_INFINITY };
     pub const EVERYTHING: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
 
@@ -31,7 +31,7 @@ impl Interval {
         self.low > self.high
     }
 
-    /// Whether it ends on both sides, as an empty interval does.
+    /// Whether the interval has an end on both sides. An empty interval counts as limited.
     pub fn is_limited(&self) -> bool {
         self.low > f64::NEG_INFINITY && self.high < f64::INFINITY
     }

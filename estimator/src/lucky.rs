@@ -17,7 +17,7 @@
 use crate::Layout;
 use crate::moments::{CERTAIN, CONTRIBUTING, SAMPLED};
 
-/// Stands for the unit of a part that every round reads.
+/// The unit number of a head row, which every round reads.
 pub const HEAD_UNIT: u32 = u32::MAX;
 
 /// One sampled input's part in the tuples of a round.
@@ -43,8 +43,9 @@ impl Layout {
         mut totals: Vec<Vec<f64>>,
         inputs: &[SampledInput],
     ) {
-        let (len, products, decreases) =
-            (self.lucky_state_len(), self.products_start(), self.state_len());
+        let len = self.lucky_state_len();
+        let products = self.products_start();
+        let decreases = self.state_len();
         for state in states.chunks_mut(len) {
             let (products, decreases) = state[products..].split_at_mut(decreases - products);
             products
@@ -56,31 +57,43 @@ impl Layout {
         self.add_entries(states, len, SAMPLED, groups, &totals);
 
         let by_group = Clusters::by(groups);
-        let (owners, tuple_counts) = by_group.counts(groups, &totals);
+        let (cluster_groups, tuple_counts) = by_group.counts(groups, &totals);
         let mut fewest_units = tuple_counts.clone();
-        // The tuples by group and then by their units in a set, for each set that is being extended.
+        // Each entry is a set of inputs that is being extended: the tuples clustered by group and
+        // then by their units in the set, the first input that may be added, the set's sign in the
+        // formula, and the product of `1 − p_i` over it.
         let mut pending = vec![(by_group, 0, -1.0, 1.0)];
         while let Some((coarser, first_input, sign, missed)) = pending.pop() {
             for (number, input) in inputs.iter().enumerate().skip(first_input) {
-                let (clusters, sign, missed) =
-                    (coarser.split_by(input.units), -sign, missed * (1.0 - input.share));
-                let mut add = |Sums { owners, totals }: &Sums, weight: f64| {
-                    let (now, decrease) = (1.0 - f64::from(round) * (1.0 - missed), 1.0 - missed);
-                    self.add_products(states, len, products, owners, totals, weight * now);
-                    self.add_products(states, len, decreases, owners, totals, weight * decrease);
+                let clusters = coarser.split_by(input.units);
+                let sign = -sign;
+                let missed = missed * (1.0 - input.share);
+                let mut add = |Sums { cluster_groups, totals }: &Sums, weight: f64| {
+                    let now = 1.0 - f64::from(round) * (1.0 - missed);
+                    let decrease = 1.0 - missed;
+                    self.add_products(states, len, products, cluster_groups, totals, weight * now);
+                    self.add_products(
+                        states,
+                        len,
+                        decreases,
+                        cluster_groups,
+                        totals,
+                        weight * decrease,
+                    );
                 };
                 let sums = clusters.sums(groups, &totals);
                 match input.slice_units.filter(|&units| first_input == 0 && units > 1) {
                     Some(units) => {
                         add(&sums, units as f64 / (units - 1) as f64);
-                        add(&sums.by_owner(), -1.0 / (units - 1) as f64);
+                        add(&sums.by_group(), -1.0 / (units - 1) as f64);
                     }
                     None => add(&sums, sign),
                 }
                 if first_input == 0 {
-                    // Head parts vary in no way, so their tuples count as units of their own.
+                    // Head rows do not vary between samples, so each of their tuples counts as a
+                    // unit of its own.
                     let mut units = tuple_counts.clone();
-                    clusters.discount_repeats(&mut units, &owners, groups, &totals);
+                    clusters.discount_repeats(&mut units, &cluster_groups, groups, &totals);
                     for (fewest, units) in
                         fewest_units.iter_mut().flatten().zip(units.iter().flatten())
                     {
@@ -90,7 +103,7 @@ impl Layout {
                 pending.push((clusters, number + 1, sign, missed));
             }
         }
-        self.add_entries(states, len, CONTRIBUTING, &owners, &fewest_units);
+        self.add_entries(states, len, CONTRIBUTING, &cluster_groups, &fewest_units);
     }
 
     /// Scales down each tuple by the shares of its head parts, so that all have the same divisor. A
@@ -119,7 +132,8 @@ impl Layout {
     }
 }
 
-/// The tuples in an order that keeps each cluster together, and the groups ascending.
+/// A partition of the tuples into clusters. The order keeps each cluster together, and the groups
+/// ascending.
 struct Clusters {
     tuples: Vec<u32>,
     ends: Vec<usize>,
@@ -127,7 +141,7 @@ struct Clusters {
 
 /// The group of each cluster, and for each total its sum in each.
 struct Sums {
-    owners: Vec<u32>,
+    cluster_groups: Vec<u32>,
     totals: Vec<Vec<f64>>,
 }
 
@@ -141,10 +155,10 @@ impl Clusters {
         starts.zip(&self.ends).map(|(start, &end)| &self.tuples[start..end])
     }
 
-    /// Leaves out the tuples whose key is [`HEAD_UNIT`].
+    /// Splits each cluster by `keys`, and leaves out the tuples whose key is [`HEAD_UNIT`].
     fn split_by(&self, keys: &[u32]) -> Self {
-        let (mut finer, mut keyed) =
-            (Self { tuples: Vec::with_capacity(keys.len()), ends: Vec::new() }, Vec::new());
+        let mut finer = Self { tuples: Vec::with_capacity(keys.len()), ends: Vec::new() };
+        let mut keyed = Vec::new();
         for cluster in self.iter() {
             keyed.clear();
             let sampled = cluster.iter().filter(|&&tuple| keys[tuple as usize] != HEAD_UNIT);
@@ -167,7 +181,7 @@ impl Clusters {
                 .collect()
         };
         Sums {
-            owners: self.iter().map(|cluster| groups[cluster[0] as usize]).collect(),
+            cluster_groups: self.iter().map(|cluster| groups[cluster[0] as usize]).collect(),
             totals: totals.iter().map(sums).collect(),
         }
     }
@@ -182,36 +196,39 @@ impl Clusters {
         )
     }
 
-    /// Has the tuples of each cluster count as one in `counts`, which are those of `owners`.
+    /// Makes the tuples of each cluster count as one. `counts` has, for each total, an entry for
+    /// each of `cluster_groups`.
     fn discount_repeats(
         &self,
         counts: &mut [Vec<f64>],
-        owners: &[u32],
+        cluster_groups: &[u32],
         groups: &[u32],
         totals: &[Vec<f64>],
     ) {
         for cluster in self.iter().filter(|cluster| cluster.len() > 1) {
-            let place = owners.partition_point(|&owner| owner < groups[cluster[0] as usize]);
+            let position =
+                cluster_groups.partition_point(|&group| group < groups[cluster[0] as usize]);
             for (counts, values) in counts.iter_mut().zip(totals) {
-                counts[place] -= (changes(cluster, values) - 1.0).max(0.0);
+                counts[position] -= (changes(cluster, values) - 1.0).max(0.0);
             }
         }
     }
 }
 
+/// The number of tuples in a cluster that add something to a total.
 fn changes(cluster: &[u32], values: &[f64]) -> f64 {
     cluster.iter().filter(|&&tuple| values[tuple as usize] != 0.0).count() as f64
 }
 
 impl Sums {
-    fn by_owner(&self) -> Self {
-        let runs = || self.owners.chunk_by(u32::eq);
+    fn by_group(&self) -> Self {
+        let runs = || self.cluster_groups.chunk_by(u32::eq);
         let sums = |values: &Vec<f64>| {
             let mut values = values.iter();
             runs().map(|run| values.by_ref().take(run.len()).sum()).collect()
         };
         Self {
-            owners: runs().map(|run| run[0]).collect(),
+            cluster_groups: runs().map(|run| run[0]).collect(),
             totals: self.totals.iter().map(sums).collect(),
         }
     }
@@ -266,7 +283,7 @@ mod tests {
         )
     }
 
-    /// Every way to give each unit one of so many rounds, or 0 for none.
+    /// Lists every way to assign each unit to one of the `rounds`, or to 0 for none.
     fn assignments(rounds: u32) -> impl Iterator<Item = Vec<u32>> {
         let choices = rounds + 1;
         (0..choices.pow(8))
@@ -277,10 +294,13 @@ mod tests {
     fn over_every_independent_draw_the_estimate_and_its_variance_are_unbiased() {
         let shares = [0.25, 0.3, 0.1];
         for rounds in 1..=3 {
-            let (mut bias, mut observed, mut reported) = (0.0, 0.0, 0.0);
+            let mut bias = 0.0;
+            let mut observed = 0.0;
+            let mut reported = 0.0;
             for drawn in assignments(rounds) {
                 let chance_of = |input: usize| {
-                    let (share, units) = (shares[input], &drawn[STARTS[input]..STARTS[input + 1]]);
+                    let share = shares[input];
+                    let units = &drawn[STARTS[input]..STARTS[input + 1]];
                     units
                         .iter()
                         .map(
@@ -292,11 +312,9 @@ mod tests {
                 };
                 let chance: f64 = (0..3).map(chance_of).product();
                 let (error, variance) = estimate(&drawn, rounds, shares, None);
-                (bias, observed, reported) = (
-                    bias + chance * error,
-                    observed + chance * error * error,
-                    reported + chance * variance,
-                );
+                bias += chance * error;
+                observed += chance * error * error;
+                reported += chance * variance;
             }
             assert!(
                 bias.abs() < 1e-9 && (reported / observed - 1.0).abs() < 1e-9,

@@ -17,14 +17,15 @@ pub(crate) const CONTRIBUTING: usize = 3;
 /// Says where each moment stands in a group's state.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// Where the entries of each total start, and where the products do.
+    /// The offset in a state of each total's entries, and last the offset of the products.
     starts: Vec<usize>,
     /// The sorted pairs of totals whose products are summed.
     pairs: Vec<(usize, usize)>,
 }
 
 impl Layout {
-    /// Keeps just the moments that bounds on `formulas` need, among so many totals.
+    /// Lays out the moments of this many `totals`, and keeps just those that bounds on `formulas`
+    /// need.
     pub fn new<'a>(totals: usize, formulas: impl IntoIterator<Item = &'a Formula>) -> Self {
         let mut pairs = Vec::new();
         for formula in formulas {
@@ -48,8 +49,8 @@ impl Layout {
         self.products_start() + self.pairs.len()
     }
 
-    /// The same for lucky tuples. After the products, their states hold how much each falls with
-    /// every further round.
+    /// The length of one group's state for lucky tuples. After the products, such a state holds how
+    /// much each product falls with every further round.
     pub fn lucky_state_len(&self) -> usize {
         self.state_len() + self.pairs.len()
     }
@@ -69,7 +70,8 @@ impl Layout {
         totals: &[Vec<f64>],
         unit_rows: u64,
     ) {
-        let (len, unit_rows) = (self.state_len(), unit_rows as f64);
+        let len = self.state_len();
+        let unit_rows = unit_rows as f64;
         let offsets = || groups.iter().map(|&group| group as usize * len);
         for (ends, values) in self.starts.windows(2).zip(totals) {
             if ends[1] - ends[0] <= WEIGHTED {
@@ -88,20 +90,20 @@ impl Layout {
         self.add_products(states, len, self.products_start(), groups, totals, 1.0);
     }
 
-    /// Adds to the entry `which` of each total that has it, in states of length `len`.
+    /// Adds to one `moment` of each total that has it, in states of length `len`.
     pub(crate) fn add_entries(
         &self,
         states: &mut [f64],
         len: usize,
-        which: usize,
+        moment: usize,
         groups: &[u32],
         totals: &[Vec<f64>],
     ) {
         for (ends, values) in
-            self.starts.windows(2).zip(totals).filter(|(ends, _)| ends[0] + which < ends[1])
+            self.starts.windows(2).zip(totals).filter(|(ends, _)| ends[0] + moment < ends[1])
         {
             for (&group, value) in groups.iter().zip(values) {
-                states[group as usize * len + ends[0] + which] += value;
+                states[group as usize * len + ends[0] + moment] += value;
             }
         }
     }
@@ -116,9 +118,9 @@ impl Layout {
         totals: &[Vec<f64>],
         weight: f64,
     ) {
-        for (place, &(first, second)) in (start..).zip(&self.pairs) {
+        for (position, &(first, second)) in (start..).zip(&self.pairs) {
             for (&group, (a, b)) in groups.iter().zip(totals[first].iter().zip(&totals[second])) {
-                states[group as usize * len + place] += weight * a * b;
+                states[group as usize * len + position] += weight * a * b;
             }
         }
     }
@@ -127,8 +129,8 @@ impl Layout {
         self.starts[self.starts.len() - 1]
     }
 
-    fn entry(&self, state: &[f64], total: usize, which: usize) -> f64 {
-        state[self.starts[total] + which]
+    fn entry(&self, state: &[f64], total: usize, moment: usize) -> f64 {
+        state[self.starts[total] + moment]
     }
 
     pub(crate) fn seen(&self, state: &[f64], total: usize) -> f64 {

@@ -11,7 +11,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// An empty sample of a population of so many rows.
+    /// Starts an empty sample of a population of `population_rows`.
     pub fn of(population_rows: u64) -> Self {
         Self { population_rows, rows: 0, squared_unit_rows: 0.0 }
     }
@@ -22,7 +22,7 @@ impl Sample {
         self.squared_unit_rows += (rows as f64).powi(2);
     }
 
-    /// Counts so many units of one row each.
+    /// Counts `rows` more units, of one row each.
     pub fn add_single_rows(&mut self, rows: u64) {
         self.rows += rows;
         self.squared_unit_rows += rows as f64;

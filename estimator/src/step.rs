@@ -11,9 +11,10 @@ use crate::{Layout, MIN_CONTRIBUTING_UNITS, Sample};
 /// How the moments of a step are gathered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sampling {
-    /// From units of one input.
+    /// The step samples units of one input.
     Units(Sample),
-    /// From the lucky tuples of several inputs. Each round finds this `share` of the tuples.
+    /// The step samples the lucky tuples of several inputs. Each round finds this `share` of the
+    /// tuples.
     Lucky { rounds: u32, share: f64 },
 }
 
@@ -34,7 +35,8 @@ impl Sampling {
         }
     }
 
-    /// How many units the variance rests on. Lucky tuples vouch only for the fewest that bounds need.
+    /// The number of units on which the variance rests. Lucky tuples count as just the fewest that
+    /// bounds need.
     pub(crate) fn units(&self) -> f64 {
         match self {
             Self::Units(sample) => sample.effective_units(),
@@ -52,8 +54,8 @@ pub struct Step {
     pub tuples_per_unit: f64,
     /// The most tuples that one more unit could bring. Infinite if that is not known.
     pub max_fan_out: f64,
-    /// What a tuple of one of the streamed table's head rows weighs if it is still unseen, beside any
-    /// other tuple. 0 if they have all been found.
+    /// The weight, relative to any other tuple, of an unseen tuple of one of the streamed table's
+    /// head rows. It is 0 if all such tuples have been found.
     pub head_exposure: f64,
 }
 
@@ -70,24 +72,29 @@ impl Step {
                 && step.max_fan_out.is_finite()
                 && step.precision() > 0.0
         };
-        let waits = steps.iter().any(is_ready);
-        let precision = |step: &Self| if waits && !is_ready(step) { 0.0 } else { step.precision() };
+        let is_any_ready = steps.iter().any(is_ready);
+        let precision =
+            |step: &Self| if is_any_ready && !is_ready(step) { 0.0 } else { step.precision() };
         let mut weights = vec![0.0; steps.len()];
         let numbered: Vec<_> = steps.iter().enumerate().collect();
         for level in numbered.chunk_by(|(_, a), (_, b)| a.level == b.level) {
             let best = level.iter().max_by(|(_, a), (_, b)| precision(a).total_cmp(&precision(b)));
-            best.into_iter().for_each(|&(number, step)| weights[number] = precision(step));
+            if let Some(&(number, step)) = best {
+                weights[number] = precision(step);
+            }
         }
         let sum = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         weights.iter().map(|weight| weight / sum).collect()
     }
 
-    /// About the inverse of the variance, in units that all steps share.
+    /// Approximates the inverse of the step's variance, on a scale that all steps share.
     fn precision(&self) -> f64 {
         let probability = self.sampling.probability();
         probability / ((1.0 - probability).max(f64::EPSILON) * self.tuples_per_unit)
     }
 
+    /// The variance that one more unit would add, if it had the most tuples possible and each added
+    /// 1.
     pub(crate) fn pad_variance(&self) -> f64 {
         let probability = self.sampling.probability();
         (1.0 - probability) * (self.max_fan_out / probability).powi(2)

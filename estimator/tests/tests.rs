@@ -38,7 +38,8 @@ fn range_of(values: &[Option<f64>]) -> Interval {
 
 /// The share of 1,000 samples, in units that grow as they do in a query, that hold `truth`.
 fn coverage(formula: &Formula, mut values: Vec<Option<f64>>, truth: f64) -> f64 {
-    let (rows, range) = (values.len(), range_of(&values));
+    let rows = values.len();
+    let range = range_of(&values);
     let mut random = StdRng::seed_from_u64(1);
     let held = (0..1000).filter(|_| {
         let (drawn, _) = values.partial_shuffle(&mut random, 6000);
@@ -68,7 +69,10 @@ fn single_row_units_give_the_textbook_interval_plus_the_pad() {
     let values: Vec<_> = (1..=50).map(|value| Some(f64::from(value))).collect();
     let units: Vec<_> = values.chunks(1).collect();
     let cell = estimate(&SUM, &units, 500, Interval { low: 0.0, high: 60.0 });
-    let (sum, squares, n, p) = (1275.0, 42925.0, 50.0, 0.1_f64);
+    let sum = 1275.0;
+    let squares = 42925.0;
+    let n = 50.0;
+    let p = 0.1_f64;
     let variance = (1.0 - p) / (p * p) * (n / (n - 1.0) * (squares - sum * sum / n) + 3600.0);
     let reach = StudentsT::new(0.0, 1.0, 49.0).unwrap().inverse_cdf(0.975) * variance.sqrt();
     assert_eq!(cell.estimate, 12750.0);

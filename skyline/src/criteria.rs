@@ -23,7 +23,7 @@ impl Goal {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Criteria {
-    /// Each with its name.
+    /// The name and the goal of each dimension.
     pub dimensions: Vec<(String, Goal)>,
     /// Whether only the youngest of equal elements stays.
     pub is_distinct: bool,
@@ -45,7 +45,7 @@ impl Criteria {
     }
 }
 
-/// As in `DISTINCT price MIN, "deal size" MAX`.
+/// Parses text such as `DISTINCT price MIN, "deal size" MAX`.
 impl FromStr for Criteria {
     type Err = Error;
 
@@ -81,9 +81,9 @@ impl FromStr for Criteria {
 /// A recent part of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Window {
-    /// The last so many elements.
+    /// The given number of latest elements.
     Last(u64),
-    /// From the n1-th youngest element to the n2-th, both included. The youngest is the first.
+    /// The elements from the n1-th youngest to the n2-th, both included. The youngest is the first.
     Between(u64, u64),
     /// The elements whose time is at most this much before the latest.
     Within(u128),
@@ -102,7 +102,7 @@ impl Window {
         }
     }
 
-    /// Whether what is kept for this window also answers the `other`.
+    /// Whether the elements that are kept for this window also answer queries on `other`.
     pub(crate) fn serves(self, other: Self) -> bool {
         match (self, other) {
             (Self::Last(own), Self::Last(other) | Self::Between(1, other))

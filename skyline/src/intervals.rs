@@ -1,4 +1,7 @@
-//! The kept elements in their order of arrival, each with the windows in whose skylines it is.
+//! The elements that are kept, in their order of arrival, with a tree of summaries over them.
+//!
+//! An element is in the skyline of a window that holds it, but holds neither its *blocker* nor its
+//! *successor*. The summaries let a query skip the stretches in which no element is such.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -11,9 +14,11 @@ pub(crate) const NEVER: u64 = u64::MAX;
 
 pub(crate) struct Element<T> {
     pub arrival: u64,
-    /// The youngest older element that dominates it, or 0: the paper's a(e).
+    /// The arrival of the youngest older element that dominates this one, or 0. It is a(e) in the
+    /// paper.
     pub blocker: u64,
-    /// The oldest younger one, or [`NEVER`]: b(e).
+    /// The arrival of the oldest younger element that dominates this one, or [`NEVER`]. It is b(e)
+    /// in the paper.
     pub successor: u64,
     pub time: i128,
     pub row: T,
@@ -39,26 +44,29 @@ impl<T> Element<T> {
         Summary {
             blocker,
             successor,
-            blocker_of_unbeaten: if successor == NEVER { blocker } else { NEVER },
+            blocker_without_successor: if successor == NEVER { blocker } else { NEVER },
         }
     }
 }
 
-/// The least blockers and the latest successor of some consecutive elements.
+/// The earliest blocker and the latest successor of some consecutive elements.
 #[derive(Clone, Copy, PartialEq)]
 struct Summary {
     blocker: u64,
-    blocker_of_unbeaten: u64,
+    /// The earliest blocker among the elements that have no successor.
+    blocker_without_successor: u64,
     successor: u64,
 }
 
 impl Summary {
     fn of(parts: impl Iterator<Item = Self>) -> Self {
         parts.fold(
-            Self { blocker: NEVER, blocker_of_unbeaten: NEVER, successor: 0 },
+            Self { blocker: NEVER, blocker_without_successor: NEVER, successor: 0 },
             |all, part| Self {
                 blocker: all.blocker.min(part.blocker),
-                blocker_of_unbeaten: all.blocker_of_unbeaten.min(part.blocker_of_unbeaten),
+                blocker_without_successor: all
+                    .blocker_without_successor
+                    .min(part.blocker_without_successor),
                 successor: all.successor.max(part.successor),
             },
         )
@@ -67,11 +75,13 @@ impl Summary {
 
 pub(crate) struct Intervals<T> {
     pub elements: Vec<Element<T>>,
-    /// The first sums up the elements, and each other the level before, in full groups only.
+    /// The first level summarises the elements, and each later one the level before it. Only full
+    /// groups of [`FAN_OUT`] have a summary.
     levels: Vec<Vec<Summary>>,
-    /// The blockers of the elements that are summed up, with their arrivals. Only the unbeaten are present.
+    /// The blockers of the summarised elements, with those elements' arrivals as ids. An element is
+    /// removed from here once it has a successor.
     blockers: Points<u64>,
-    /// The number of elements after they were last all looked at.
+    /// The number of elements that were left by the last full sweep.
     swept_len: usize,
 }
 
@@ -80,8 +90,8 @@ impl<T> Intervals<T> {
         Self { elements: Vec::new(), levels: Vec::new(), blockers: Points::new(1), swept_len: 0 }
     }
 
-    /// That of the first element that did not arrive earlier.
-    fn place(&self, arrival: u64) -> usize {
+    /// The position of the first element that did not arrive before `arrival`.
+    fn position(&self, arrival: u64) -> usize {
         // No more elements can be younger than have arrived since.
         let younger = self.elements.last().map_or(0, |last| last.arrival.saturating_sub(arrival));
         let start = self.elements.len().saturating_sub((younger as usize).saturating_add(1));
@@ -89,25 +99,25 @@ impl<T> Intervals<T> {
     }
 
     pub fn get(&self, arrival: u64) -> Option<&Element<T>> {
-        self.elements.get(self.place(arrival)).filter(|element| element.arrival == arrival)
+        self.elements.get(self.position(arrival)).filter(|element| element.arrival == arrival)
     }
 
     pub fn set_successor(&mut self, arrival: u64, successor: u64) {
-        let mut place = self.place(arrival);
+        let mut position = self.position(arrival);
         let Some(element) =
-            self.elements.get_mut(place).filter(|element| element.arrival == arrival)
+            self.elements.get_mut(position).filter(|element| element.arrival == arrival)
         else {
             return;
         };
         element.successor = successor;
-        self.blockers.remove(place);
+        self.blockers.remove(position);
         for level in 0..self.levels.len() {
-            place /= FAN_OUT;
-            if place >= self.levels[level].len() {
+            position /= FAN_OUT;
+            if position >= self.levels[level].len() {
                 break;
             }
-            let summary = self.summary(level, place);
-            if std::mem::replace(&mut self.levels[level][place], summary) == summary {
+            let summary = self.summary(level, position);
+            if std::mem::replace(&mut self.levels[level][position], summary) == summary {
                 break;
             }
         }
@@ -121,23 +131,26 @@ impl<T> Intervals<T> {
         }
     }
 
-    /// How many items of a level, or for 0 how many elements, the one above sums up.
-    fn summed(&self, height: usize) -> usize {
+    /// The number of items at `height` that the level above summarises. Height 0 is the elements.
+    fn summarised(&self, height: usize) -> usize {
         self.levels.get(height).map_or(0, |level| level.len() * FAN_OUT)
     }
 
-    pub fn is_untidy(&self) -> bool {
-        self.elements.len() - self.summed(0) >= *OPEN_ELEMENTS.end()
+    pub fn needs_compaction(&self) -> bool {
+        self.elements.len() - self.summarised(0) >= *OPEN_ELEMENTS.end()
     }
 
-    /// Drops some of the elements that are not needed, so that at most about half are such.
-    pub fn tidy(&mut self, mut is_needed: impl FnMut(&Element<T>) -> bool) {
+    /// Drops enough of the elements that are not needed to leave at most about half unneeded, and
+    /// extends the summaries.
+    pub fn compact(&mut self, mut is_needed: impl FnMut(&Element<T>) -> bool) {
         let sweeps_all = self.elements.len() > 2 * self.swept_len + OPEN_ELEMENTS.end();
         if sweeps_all {
             self.levels.clear();
             self.blockers.clear();
         }
-        self.elements.extract_if(self.summed(0).., |element| !is_needed(element)).for_each(drop);
+        self.elements
+            .extract_if(self.summarised(0).., |element| !is_needed(element))
+            .for_each(drop);
         if sweeps_all {
             self.swept_len = self.elements.len();
         }
@@ -154,22 +167,23 @@ impl<T> Intervals<T> {
                 self.levels[level].push(summary);
             }
         }
-        for place in self.blockers.ids.len()..self.summed(0) {
-            let Element { arrival, blocker, successor, .. } = self.elements[place];
+        for position in self.blockers.ids.len()..self.summarised(0) {
+            let Element { arrival, blocker, successor, .. } = self.elements[position];
             self.blockers.push([&blocker], arrival);
             if successor != NEVER {
-                self.blockers.remove(place);
+                self.blockers.remove(position);
             }
         }
     }
 
-    /// The skyline of a `span`, from the oldest. The arrival comes apart, so that no element need be read.
+    /// Visits the skyline of a `span`, from the oldest element. The arrival is passed separately,
+    /// so that `visit` need not read the element.
     pub fn stab<'a>(&'a self, span: Span, visit: &mut impl FnMut(u64, &'a Element<T>)) {
-        let places = self.place(span.first)..self.place(span.last + 1);
+        let positions = self.position(span.first)..self.position(span.last + 1);
         for height in (0..=self.levels.len()).rev() {
             let len =
                 height.checked_sub(1).map_or(self.elements.len(), |level| self.levels[level].len());
-            self.stab_items(height, self.summed(height)..len, &places, span, visit);
+            self.stab_items(height, self.summarised(height)..len, &positions, span, visit);
         }
     }
 
@@ -177,7 +191,7 @@ impl<T> Intervals<T> {
         &'a self,
         height: usize,
         items: Range<usize>,
-        places: &Range<usize>,
+        positions: &Range<usize>,
         span: Span,
         visit: &mut impl FnMut(u64, &'a Element<T>),
     ) {
@@ -187,22 +201,31 @@ impl<T> Intervals<T> {
                 .filter(|element| element.is_in_skyline(span))
                 .for_each(|element| visit(element.arrival, element));
         };
-        let (width, is_latest) = (FAN_OUT.pow(height as u32), places.end == self.elements.len());
-        for item in items.start.max(places.start / width)..items.end.min(places.end.div_ceil(width))
+        let width = FAN_OUT.pow(height as u32);
+        let is_latest = positions.end == self.elements.len();
+        for item in
+            items.start.max(positions.start / width)..items.end.min(positions.end.div_ceil(width))
         {
-            let Summary { blocker, blocker_of_unbeaten, successor } = self.levels[level][item];
-            if (if is_latest { blocker_of_unbeaten } else { blocker }) >= span.first
+            let Summary { blocker, blocker_without_successor, successor } =
+                self.levels[level][item];
+            if (if is_latest { blocker_without_successor } else { blocker }) >= span.first
                 || successor <= span.last
             {
                 continue;
-            } else if level > 0 || !is_latest || item * FAN_OUT < places.start {
-                self.stab_items(level, item * FAN_OUT..(item + 1) * FAN_OUT, places, span, visit);
+            } else if level > 0 || !is_latest || item * FAN_OUT < positions.start {
+                self.stab_items(
+                    level,
+                    item * FAN_OUT..(item + 1) * FAN_OUT,
+                    positions,
+                    span,
+                    visit,
+                );
                 continue;
             }
-            for place in lanes(self.blockers.covering(item, &[span.first - 1]))
+            for position in lanes(self.blockers.covering(item, &[span.first - 1]))
                 .map(|lane| item * FAN_OUT + lane)
             {
-                visit(self.blockers.ids[place], &self.elements[place]);
+                visit(self.blockers.ids[position], &self.elements[position]);
             }
         }
     }

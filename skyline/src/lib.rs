@@ -1,6 +1,8 @@
-//! Skylines: the elements that no other is at least as good as in every dimension, and better in one.
+//! Skylines. One element *dominates* another if it is at least as good in every dimension, and
+//! better in one. The skyline of a set is the elements that no other dominates.
 //!
-//! [`mark_skyline`] finds that of a fixed set. A [`SlidingSkyline`] answers for any recent part of a stream:
+//! [`mark_skyline`] finds the skyline of a fixed set. A [`SlidingSkyline`] finds the skyline of any
+//! recent part of a stream:
 //!
 //! ```
 //! use dbo_skyline::{Criteria, SlidingSkyline, Window};
@@ -18,8 +20,9 @@
 //! # Ok::<(), dbo_skyline::Error>(())
 //! ```
 //!
-//! Inside, a *point* has one key for each dimension, and less is better. It *covers* another if it is
-//! nowhere worse, and so dominates it unless the two are equal.
+//! Inside the crate, a *point* has one key for each dimension, and less is better. It *covers*
+//! another if it is nowhere worse, and so dominates it unless the two are equal. An element's
+//! *arrival* is its number in the stream, from 1.
 
 mod criteria;
 mod fixed;

@@ -15,7 +15,7 @@ pub(crate) struct Points<K> {
     pub present: Vec<Mask>,
 }
 
-/// The set bits, from the lowest.
+/// The positions of the bits that are set, from the lowest.
 #[inline]
 pub(crate) fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
@@ -53,7 +53,8 @@ impl<K: Ord + Clone> Points<K> {
     where
         K: 'a,
     {
-        let (block, lane) = (self.ids.len() / LANES, self.ids.len() % LANES);
+        let block = self.ids.len() / LANES;
+        let lane = self.ids.len() % LANES;
         if lane == 0 {
             self.keys.extend(point.into_iter().map(|key| std::array::from_fn(|_| key.clone())));
             self.present.push(0);
@@ -65,12 +66,11 @@ impl<K: Ord + Clone> Points<K> {
         self.ids.push(id);
     }
 
-    /// If there is such a place.
-    pub fn remove(&mut self, place: usize) {
-        self.present
-            .get_mut(place / LANES)
-            .into_iter()
-            .for_each(|mask| *mask &= !(1 << (place % LANES)));
+    /// Removes the point in `slot`. A slot beyond the last is ignored.
+    pub fn remove(&mut self, slot: usize) {
+        if let Some(mask) = self.present.get_mut(slot / LANES) {
+            *mask &= !(1 << (slot % LANES));
+        }
     }
 
     pub fn clear(&mut self) {
@@ -79,17 +79,17 @@ impl<K: Ord + Clone> Points<K> {
         self.present.clear();
     }
 
-    /// Its spare lanes repeat its first point.
+    /// The keys of one block. Lanes that are not yet filled repeat the block's first point.
     pub fn block(&self, block: usize) -> &[[K; LANES]] {
         &self.keys[block * self.dimensions..][..self.dimensions]
     }
 
-    pub fn point(&self, place: usize) -> impl Iterator<Item = &K> {
-        self.block(place / LANES).iter().map(move |keys| &keys[place % LANES])
+    pub fn point(&self, slot: usize) -> impl Iterator<Item = &K> {
+        self.block(slot / LANES).iter().map(move |keys| &keys[slot % LANES])
     }
 
-    /// Those of the points that are present.
-    pub fn places(&self) -> impl Iterator<Item = usize> {
+    /// The slots of the points that have not been removed.
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
         let blocks = self.present.iter().enumerate();
         blocks.flat_map(|(block, &mask)| lanes(mask).map(move |lane| block * LANES + lane))
     }
@@ -104,7 +104,8 @@ impl<K: Ord + Clone> Points<K> {
         self.present[block] & compare::<K, false>(self.block(block), point)
     }
 
-    /// Removes the points of a block that `point` covers and whose ids are from `least_id`, and lists those.
+    /// Removes the points of a block that `point` covers and whose ids are at least `least_id`, and
+    /// adds those ids to `ids`.
     pub fn remove_covered(&mut self, block: usize, point: &[K], least_id: u64, ids: &mut Vec<u64>) {
         for lane in lanes(self.covered(block, point)) {
             let id = self.ids[block * LANES + lane];

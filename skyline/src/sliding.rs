@@ -1,9 +1,10 @@
 //! Skylines of the recent parts of a stream, after Lin, Yuan, Wang and Lu, *Stabbing the sky* (ICDE 2005).
 //!
-//! An element that a younger one dominates is in no later skyline of the last n, and is dropped. Any other
-//! is in it just if the window starts after its youngest dominator, and not after itself. Those
-//! [`Intervals`] are stabbed with the start of a window. The paper has an interval tree. As their ends come
-//! in order, minima over a list serve here, at the cost of a logarithm for each part of the answer.
+//! An element that a younger one dominates is in no later skyline of the last n, and is dropped.
+//! Any other element is in that skyline exactly if the window starts after the element's youngest
+//! dominator, and not after the element itself. A query stabs those [`Intervals`] with the start of
+//! its window. The paper keeps them in an interval tree. As their ends come in order, minima over a
+//! list serve here, at the cost of a logarithm for each part of the answer.
 
 use std::collections::BTreeSet;
 
@@ -12,27 +13,30 @@ use crate::intervals::{Element, Intervals, NEVER, Span};
 use crate::subscription::Subscription;
 use crate::{Criteria, Error, Goal, Result, Value, Window};
 
-/// Takes elements with values of `V`, and keeps a row of `T` with each for as long as it could be needed.
+/// The skylines of a stream whose elements have values of `V`. It keeps a row of `T` with each
+/// element for as long as that could be needed.
 pub struct SlidingSkyline<V: Value, T> {
     goals: Vec<Goal>,
-    reach: Vec<Window>,
+    widest_windows: Vec<Window>,
     arrivals: u64,
-    /// No window starts before it.
+    /// No window starts before this arrival.
     horizon: u64,
     frontier: Frontier<V::Key>,
     intervals: Intervals<T>,
     subscriptions: Vec<Subscription>,
-    /// While there are subscriptions, each blocker with what it blocks.
+    /// The pairs of a blocker and an element that it blocks. They are kept only while there are
+    /// subscriptions.
     blocked: BTreeSet<(u64, u64)>,
-    /// Those of the last arrival.
+    /// The keys of the latest element.
     point: Vec<V::Key>,
-    beaten: Vec<u64>,
+    /// The arrivals of the elements that the latest one removed from the frontier.
+    dominated: Vec<u64>,
 }
 
 /// An element has come into the skyline of a window, or has left it.
 #[derive(Debug, PartialEq)]
 pub struct Change<'a, T> {
-    /// What [`SlidingSkyline::subscribe`] gave for the window.
+    /// The number that [`SlidingSkyline::subscribe`] returned for the window.
     pub subscription: usize,
     pub is_added: bool,
     /// The element's own arrival, from 1.
@@ -41,15 +45,16 @@ pub struct Change<'a, T> {
 }
 
 impl<V: Value, T> SlidingSkyline<V, T> {
-    /// It can answer for the windows of its `reach`, and for any smaller one of the same kind.
-    /// [`Window::Between`] makes it keep dominated elements too, and allows any window of as many rows.
-    pub fn new(criteria: &Criteria, reach: &[Window]) -> Result<Self> {
+    /// Makes a skyline that can answer for the `widest_windows`, and for any smaller one of the
+    /// same kind. [`Window::Between`] makes it keep dominated elements too, and allows any window
+    /// of as many rows.
+    pub fn new(criteria: &Criteria, widest_windows: &[Window]) -> Result<Self> {
         criteria.validate()?;
-        reach.iter().try_for_each(|window| window.validate())?;
+        widest_windows.iter().try_for_each(|window| window.validate())?;
         let keys = criteria.goals().map(|goal| if goal == Goal::Diff { 2 } else { 1 }).sum();
         Ok(Self {
             goals: criteria.goals().collect(),
-            reach: reach.to_vec(),
+            widest_windows: widest_windows.to_vec(),
             arrivals: 0,
             horizon: 1,
             frontier: Frontier::new(keys, criteria.is_distinct),
@@ -57,13 +62,13 @@ impl<V: Value, T> SlidingSkyline<V, T> {
             subscriptions: Vec::new(),
             blocked: BTreeSet::new(),
             point: Vec::new(),
-            beaten: Vec::new(),
+            dominated: Vec::new(),
         })
     }
 
     /// Adds an element, with a value for each dimension.
     pub fn push(&mut self, values: &[V], row: T) -> Result<()> {
-        if self.reach.iter().any(|window| matches!(window, Window::Within(_))) {
+        if self.widest_windows.iter().any(|window| matches!(window, Window::Within(_))) {
             return Err(Error::Element("a window of time needs the time of each element".into()));
         }
         self.push_at(self.latest_time(), values, row)
@@ -72,30 +77,34 @@ impl<V: Value, T> SlidingSkyline<V, T> {
     /// Adds an element with its time, which is in the unit of [`Window::Within`].
     pub fn push_at(&mut self, time: i128, values: &[V], row: T) -> Result<()> {
         if values.len() != self.goals.len() {
-            let (wanted, given) = (self.goals.len(), values.len());
+            let wanted = self.goals.len();
+            let given = values.len();
             return Err(Error::Element(format!("expected {wanted} values, but there are {given}")));
         } else if time < self.latest_time() {
             return Err(Error::Element("the time goes back".into()));
-        } else if self.intervals.is_untidy() {
-            self.tidy();
+        } else if self.intervals.needs_compaction() {
+            self.compact();
         }
         self.point.clear();
         for (value, &goal) in values.iter().zip(&self.goals) {
             self.point.push(value.key(goal == Goal::Max));
-            // What is no worse in both directions is equal.
+            // DIFF becomes two keys of opposite directions, as only an equal value is no worse in
+            // both.
             self.point.extend((goal == Goal::Diff).then(|| value.ordered(true)));
         }
         self.arrivals += 1;
-        self.beaten.clear();
+        self.dominated.clear();
         let arrival = self.arrivals;
         let blocker =
-            match self.frontier.insert(&self.point, arrival, self.horizon, &mut self.beaten) {
+            match self.frontier.insert(&self.point, arrival, self.horizon, &mut self.dominated) {
                 Some(cover) if cover.is_equal => {
                     self.intervals.get(cover.arrival).map_or(0, |equal| equal.blocker)
                 }
                 cover => cover.map_or(0, |cover| cover.arrival),
             };
-        self.beaten.iter().for_each(|&element| self.intervals.set_successor(element, arrival));
+        for &element in &self.dominated {
+            self.intervals.set_successor(element, arrival);
+        }
         self.intervals.elements.push(Element { arrival, blocker, successor: NEVER, time, row });
         if !self.subscriptions.is_empty() {
             self.blocked.insert((blocker, arrival));
@@ -104,7 +113,8 @@ impl<V: Value, T> SlidingSkyline<V, T> {
             let span = self.span(self.subscriptions[number].window);
             self.subscriptions[number].advance(
                 span,
-                (arrival, &self.beaten),
+                arrival,
+                &self.dominated,
                 &self.intervals,
                 &self.blocked,
             );
@@ -121,7 +131,8 @@ impl<V: Value, T> SlidingSkyline<V, T> {
         Ok(rows)
     }
 
-    /// From now on [`Self::changes`] has those of this window too. Subscriptions are numbered from 0.
+    /// Makes [`Self::changes`] report on this window too, and returns the subscription's number,
+    /// from 0.
     pub fn subscribe(&mut self, window: Window) -> Result<usize> {
         let span = self.checked_span(window)?;
         if self.subscriptions.is_empty() {
@@ -154,7 +165,7 @@ impl<V: Value, T> SlidingSkyline<V, T> {
 
     /// Counts the elements that a window could still need. At most about twice as many are held.
     pub fn kept(&self) -> usize {
-        let (_, is_needed) = self.needs();
+        let (_, is_needed) = self.retention();
         self.intervals.elements.iter().filter(|element| is_needed(element)).count()
     }
 
@@ -164,7 +175,7 @@ impl<V: Value, T> SlidingSkyline<V, T> {
 
     fn checked_span(&self, window: Window) -> Result<Span> {
         window.validate()?;
-        if !self.reach.iter().any(|own| own.serves(window)) {
+        if !self.widest_windows.iter().any(|own| own.serves(window)) {
             return Err(Error::Setting(
                 "this window is beyond those that the skyline was made for".into(),
             ));
@@ -178,9 +189,9 @@ impl<V: Value, T> SlidingSkyline<V, T> {
             Window::Last(rows) => (back(rows), self.arrivals),
             Window::Between(n1, n2) => (back(n2), back(n1)),
             // What has been dropped blocks nothing, so the first that is kept can stand for the start.
-            Window::Within(reach) => {
-                let (elements, start) =
-                    (&self.intervals.elements, self.latest_time().saturating_sub_unsigned(reach));
+            Window::Within(duration) => {
+                let elements = &self.intervals.elements;
+                let start = self.latest_time().saturating_sub_unsigned(duration);
                 let first = elements.get(elements.partition_point(|element| element.time < start));
                 (first.map_or(1, |element| element.arrival), self.arrivals)
             }
@@ -188,24 +199,28 @@ impl<V: Value, T> SlidingSkyline<V, T> {
         Span { first: first.max(1), last }
     }
 
-    /// The horizon, and whether an element is needed.
-    fn needs(&self) -> (u64, impl Fn(&Element<T>) -> bool + use<V, T>) {
-        let (mut of_unbeaten, mut of_all) = (self.arrivals, NEVER);
-        for &window in &self.reach {
-            let start =
-                if matches!(window, Window::Between(..)) { &mut of_all } else { &mut of_unbeaten };
+    /// The earliest arrival in any window, and a test of whether an element must be kept.
+    fn retention(&self) -> (u64, impl Fn(&Element<T>) -> bool + use<V, T>) {
+        let mut start_if_undominated = self.arrivals;
+        let mut start_for_all = NEVER;
+        for &window in &self.widest_windows {
+            let start = if matches!(window, Window::Between(..)) {
+                &mut start_for_all
+            } else {
+                &mut start_if_undominated
+            };
             *start = self.span(window).first.min(*start);
         }
-        (of_unbeaten.min(of_all), move |element: &Element<T>| {
-            (element.arrival >= of_all)
-                | (element.arrival >= of_unbeaten) & (element.successor == NEVER)
+        (start_if_undominated.min(start_for_all), move |element: &Element<T>| {
+            (element.arrival >= start_for_all)
+                | (element.arrival >= start_if_undominated) & (element.successor == NEVER)
         })
     }
 
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         let is_needed;
-        (self.horizon, is_needed) = self.needs();
-        self.intervals.tidy(|element| {
+        (self.horizon, is_needed) = self.retention();
+        self.intervals.compact(|element| {
             let stays = is_needed(element);
             if !self.subscriptions.is_empty() && !stays {
                 self.blocked.remove(&(element.blocker, element.arrival));

@@ -1,4 +1,4 @@
-//! A tree of boxes over points, which can be removed but not added.
+//! A tree of bounding boxes over points. Points can be removed, but not added.
 //!
 //! Points are partitioned around median pivots as in a k-d tree, but a node has a whole block of children.
 
@@ -8,7 +8,8 @@ const MIN_PARALLEL_POINTS: usize = 1 << 14;
 
 pub(crate) struct Tree<K> {
     pub points: Points<K>,
-    /// From the lowest. Each has a box for each block of the level below, and the highest has one block.
+    /// The levels, from the lowest. Each has a box for each block of the level below, and the
+    /// highest has one block.
     levels: Vec<Boxes<K>>,
 }
 
@@ -18,19 +19,19 @@ struct Boxes<K> {
     highs: Points<K>,
 }
 
-fn partition<K: Ord + Sync>(places: &mut [u32], keys: &[K], dimensions: usize, depth: usize) {
-    if places.len() <= LANES {
+fn partition<K: Ord + Sync>(positions: &mut [u32], keys: &[K], dimensions: usize, depth: usize) {
+    if positions.len() <= LANES {
         return;
     }
-    // So every part starts with a block, on every level.
-    let (middle, is_large) =
-        (places.len().next_power_of_two() / 2, places.len() >= MIN_PARALLEL_POINTS);
+    // Splitting at a power of two makes every part start with a whole block, on every level.
+    let middle = positions.len().next_power_of_two() / 2;
+    let is_large = positions.len() >= MIN_PARALLEL_POINTS;
     let of_dimension = &keys[depth % dimensions..];
-    places.select_nth_unstable_by_key(middle, |&place| {
-        (&of_dimension[place as usize * dimensions], place)
+    positions.select_nth_unstable_by_key(middle, |&position| {
+        (&of_dimension[position as usize * dimensions], position)
     });
-    let (lower, upper) = places.split_at_mut(middle);
-    let half = |places: &mut [u32]| partition(places, keys, dimensions, depth + 1);
+    let (lower, upper) = positions.split_at_mut(middle);
+    let half = |positions: &mut [u32]| partition(positions, keys, dimensions, depth + 1);
     if is_large && rayon::current_thread_index().is_some() {
         rayon::join(|| half(lower), || half(upper));
     } else {
@@ -40,17 +41,17 @@ fn partition<K: Ord + Sync>(places: &mut [u32], keys: &[K], dimensions: usize, d
 }
 
 impl<K: Ord + Clone + Sync> Tree<K> {
-    /// Of some `places` among the points that follow one another in `keys`.
+    /// Builds a tree of the points at these `positions` in `keys`, which holds points end to end.
     pub fn new(
         keys: &[K],
         dimensions: usize,
-        mut places: Vec<u32>,
+        mut positions: Vec<u32>,
         id: impl Fn(usize) -> u64,
     ) -> Self {
-        partition(&mut places, keys, dimensions, 0);
+        partition(&mut positions, keys, dimensions, 0);
         let mut tree = Self { points: Points::new(dimensions), levels: Vec::new() };
-        for place in places.into_iter().map(|place| place as usize) {
-            tree.points.push(&keys[place * dimensions..][..dimensions], id(place));
+        for position in positions.into_iter().map(|position| position as usize) {
+            tree.points.push(&keys[position * dimensions..][..dimensions], id(position));
         }
         while tree.lows(tree.levels.len()).present.len() > 1 {
             let lows = tree.lows(tree.levels.len());
@@ -72,21 +73,22 @@ impl<K: Ord + Clone + Sync> Tree<K> {
         height.checked_sub(1).map_or(&self.points, |level| &self.levels[level].lows)
     }
 
-    /// This takes long if the tree has many points that equal `point`.
+    /// Whether some point of the tree dominates `point`. It takes long if many points equal
+    /// `point`.
     pub fn dominates(&self, point: &[K]) -> bool {
         !self.points.ids.is_empty() && self.dominates_below(self.levels.len(), 0, point)
     }
 
     fn dominates_below(&self, height: usize, block: usize, point: &[K]) -> bool {
         lanes(self.lows(height).covering(block, point)).map(|lane| block * LANES + lane).any(
-            |place| match height {
-                0 => !self.points.point(place).eq(point),
-                _ => self.dominates_below(height - 1, place, point),
+            |slot| match height {
+                0 => !self.points.point(slot).eq(point),
+                _ => self.dominates_below(height - 1, slot, point),
             },
         )
     }
 
-    /// The place of the point with the greatest id among those that cover `point`.
+    /// The slot of the point with the greatest id among those that cover `point`.
     pub fn last_cover(&self, point: &[K]) -> Option<usize> {
         let mut best = None;
         self.seek_cover(self.levels.len(), 0, point, &mut best);
@@ -95,7 +97,8 @@ impl<K: Ord + Clone + Sync> Tree<K> {
 
     fn seek_cover(&self, height: usize, block: usize, point: &[K], best: &mut Option<usize>) {
         let lows = self.lows(height);
-        let (mut open, ids) = (lows.covering(block, point), &lows.ids[block * LANES..]);
+        let mut open = lows.covering(block, point);
+        let ids = &lows.ids[block * LANES..];
         while let Some(lane) = lanes(open).max_by_key(|&lane| ids[lane])
             && best.is_none_or(|best| ids[lane] > self.points.ids[best])
         {
@@ -107,7 +110,8 @@ impl<K: Ord + Clone + Sync> Tree<K> {
         }
     }
 
-    /// Removes the points that `point` covers and whose ids are from `least_id`, and lists those.
+    /// Removes the points that `point` covers and whose ids are at least `least_id`, and adds those
+    /// ids to `ids`.
     pub fn remove_covered(&mut self, point: &[K], least_id: u64, ids: &mut Vec<u64>) {
         self.remove_below(self.levels.len(), 0, point, least_id, ids);
     }

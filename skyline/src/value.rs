@@ -5,14 +5,15 @@ use std::sync::Arc;
 pub trait Value {
     type Key: Ord + Clone + Send + Sync;
 
-    /// Keys order as the values do with a missing one last, or just the other way round.
+    /// Makes a key that orders as the values do, with a missing value last. `is_reversed` turns
+    /// that whole order round.
     fn ordered(&self, is_reversed: bool) -> Self::Key;
 
     fn is_missing(&self) -> bool {
         false
     }
 
-    /// Less is better. A missing value is the worst in both directions.
+    /// Makes a key of which less is better. A missing value is the worst in both directions.
     fn key(&self, is_more_better: bool) -> Self::Key {
         self.ordered(is_more_better && !self.is_missing())
     }
@@ -30,7 +31,7 @@ impl Value for f64 {
     type Key = i64;
 
     fn ordered(&self, is_reversed: bool) -> i64 {
-        // The sum makes one zero of the two.
+        // Adding zero turns -0.0 into 0.0.
         let bits = (self + 0.0).to_bits() as i64;
         if self.is_nan() { i64::MAX } else { bits ^ (bits >> 63 & i64::MAX) }.ordered(is_reversed)
     }
@@ -42,11 +43,11 @@ impl Value for f64 {
 
 /// A number of any precision, a text, or nothing. Numbers come before texts.
 ///
-/// It is held as bytes that order as the values do, and of which none begins with another.
+/// It is held as bytes that order as the values do. No value's bytes are a prefix of another's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scalar(Vec<u8>);
 
-/// The first byte.
+/// The first byte of a [`Scalar`], which orders the kinds of value.
 #[repr(u8)]
 enum Class {
     MinusInfinity = 1,
@@ -61,7 +62,7 @@ impl Scalar {
     pub const NULL: Self = Self(Vec::new());
 
     pub fn text(text: &str) -> Self {
-        // UTF-8 has no byte 255.
+        // UTF-8 has no byte 255, so adding 1 to each byte frees 0 to end the text.
         Self(
             [Class::Text as u8]
                 .into_iter()
@@ -71,10 +72,10 @@ impl Scalar {
         )
     }
 
-    /// With every digit of a text such as `-12.5`, `1e30`, `inf` or `NaN`.
+    /// Parses a text such as `-12.5`, `1e30`, `inf` or `NaN`, and keeps every digit.
     pub fn number(text: &str) -> Option<Self> {
-        let (is_negative, unsigned) =
-            (text.starts_with('-'), text.strip_prefix(['-', '+']).unwrap_or(text));
+        let is_negative = text.starts_with('-');
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         if unsigned.starts_with(char::is_alphabetic) {
             let class = if is_negative { Class::MinusInfinity } else { Class::Infinity };
             return Some(if text.parse::<f64>().ok()?.is_nan() {
@@ -85,7 +86,8 @@ impl Scalar {
         }
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let (digits, exponent) = ([whole, fraction].concat(), exponent.parse::<i32>().ok()?);
+        let digits = [whole, fraction].concat();
+        let exponent = exponent.parse::<i32>().ok()?;
         if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return None;
         }
@@ -106,7 +108,7 @@ impl Scalar {
 }
 
 impl Value for Scalar {
-    /// The first bytes, and any that are left.
+    /// A key is the first 16 bytes, and any that are left.
     type Key = (u128, Option<Arc<[u8]>>);
 
     fn ordered(&self, is_reversed: bool) -> Self::Key {

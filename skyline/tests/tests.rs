@@ -67,10 +67,13 @@ fn arrivals(stream: &SlidingSkyline<f64, u64>, window: Window) -> Vec<u64> {
 /// After every `step`th arrival checks the `asked` windows, and after each the changes of those in `reach`.
 fn check_stream(seed: u64, len: u64, step: u64, reach: &[Window], asked: &[Window]) {
     let random = &mut StdRng::seed_from_u64(seed);
-    let (criteria, levels) = (any_criteria(random), [1, 4, 1000][seed as usize % 3]);
+    let criteria = any_criteria(random);
+    let levels = [1, 4, 1000][seed as usize % 3];
     let slope = f64::from(levels) * [0.0, 0.0, 0.05, -0.002][seed as usize / 3 % 4];
     let mut stream = SlidingSkyline::new(&criteria, reach).unwrap();
-    let (mut points, mut times, mut members) = (Vec::new(), Vec::new(), Vec::<Vec<u64>>::new());
+    let mut points = Vec::new();
+    let mut times = Vec::new();
+    let mut members = Vec::<Vec<u64>>::new();
     for arrival in 1..=len {
         if let Some(&window) = reach.get(members.len()).filter(|_| arrival % 7 == 1) {
             stream.subscribe(window).unwrap();
@@ -179,8 +182,8 @@ fn rows_that_no_window_needs_are_let_go() {
 fn a_fixed_set_has_the_skyline_of_brute_force() {
     for seed in 0..120 {
         let random = &mut StdRng::seed_from_u64(seed);
-        let (mut criteria, len) =
-            (any_criteria(random), [0, 1, 20, 33, 700, 6000][seed as usize % 6]);
+        let mut criteria = any_criteria(random);
+        let len = [0, 1, 20, 33, 700, 6000][seed as usize % 6];
         criteria.dimensions.retain(|(_, goal)| *goal != Goal::Diff);
         let levels = [1, 10, 1000][random.random_range(0..3)];
         let mut points: Vec<_> =

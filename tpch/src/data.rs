@@ -9,7 +9,8 @@ use rayon::prelude::*;
 use tpchgen::generators as rows;
 use tpchgen_arrow as batches;
 
-/// Below this range a table is left with too few keys; above it, `lineitem` has too many rows.
+/// The scales that can be generated. Below them a table has too few keys, and above them `lineitem`
+/// has too many rows.
 pub const SCALES: RangeInclusive<f64> = 0.001..=700.0;
 
 const ORIGIN_PREFIX: &str = "TPC-H at scale ";
@@ -22,9 +23,10 @@ pub struct TpchTable {
     pub name: &'static str,
     /// The first column of the primary key, and each foreign key.
     key_columns: &'static [&'static str],
-    /// About how many rows it has at scale 1; 0 if it does not grow.
+    /// The table's approximate number of rows at scale 1, or 0 if it does not grow.
     rows_per_scale: f64,
-    /// Generates one part, counted from 1, of so many.
+    /// Generates one part of the table, given the scale, the part's number from 1, and the number
+    /// of parts.
     part: fn(f64, i32, i32) -> Box<dyn RecordBatchReader>,
 }
 
@@ -100,7 +102,8 @@ pub fn load(store: &Store, scale: f64, options: LoadOptions) -> Result<()> {
     load_watched(store, scale, options, |_, _| Ok(()))
 }
 
-/// `progress` is told the table under way and the share of all the work that is done, and may end it with an error.
+/// As [`load`], but it tells `progress` the table under way and the share of all the work that is
+/// done. An error from `progress` ends the load.
 pub fn load_watched<E: From<Error>>(
     store: &Store,
     scale: f64,
@@ -125,7 +128,8 @@ pub fn load_watched<E: From<Error>>(
             report(share * GENERATING_SHARE)?;
             Ok::<_, E>(loader.push(batch)?)
         })?;
-        // This cannot be ended midway.
+        // Finishing a table cannot be ended midway, so an error from `progress` waits for its next
+        // call.
         loader.finish(|share| drop(report(GENERATING_SHARE + share * (1.0 - GENERATING_SHARE))))?;
         report(1.0)?;
         done += table.rows_per_scale;

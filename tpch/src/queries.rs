@@ -28,14 +28,15 @@ const VALIDATION_PARAMETERS: [&[&str]; QUERY_COUNT] = [
     &["13", "31", "23", "29", "30", "18", "17"],
 ];
 
-/// The specification gives these row limits beside the templates.
+/// The row limits that the specification gives beside the templates, each after its query's number.
 const LIMITS: [(usize, usize); 5] = [(2, 100), (3, 10), (10, 20), (18, 100), (21, 100)];
 
 /// TPC-H query `number`, from 1, with its validation parameters for data at `scale`.
 pub fn query(number: usize, scale: f64) -> Option<String> {
     let parameters = *VALIDATION_PARAMETERS.get(number.checked_sub(1)?)?;
     if number == 11 {
-        // Its threshold is a share of all stock, which the specification divides by the scale.
+        // The threshold of Q11 is a share of all stock, which the specification divides by the
+        // scale.
         let share = parameters[1].parse::<f64>().ok()? / scale;
         return query_with(number, &[parameters[0], &format!("{share:.12}")]);
     }
@@ -49,11 +50,11 @@ pub fn query_with(number: usize, parameters: &[&str]) -> Option<String> {
     let mut sql = template.trim().trim_end_matches(';').replace("day (3)", "day");
     if let Some((view, rest)) = sql.strip_prefix("create view").and_then(|sql| sql.split_once(';'))
     {
-        let ((name, definition), (select, _drop)) =
-            (view.split_once(" as")?, rest.split_once(';')?);
+        let (name, definition) = view.split_once(" as")?;
+        let (select, _drop) = rest.split_once(';')?;
         sql = format!("with{name} as ({definition}){select}").replace(":s", "");
     }
-    // Backwards, so that `:1` is not found in `:10`.
+    // Parameters are replaced from the last, so that `:1` is not found in `:10`.
     for (position, parameter) in parameters.iter().enumerate().rev() {
         sql = sql.replace(&format!(":{}", position + 1), parameter);
     }
