@@ -14,7 +14,8 @@ pub struct Catalog {
     pub(crate) manifest_bytes: Option<Vec<u8>>,
     manifest: Manifest,
     tables: BTreeMap<String, Arc<Table>>,
-    /// Why each of the other tables cannot be opened. That must not stand in the way of the rest.
+    /// The reason why each table that is missing from `tables` cannot be opened. One damaged table
+    /// must not make the others unreadable.
     pub(crate) failures: BTreeMap<String, String>,
 }
 
@@ -23,7 +24,7 @@ impl Catalog {
         self.tables.get(name)
     }
 
-    /// As [`Self::table`], but one that cannot be opened is an error.
+    /// As [`Self::table`], but a table that exists and cannot be opened is an error.
     pub fn find(&self, name: &str) -> Result<Option<&Arc<Table>>> {
         match self.failures.get(name) {
             Some(failure) => {
@@ -33,7 +34,7 @@ impl Catalog {
         }
     }
 
-    /// Those that cannot be opened count too.
+    /// The names of all tables, including those that cannot be opened.
     pub fn table_names(&self) -> impl Iterator<Item = &String> {
         self.manifest.tables.keys()
     }
@@ -52,9 +53,11 @@ impl Catalog {
         &self.manifest.views
     }
 
-    /// The version with this manifest. Unchanged tables keep their maps and verified pages.
+    /// Opens the version with this manifest. Unchanged tables keep their maps and their verified
+    /// pages.
     pub(crate) fn successor(&self, directory: &Path, manifest: Manifest) -> Self {
-        let (mut tables, mut failures) = (BTreeMap::new(), BTreeMap::new());
+        let mut tables = BTreeMap::new();
+        let mut failures = BTreeMap::new();
         for (name, entry) in &manifest.tables {
             let unchanged =
                 self.table(name).filter(|_| self.manifest.tables[name] == *entry).cloned();

@@ -1,4 +1,5 @@
-//! Whether the parts of a table's entry fit one another, so that readers can rely on their sizes.
+//! Checking that the parts of a table's entry fit one another, so that readers can rely on their
+//! sizes.
 
 use arrow::datatypes::Schema;
 
@@ -16,7 +17,7 @@ impl PackedEntry {
             .then_some((self.extent.bytes / width) as u64)
     }
 
-    /// Whether its words can be places among so many.
+    /// Whether all its words are valid positions in a list of `end` items.
     fn is_below(&self, end: u64) -> bool {
         self.min >= 0 && (self.max as u64) < end.max(1)
     }
@@ -44,7 +45,8 @@ impl ChunkEntry {
 
 impl IndexEntry {
     fn fits(&self, rows: u64) -> bool {
-        let (keys, span) = (u64::from(self.distinct_keys), self.max_key.abs_diff(self.min_key));
+        let keys = u64::from(self.distinct_keys);
+        let span = self.max_key.abs_diff(self.min_key);
         let has_directory = match &self.directory {
             DirectoryEntry::Dense => span == keys.saturating_sub(1),
             DirectoryEntry::Bitmap(words) => words.len() == Some(span / KEYS_PER_BITMAP_WORD + 1),

@@ -39,7 +39,8 @@ impl Error {
     }
 }
 
-/// Names the file in an I/O error.
+/// Names the file in an I/O error. Every I/O call passes through here, so tests can make each one
+/// fail.
 pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T>;
 }

@@ -11,12 +11,13 @@ use arrow::datatypes::Int64Type;
 use crate::manifest::Manifest;
 use crate::{LoadOptions, Result, Rows, Store, TableDefinition, Transaction};
 
-/// For each directory, the calls that are left before one fails.
+/// For each directory, the number of I/O calls that are left before one fails.
 static COUNTDOWNS: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
 
 const TIGHT: LoadOptions = LoadOptions { seed: 1, memory_bytes: 100_000 };
 
-/// Every I/O call reports here. One that is made to fail has had its effect, which is the harder case.
+/// Every I/O call reports here. A call that is made to fail has already had its effect, which is
+/// the harder case.
 pub(crate) fn inject(path: &Path) -> io::Result<()> {
     let mut countdowns = COUNTDOWNS.lock().unwrap();
     let Some((directory, left)) =
@@ -64,7 +65,7 @@ fn append(transaction: &mut Transaction, numbers: std::ops::Range<i64>) -> Resul
     loader.finish(|_| {})
 }
 
-/// The number of rows, which must be the numbers from 0.
+/// Checks that the table holds the numbers from 0, and returns how many there are.
 fn whole_rows(directory: &Path) -> Option<i64> {
     let catalog = Store::new(directory).catalog().unwrap();
     let table = catalog.table("t")?;

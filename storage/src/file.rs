@@ -22,7 +22,7 @@ const BUFFER_ALIGNMENT: usize = 64;
 /// Large aligned writes let the kernel cache the file in large folios, which map faster.
 const WRITE_BYTES: usize = 2 << 20;
 const TEMPORARY_WRITE_BYTES: usize = 256 << 10;
-/// The disk is set to work after each so many pages, so that little is left for the last sync.
+/// A background sync starts after each this many pages, so that little is left for the last sync.
 const PAGES_BETWEEN_SYNCS: usize = 1 << 15;
 const SHORT_STRING_BYTES: usize = 32;
 const NAME_DIGITS: usize = 32;
@@ -66,14 +66,14 @@ pub(crate) struct FileWriter {
 }
 
 impl FileWriter {
-    /// A file with a fresh name, which is garbage until a manifest refers to it.
+    /// Creates a file with a fresh name. It is garbage until a manifest refers to it.
     pub fn named(directory: &Path) -> Result<Self> {
         let name = format!("{:0NAME_DIGITS$x}{NAME_SUFFIX}", rand::random::<u128>());
         let path = directory.join(&name);
         Ok(Self::new(File::create_new(&path).at(&path)?, directory, name))
     }
 
-    /// A file that disappears with its map, even after a crash.
+    /// Creates a file with no name, which disappears with its map, even after a crash.
     pub fn temporary(directory: &Path) -> Result<Self> {
         Ok(Self::new(tempfile::tempfile_in(directory).at(directory)?, directory, String::new()))
     }
@@ -152,7 +152,8 @@ impl FileWriter {
         Ok(())
     }
 
-    /// A failure is reported only once, so the last sync would not tell of it.
+    /// Waits for the background sync. The system reports a failure only once, so the last sync
+    /// would not tell of it.
     fn end_early_sync(&mut self) -> Result<()> {
         self.early_sync
             .take()
@@ -241,10 +242,10 @@ impl Buffer {
         self.extent.bytes
     }
 
-    /// The bytes in `range`, verified.
+    /// The bytes in `range`, once their pages have been verified.
     #[inline]
     pub fn read(&self, range: Range<usize>) -> Result<&[u8]> {
-        let bytes = self.unverified().get(range.clone()).ok_or_else(|| self.misfit())?;
+        let bytes = self.unverified().get(range.clone()).ok_or_else(|| self.inconsistency())?;
         if self.unverified_pages.load(Relaxed) > 0 && !range.is_empty() {
             (self.page_of(range.start)..=self.page_of(range.end - 1))
                 .try_for_each(|page| self.verify(page))?;
@@ -252,13 +253,14 @@ impl Buffer {
         Ok(bytes)
     }
 
-    /// For contents that pass their checksums, and yet cannot be right.
+    /// The error for contents that pass their checksums, and yet cannot be right.
     #[cold]
-    pub fn misfit(&self) -> Error {
+    pub fn inconsistency(&self) -> Error {
         Error::damaged(&self.file.path, "its contents do not fit the manifest")
     }
 
-    /// The whole buffer, of which the caller may use only the aligned lanes at `offsets`.
+    /// Returns the whole buffer, but verifies only the pages at `offsets`. The caller may use only
+    /// the aligned lanes there.
     #[inline]
     pub fn read_scattered(&self, mut offsets: impl Iterator<Item = usize>) -> Result<&[u8]> {
         if self.unverified_pages.load(Relaxed) > 0 {
@@ -267,7 +269,7 @@ impl Buffer {
         Ok(self.unverified())
     }
 
-    /// Asks for a short string at `offset`, which will soon be read.
+    /// Prefetches a short string at `offset`, which will soon be read.
     #[inline]
     pub fn prefetch(&self, offset: usize) {
         let start = self.file.map.as_ptr().wrapping_add(self.extent.offset).wrapping_add(offset);

@@ -1,9 +1,8 @@
 //! Shuffled, memory-mapped columns with key indexes, under one atomically replaced manifest.
 //!
 //! **Writing.** [`Store::begin`] takes the write lock. A [`Loader`] accepts record batches,
-//! shuffles them uniformly in bounded memory, encodes each column and builds key indexes. It
-//! also appends, deletes and updates.
-//! [`Transaction::commit`] then publishes the new tables all at once.
+//! shuffles them uniformly in bounded memory, encodes each column and builds key indexes. It also
+//! appends, deletes and updates. [`Transaction::commit`] then publishes the new tables all at once.
 //!
 //! **Reading.** [`Store::catalog`] maps the files of the current version. A [`Table`] is a list of
 //! segments whose rows are numbered consecutively. A [`Column`] reads any [`Rows`] as an Arrow

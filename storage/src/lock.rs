@@ -9,9 +9,9 @@ use crate::error::{At, Error, Result};
 use crate::file::sync_directory;
 
 pub(crate) const FILE_NAME: &str = "lock";
-const POLL: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// Held until it is dropped.
+/// The exclusive right to write, which lasts until this is dropped.
 pub(crate) struct WriteLock(File);
 
 impl WriteLock {
@@ -19,11 +19,12 @@ impl WriteLock {
     /// every few milliseconds, and may end the wait with an error.
     pub fn acquire<E: From<Error>>(
         directory: &Path,
-        patience: Duration,
+        timeout: Duration,
         mut on_wait: impl FnMut() -> Result<(), E>,
     ) -> Result<Self, E> {
         create_durably(directory)?;
-        let (path, started) = (directory.join(FILE_NAME), Instant::now());
+        let path = directory.join(FILE_NAME);
+        let started = Instant::now();
         let file = File::options().create(true).append(true).open(&path);
         let file = file
             .map_err(|error| {
@@ -32,9 +33,9 @@ impl WriteLock {
             .at(directory)?;
         while let Err(error) = file.try_lock() {
             match error {
-                TryLockError::WouldBlock if started.elapsed() < patience => {
+                TryLockError::WouldBlock if started.elapsed() < timeout => {
                     on_wait()?;
-                    std::thread::sleep(POLL)
+                    std::thread::sleep(POLL_INTERVAL)
                 }
                 TryLockError::WouldBlock => return Err(Error::Locked(directory.to_owned()).into()),
                 TryLockError::Error(cause) => return Err(Error::Io { path, cause }.into()),
@@ -51,7 +52,8 @@ impl Drop for WriteLock {
     }
 }
 
-/// A new directory's name is in its parent, so a power cut could lose it whole unless that is synced.
+/// Creates a directory and syncs its parents. A directory's name is in its parent, so a power cut
+/// could otherwise lose it whole.
 fn create_durably(directory: &Path) -> Result<()> {
     let directory = std::path::absolute(directory).at(directory)?;
     let missing = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();

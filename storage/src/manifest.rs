@@ -1,4 +1,4 @@
-//! The manifest: every table's schema and the place of every buffer, as checksummed JSON.
+//! The manifest: every table's schema and the location of every buffer, as checksummed JSON.
 //!
 //! These types are the stored format. A change to them needs a new [`FORMAT_VERSION`].
 
@@ -35,20 +35,22 @@ pub(crate) struct Manifest {
 pub(crate) struct TableEntry {
     pub origin: Option<String>,
     pub columns: Vec<ColumnEntry>,
-    /// The columns of primary and foreign keys, and those of each CREATE INDEX.
+    /// The columns of primary and foreign keys.
     pub declared_keys: Vec<usize>,
+    /// The columns of each CREATE INDEX, by the index's name.
     pub named_indexes: BTreeMap<String, Vec<usize>>,
     pub constraints: Constraints,
     pub next_rowid: u32,
-    /// The largest first.
+    /// The segments, from the largest to the smallest.
     pub segments: Vec<SegmentEntry>,
 }
 
-/// What every row of a table obeys. Columns are given by position.
+/// The rules that every row of a table obeys. Columns are given by position.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Constraints {
     pub not_null: Vec<usize>,
-    /// No two rows agree in all the columns of one of these, unless one is NULL.
+    /// The unique keys. No two rows agree in all the columns of one, unless one of those values is
+    /// NULL.
     pub unique: Vec<Vec<usize>>,
 }
 
@@ -72,11 +74,11 @@ pub(crate) enum TypeEntry {
 pub(crate) struct SegmentEntry {
     pub file: FileEntry,
     pub rows: u32,
-    /// So many of its first rows are no random sample.
+    /// The number of rows at the segment's start that are its head, and so no random sample.
     pub head_rows: u32,
-    /// One for each column, then one for `rowid`.
+    /// There is one chunk for each column, and then one for `rowid`.
     pub chunks: Vec<ChunkEntry>,
-    /// A segment that was written in format 1 has none.
+    /// The ranges of the segment's measures. A segment that was written in format 1 has none.
     #[serde(default)]
     pub measures: Vec<MeasureEntry>,
     pub indexes: Vec<IndexEntry>,
@@ -105,13 +107,14 @@ pub(crate) struct PackedEntry {
 /// One column of one segment.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ChunkEntry {
-    /// 1 for each NULL row, if there is any.
+    /// A word for each row, which is 1 for NULL. It is absent if no row is NULL.
     pub nulls: Option<PackedEntry>,
     pub values: ValuesEntry,
-    /// Present if the column has words, and the segment both a head and other rows.
+    /// A summary of the rows outside the head. It is present if the column has words, and the
+    /// segment has both a head and other rows.
     pub body: Option<BodyEntry>,
-    /// Format 1 has this in the place of a measure, for decimals too wide for words: doubles between
-    /// which all of them lie.
+    /// Two doubles between which all values lie. Only format 1 has them, instead of a measure, for
+    /// decimals too wide for words.
     pub limits: Option<(f64, f64)>,
 }
 
@@ -124,18 +127,19 @@ pub(crate) struct MeasureEntry {
     pub body: Option<(i64, i64)>,
 }
 
-/// The least range that holds all of these.
+/// The smallest range that holds all the `ranges`.
 pub(crate) fn widest<T: PartialOrd>(ranges: impl Iterator<Item = (T, T)>) -> Option<(T, T)> {
     ranges.reduce(|a, b| (if b.0 < a.0 { b.0 } else { a.0 }, if b.1 > a.1 { b.1 } else { a.1 }))
 }
 
-/// The words or codes of the rows outside the head.
+/// A summary of the words or codes of the *body*: the rows outside the head.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BodyEntry {
-    /// Absent if they are all NULL.
+    /// The least and the greatest word. It is absent if the body is all NULL.
     pub range: Option<(i64, i64)>,
     pub has_nulls: bool,
-    /// A bit for each word from the chunk's least, set if it occurs. Empty if the words are many.
+    /// A bit for each word from the chunk's least, which is set if the word occurs. It is empty if
+    /// the chunk's range is wide.
     pub present: Vec<u64>,
 }
 
@@ -143,7 +147,7 @@ pub(crate) struct BodyEntry {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ValuesEntry {
     Words(PackedEntry),
-    /// Positions in a sorted list of the distinct values.
+    /// Each row has a code, which is a position in the sorted list of the distinct values.
     Dictionary {
         codes: PackedEntry,
         entries: HeapEntry,
@@ -167,13 +171,15 @@ pub(crate) struct IndexEntry {
     pub min_key: i64,
     pub max_key: i64,
     pub distinct_keys: u32,
-    /// The most rows of one of its keys, here and in the segments that the table had before this one.
+    /// The most rows that one of its keys has, in this segment and in those that the table had
+    /// before it.
     pub max_fan_out: u32,
     /// The other key columns in which no two rows with the same key are equal.
     pub unique_with: Vec<usize>,
     /// The numbers of the rows with a key, by key and then by `rowid`.
     pub rows: PackedEntry,
-    /// Where each distinct key starts in `rows`, and the end. Absent if keys are unique.
+    /// The position in `rows` at which each distinct key starts, and then the end. It is absent if
+    /// keys are unique.
     pub starts: Option<PackedEntry>,
     pub directory: DirectoryEntry<PackedEntry>,
 }
@@ -184,7 +190,8 @@ pub(crate) struct IndexEntry {
 pub(crate) enum DirectoryEntry<Words> {
     /// Every key of the range is present.
     Dense,
-    /// For each 32 keys of the range, a word: the rank of the first above a bit for each.
+    /// Each 32 keys of the range have a word. Its high half is the rank of the first key, and its
+    /// low half has a bit for each key.
     Bitmap(Words),
     /// The distinct keys, and the rank at which each bucket of `1 << shift` keys starts.
     Sorted { keys: Words, buckets: Words, shift: u32 },
@@ -194,7 +201,7 @@ pub(crate) enum DirectoryEntry<Words> {
 pub(crate) const KEYS_PER_BITMAP_WORD: u64 = 32;
 
 impl TableEntry {
-    /// A column is nullable if it holds a NULL.
+    /// The table's schema, in which a column is nullable if it holds a NULL.
     pub fn schema(&self, directory: &Path) -> Result<SchemaRef> {
         let fields = self.columns.iter().enumerate().map(|(position, column)| {
             let has_nulls = self.segments.iter().any(|segment| {
@@ -274,8 +281,9 @@ impl Manifest {
             bytes => bytes.map(Some).at(&path),
         };
         match read()? {
-            // Data files are only ever made beside a manifest, which a first writer may just have made.
-            // Without one they are all that is left of a database, and must not pass for garbage.
+            // Data files are only ever made beside a manifest, so read again in case a first writer
+            // has just made both. Data files without a manifest are all that is left of a database,
+            // and must not pass for garbage.
             None if !file_names(directory, is_data_file_name)?.is_empty() => read()?
                 .ok_or_else(|| Error::damaged(directory, "it has data files but no manifest"))
                 .map(Some),
@@ -283,7 +291,8 @@ impl Manifest {
         }
     }
 
-    /// An older format is migrated in memory, so that reading it needs no write.
+    /// Checks and parses the stored bytes. An older format is migrated in memory, so that reading
+    /// it needs no write.
     pub fn parse(directory: &Path, bytes: Option<&[u8]>) -> Result<Self> {
         let Some(bytes) = bytes else { return Ok(Self::default()) };
         let path = directory.join(FILE_NAME);
@@ -333,7 +342,7 @@ fn header_for(version: u32, body: &str) -> String {
     format!("dbo {version} {:08x}", crc32fast::hash(body.as_bytes()))
 }
 
-/// The bytes of each word that is packed in this range.
+/// The number of bytes that each word takes when it is packed in this range.
 pub(crate) fn packed_width(min: i64, max: i64) -> usize {
     let bits = u64::BITS - max.abs_diff(min).leading_zeros();
     bits.div_ceil(8).next_power_of_two() as usize

@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::physical::{array_to_words, is_word_type};
 
-/// Each pair of a table's first so many columns of dates and timestamps has a difference.
+/// Differences are recorded for each pair among a table's first this many columns of dates and
+/// timestamps.
 const MAX_TIME_COLUMNS: usize = 6;
 pub const SECONDS_PER_DAY: f64 = 86_400.0;
 
-/// Times and intervals are measured in seconds.
+/// A number that is derived from each row. Times and intervals are measured in seconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
@@ -36,9 +37,10 @@ pub struct FieldPath {
 }
 
 impl Measure {
-    /// Those that a segment with these columns records.
+    /// The measures that a segment with these columns records.
     pub(crate) fn all(schema: &Schema) -> Vec<Self> {
-        let (mut measures, mut times) = (Vec::new(), Vec::new());
+        let mut measures = Vec::new();
+        let mut times = Vec::new();
         for (column, field) in schema.fields().iter().enumerate() {
             match field.data_type() {
                 DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
@@ -72,7 +74,7 @@ impl Measure {
         }
     }
 
-    /// Its value for each row of a batch. `column` gives the batch's columns by position.
+    /// The measure's value for each row of a batch. `column` gives the batch's columns by position.
     pub(crate) fn values(
         &self,
         column: impl Fn(usize) -> Result<ArrayRef>,
@@ -109,8 +111,8 @@ pub fn words_per_second(data_type: &DataType) -> Option<f64> {
     })
 }
 
-/// Numbers as doubles, and times and intervals as seconds. An interval with months is NaN, as its
-/// length varies.
+/// Converts numbers to doubles, and times and intervals to seconds. An interval with months becomes
+/// NaN, as its length varies.
 pub fn as_numbers(values: &dyn Array) -> Result<Float64Array> {
     Ok(match (values.data_type(), words_per_second(values.data_type())) {
         (DataType::Date32, _) => {

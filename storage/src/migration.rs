@@ -10,8 +10,8 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 /// A statement may have 100 levels of brackets, and a marker call adds up to two to each.
 const MAX_DEPTH: usize = 400;
 
-/// It ends a view in which `*` shows the key of a USING as format 1 did: in the place of the column
-/// whose table has the first name.
+/// This comment ends a view in which `*` shows the key of a USING as format 1 did: at the position
+/// of the column whose table has the first name. Stored views hold it, so its text cannot change.
 pub const OLD_KEY_ORDER: &str = " /* the keys of USING have their places of format 1 */";
 
 /// A token as it was written, or a pair of brackets with all that is between them.
@@ -33,12 +33,15 @@ pub(crate) fn view_statement(name: &str, query: &str) -> String {
     format!("CREATE VIEW {name} AS {query}{}", if is_by_position { OLD_KEY_ORDER } else { "" })
 }
 
-/// `None` if the brackets are left open, or are deeper than any query's.
+/// Nests the tokens by their brackets. Returns `None` if a bracket is left open, or if they are
+/// deeper than any query's.
 fn nested(tokens: Vec<Token>) -> Option<Vec<Piece>> {
-    let (mut outer, mut pieces) = (Vec::new(), Vec::new());
+    let mut outer = Vec::new();
+    let mut pieces = Vec::new();
     for token in tokens {
         let text = match token {
-            // The tokenizer unescapes this kind in any case.
+            // The tokenizer unescapes this kind of string despite its setting, so it is escaped
+            // again.
             Token::EscapedStringLiteral(text) => Value::EscapedStringLiteral(text).to_string(),
             other => other.to_string(),
         };
@@ -55,15 +58,15 @@ fn nested(tokens: Vec<Token>) -> Option<Vec<Piece>> {
     outer.is_empty().then_some(pieces)
 }
 
-/// The text of the `pieces`, with a clause in the place of each marker call.
+/// The text of the `pieces`, with each marker call replaced by its clause.
 fn with_clauses(mut pieces: &[Piece]) -> String {
     let mut text = String::new();
     while let Some(piece) = pieces.split_off_first() {
         match (piece, pieces) {
             (Piece::Word(marker), [Piece::Brackets(_, arguments, _), rest @ ..])
-                if let Some((joints, clause)) = clause(marker, arguments) =>
+                if let Some((separators, clause)) = clause(marker, arguments) =>
             {
-                let before = joints.iter().find_map(|joint| text.strip_suffix(joint));
+                let before = separators.iter().find_map(|separator| text.strip_suffix(separator));
                 text.truncate(before.map_or(text.len(), str::len));
                 text += &clause;
                 pieces = rest;
@@ -77,7 +80,8 @@ fn with_clauses(mut pieces: &[Piece]) -> String {
     text
 }
 
-/// For a marker call: the texts that may join it to what comes before it, and the clause that replaces both.
+/// Translates a marker call. Returns the separators that may stand before the call, and the clause
+/// that replaces both the separator and the call.
 fn clause(marker: &str, arguments: &[Piece]) -> Option<(&'static [&'static str], String)> {
     Some(match (marker, arguments) {
         ("\"gapply query\"", [Piece::Brackets(_, query, _), names @ ..]) => {
@@ -98,14 +102,15 @@ fn clause(marker: &str, arguments: &[Piece]) -> Option<(&'static [&'static str],
     })
 }
 
-/// The keywords of SKYLINE OF stood as texts among the arguments, as in `x, 'min', 'over', 2, 6, 'rows'`.
+/// Rebuilds SKYLINE OF, whose keywords stood as texts among the arguments, as in `x, 'min', 'over',
+/// 2, 6, 'rows'`.
 fn skyline(arguments: &[Piece]) -> String {
     let mut clause = " SKYLINE OF".to_owned();
-    // What goes before the next argument that is no keyword.
-    let mut joint = " ";
+    // The separator goes before the next argument that is no keyword.
+    let mut separator = " ";
     for argument in arguments.split(|piece| matches!(piece, Piece::Word(word) if word == ",")) {
         let argument = with_clauses(argument);
-        let (text, next_joint) = match argument.trim_start() {
+        let (text, next_separator) = match argument.trim_start() {
             "'distinct'" => (" DISTINCT".to_owned(), " "),
             "'min'" => (" MIN".to_owned(), ", "),
             "'max'" => (" MAX".to_owned(), ", "),
@@ -113,10 +118,10 @@ fn skyline(arguments: &[Piece]) -> String {
             "'over'" => (" OVER LAST".to_owned(), " "),
             "'rows'" => (" ROWS".to_owned(), ""),
             "'emit'" => (" EMIT CHANGES".to_owned(), ""),
-            other => (format!("{joint}{other}"), " TO "),
+            other => (format!("{separator}{other}"), " TO "),
         };
         clause += &text;
-        joint = next_joint;
+        separator = next_separator;
     }
     clause
 }

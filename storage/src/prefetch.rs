@@ -1,6 +1,7 @@
 //! Asking the processor for memory before it is needed.
 
-/// What is read only once is kept out of the outer caches, which lookups need.
+/// Prefetches the cache line at an address. With `IS_READ_ONCE` the line is kept out of the outer
+/// caches, which lookups need.
 #[inline(always)]
 pub(crate) fn prefetch<T, const IS_READ_ONCE: bool>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]

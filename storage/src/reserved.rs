@@ -8,8 +8,8 @@ use crate::manifest::{DRAFT_FILE_NAME, FILE_NAME};
 use crate::store::Store;
 
 impl Store {
-    /// Whether this database, or another that lies in the same folder as `path`, uses or could use that
-    /// file. The folder must be named without links.
+    /// Whether `path` names a file that this database, or another in the same folder, uses or could
+    /// use. The folder must be named without links.
     pub fn is_database_file(&self, path: &Path) -> bool {
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
         // Some file systems ignore case.

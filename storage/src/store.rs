@@ -11,7 +11,7 @@ use crate::manifest::Manifest;
 use crate::write::Transaction;
 
 /// How long a writer waits for another.
-const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Store {
     directory: PathBuf,
@@ -28,7 +28,7 @@ impl Store {
         &self.directory
     }
 
-    /// The latest committed version: the same `Arc` for as long as nothing is committed.
+    /// The latest committed version. It is the same `Arc` for as long as nothing is committed.
     pub fn catalog(&self) -> Result<Arc<Catalog>> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         let mut bytes = Manifest::read_bytes(&self.directory)?;
@@ -49,11 +49,11 @@ impl Store {
 
     /// Starts the one transaction that a directory may have at a time. It waits a while for another.
     pub fn begin(&self) -> Result<Transaction> {
-        self.begin_within(WRITER_PATIENCE)
+        self.begin_within(WRITER_TIMEOUT)
     }
 
-    pub fn begin_within(&self, patience: Duration) -> Result<Transaction> {
-        let lock = WriteLock::acquire(&self.directory, patience, || Ok::<_, Error>(()))?;
+    pub fn begin_within(&self, timeout: Duration) -> Result<Transaction> {
+        let lock = WriteLock::acquire(&self.directory, timeout, || Ok::<_, Error>(()))?;
         Transaction::begin(&self.directory, lock)
     }
 
@@ -62,7 +62,7 @@ impl Store {
         &self,
         on_wait: impl FnMut() -> Result<(), E>,
     ) -> Result<Transaction, E> {
-        let lock = WriteLock::acquire(&self.directory, WRITER_PATIENCE, on_wait)?;
+        let lock = WriteLock::acquire(&self.directory, WRITER_TIMEOUT, on_wait)?;
         Ok(Transaction::begin(&self.directory, lock)?)
     }
 }

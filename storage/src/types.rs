@@ -14,7 +14,7 @@ use crate::physical::{WORD_DIGITS, is_word_type, stored_type};
 /// The digits of a 64-bit integer.
 const INTEGER_DIGITS: u8 = 20;
 
-/// As SQL has it.
+/// The name of a type in SQL.
 pub fn type_name(data_type: &DataType) -> String {
     use DataType::*;
     let name = match &stored_type(data_type).unwrap_or(data_type.clone()) {
@@ -53,7 +53,8 @@ pub fn type_name(data_type: &DataType) -> String {
     name.to_owned()
 }
 
-/// The narrowest type that holds the values of both. A double, or a decimal that is kept to a word, may yet miss some, which [`convert`] finds.
+/// The narrowest type that holds the values of both types. A double, or a decimal that is kept to a
+/// word's digits, may still miss some values, for which [`convert`] then fails.
 pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
     if let (Null, other) | (other, Null) = (a, b) {
@@ -69,10 +70,8 @@ pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
         (a, b)
             if let Some(((a_whole, a_scale), (b_whole, b_scale))) = digits(&a).zip(digits(&b)) =>
         {
-            let (is_word, scale) = (
-                [a, b].iter().all(|side| is_word_type(side) && *side != UInt64),
-                a_scale.max(b_scale),
-            );
+            let is_word = [a, b].iter().all(|side| is_word_type(side) && *side != UInt64);
+            let scale = a_scale.max(b_scale);
             let most = if is_word && scale > 0 { WORD_DIGITS } else { DECIMAL128_MAX_PRECISION };
             Decimal128((a_whole.max(b_whole) + i16::from(scale)).clamp(1, most.into()) as u8, scale)
         }
@@ -102,18 +101,20 @@ pub fn supertype(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
-/// The values in the type of `field`, unless that would change one.
+/// Converts the values to the type of `field`. It fails if that would change one of them.
 pub fn convert(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     convert_by(values, field, &convert_flat)
 }
 
-/// As [`convert`], with `flat` for whatever is not a list or a struct.
+/// As [`convert`], but `flat` converts whatever is not a list or a struct.
 pub fn convert_by(
     values: &ArrayRef,
     field: &Field,
     flat: &dyn Fn(&ArrayRef, &Field) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
-    let (from, to, name) = (values.data_type(), field.data_type(), field.name());
+    let from = values.data_type();
+    let to = field.data_type();
+    let name = field.name();
     match (from, to) {
         _ if from == to => Ok(values.clone()),
         // Arrow's cast would go by position, or drop members.
@@ -145,8 +146,10 @@ pub fn convert_by(
     }
 }
 
+/// The error for values that cannot be converted to the type of `field`.
 pub fn cannot_become(field: &Field, problem: impl std::fmt::Display) -> Error {
-    let (name, to) = (field.name(), type_name(field.data_type()));
+    let name = field.name();
+    let to = type_name(field.data_type());
     Error::Invalid(format!("the column {name} cannot become {to}: {problem}"))
 }
 

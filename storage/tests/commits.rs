@@ -61,9 +61,9 @@ fn a_flipped_or_missing_byte_is_an_error_that_names_the_file() {
     for path in files(directory.path()).iter().filter(|path| !path.ends_with("lock")) {
         let whole = fs::read(path).unwrap();
         let flipped =
-            (0..whole.len()).step_by(whole.len() / 40).chain([whole.len() - 1]).map(|place| {
+            (0..whole.len()).step_by(whole.len() / 40).chain([whole.len() - 1]).map(|offset| {
                 let mut bytes = whole.clone();
-                bytes[place] ^= 1;
+                bytes[offset] ^= 1;
                 bytes
             });
         for bytes in flipped.chain([whole[..whole.len() - 1].to_vec(), Vec::new()]) {

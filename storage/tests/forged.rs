@@ -55,10 +55,10 @@ fn read_all(directory: &Path) -> Result<()> {
     Ok(())
 }
 
-/// With one of its numbers changed.
+/// Changes one of the numbers in a manifest.
 fn forged_manifest(text: &str, random: &mut StdRng) -> Vec<u8> {
     let body = text.split_once('\n').unwrap().1;
-    let is_start = |&(place, _): &(usize, &str)| body[..place].ends_with([':', '[', ',']);
+    let is_start = |&(offset, _): &(usize, &str)| body[..offset].ends_with([':', '[', ',']);
     let start = body.match_indices(char::is_numeric).filter(is_start).choose(random).unwrap().0;
     let (number, rest) = body[start..].split_at(body[start..].find([',', '}', ']']).unwrap());
     let old: i128 = number.split(['.', 'e']).next().unwrap().parse().unwrap();
@@ -72,8 +72,8 @@ fn forged_manifest(text: &str, random: &mut StdRng) -> Vec<u8> {
 
 fn forged_page(mut bytes: Vec<u8>, random: &mut StdRng) -> Vec<u8> {
     let pages = bytes.len() / (PAGE_BYTES + size_of::<u32>());
-    let (page, (data, checksums)) =
-        (random.random_range(0..pages), bytes.split_at_mut(pages * PAGE_BYTES));
+    let page = random.random_range(0..pages);
+    let (data, checksums) = bytes.split_at_mut(pages * PAGE_BYTES);
     let data = &mut data[page * PAGE_BYTES..][..PAGE_BYTES];
     (0..4).for_each(|_| data[random.random_range(0..PAGE_BYTES)] = random.random());
     checksums.as_chunks_mut().0[page] = crc32fast::hash(data).to_le_bytes();
@@ -96,8 +96,8 @@ fn forged_files_never_cause_a_panic() {
         .filter(|path| path.extension().is_some())
         .collect();
     files.sort_by_key(|path| fs::read(path).unwrap());
-    let (rounds, mut refusals) =
-        (std::env::var("DBO_RANDOM_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap()), 0);
+    let rounds = std::env::var("DBO_RANDOM_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    let mut refusals = 0;
     let panics = |&seed: &u64| {
         let random = &mut StdRng::seed_from_u64(seed);
         let path = if seed % 2 == 0 {

@@ -20,7 +20,8 @@ fn assert_index_matches_model(keys: Vec<Option<i64>>) {
     let near = model.keys().flat_map(|key| [key.wrapping_sub(1), *key, key.wrapping_add(1)]);
     let sought: Vec<i64> = near.chain([i64::MIN, 0, i64::MAX]).collect();
 
-    let (index, rowids) = (table.index(0).unwrap().unwrap(), stored(&table, 1));
+    let index = table.index(0).unwrap().unwrap();
+    let rowids = stored(&table, 1);
     let mut found = vec![Vec::new(); sought.len()];
     for (keys, found) in sought.chunks(1000).zip(found.chunks_mut(1000)) {
         let collect = |matches: Matches| {

@@ -128,7 +128,7 @@ pub fn float_word(value: f64, data_type: &DataType) -> Option<i64> {
     }
 }
 
-/// Every NaN gets the same word, which is above those of all numbers.
+/// The word of a DOUBLE. Every NaN gets the same word, which is above those of all numbers.
 #[inline]
 fn word_of_64(value: f64) -> i64 {
     flip_64(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64)
@@ -145,7 +145,8 @@ pub fn float_from_word(word: i64) -> f64 {
     f64::from_bits(flip_64(word) as u64)
 }
 
-/// The number that a word of a numeric type stands for, but for a constant factor.
+/// The number that a word of a numeric type stands for, up to a constant factor such as a decimal's
+/// scale.
 #[inline]
 pub(crate) fn word_as_number(word: i64, data_type: &DataType) -> f64 {
     match data_type {

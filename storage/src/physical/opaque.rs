@@ -20,10 +20,14 @@ pub(super) fn to_bytes(array: &dyn Array) -> Result<LargeBinaryArray> {
     let rows = 0..array.len();
     let present = |row: usize| array.is_valid(row).then_some(row);
     Ok(match array.data_type() {
-        DataType::List(_) => {
-            of_lists(array, array.as_list::<i32>().offsets(), array.as_list::<i32>().values())?
+        DataType::List(_) => lists_to_bytes(
+            array,
+            array.as_list::<i32>().offsets(),
+            array.as_list::<i32>().values(),
+        )?,
+        DataType::Map(..) => {
+            lists_to_bytes(array, array.as_map().offsets(), array.as_map().entries())?
         }
-        DataType::Map(..) => of_lists(array, array.as_map().offsets(), array.as_map().entries())?,
         DataType::Struct(_) => {
             let members = array
                 .as_struct()
@@ -44,7 +48,8 @@ pub(super) fn to_bytes(array: &dyn Array) -> Result<LargeBinaryArray> {
         }
         DataType::BinaryView => cast(array, &DataType::LargeBinary)?.as_binary().clone(),
         flat => {
-            let (data, width) = (array.to_data(), width_of(flat));
+            let data = array.to_data();
+            let width = width_of(flat);
             rows.map(|row| {
                 present(row).map(|row| &data.buffers()[0][(data.offset() + row) * width..][..width])
             })
@@ -53,7 +58,7 @@ pub(super) fn to_bytes(array: &dyn Array) -> Result<LargeBinaryArray> {
     })
 }
 
-fn of_lists(
+fn lists_to_bytes(
     lists: &dyn Array,
     offsets: &OffsetBuffer<i32>,
     items: &dyn Array,
@@ -61,8 +66,8 @@ fn of_lists(
     let first = offsets[0] as usize;
     let items = to_bytes(&items.slice(first, offsets[lists.len()] as usize - first))?;
     let value = |row: usize| {
-        let places = offsets[row] as usize - first..offsets[row + 1] as usize - first;
-        join(places.map(|place| items.is_valid(place).then(|| items.value(place))))
+        let item_rows = offsets[row] as usize - first..offsets[row + 1] as usize - first;
+        join(item_rows.map(|item| items.is_valid(item).then(|| items.value(item))))
     };
     (0..lists.len()).map(|row| lists.is_valid(row).then(|| value(row)).transpose()).collect()
 }
@@ -139,7 +144,8 @@ pub(super) fn from_bytes(values: &LargeBinaryArray, data_type: &DataType) -> Res
         }
         DataType::BinaryView => cast(values, data_type)?,
         flat => {
-            let (width, mut bytes) = (width_of(flat), MutableBuffer::new(0));
+            let width = width_of(flat);
+            let mut bytes = MutableBuffer::new(0);
             for (row, value) in values.iter().enumerate() {
                 bytes.extend_from_slice(value.unwrap_or_default());
                 bytes.resize((row + 1) * width, 0);

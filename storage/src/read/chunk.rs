@@ -20,7 +20,7 @@ pub(crate) struct Chunk {
     pub rows: Range<u32>,
     pub nulls: Option<Packed>,
     values: Values,
-    /// `None` if all its rows are head.
+    /// A summary of the rows outside the head. It is `None` if all rows are head.
     pub body: Option<BodyEntry>,
     /// The bytes of its longest byte string, if its dictionary or its segment's measures show that.
     pub max_length: Option<usize>,
@@ -60,7 +60,8 @@ impl Chunk {
         let (Some(word), Some(packed)) = (word, self.packed()) else {
             return word.is_some() || body.has_nulls;
         };
-        let (offset, bits) = (word.abs_diff(packed.min), u64::from(u64::BITS));
+        let offset = word.abs_diff(packed.min);
+        let bits = u64::from(u64::BITS);
         body.range.is_some_and(|(low, high)| (low..=high).contains(&word))
             && body
                 .present
@@ -132,7 +133,7 @@ impl Chunk {
         heap.compressed(rows)
     }
 
-    /// The physical values of `rows`, with anything in the place of a NULL.
+    /// The physical values of `rows`. The value of a NULL row is arbitrary.
     pub fn read(&self, rows: &Rows) -> Result<ArrayRef> {
         let words = |packed: &Packed| packed.read_vec(rows, self.rows.start).map(Int64Array::from);
         Ok(match &self.values {

@@ -37,7 +37,8 @@ pub struct Column {
 /// The union of the chunks' dictionaries.
 struct Dictionary {
     values: ArrayRef,
-    /// For each chunk, the table's code for each of its own, unless they are the same.
+    /// For each chunk, a map from its own codes to the table's. It is `None` where the two are the
+    /// same.
     recodings: Vec<Option<Vec<i64>>>,
 }
 
@@ -114,8 +115,8 @@ impl Column {
         self.word_range.clone()
     }
 
-    /// The same for the rows outside the head, without NULLs. `None` also if there is no such value,
-    /// or if the words are codes.
+    /// The range of the words outside the head, without NULLs. It is `None` if there is no such
+    /// word, or if the words are codes.
     pub fn body_range(&self) -> Option<RangeInclusive<i64>> {
         let ranges = self
             .chunks
@@ -125,7 +126,8 @@ impl Column {
         widest(ranges).map(|(low, high)| low..=high)
     }
 
-    /// Whether it is known to hold texts that all differ, and no NULL. The first call may read them all.
+    /// Whether the column is known to hold texts that all differ, and no NULL. The first call may
+    /// read them all.
     pub fn is_distinct_text(&self) -> Result<bool> {
         if let Some(&known) = self.is_distinct_text.get() {
             return Ok(known);
@@ -212,7 +214,7 @@ impl Column {
         }
     }
 
-    /// Words if the column has them, and otherwise byte strings.
+    /// Reads words if the column has them, and otherwise byte strings.
     pub(crate) fn read_physical(&self, rows: &Rows) -> Result<ArrayRef> {
         let mut nulls = None;
         if self.has_nulls() {
@@ -225,7 +227,8 @@ impl Column {
             self.read_words(rows, &mut words)?;
             return Ok(Arc::new(Int64Array::new(words.into(), nulls)));
         }
-        let (mut runs, grouped) = (Vec::new(), self.grouped_by_chunk(rows));
+        let mut runs = Vec::new();
+        let grouped = self.grouped_by_chunk(rows);
         self.for_each_run(
             &grouped.as_ref().map_or(rows.clone(), |(rows, _)| Rows::List(rows)),
             |position, run, _| {
@@ -237,8 +240,8 @@ impl Column {
             return Ok(new_empty_array(&DataType::LargeBinary));
         }
         let mut strings = concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        if let Some((_, places)) = grouped {
-            strings = take(&strings, &UInt32Array::from(places), None)?;
+        if let Some((_, positions)) = grouped {
+            strings = take(&strings, &UInt32Array::from(positions), None)?;
         }
         let (offsets, bytes, _) = strings.as_binary::<i64>().clone().into_parts();
         Ok(Arc::new(LargeBinaryArray::try_new(offsets, bytes, nulls)?))
@@ -252,26 +255,31 @@ impl Column {
         self.dictionary.as_ref()?.recodings[chunk].as_deref()
     }
 
-    /// Has `read` fill `words` from one chunk at a time.
+    /// Fills `words` by calling `read` for one chunk at a time.
     fn fill(
         &self,
         rows: &Rows,
         words: &mut [i64],
         read: impl Fn(usize, &Rows, &mut [i64]) -> Result<()>,
     ) -> Result<()> {
-        let Some((grouped, places)) = self.grouped_by_chunk(rows) else {
-            return self
-                .for_each_run(rows, |chunk, run, place| read(chunk, run, &mut words[place]));
+        let Some((grouped, positions)) = self.grouped_by_chunk(rows) else {
+            return self.for_each_run(rows, |chunk, run, positions| {
+                read(chunk, run, &mut words[positions])
+            });
         };
         let mut found = vec![0; words.len()];
-        self.for_each_run(&Rows::List(&grouped), |chunk, run, place| {
-            read(chunk, run, &mut found[place])
+        self.for_each_run(&Rows::List(&grouped), |chunk, run, positions| {
+            read(chunk, run, &mut found[positions])
         })?;
-        words.iter_mut().zip(places).for_each(|(word, place)| *word = found[place as usize]);
+        words
+            .iter_mut()
+            .zip(positions)
+            .for_each(|(word, position)| *word = found[position as usize]);
         Ok(())
     }
 
-    /// If `rows` hop between chunks: the same rows chunk by chunk, and the place of each among those.
+    /// Regroups `rows` chunk by chunk, if they hop between chunks. Returns the regrouped rows, and
+    /// the position among them of each of the given rows.
     fn grouped_by_chunk(&self, rows: &Rows) -> Option<(Vec<u32>, Vec<u32>)> {
         let (Rows::List(list), [_, _, ..]) = (rows, &self.chunks[..]) else { return None };
         let (least, most) = (list.iter().copied().min()?, list.iter().copied().max()?);
@@ -283,16 +291,17 @@ impl Column {
         chunks.iter().for_each(|&chunk| next[chunk + 1] += 1);
         (1..next.len()).for_each(|chunk| next[chunk] += next[chunk - 1]);
         let mut grouped = vec![0; list.len()];
-        let places = list.iter().zip(chunks).map(|(&row, chunk)| {
+        let positions = list.iter().zip(chunks).map(|(&row, chunk)| {
             grouped[next[chunk] as usize] = row;
             next[chunk] += 1;
             next[chunk] - 1
         });
-        let places = places.collect();
-        Some((grouped, places))
+        let positions = positions.collect();
+        Some((grouped, positions))
     }
 
-    /// Visits each run of `rows` that lies in one chunk: the chunk, the run, its place in `rows`.
+    /// Visits each run of `rows` that lies in one chunk, with the chunk's number, the run, and its
+    /// positions in `rows`.
     fn for_each_run(
         &self,
         rows: &Rows,
@@ -308,7 +317,8 @@ impl Column {
                     (chunk, Rows::Range(start..range.end.min(self.chunks[chunk].rows.end)))
                 }
                 Rows::List(list) => {
-                    let (chunk, rest) = (self.chunk_of(list[done]), &list[done..]);
+                    let chunk = self.chunk_of(list[done]);
+                    let rest = &list[done..];
                     let inside = &self.chunks[chunk].rows;
                     let length = rest.iter().take_while(|row| inside.contains(row)).count();
                     (chunk, Rows::List(&rest[..length]))

@@ -11,10 +11,10 @@ use crate::error::Result;
 use crate::file::{Buffer, MappedFile};
 use crate::manifest::HeapEntry;
 
-/// The longest symbol, and so the most that one compressed byte can stand for.
+/// The length of the longest symbol, and so the most bytes that one compressed byte can stand for.
 pub(crate) const SYMBOL_BYTES: usize = 8;
 const MAX_SYMBOLS: usize = 255;
-/// How many strings ahead memory is asked for.
+/// A scattered read prefetches this many strings ahead.
 const PREFETCH_DISTANCE: usize = 16;
 /// The compression ratio is estimated from this many windows, which are spread over the heap.
 const SAMPLED_WINDOWS: usize = 8;
@@ -95,17 +95,16 @@ impl Heap {
         let mut offsets = Vec::with_capacity(rows.len() + 1);
         offsets.push(0);
         let scattered = if matches!(rows, Rows::List(_)) { &starts[..] } else { &[] };
-        for (place, (&start, end)) in starts.iter().zip(ends).enumerate() {
-            scattered
-                .get(place + PREFETCH_DISTANCE)
-                .into_iter()
-                .for_each(|&ahead| self.strings.prefetch(ahead as usize));
+        for (position, (&start, end)) in starts.iter().zip(ends).enumerate() {
+            if let Some(&ahead) = scattered.get(position + PREFETCH_DISTANCE) {
+                self.strings.prefetch(ahead as usize);
+            }
             let compressed = self.strings.read(start as usize..end as usize)?;
             // The decoder takes it for granted that a byte follows each escape.
             if compressed.iter().rev().take_while(|&&code| code == fsst::ESCAPE_CODE).count() % 2
                 == 1
             {
-                return Err(self.strings.misfit());
+                return Err(self.strings.inconsistency());
             }
             bytes.reserve(decompressor.max_decompression_capacity(compressed) + SYMBOL_BYTES);
             let written = decompressor.decompress_into(compressed, bytes.spare_capacity_mut());

@@ -16,10 +16,11 @@ use crate::with_lanes;
 
 /// The index of one column, across all the segments of a table.
 pub struct Index {
-    parts: Vec<Part>,
+    parts: Vec<SegmentIndex>,
 }
 
-/// Pairs of a key, by its position among those sought, and a row that holds it.
+/// The matches of a lookup, in two parallel lists: the position of a key among those sought, and a
+/// row that holds the key.
 #[derive(Default)]
 pub struct Matches {
     pub probes: Vec<u32>,
@@ -31,7 +32,9 @@ impl Matches {
     pub const MAX_LEN: usize = 4096;
 }
 
-struct Part {
+/// The index of one segment. It lists the segment's rows by key, and a key's *rank* is its position
+/// among the distinct keys.
+struct SegmentIndex {
     entry: IndexEntry,
     first_row: u32,
     rows: Packed,
@@ -53,13 +56,14 @@ impl Index {
                     shift: *shift,
                 },
             };
-            let (rows, starts) = (open(&entry.rows)?, entry.starts.as_ref().map(open).transpose()?);
-            Ok(Part { entry: entry.clone(), first_row, rows, starts, directory })
+            let rows = open(&entry.rows)?;
+            let starts = entry.starts.as_ref().map(open).transpose()?;
+            Ok(SegmentIndex { entry: entry.clone(), first_row, rows, starts, directory })
         });
         Ok(Self { parts: parts.collect::<Result<_>>()? })
     }
 
-    /// No key has more rows than this.
+    /// The most rows that any key has.
     pub fn max_fan_out(&self) -> u64 {
         self.parts.iter().map(|part| u64::from(part.entry.max_fan_out)).max().unwrap_or(0)
     }
@@ -83,9 +87,10 @@ impl Index {
                 .as_ref()
                 .map(|starts| starts.read_spans(&Rows::List(&ranks.rows), 0))
                 .transpose()?;
-            for (place, &probe) in ranks.probes.iter().enumerate() {
-                counts[probe as usize] +=
-                    spans.as_ref().map_or(1, |(starts, ends)| (ends[place] - starts[place]) as u32);
+            for (position, &probe) in ranks.probes.iter().enumerate() {
+                counts[probe as usize] += spans
+                    .as_ref()
+                    .map_or(1, |(starts, ends)| (ends[position] - starts[position]) as u32);
             }
         }
         Ok(counts)
@@ -96,42 +101,45 @@ impl Index {
         self.parts.iter().map(|part| u64::from(part.entry.distinct_keys)).sum()
     }
 
-    /// The keys with these ranks, which are below [`Self::distinct_keys`] and in order, of the indexed
-    /// `column`. A key has a rank for each segment that holds it, so each comes with whether this is its first.
+    /// The keys of the indexed `column` that have these `ranks`, which are ascending and below
+    /// [`Self::distinct_keys`]. A key has a rank in each segment that holds it, so each key comes
+    /// with whether this rank is its first.
     pub fn keys_at(&self, ranks: &[u32], column: &Column) -> Result<Vec<(i64, bool)>> {
-        let (mut all, mut first_rank) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut first_rank = 0;
         for (number, part) in self.parts.iter().enumerate() {
             let end = first_rank + part.entry.distinct_keys;
             let own = &ranks[ranks.partition_point(|&rank| rank < first_rank)
                 ..ranks.partition_point(|&rank| rank < end)];
-            let mut places: Vec<u32> = own.iter().map(|rank| rank - first_rank).collect();
-            let mut keys: Vec<i64> =
-                places.iter().map(|&rank| part.entry.min_key.wrapping_add(rank.into())).collect();
+            let mut positions: Vec<u32> = own.iter().map(|rank| rank - first_rank).collect();
+            let mut keys: Vec<i64> = positions
+                .iter()
+                .map(|&rank| part.entry.min_key.wrapping_add(rank.into()))
+                .collect();
             if !matches!(part.directory, DirectoryEntry::Dense) {
                 if let Some(starts) = &part.starts {
-                    places = starts
-                        .read_vec(&Rows::List(&places), 0)?
+                    positions = starts
+                        .read_vec(&Rows::List(&positions), 0)?
                         .into_iter()
                         .map(|start| start as u32)
                         .collect();
                 }
-                keys = part.keys_of(places, column)?;
+                keys = part.keys_of(positions, column)?;
             }
             let known = all.len();
             all.extend(keys.iter().map(|&key| (key, true)));
             for earlier in &self.parts[..number] {
-                earlier
-                    .ranks(&keys)?
-                    .probes
-                    .into_iter()
-                    .for_each(|probe| all[known + probe as usize].1 = false);
+                for probe in earlier.ranks(&keys)?.probes {
+                    all[known + probe as usize].1 = false;
+                }
             }
             first_rank = end;
         }
         Ok(all)
     }
 
-    /// Keys in order, between two of which no segment has more than `rows`, unless one key has.
+    /// Ascending keys that cut each segment into ranges of at most `rows` rows, unless a single key
+    /// has more.
     pub fn splitters(&self, rows: usize, column: &Column) -> Result<Vec<i64>> {
         let keys = self.parts.iter().map(|part| {
             part.keys_of((0..part.rows.len() as u32).step_by(rows).skip(1).collect(), column)
@@ -142,7 +150,8 @@ impl Index {
         Ok(keys)
     }
 
-    /// The rows with keys from `low` and below `high`. Those of each segment come by key, and then in load order.
+    /// The rows whose keys are at least `low` and below `high`. The rows of each segment come by
+    /// key, and then in load order.
     pub fn rows_between(
         &self,
         low: Option<i64>,
@@ -151,10 +160,9 @@ impl Index {
     ) -> Result<Vec<u32>> {
         let mut rows = Vec::new();
         for part in &self.parts {
-            let (first, end) = (
-                low.map_or(Ok(0), |key| part.place_of(key, column))?,
-                high.map_or(Ok(part.rows.len() as u32), |key| part.place_of(key, column))?,
-            );
+            let first = low.map_or(Ok(0), |key| part.lower_bound(key, column))?;
+            let end =
+                high.map_or(Ok(part.rows.len() as u32), |key| part.lower_bound(key, column))?;
             rows.extend(
                 part.rows
                     .read_vec(&Rows::Range(first..end), 0)?
@@ -165,9 +173,10 @@ impl Index {
         Ok(rows)
     }
 
-    /// The rank and the rows of each key that has more than so many rows in one segment.
+    /// The rank and the number of rows of each key that has more than `rows` rows in one segment.
     pub fn crowded_ranks(&self, rows: u32) -> Result<Vec<(u32, u32)>> {
-        let (mut crowded, mut first_rank) = (Vec::new(), 0);
+        let mut crowded = Vec::new();
+        let mut first_rank = 0;
         for part in &self.parts {
             let keys = part.entry.distinct_keys;
             if let Some(starts) = part.starts.as_ref().filter(|_| part.entry.max_fan_out > rows) {
@@ -202,24 +211,24 @@ impl Index {
                 continue;
             };
             let (starts, ends) = starts.read_spans(&Rows::List(&ranks.rows), 0)?;
-            let mut places = Matches::default();
+            let mut positions = Matches::default();
             for ((probe, start), end) in ranks.probes.into_iter().zip(starts).zip(ends) {
-                for place in start..end {
-                    places.probes.push(probe);
-                    places.rows.push(place as u32);
-                    if places.rows.len() == Matches::MAX_LEN {
-                        emit(part.fetch(std::mem::take(&mut places))?)?;
+                for position in start..end {
+                    positions.probes.push(probe);
+                    positions.rows.push(position as u32);
+                    if positions.rows.len() == Matches::MAX_LEN {
+                        emit(part.fetch(std::mem::take(&mut positions))?)?;
                     }
                 }
             }
-            emit(part.fetch(places)?)?;
+            emit(part.fetch(positions)?)?;
         }
         Ok(())
     }
 }
 
-impl Part {
-    /// The keys that are present, with their ranks in place of rows.
+impl SegmentIndex {
+    /// Looks up `keys` in the directory. The matches hold ranks instead of rows.
     fn ranks(&self, keys: &[i64]) -> Result<Matches> {
         let span = self.entry.max_key.abs_diff(self.entry.min_key);
         let offset = |key: i64| key.wrapping_sub(self.entry.min_key) as u64;
@@ -234,14 +243,15 @@ impl Part {
         }
         let mut found = Matches { probes: vec![0; keys.len()], rows: vec![0; keys.len()] };
         let mut count = 0;
-        let mut note = |probe: usize, rank: u32, is_present: bool| {
-            (found.probes[count], found.rows[count]) = (probe as u32, rank);
+        let mut record = |probe: usize, rank: u32, is_present: bool| {
+            found.probes[count] = probe as u32;
+            found.rows[count] = rank;
             count += usize::from(is_present & (offset(keys[probe]) <= span));
         };
         match &self.directory {
             DirectoryEntry::Dense => {
                 for (probe, &key) in keys.iter().enumerate() {
-                    note(probe, offset(key) as u32, self.entry.distinct_keys > 0);
+                    record(probe, offset(key) as u32, self.entry.distinct_keys > 0);
                 }
             }
             DirectoryEntry::Bitmap(words) => {
@@ -249,7 +259,7 @@ impl Part {
                 for (probe, (&key, word)) in keys.iter().zip(words).enumerate() {
                     let bit = 1u32 << (offset(key) % KEYS_PER_BITMAP_WORD);
                     let rank = (word >> u32::BITS) as u32 + (word as u32 & (bit - 1)).count_ones();
-                    note(probe, rank, word as u32 & bit != 0);
+                    record(probe, rank, word as u32 & bit != 0);
                 }
             }
             DirectoryEntry::Sorted { keys: sorted, buckets, shift } => {
@@ -257,8 +267,8 @@ impl Part {
                 for (probe, (start, end)) in starts.into_iter().zip(ends).enumerate() {
                     let bucket = sorted.slice(start as usize..end as usize)?;
                     let sought = keys[probe].wrapping_sub(bucket.base) as u64;
-                    let place = with_lanes!(bucket.lanes, |lanes| search(lanes, sought));
-                    note(probe, start as u32 + place.unwrap_or(0) as u32, place.is_some());
+                    let position = with_lanes!(bucket.lanes, |lanes| search(lanes, sought));
+                    record(probe, start as u32 + position.unwrap_or(0) as u32, position.is_some());
                 }
             }
         }
@@ -268,18 +278,18 @@ impl Part {
         Ok(found)
     }
 
-    /// Those at some `places` in the list of rows.
-    fn keys_of(&self, places: Vec<u32>, column: &Column) -> Result<Vec<i64>> {
-        let mut keys = vec![0; places.len()];
+    /// The keys at these `positions` in the list of rows.
+    fn keys_of(&self, positions: Vec<u32>, column: &Column) -> Result<Vec<i64>> {
+        let mut keys = vec![0; positions.len()];
         column.read_words(
-            &Rows::List(&self.fetch(Matches { probes: Vec::new(), rows: places })?.rows),
+            &Rows::List(&self.fetch(Matches { probes: Vec::new(), rows: positions })?.rows),
             &mut keys,
         )?;
         Ok(keys)
     }
 
-    /// The first place in the list of rows whose key is not below `key`.
-    fn place_of(&self, key: i64, column: &Column) -> Result<u32> {
+    /// The first position in the list of rows whose key is not below `key`.
+    fn lower_bound(&self, key: i64, column: &Column) -> Result<u32> {
         let (mut low, mut high) = (0, self.rows.len() as u32);
         while low < high {
             let middle = low.midpoint(high);
@@ -292,25 +302,26 @@ impl Part {
         Ok(low)
     }
 
-    /// Turns places in the list of rows into the rows' numbers in the table.
-    fn fetch(&self, mut places: Matches) -> Result<Matches> {
+    /// Turns positions in the list of rows into the rows' numbers in the table.
+    fn fetch(&self, mut positions: Matches) -> Result<Matches> {
         if self.starts.is_some() {
-            self.rows.check_below(&places.rows, self.rows.len())?;
+            self.rows.check_below(&positions.rows, self.rows.len())?;
         }
-        let rows = self.rows.read_vec(&Rows::List(&places.rows), 0)?;
-        for (place, row) in places.rows.iter_mut().zip(rows) {
-            *place = self.first_row.saturating_add(row as u32);
+        let rows = self.rows.read_vec(&Rows::List(&positions.rows), 0)?;
+        for (position, row) in positions.rows.iter_mut().zip(rows) {
+            *position = self.first_row.saturating_add(row as u32);
         }
         self.rows
-            .check_below(&places.rows, self.first_row as usize + self.rows.max as usize + 1)?;
-        Ok(places)
+            .check_below(&positions.rows, self.first_row as usize + self.rows.max as usize + 1)?;
+        Ok(positions)
     }
 }
 
-/// How far each key is above `least`, if none is by more than `span`.
+/// The offset of each key from `least`, or `None` if one is below it or more than `span` above it.
 #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 fn offsets_within(keys: &[i64], least: i64, span: u64) -> Option<Vec<u32>> {
-    let (mut offsets, mut farthest) = (vec![0; keys.len()], 0);
+    let mut offsets = vec![0; keys.len()];
+    let mut farthest = 0;
     for (offset, key) in offsets.iter_mut().zip(keys) {
         farthest = (key.wrapping_sub(least) as u64).max(farthest);
         *offset = key.wrapping_sub(least) as u32;

@@ -40,13 +40,14 @@ impl Rows<'_> {
     }
 }
 
-/// Consecutive words, each being `base` plus its lane, with wrapping.
+/// Consecutive words as they are stored. Each word is `base` plus its lane, with wrapping.
 #[derive(Clone, Copy)]
 pub struct PackedSlice<'a> {
     pub base: i64,
     pub lanes: Lanes<'a>,
 }
 
+/// The offsets of words from their base, as unsigned integers of one width.
 #[derive(Clone, Copy)]
 pub enum Lanes<'a> {
     U8(&'a [u8]),
@@ -87,12 +88,13 @@ impl Packed {
         self.buffer.len() / self.width
     }
 
-    /// For numbers that were read from a file, and are to be places in this buffer or in another.
+    /// Checks that `positions` are below `end`. They were read from a file, and so cannot be
+    /// trusted as indexes into a buffer.
     #[inline]
-    pub fn check_below(&self, places: &[u32], end: usize) -> Result<()> {
+    pub fn check_below(&self, positions: &[u32], end: usize) -> Result<()> {
         let end = u32::try_from(end).unwrap_or(u32::MAX);
-        if places.iter().fold(false, |is_past, &place| is_past | (place >= end)) {
-            Err(self.buffer.misfit())
+        if positions.iter().fold(false, |is_past, &position| is_past | (position >= end)) {
+            Err(self.buffer.inconsistency())
         } else {
             Ok(())
         }

@@ -16,11 +16,11 @@ use crate::physical::float_from_word;
 /// One version of a table. It stays readable whatever is committed later.
 pub struct Table {
     name: String,
-    /// Without its segments.
+    /// The table's entry in the manifest, without its segments.
     definition: TableEntry,
     schema: SchemaRef,
     segments: Vec<Segment>,
-    /// Opened on first use, so that a query pays only for what it reads.
+    /// Columns and indexes are opened on first use, so that a query pays only for what it reads.
     columns: Vec<OnceLock<Arc<Column>>>,
     indexes: Vec<OnceLock<Option<Arc<Index>>>>,
 }
@@ -39,17 +39,17 @@ impl Segment {
         self.rows.clone()
     }
 
-    /// Those that are no random sample, and must be read whole before any estimate.
+    /// The rows that are no random sample, and must be read whole before any estimate.
     pub fn head(&self) -> Range<u32> {
         self.rows.start..self.rows.start + self.entry.head_rows
     }
 
-    /// The others, which are in uniformly random order.
+    /// The rows after the head, which are in uniformly random order.
     pub fn shuffled(&self) -> Range<u32> {
         self.head().end..self.rows.end
     }
 
-    /// As [`Table::range_of`].
+    /// The range of a measure in this segment; see [`Table::range_of`].
     fn range_of(&self, measure: &Measure, skips_head: bool) -> Option<(f64, f64)> {
         const UNKNOWN: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
         if skips_head && self.shuffled().is_empty() {
@@ -99,7 +99,7 @@ impl Table {
         Ok(table)
     }
 
-    /// A table of no rows, and in no database.
+    /// Makes a table that has no rows, and is in no database.
     pub fn empty(name: &str, schema: SchemaRef) -> Self {
         let with_rowid = 0..=schema.fields().len();
         Self {
@@ -127,7 +127,7 @@ impl Table {
         &self.name
     }
 
-    /// What made the table, if its maker said.
+    /// The label that the table's maker gave it, such as the scale of TPC-H data.
     pub fn origin(&self) -> Option<&str> {
         self.definition.origin.as_deref()
     }
@@ -158,7 +158,8 @@ impl Table {
         self.files().map(|file| file.bytes() as u64).sum()
     }
 
-    /// The position of the column that holds each row's place in load order: after all others.
+    /// The position of the `rowid` column, which numbers the rows in load order. It comes after all
+    /// other columns.
     pub fn rowid_position(&self) -> usize {
         self.schema.fields().len()
     }

@@ -1,4 +1,4 @@
-//! From narrow lanes to words, with memory asked for well before it is needed.
+//! Widening narrow lanes to words, with memory prefetched well before it is needed.
 //!
 //! The processor's own prefetching stops at each page, which is about all that a scan reads of one
 //! column at a time.
@@ -9,7 +9,7 @@ use crate::prefetch::prefetch;
 
 /// A buffer of up to this size stays in the cache, and gains nothing from prefetching.
 const CACHED_BYTES: usize = 1 << 20;
-/// How many rows ahead a scattered gather asks for memory.
+/// A scattered gather prefetches this many rows ahead.
 const PREFETCH_DISTANCE: usize = 64;
 const CACHE_LINE_BYTES: usize = 64;
 
@@ -33,7 +33,8 @@ pub(super) fn gather<T: Copy + Into<u64>>(
     let span =
         rows.last().zip(rows.first()).map_or(0, |(last, first)| last.wrapping_sub(*first) as usize);
     if span >= rows.len() && span * size_of::<T>() <= rows.len() * CACHE_LINE_BYTES / 2 {
-        // These look like the survivors of a scan, which will touch every line of the next stretch.
+        // Dense, ascending rows are probably the survivors of a scan, which will touch every cache
+        // line of the next stretch too.
         for (word, row) in words.iter_mut().zip(rows) {
             prefetch::<_, true>(address(row).wrapping_add(span));
             *word = read(row);
@@ -51,7 +52,7 @@ pub(super) fn gather<T: Copy + Into<u64>>(
     last_words.iter_mut().zip(&rows[later.len()..]).for_each(|(word, row)| *word = read(row));
 }
 
-/// Asks for as many bytes again as `bytes`, right after them.
+/// Prefetches the stretch that follows `bytes` and has the same length.
 #[inline]
 pub(super) fn prefetch_after(bytes: &[u8]) {
     for offset in (0..bytes.len()).step_by(CACHE_LINE_BYTES) {

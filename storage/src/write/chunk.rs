@@ -10,13 +10,14 @@ use crate::manifest::{ChunkEntry, HeapEntry, PackedEntry, ValuesEntry};
 use crate::read::SYMBOL_BYTES;
 use crate::waves::in_order_within;
 
-/// What must be known of a column before its first row is written.
+/// How a column is encoded, which must be known before its first row is written.
 #[derive(Clone, Copy)]
 pub(super) enum Encoding<'a> {
-    /// In this range.
+    /// Words between this least and this greatest one.
     Words(i64, i64),
     /// Codes into these entries, which are in order.
     Dictionary(&'a Strings),
+    /// Byte strings that were compressed with this compressor.
     Heap(&'a Compressor),
 }
 
@@ -55,8 +56,8 @@ impl Encoding<'_> {
         writer: &mut FileWriter,
         add_all: impl FnOnce(&mut (dyn FnMut(Piece) -> Result<()> + Send)) -> Result<()>,
     ) -> Result<ChunkEntry> {
-        let (mut nulls, mut offsets) =
-            (Spill::new(writer.directory()), Spill::new(writer.directory()));
+        let mut nulls = Spill::new(writer.directory());
+        let mut offsets = Spill::new(writer.directory());
         offsets.push(0)?;
         let extent = writer.buffer(|writer| {
             add_all(&mut |piece| {
@@ -100,7 +101,7 @@ impl Encoding<'_> {
     }
 }
 
-/// The strings compressed, with a compressor that is trained on them.
+/// Trains a compressor on the strings, and returns it with the compressed strings.
 pub(super) fn compress(strings: &Strings) -> (Compressor, Strings) {
     let (plain, mut compressed): (Vec<_>, _) = (strings.iter().collect(), Strings::default());
     let compressor = Compressor::train(&plain);

@@ -35,17 +35,20 @@ pub(super) struct ColumnBuilder {
     /// The total and the greatest length of its byte strings before compression.
     total_length: usize,
     max_length: usize,
-    /// Where each run is in the column's temporary file, and its rows.
+    /// The location of each run in the column's temporary file, and its number of rows.
     runs: Vec<(ChunkEntry, u32)>,
 }
 
 enum Kind {
-    /// With their range, once there is one that is not NULL.
+    /// The column has words. Their range is known once there is one that is not NULL.
     Words(Option<(i64, i64)>),
+    /// The column has byte strings, whose dictionary is still growing.
     Codes(Dictionary),
-    /// Runs from before the dictionary was full still hold codes, of these compressed entries.
+    /// The dictionary was given up, and strings are compressed as they come. Earlier runs still
+    /// hold codes, which refer to these compressed entries.
     Compressed(Box<Compressor>, Strings),
-    /// When all rows are in: the entries in order, and the place among them of each code.
+    /// The dictionary is complete. This holds its entries in order, and the rank among them of each
+    /// code in the runs.
     Sorted(Strings, Vec<i64>),
 }
 
@@ -82,7 +85,7 @@ impl ColumnBuilder {
         &self.pending.words
     }
 
-    /// Takes values of a stored type, the same each time.
+    /// Adds values, which must have the same stored type each time.
     pub fn push(&mut self, values: &dyn Array) -> Result<()> {
         to_physical(values).map(|physical| self.push_physical(&physical))
     }
@@ -127,18 +130,19 @@ impl ColumnBuilder {
         }
     }
 
-    /// Ends the growth of a dictionary, which is kept if that is allowed.
+    /// Ends the growth of a dictionary. It is kept if that is allowed and worthwhile, and otherwise
+    /// the column becomes a heap.
     pub fn seal(&mut self, allows_dictionary: bool) {
         let Kind::Codes(dictionary) = &mut self.kind else { return };
         let is_kept = allows_dictionary && dictionary.is_worth_keeping();
         let entries = std::mem::take(dictionary).into_entries();
         if is_kept {
-            let (mut order, mut places): (Vec<_>, _) =
+            let (mut order, mut ranks): (Vec<_>, _) =
                 ((0..entries.len()).collect(), vec![0; entries.len()]);
             order.sort_unstable_by_key(|&code| entries.get(code));
-            order.iter().zip(0..).for_each(|(&code, place)| places[code] = place);
-            self.pending.words.iter_mut().for_each(|code| *code = places[*code as usize]);
-            self.kind = Kind::Sorted(entries.take(order.into_iter()), places);
+            order.iter().zip(0..).for_each(|(&code, rank)| ranks[code] = rank);
+            self.pending.words.iter_mut().for_each(|code| *code = ranks[*code as usize]);
+            self.kind = Kind::Sorted(entries.take(order.into_iter()), ranks);
         } else {
             let (compressor, entries) = compress(&entries);
             let codes = std::mem::take(&mut self.pending.words);
@@ -189,10 +193,11 @@ impl ColumnBuilder {
         self.runs.iter().map(|(entry, rows)| Chunk::open(file, entry, 0..*rows)).collect()
     }
 
-    /// The rows that it wants in the head, once they are all in the runs in `file`.
+    /// The rows that the column wants in the head. All its rows must be in the runs in `file`.
     pub fn claims(&self, file: &Arc<MappedFile>, data_type: &DataType) -> Result<Vec<Claim>> {
         let Some((min, max)) = self.encoding().word_range() else { return Ok(Vec::new()) };
-        let (runs, mut claims) = (self.open_runs(file)?, Vec::new());
+        let runs = self.open_runs(file)?;
+        let mut claims = Vec::new();
         let words = Words { runs: &runs, min, max };
         if is_word_type(data_type) && *data_type != DataType::Boolean {
             claims = words.tails(|word| word_as_number(word, data_type))?;
@@ -259,7 +264,8 @@ impl ColumnBuilder {
     }
 
     fn read_run(&self, run: &Chunk, rows: Range<u32>, values: &mut Values) -> Result<()> {
-        let (start, rows) = (values.len(), Rows::Range(rows));
+        let start = values.len();
+        let rows = Rows::Range(rows);
         if let Some(nulls) = &run.nulls {
             values.nulls.resize(start, 0);
             values.nulls.extend(nulls.read_vec(&rows, 0)?.into_iter().map(|is_null| is_null as u8));
@@ -281,10 +287,8 @@ impl ColumnBuilder {
             (Some(words), kind) => {
                 values.words.resize(start + rows.len(), 0);
                 words.read(&rows, 0, &mut values.words[start..])?;
-                if let Kind::Sorted(_, places) = kind {
-                    values.words[start..]
-                        .iter_mut()
-                        .for_each(|code| *code = places[*code as usize]);
+                if let Kind::Sorted(_, ranks) = kind {
+                    values.words[start..].iter_mut().for_each(|code| *code = ranks[*code as usize]);
                 }
             }
         }

@@ -1,26 +1,27 @@
 //! Dictionaries for columns with few distinct byte strings.
 
-use crate::manifest::MAX_DICTIONARY_ENTRIES;
 use std::hash::BuildHasher;
 
 use arrow::array::{Array, BinaryViewArray};
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::values::Strings;
+use crate::manifest::MAX_DICTIONARY_ENTRIES;
 
-/// With more entries or bytes than these, a dictionary must earn its room by repeats.
-const FREE_ENTRIES: usize = 1 << 16;
-const FREE_BYTES: usize = 4 << 20;
+/// A dictionary within these sizes is always kept. A larger one is kept only if its values repeat.
+const SMALL_ENTRIES: usize = 1 << 16;
+const SMALL_BYTES: usize = 4 << 20;
 const MAX_BYTES: usize = 8 << 20;
 const MIN_ROWS_PER_ENTRY: usize = 8;
-/// A string of up to so many bytes is all in its Arrow view, padded with zeros.
+/// A string of up to this many bytes lies wholly in its Arrow view, padded with zeros.
 const INLINE_BYTES: u32 = 12;
 
 /// Gives codes to strings in the order in which they come.
 #[derive(Default)]
 pub(super) struct Dictionary {
     pub entries: Strings,
-    /// Short strings by their views, which are compared at once, and long ones by their codes.
+    /// Short strings are found by their views, which compare in one step. Long strings are found by
+    /// their codes.
     short: HashTable<(u128, u32)>,
     long: HashTable<u32>,
     hasher: DefaultHashBuilder,
@@ -32,20 +33,20 @@ impl Dictionary {
         let is_nearly_unique = self.entries.len() > self.rows / 10 * 9;
         self.entries.len() > MAX_DICTIONARY_ENTRIES
             || self.entries.bytes.len() > MAX_BYTES
-            || !self.is_free() && is_nearly_unique
+            || !self.is_small() && is_nearly_unique
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.entries.memory_bytes() + self.short.allocation_size() + self.long.allocation_size()
     }
 
-    /// Once it has had all rows.
+    /// Whether the dictionary saves enough to be stored. It must have seen all rows.
     pub fn is_worth_keeping(&self) -> bool {
-        self.is_free() || self.entries.len() * MIN_ROWS_PER_ENTRY <= self.rows
+        self.is_small() || self.entries.len() * MIN_ROWS_PER_ENTRY <= self.rows
     }
 
-    fn is_free(&self) -> bool {
-        self.entries.len() <= FREE_ENTRIES && self.entries.bytes.len() <= FREE_BYTES
+    fn is_small(&self) -> bool {
+        self.entries.len() <= SMALL_ENTRIES && self.entries.bytes.len() <= SMALL_BYTES
     }
 
     /// Adds the code of each string to `codes`, and 0 for a NULL.
@@ -68,8 +69,8 @@ impl Dictionary {
                     })
                     .1
             } else {
-                let (string, entry) =
-                    (strings.value(row), |code: &u32| entries.get(*code as usize));
+                let string = strings.value(row);
+                let entry = |code: &u32| entries.get(*code as usize);
                 let hash = hasher.hash_one(string);
                 long.find(hash, |code| entry(code) == string).copied().unwrap_or_else(|| {
                     *long.insert_unique(hash, next, |code| hasher.hash_one(entry(code))).get()

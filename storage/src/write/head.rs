@@ -11,26 +11,33 @@ use super::shuffle::RunRow;
 use crate::error::Result;
 use crate::read::{Chunk, Rows};
 
-/// The head has at most this part of the rows, and this many.
+/// The head has at most one row in `HEAD_DIVISOR`, and at most `MAX_ROWS`.
 const HEAD_DIVISOR: usize = 100;
 const MAX_ROWS: usize = 1 << 15;
 pub(super) const MAX_TAIL_ROWS: usize = 4096;
-/// A tail starts so many deviations from the median. An even or a bell-shaped column has none.
+/// A tail starts this many standard deviations from the median. A uniform or a bell-shaped column
+/// has none.
 const FENCE_DEVIATIONS: f64 = 8.0;
-/// This part of the sample at each end counts as no farther out than the rest, so that a tail does not hide itself.
+/// The deviation is winsorised: one value in this many, at each end of the sample, is pulled in to
+/// the rest. Otherwise a tail would inflate the deviation and hide itself.
 const CLIPPED_DIVISOR: usize = 200;
 const SAMPLE_ROWS: usize = 1 << 13;
-/// A value is rare in a column of up to so many, if it has a tenth of the usual rows and at most so many.
+/// Only a column whose words span less than this can have rare values.
 pub(super) const MAX_FEW_VALUES: u64 = 1024;
+/// A value is rare if it has at most the mean rows of a value divided by this, and at most
+/// `MAX_RARE_ROWS`.
 const RARE_DIVISOR: usize = 10;
 const MAX_RARE_ROWS: usize = 1024;
 const STEP_ROWS: u32 = 1 << 12;
+/// Tails can make a bound false or wide, and so get more of the budget than rare values.
+const TAIL_WEIGHT: usize = 2;
+const RARE_VALUE_WEIGHT: usize = 1;
 
 /// Rows that a column wants in the head.
 pub(super) struct Claim {
-    /// The most urgent first. Each lot is granted whole or not at all.
-    lots: Vec<Vec<RunRow>>,
-    /// Tails can make a bound false or wide, and so get more of the budget than rare values.
+    /// Sets of rows, the most urgent first. Each set is granted whole or not at all.
+    sets: Vec<Vec<RunRow>>,
+    /// The claim's share of the budget, relative to other claims.
     weight: usize,
 }
 
@@ -41,7 +48,7 @@ pub(super) struct Fence {
 }
 
 impl Fence {
-    /// `value` gives the number that a word of the `sample` stands for.
+    /// Sets the fence for a `sample` of words. `value` gives the number that a word stands for.
     pub fn of(mut sample: Vec<i64>, value: impl Fn(i64) -> f64) -> Self {
         sample.sort_unstable();
         let Some(median) = sample.get(sample.len() / 2).copied().map(&value) else {
@@ -53,7 +60,8 @@ impl Fence {
         Self { median, deviation: (squares.sum::<f64>() / sample.len() as f64).sqrt() }
     }
 
-    /// NaN lies beyond any fence. With so many that they spoil the deviation, there is no tail.
+    /// Whether `value` is inside the fence. NaN lies beyond any fence, but if NaNs are so many that
+    /// they spoil the deviation, there is no tail.
     pub fn holds(&self, value: f64) -> bool {
         !self.deviation.is_finite()
             || (value - self.median).abs() <= FENCE_DEVIATIONS * self.deviation
@@ -62,7 +70,8 @@ impl Fence {
 
 /// The rows with the least words so far, or with the greatest.
 pub(super) struct Extremes {
-    /// All ones if the greatest are wanted, so that the least key is always the farthest word.
+    /// Words are XORed with this, which is all ones at the high end, so that the least key is
+    /// always the farthest word.
     inversion: i64,
     len: usize,
     keys: Vec<(i64, RunRow)>,
@@ -71,15 +80,16 @@ pub(super) struct Extremes {
 }
 
 impl Extremes {
-    /// The low end and the high end, each keeping at least `len` rows.
+    /// Makes one collector for the low end and one for the high end. Each keeps at least `len`
+    /// rows.
     pub fn both(len: usize) -> [Self; 2] {
         [0, !0].map(|inversion| Self { inversion, len, keys: Vec::new(), threshold: i64::MAX })
     }
 
     #[inline]
-    pub fn add(&mut self, word: i64, place: RunRow) {
+    pub fn add(&mut self, word: i64, row: RunRow) {
         if word ^ self.inversion < self.threshold {
-            self.keys.push((word ^ self.inversion, place));
+            self.keys.push((word ^ self.inversion, row));
             if self.keys.len() == 2 * self.len {
                 self.threshold = self.keys.select_nth_unstable(self.len).1.0;
                 self.keys.truncate(self.len);
@@ -87,13 +97,13 @@ impl Extremes {
         }
     }
 
-    pub fn places(&mut self) -> impl Iterator<Item = &mut RunRow> {
-        self.keys.iter_mut().map(|(_, place)| place)
+    pub fn rows(&mut self) -> impl Iterator<Item = &mut RunRow> {
+        self.keys.iter_mut().map(|(_, row)| row)
     }
 
     /// A word that no row outside `head` goes beyond. `None` if there is no such row.
     pub fn end(&self, head: &[RunRow]) -> Option<i64> {
-        let outside = self.keys.iter().filter(|(_, place)| head.binary_search(place).is_err());
+        let outside = self.keys.iter().filter(|(_, row)| head.binary_search(row).is_err());
         let key = outside.map(|&(key, _)| key).fold(self.threshold, i64::min);
         (key < i64::MAX).then_some(key ^ self.inversion)
     }
@@ -104,7 +114,7 @@ impl Extremes {
         keys.sort_unstable();
         let tail =
             keys.into_iter().take(self.len).take_while(|(key, _)| is_in_tail(key ^ self.inversion));
-        Claim { lots: tail.map(|(_, place)| vec![place]).collect(), weight: 2 }
+        Claim { sets: tail.map(|(_, row)| vec![row]).collect(), weight: TAIL_WEIGHT }
     }
 }
 
@@ -118,7 +128,8 @@ pub(super) struct Words<'a> {
 impl Words<'_> {
     /// Visits the first `share` of each run.
     fn for_each(&self, share: f64, mut visit: impl FnMut(RunRow, Option<i64>)) -> Result<()> {
-        let (mut words, mut nulls) = (Vec::new(), Vec::new());
+        let mut words = Vec::new();
+        let mut nulls = Vec::new();
         for (run, number) in self.runs.iter().zip(0..) {
             let end = (f64::from(run.rows.end) * share.min(1.0)).ceil() as u32;
             for start in (0..end).step_by(STEP_ROWS as usize) {
@@ -130,9 +141,9 @@ impl Words<'_> {
                     0,
                     &mut words,
                 )?;
-                run.nulls
-                    .iter()
-                    .try_for_each(|flags| flags.read(&Rows::Range(rows.clone()), 0, &mut nulls))?;
+                if let Some(flags) = &run.nulls {
+                    flags.read(&Rows::Range(rows.clone()), 0, &mut nulls)?;
+                }
                 for (offset, &word) in words.iter().enumerate() {
                     visit(
                         (number, start + offset as u32),
@@ -148,7 +159,8 @@ impl Words<'_> {
         self.runs.iter().map(|run| run.rows.len()).sum()
     }
 
-    /// `value` gives the number that a word stands for.
+    /// Claims the rows in the low and the high tail, if there are any. `value` gives the number
+    /// that a word stands for.
     pub fn tails(&self, value: impl Fn(i64) -> f64) -> Result<Vec<Claim>> {
         let mut sample = Vec::new();
         self.for_each(SAMPLE_ROWS as f64 / self.rows() as f64, |_, word| sample.extend(word))?;
@@ -157,15 +169,15 @@ impl Words<'_> {
             return Ok(Vec::new());
         }
         let mut ends = Extremes::both(MAX_TAIL_ROWS);
-        self.for_each(1.0, |place, word| {
+        self.for_each(1.0, |row, word| {
             if let Some(word) = word.filter(|&word| !fence.holds(value(word))) {
-                ends[usize::from(value(word).total_cmp(&fence.median).is_gt())].add(word, place);
+                ends[usize::from(value(word).total_cmp(&fence.median).is_gt())].add(word, row);
             }
         })?;
         Ok(ends.map(|end| end.claim(|_| true)).into())
     }
 
-    /// NULL counts as a value.
+    /// Claims the rows of each rare value, if the column has few values. NULL counts as a value.
     pub fn rare_values(&self) -> Result<Option<Claim>> {
         if self.max.abs_diff(self.min) >= MAX_FEW_VALUES {
             return Ok(None);
@@ -176,35 +188,36 @@ impl Words<'_> {
         self.for_each(1.0, |_, word| counts[slot(word)] += 1)?;
         let usual = self.rows() / counts.iter().filter(|&&count| count > 0).count();
         let is_rare = |count: usize| (1..=MAX_RARE_ROWS.min(usual / RARE_DIVISOR)).contains(&count);
-        let mut lots = vec![Vec::new(); counts.len()];
+        let mut sets = vec![Vec::new(); counts.len()];
         if counts.iter().copied().any(is_rare) {
-            self.for_each(1.0, |place, word| {
-                lots[slot(word)].extend(is_rare(counts[slot(word)]).then_some(place))
+            self.for_each(1.0, |row, word| {
+                sets[slot(word)].extend(is_rare(counts[slot(word)]).then_some(row))
             })?;
         }
-        lots.retain(|lot| !lot.is_empty());
-        lots.sort_by_key(Vec::len);
-        Ok(Some(Claim { lots, weight: 1 }))
+        sets.retain(|set| !set.is_empty());
+        sets.sort_by_key(Vec::len);
+        Ok(Some(Claim { sets, weight: RARE_VALUE_WEIGHT }))
     }
 }
 
-/// The head of a segment of so many `rows`, in order.
+/// Chooses the head of a segment with this many `rows`, and returns it sorted.
 pub(super) fn grant(claims: &[Claim], rows: usize) -> Vec<RunRow> {
-    // A lot's turn comes when its claim has had so many rows for its weight.
+    // The claims take turns. A set's turn is the number of rows that its claim has asked for up to
+    // that set, divided by the claim's weight.
     let mut turns: Vec<(usize, usize, &[RunRow])> = Vec::new();
     for (number, claim) in claims.iter().enumerate() {
         let mut claimed = 0;
-        turns.extend(claim.lots.iter().map(|lot| {
-            claimed += lot.len();
-            (claimed / claim.weight, number, &lot[..])
+        turns.extend(claim.sets.iter().map(|set| {
+            claimed += set.len();
+            (claimed / claim.weight, number, &set[..])
         }));
     }
     turns.sort_by_key(|&(turn, number, _)| (turn, number));
-    let (mut head, budget) =
-        (std::collections::BTreeSet::new(), (rows / HEAD_DIVISOR).min(MAX_ROWS));
-    for (.., lot) in turns {
-        if head.len() + lot.len() <= budget {
-            head.extend(lot);
+    let mut head = std::collections::BTreeSet::new();
+    let budget = (rows / HEAD_DIVISOR).min(MAX_ROWS);
+    for (.., set) in turns {
+        if head.len() + set.len() <= budget {
+            head.extend(set);
         }
     }
     head.into_iter().collect()

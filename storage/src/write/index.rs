@@ -22,7 +22,7 @@ const TYPICAL_FAN_OUT: usize = 32;
 /// A hash set takes up to this much for each word while it grows.
 const SET_BYTES_PER_WORD: usize = 32;
 
-/// Orders by key and then by load order.
+/// One row of the index. Postings order by key, and then by load order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Posting {
     key: i64,
@@ -46,47 +46,54 @@ pub(crate) fn build(
     others: Option<&Index>,
     memory_bytes: usize,
 ) -> Result<(IndexEntry, Arc<MappedFile>)> {
-    let is_partner = |&&other: &&usize| {
+    let is_other_word_column = |&&other: &&usize| {
         other != column && is_word_type(segment.schema().field(other).data_type())
     };
-    let mut partners: Vec<_> = key_columns
+    let mut pair_checks: Vec<_> = key_columns
         .iter()
-        .filter(is_partner)
-        .map(|&column| Partner { column, key: 0, values: HashSet::new(), is_unique: true })
+        .filter(is_other_word_column)
+        .map(|&column| PairCheck { column, key: 0, values: HashSet::new(), is_unique: true })
         .collect();
     // The pairs of a key with more values than this are not known to be unique.
-    let max_partner_values =
-        (memory_bytes / 2 / SET_BYTES_PER_WORD / partners.len().max(1)).max(PIECE_ROWS);
-    let (mut keys, mut starts) = (Spill::new(writer.directory()), Spill::new(writer.directory()));
-    let (mut last_key, mut listed, mut fan_out, mut max_fan_out) = (None, 0, 0, 0);
+    let max_pair_values =
+        (memory_bytes / 2 / SET_BYTES_PER_WORD / pair_checks.len().max(1)).max(PIECE_ROWS);
+    let mut keys = Spill::new(writer.directory());
+    let mut starts = Spill::new(writer.directory());
+    let mut last_key = None;
+    let mut indexed_rows = 0;
+    let mut fan_out = 0;
+    let mut max_fan_out = 0;
     let last_row = i64::from(segment.rows()) - 1;
     let extent = writer.buffer(|writer| {
         for_each_sorted_batch(segment, column, memory_bytes.min(MAX_PASS_BYTES), |batch| {
-            let elsewhere = others
+            let counts_elsewhere = others
                 .map(|others| {
                     others.counts(&batch.iter().map(|posting| posting.key).collect::<Vec<_>>())
                 })
                 .transpose()?;
-            for (place, posting) in batch.iter().enumerate() {
+            for (position, posting) in batch.iter().enumerate() {
                 if last_key.replace(posting.key) != Some(posting.key) {
                     keys.push(posting.key)?;
-                    starts.push(listed)?;
-                    fan_out = elsewhere.as_ref().map_or(0, |counts| counts[place]);
+                    starts.push(indexed_rows)?;
+                    fan_out = counts_elsewhere.as_ref().map_or(0, |counts| counts[position]);
                 }
-                (listed, fan_out) = (listed + 1, fan_out + 1);
+                indexed_rows += 1;
+                fan_out += 1;
                 max_fan_out = max_fan_out.max(fan_out);
             }
             let rows: Vec<i64> =
                 batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
-            for partner in partners.iter_mut().filter(|partner| partner.is_unique) {
-                partner.check(segment, batch, max_partner_values)?;
+            for pair_check in pair_checks.iter_mut().filter(|pair_check| pair_check.is_unique) {
+                pair_check.check(segment, batch, max_pair_values)?;
             }
             writer.append(&pack(rows.into_iter(), 0, last_row))
         })
     })?;
-    starts.push(listed)?;
-    let ((min_key, max_key), distinct_keys) = (keys.range(), keys.len() as u32);
-    let starts = (listed > distinct_keys.into()).then(|| starts.write(&mut writer)).transpose()?;
+    starts.push(indexed_rows)?;
+    let (min_key, max_key) = keys.range();
+    let distinct_keys = keys.len() as u32;
+    let starts =
+        (indexed_rows > distinct_keys.into()).then(|| starts.write(&mut writer)).transpose()?;
     let directory = write_directory(&mut writer, keys)?;
     let (file, mapped) = writer.finish()?;
     let entry = IndexEntry {
@@ -95,10 +102,10 @@ pub(crate) fn build(
         max_key,
         distinct_keys,
         max_fan_out,
-        unique_with: partners
+        unique_with: pair_checks
             .iter()
-            .filter(|partner| partner.is_unique)
-            .map(|partner| partner.column)
+            .filter(|pair_check| pair_check.is_unique)
+            .map(|pair_check| pair_check.column)
             .collect(),
         rows: PackedEntry { min: 0, max: last_row, extent },
         starts,
@@ -108,15 +115,16 @@ pub(crate) fn build(
     Ok((entry, mapped))
 }
 
-/// Another column, watched for a value that one key has twice.
-struct Partner {
+/// Checks whether another column makes a unique pair with the key, by watching for a value that one
+/// key has twice.
+struct PairCheck {
     column: usize,
     key: i64,
     values: HashSet<i64>,
     is_unique: bool,
 }
 
-impl Partner {
+impl PairCheck {
     fn check(&mut self, segment: &Table, batch: &[Posting], max_values: usize) -> Result<()> {
         let rows: Vec<u32> = batch.iter().map(|posting| posting.rowid_and_row as u32).collect();
         let mut words = vec![0; rows.len()];
@@ -124,7 +132,8 @@ impl Partner {
         self.is_unique = batch.iter().zip(words).all(|(posting, word)| {
             if std::mem::replace(&mut self.key, posting.key) != posting.key {
                 self.values.clear();
-                // Clearing takes time in proportion to the room that a heavy key has left behind.
+                // Clearing takes time in proportion to the set's capacity, which a heavy key may
+                // have left large.
                 self.values.shrink_to(TYPICAL_FAN_OUT);
             }
             self.values.len() < max_values && self.values.insert(word)
@@ -174,7 +183,8 @@ fn postings(
             .as_primitive()
             .clone())
     };
-    let (keys, rowids) = (read(column)?, read(segment.rowid_position())?);
+    let keys = read(column)?;
+    let rowids = read(segment.rowid_position())?;
     let postings = keys.iter().zip(rowids.values()).zip(rows).filter_map(|((key, &rowid), row)| {
         Some(Posting { key: key?, rowid_and_row: (rowid as u64) << u32::BITS | u64::from(row) })
     });
@@ -187,7 +197,8 @@ fn write_directory(
     writer: &mut FileWriter,
     mut keys: Spill,
 ) -> Result<DirectoryEntry<PackedEntry>> {
-    let ((min, max), count) = (keys.range(), keys.len() as u64);
+    let (min, max) = keys.range();
+    let count = keys.len() as u64;
     let span = max.abs_diff(min);
     if span == count.saturating_sub(1) {
         return Ok(DirectoryEntry::Dense);
@@ -201,12 +212,15 @@ fn write_directory(
     // Both kinds give each bucket of keys the rank of its first; a bitmap adds the keys' bits.
     let mut buckets = Spill::new(writer.directory());
     let word = |rank: i64, bits: i64| if is_bitmap { rank << u32::BITS | bits } else { rank };
-    let (mut rank, mut first_rank, mut bits) = (0, 0, 0);
+    let mut rank = 0;
+    let mut first_rank = 0;
+    let mut bits = 0;
     keys.replay(|keys| {
         for offset in keys.iter().map(|key| key.abs_diff(min)) {
             while (buckets.len() as u64) < offset >> shift {
                 buckets.push(word(first_rank, bits))?;
-                (first_rank, bits) = (rank, 0);
+                first_rank = rank;
+                bits = 0;
             }
             bits |= 1 << (offset % KEYS_PER_BITMAP_WORD);
             rank += 1;

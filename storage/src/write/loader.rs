@@ -27,7 +27,7 @@ const DEFAULT_MEMORY_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
 pub struct LoadOptions {
-    /// Picks the shuffle.
+    /// The seed of the shuffle.
     pub seed: u64,
     /// Roughly the most memory that the load may use.
     pub memory_bytes: usize,
@@ -53,7 +53,7 @@ pub struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    /// The columns of `entry` may have wider types than those of `old`.
+    /// Starts to change `old`. The columns of `entry` may have wider types than those of `old`.
     pub(crate) fn new(
         transaction: &'a mut Transaction,
         entry: TableEntry,
@@ -69,7 +69,7 @@ impl<'a> Loader<'a> {
         Ok(Self {
             builder: SegmentBuilder::new(transaction.directory(), &schema, options),
             deleted: BooleanBufferBuilder::new(0),
-            // What the shuffle has freed may not all be back yet when indexes are built.
+            // Indexes get only half, as the allocator may still hold what the shuffle has freed.
             memory_bytes: (options.memory_bytes / 2).max(1),
             transaction,
             entry,
@@ -104,14 +104,16 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// Puts the rows of `batch` in the place of the stored ones with these `rowid`s, each at most once.
+    /// Replaces the stored rows that have these `rowid`s by the rows of `batch`. A `rowid` may be
+    /// given only once.
     pub fn update(&mut self, batch: &RecordBatch, rowids: &Int64Array) -> Result<()> {
         self.delete(rowids)?;
         self.add(batch, rowids)
     }
 
     fn add(&mut self, batch: &RecordBatch, rowids: &Int64Array) -> Result<()> {
-        let (name, fields) = (self.old.name(), self.schema.fields());
+        let name = self.old.name();
+        let fields = self.schema.fields();
         let types = batch.columns().iter().map(|values| stored_type(values.data_type()));
         if !types.eq(fields.iter().map(|field| Some(field.data_type().clone())))
             || rowids.len() != batch.num_rows()
@@ -140,12 +142,8 @@ impl<'a> Loader<'a> {
         let is_deleted = |rowid: i64| {
             (rowid as usize) < self.deleted.len() && self.deleted.get_bit(rowid as usize)
         };
-        let is_retyped = !self.schema.fields().iter().map(|field| field.data_type()).eq(self
-            .old
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.data_type()));
+        let mut fields = self.schema.fields().iter().zip(self.old.schema().fields());
+        let is_retyped = fields.any(|(new, old)| new.data_type() != old.data_type());
         let mut kept = Vec::new();
         // Segments are listed from the largest to the smallest.
         for (segment, entry) in self.old.segments().iter().zip(&self.entry.segments).rev() {
@@ -155,7 +153,7 @@ impl<'a> Loader<'a> {
                     || u64::from(entry.rows) <= MERGE_FACTOR * new_rows);
             if is_small
                 || is_retyped
-                || !self.deleted.is_empty() && has_any(&self.old, segment, is_deleted)?
+                || !self.deleted.is_empty() && has_deleted_row(&self.old, segment, is_deleted)?
             {
                 self.builder.copy(&self.old, segment, |rowid| !is_deleted(rowid))?;
             } else {
@@ -170,23 +168,15 @@ impl<'a> Loader<'a> {
         {
             let mut segment = Table::empty(self.old.name(), self.schema.clone());
             segment.push(new.clone(), file, Vec::new());
-            let (others, indexed) = (
-                Table::open(directory, self.old.name(), &self.entry)?,
-                columns_to_index(&self.entry, &segment)?,
-            );
+            let others = Table::open(directory, self.old.name(), &self.entry)?;
+            let indexed = columns_to_index(&self.entry, &segment)?;
             for (done, &column) in indexed.iter().enumerate() {
                 let others = others.index(column)?.map(AsRef::as_ref);
-                new.indexes.push(
-                    index::build(
-                        FileWriter::named(directory)?,
-                        &segment,
-                        column,
-                        &self.entry.key_columns(),
-                        others,
-                        self.memory_bytes,
-                    )?
-                    .0,
-                );
+                let writer = FileWriter::named(directory)?;
+                let keys = self.entry.key_columns();
+                let (index, _) =
+                    index::build(writer, &segment, column, &keys, others, self.memory_bytes)?;
+                new.indexes.push(index);
                 progress(0.5 + (done + 1) as f64 / indexed.len() as f64 / 2.0);
             }
             self.entry.segments.push(new);
@@ -200,7 +190,11 @@ impl<'a> Loader<'a> {
     }
 }
 
-fn has_any(table: &Table, segment: &Segment, is_deleted: impl Fn(i64) -> bool) -> Result<bool> {
+fn has_deleted_row(
+    table: &Table,
+    segment: &Segment,
+    is_deleted: impl Fn(i64) -> bool,
+) -> Result<bool> {
     const STEP: u32 = 1 << 14;
     let mut words = Vec::new();
     for start in segment.rows().step_by(STEP as usize) {
@@ -214,12 +208,14 @@ fn has_any(table: &Table, segment: &Segment, is_deleted: impl Fn(i64) -> bool) -
     Ok(false)
 }
 
-/// Those of the table's other segments. A first segment gets the keys, and integers that look unique.
+/// The columns to index in a new segment: the same as in the table's other segments. A first
+/// segment indexes the keys, and the integers that look unique.
 fn columns_to_index(table: &TableEntry, segment: &Table) -> Result<Vec<usize>> {
     if let Some(other) = table.segments.first() {
         return Ok(other.indexes.iter().map(|index| index.column).collect());
     }
-    let (keys, mut indexed) = (table.key_columns(), Vec::new());
+    let keys = table.key_columns();
+    let mut indexed = Vec::new();
     for (position, field) in segment.schema().fields().iter().enumerate() {
         let data_type: &DataType = field.data_type();
         let is_key = keys.contains(&position) && crate::is_word_type(data_type);

@@ -12,25 +12,27 @@ use crate::manifest::MeasureEntry;
 use crate::measure::Measure;
 use crate::physical::{array_to_words, float_from_word};
 
-/// What a builder takes for each row that it may claim at one end.
+/// The memory that a builder takes for each row that it may claim at one end.
 const BYTES_PER_TAIL_ROW: usize = 128;
 const MIN_TAIL_ROWS: usize = 64;
 
 pub(super) struct MeasureBuilder {
     measure: Measure,
-    /// The words of its values as doubles, at the low end and the high end.
+    /// The farthest rows at the low end and at the high end, by the words of their values as
+    /// doubles.
     ends: [Extremes; 2],
-    /// About one in `stride` of the rows so far. It is thinned when it reaches `max_sample_len`.
+    /// The words of about one in `stride` of the rows so far. The sample is thinned when it reaches
+    /// `max_sample_len`.
     sample: Vec<i64>,
     max_sample_len: usize,
     stride: usize,
-    /// The rows that will come before the next one of the sample.
+    /// The number of rows to pass over before the next one is sampled.
     gap: usize,
     random: SmallRng,
 }
 
 impl MeasureBuilder {
-    /// One for each measure of `schema`. They share about `memory_bytes`.
+    /// Makes a builder for each measure of `schema`. They share about `memory_bytes`.
     pub fn all(schema: &Schema, memory_bytes: usize) -> Vec<Self> {
         let measures = Measure::all(schema);
         let tail_rows = (memory_bytes / BYTES_PER_TAIL_ROW / measures.len().max(1))
@@ -47,7 +49,7 @@ impl MeasureBuilder {
         measures.into_iter().map(builder).collect()
     }
 
-    /// Takes a batch whose first row will be at this place until its run is shuffled.
+    /// Takes a batch, given the position that its first row has until its run is shuffled.
     pub fn push(
         &mut self,
         column: impl Fn(usize) -> Result<ArrayRef>,
@@ -56,9 +58,10 @@ impl MeasureBuilder {
         let words = array_to_words(&self.measure.values(column)?)?;
         let [low, high] = &mut self.ends;
         let add = |row: usize| {
-            let (word, place) = (words.values()[row], (run, first + row as u32));
-            low.add(word, place);
-            high.add(word, place);
+            let word = words.values()[row];
+            let run_row = (run, first + row as u32);
+            low.add(word, run_row);
+            high.add(word, run_row);
         };
         match words.nulls() {
             Some(nulls) => nulls.valid_indices().for_each(add),
@@ -80,15 +83,15 @@ impl MeasureBuilder {
     /// Tells all `builders` that the rows of a `run` were written in this `order`.
     pub fn follow_shuffle(builders: &mut [Self], run: u32, order: &[u32]) {
         let ends = builders.iter_mut().flat_map(|builder| &mut builder.ends);
-        let mut moved = ends.flat_map(Extremes::places).filter(|place| place.0 == run).peekable();
+        let mut moved = ends.flat_map(Extremes::rows).filter(|run_row| run_row.0 == run).peekable();
         if moved.peek().is_some() {
             let mut positions = vec![0; order.len()];
             order.iter().zip(0..).for_each(|(&row, position)| positions[row as usize] = position);
-            moved.for_each(|place| place.1 = positions[place.1 as usize]);
+            moved.for_each(|run_row| run_row.1 = positions[run_row.1 as usize]);
         }
     }
 
-    /// The rows that it wants in the head, once they are all in runs.
+    /// The rows that the measure wants in the head. All rows must be in runs.
     pub fn claims(&self) -> [Claim; 2] {
         let mut fence = Fence::of(self.sample.clone(), float_from_word);
         if matches!(self.measure, Measure::Length(_)) {

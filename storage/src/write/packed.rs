@@ -14,7 +14,7 @@ use crate::manifest::{PackedEntry, packed_width};
 const SPILL_BATCH_WORDS: usize = 1 << 16;
 const SPILL_MEMORY_BYTES: usize = 2 << 20;
 
-/// The lanes of `words`. A word outside the range, as under a NULL, is moved into it.
+/// Packs `words` into lanes. A word outside the range, as under a NULL, is clamped to it.
 pub(super) fn pack(words: impl Iterator<Item = i64>, min: i64, max: i64) -> Vec<u8> {
     fn narrow<T: Pod>(lanes: impl Iterator<Item = T>) -> Vec<u8> {
         cast_slice(&lanes.collect::<Vec<T>>()).to_vec()
@@ -39,7 +39,7 @@ pub(super) fn pack_in_order(words: &[i64], order: &[u32], min: i64, max: i64) ->
         lanes
     }
     fn gather<const WIDTH: usize>(lanes: &[[u8; WIDTH]], order: &[u32]) -> Vec<u8> {
-        order.iter().map(|&place| lanes[place as usize]).collect::<Vec<_>>().into_flattened()
+        order.iter().map(|&position| lanes[position as usize]).collect::<Vec<_>>().into_flattened()
     }
     match packed_width(min, max) {
         1 => gather(&narrow::<1>(words, min, max), order),
@@ -49,7 +49,8 @@ pub(super) fn pack_in_order(words: &[i64], order: &[u32], min: i64, max: i64) ->
     }
 }
 
-/// Words that wait, on disk if they are many, until their range is known or the file is free.
+/// A queue of words, on disk if they are many. They wait here until their range is known or the
+/// file is free.
 pub(super) struct Spill {
     directory: PathBuf,
     file: SpooledTempFile,
@@ -82,7 +83,8 @@ impl Spill {
 
     #[inline]
     pub fn push(&mut self, word: i64) -> Result<()> {
-        (self.min, self.max) = (self.min.min(word), self.max.max(word));
+        self.min = self.min.min(word);
+        self.max = self.max.max(word);
         self.batch.push(word);
         if self.batch.len() == SPILL_BATCH_WORDS {
             self.file.write_all(cast_slice(&self.batch)).at(&self.directory)?;

@@ -21,7 +21,9 @@ pub struct ScratchTable {
 }
 
 impl ScratchTable {
-    /// The columns of `schema` must have [stored types](crate::stored_type).
+    /// Starts a table whose temporary files are in `directory`. The columns of `schema` must have
+    /// [stored types](crate::stored_type). The buffers of a load take about 10 MB even if `options`
+    /// allows less.
     pub fn new(directory: &Path, schema: SchemaRef, options: LoadOptions) -> Self {
         let builder = SegmentBuilder::new(directory, &schema, options);
         Self {
@@ -44,7 +46,7 @@ impl ScratchTable {
         self.builder.push(&[batch.columns(), &[rowids]].concat())
     }
 
-    /// The table, with an index on the column at `key`, which must have words.
+    /// Finishes the table, with an index on the column at `key`, which must have words.
     pub fn finish(self, name: &str, key: Option<usize>) -> Result<Table> {
         let Some((mut entry, file)) = self.builder.finish(FileWriter::temporary, |_| {})? else {
             return Ok(Table::empty(name, self.schema));

@@ -22,7 +22,7 @@ pub struct TableDefinition {
     pub schema: SchemaRef,
     /// Columns to index, besides the integer columns that look unique.
     pub key_columns: Vec<String>,
-    /// What made the table, for a maker that wants to know its own work again.
+    /// A label by which the table's maker can know its own work again.
     pub origin: Option<String>,
 }
 
@@ -97,7 +97,8 @@ impl Transaction {
         Loader::new(self, TableEntry { columns: column_entries(schema)?, ..entry }, old, options)
     }
 
-    /// Loaders refuse NULLs from now on. It is for the caller to see that keys stay unique.
+    /// Sets a table's constraints. Loaders enforce NOT NULL from now on, but the caller must see
+    /// that keys stay unique.
     pub fn constrain(&mut self, name: &str, constraints: Constraints) -> Result<()> {
         self.entry(name)?.constraints = constraints;
         Ok(())
@@ -116,7 +117,8 @@ impl Transaction {
         columns: &[usize],
         memory_bytes: usize,
     ) -> Result<()> {
-        let (mut entry, directory) = (self.entry(table)?.clone(), &self.directory);
+        let mut entry = self.entry(table)?.clone();
+        let directory = &self.directory;
         let schema = entry.schema(directory)?;
         entry.named_indexes.insert(name.to_owned(), columns.to_vec());
         for &column in columns {
@@ -127,8 +129,8 @@ impl Transaction {
                     field.name()
                 )));
             }
-            for place in 0..entry.segments.len() {
-                if entry.segments[place].indexes.iter().all(|index| index.column != column) {
+            for position in 0..entry.segments.len() {
+                if entry.segments[position].indexes.iter().all(|index| index.column != column) {
                     let part = |segments: &[_]| {
                         Table::open(
                             directory,
@@ -136,8 +138,8 @@ impl Transaction {
                             &TableEntry { segments: segments.to_vec(), ..entry.clone() },
                         )
                     };
-                    let (earlier, segment) =
-                        (part(&entry.segments[..place])?, part(&entry.segments[place..=place])?);
+                    let earlier = part(&entry.segments[..position])?;
+                    let segment = part(&entry.segments[position..=position])?;
                     let earlier = earlier.index(column)?.map(AsRef::as_ref);
                     let (index, _) = index::build(
                         FileWriter::named(directory)?,
@@ -147,7 +149,7 @@ impl Transaction {
                         earlier,
                         memory_bytes,
                     )?;
-                    entry.segments[place].indexes.push(index);
+                    entry.segments[position].indexes.push(index);
                 }
             }
         }
@@ -155,7 +157,8 @@ impl Transaction {
         Ok(())
     }
 
-    /// False if no table has an index of this name. Its columns stay indexed if they are keys otherwise.
+    /// Drops an index, and returns whether it existed. Its columns stay indexed if they are keys
+    /// otherwise.
     pub fn drop_index(&mut self, name: &str) -> bool {
         self.manifest.tables.values_mut().any(|table| {
             let Some(columns) = table.named_indexes.remove(name) else { return false };
@@ -169,12 +172,12 @@ impl Transaction {
         })
     }
 
-    /// False if there is no such table.
+    /// Drops a table, and returns whether it existed.
     pub fn drop_table(&mut self, name: &str) -> bool {
         self.manifest.tables.remove(name).is_some()
     }
 
-    /// Keeps a CREATE VIEW statement under a name, in the place of any earlier one.
+    /// Stores a CREATE VIEW statement under a name, and replaces any earlier one.
     pub fn put_view(&mut self, name: &str, sql: String) -> Result<()> {
         if self.manifest.tables.contains_key(name) {
             return Err(Error::Invalid(format!("there is a table named {name}")));
@@ -183,7 +186,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// False if there is no such view.
+    /// Drops a view, and returns whether it existed.
     pub fn drop_view(&mut self, name: &str) -> bool {
         self.manifest.views.remove(name).is_some()
     }
@@ -223,7 +226,8 @@ fn column_entries(schema: &Schema) -> Result<Vec<ColumnEntry>> {
     }
     let mut names = HashSet::new();
     let entries = schema.fields().iter().map(|field| {
-        let (name, data_type) = (field.name(), field.data_type());
+        let name = field.name();
+        let data_type = field.data_type();
         if !names.insert(name.to_lowercase()) {
             return Err(Error::Invalid(format!("there are two columns named {name}")));
         }

@@ -10,7 +10,7 @@ use crate::manifest::BodyEntry;
 #[derive(Clone)]
 pub(super) struct Strings {
     pub bytes: Vec<u8>,
-    /// 0, and then where each ends.
+    /// The offsets of the strings: 0, and then the end of each.
     pub bounds: Vec<usize>,
 }
 
@@ -45,7 +45,8 @@ impl Strings {
     }
 
     pub fn push_compressed(&mut self, strings: &[&[u8]], compressor: &Compressor) {
-        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut ends = Vec::new();
         compressor.compress_bulk_into::<{ Compressor::DEFAULT_BULK_LANES }>(
             strings, &mut bytes, &mut ends,
         );
@@ -65,18 +66,19 @@ impl Strings {
     }
 }
 
-/// Either the words or the strings are in use.
+/// Values of one column. Either the words or the strings are in use.
 #[derive(Default)]
 pub(super) struct Values {
     /// Words, or codes of a dictionary.
     pub words: Vec<i64>,
-    /// Compressed.
+    /// Byte strings, which are already compressed.
     pub strings: Strings,
-    /// 1 for NULL. It may end early, and all after it is not NULL.
+    /// A flag for each value, which is 1 for NULL. It may end early, and no value after its end is
+    /// NULL.
     pub nulls: Vec<u8>,
 }
 
-/// Values as they are written.
+/// Values in the order and the encoding in which they are written.
 pub(super) struct Piece {
     pub lanes: Vec<u8>,
     pub strings: Strings,
@@ -102,14 +104,13 @@ impl Values {
         self.nulls.clear();
     }
 
-    /// What the words at `positions` are, which all lie in the range from `min` to `max`.
+    /// Summarises the words at `positions`, which all lie in the range from `min` to `max`.
     pub fn describe(&self, positions: &[u32], (min, max): (i64, i64)) -> BodyEntry {
-        let mut is_present =
-            vec![
-                false;
-                if max.abs_diff(min) < MAX_FEW_VALUES { max.abs_diff(min) as usize + 1 } else { 0 }
-            ];
-        let (mut low, mut high, mut has_nulls) = (i64::MAX, i64::MIN, false);
+        let span = max.abs_diff(min);
+        let mut is_present = vec![false; if span < MAX_FEW_VALUES { span as usize + 1 } else { 0 }];
+        let mut low = i64::MAX;
+        let mut high = i64::MIN;
+        let mut has_nulls = false;
         for position in positions.iter().map(|&position| position as usize) {
             if self.nulls.get(position) == Some(&1) {
                 has_nulls = true;
@@ -117,10 +118,9 @@ impl Values {
             }
             let word = self.words[position];
             (low, high) = (low.min(word), high.max(word));
-            is_present
-                .get_mut(word.abs_diff(min) as usize)
-                .into_iter()
-                .for_each(|is_present| *is_present = true);
+            if let Some(is_present) = is_present.get_mut(word.abs_diff(min) as usize) {
+                *is_present = true;
+            }
         }
         let bits =
             |flags: &[bool]| flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag));
@@ -131,7 +131,8 @@ impl Values {
         }
     }
 
-    /// The values at `order`. With a `word_range` they are words.
+    /// Gathers the values at `order`. They are words if there is a `word_range`, and otherwise
+    /// strings.
     pub fn arranged(
         &self,
         order: &[u32],

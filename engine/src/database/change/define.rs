@@ -22,15 +22,19 @@ struct Keys {
 }
 
 impl Keys {
-    /// `own` is the column that it was written after, if it was.
+    /// Adds a constraint. `column_position` is that of the column in whose definition it stands, if
+    /// it is no constraint of the whole table.
     fn add(
         &mut self,
         constraint: &TableConstraint,
-        own: Option<usize>,
+        column_position: Option<usize>,
         names: &[String],
     ) -> Result<()> {
         let positions = |columns: &[IndexColumn]| {
-            own.map_or_else(|| index_columns(columns, names), |own| Ok(vec![own]))
+            column_position.map_or_else(
+                || index_columns(columns, names),
+                |column_position| Ok(vec![column_position]),
+            )
         };
         match constraint {
             TableConstraint::PrimaryKey(key) => {
@@ -45,10 +49,10 @@ impl Keys {
             TableConstraint::ForeignKey(key)
                 if key.on_delete.is_none() && key.on_update.is_none() =>
             {
-                self.foreign.extend(own);
-                key.columns.iter().try_for_each(|name| {
-                    position_of(name, names).map(|position| self.foreign.push(position))
-                })?;
+                self.foreign.extend(column_position);
+                for name in &key.columns {
+                    self.foreign.push(position_of(name, names)?);
+                }
             }
             other => return Err(Error::refused(format!("{other} is not supported"))),
         }
@@ -67,8 +71,14 @@ fn index_columns(columns: &[IndexColumn], names: &[String]) -> Result<Vec<usize>
 }
 
 impl Writer<'_> {
-    /// `Some` message if there is nothing to create.
-    fn clash(&self, name: &str, or_replace: bool, if_not_exists: bool) -> Result<Option<String>> {
+    /// Checks that `name` may be created. Returns a message if it exists and IF NOT EXISTS leaves
+    /// nothing to do.
+    fn check_name_is_free(
+        &self,
+        name: &str,
+        or_replace: bool,
+        if_not_exists: bool,
+    ) -> Result<Option<String>> {
         match self.catalog.has_table(name) || self.catalog.views().contains_key(name) {
             true if if_not_exists => Ok(Some(format!("{name} exists already."))),
             true if !or_replace => Err(Error::refused(format!(
@@ -81,7 +91,7 @@ impl Writer<'_> {
     pub fn create_table(&mut self, create: ast::CreateTable) -> Result<String> {
         take_supported!(create as CreateTable like "CREATE TABLE name (a_column INTEGER PRIMARY KEY)": name, or_replace, if_not_exists, columns, constraints, query);
         let name = table_name(&name)?;
-        if let Some(message) = self.clash(&name, or_replace, if_not_exists)? {
+        if let Some(message) = self.check_name_is_free(&name, or_replace, if_not_exists)? {
             return Ok(message);
         }
         let binder = self.database.binder(&self.catalog, self.handle);
@@ -103,8 +113,8 @@ impl Writer<'_> {
                 .collect(),
         };
 
-        let (mut keys, names) =
-            (Keys::default(), fields.iter().map(|field| field.name().clone()).collect::<Vec<_>>());
+        let mut keys = Keys::default();
+        let names = fields.iter().map(|field| field.name().clone()).collect::<Vec<_>>();
         for (position, option) in columns.iter().enumerate().flat_map(|(position, column)| {
             column.options.iter().map(move |option| (position, option))
         }) {
@@ -117,7 +127,9 @@ impl Writer<'_> {
                 other => return Err(Error::refused(format!("{other} is not supported"))),
             }
         }
-        constraints.iter().try_for_each(|constraint| keys.add(constraint, None, &names))?;
+        for constraint in &constraints {
+            keys.add(constraint, None, &names)?;
+        }
         if !keys.foreign.is_empty() {
             self.notes.push("Foreign keys are indexed, but not enforced.".into());
         }
@@ -149,13 +161,13 @@ impl Writer<'_> {
     }
 
     pub fn create_view(&mut self, create: ast::CreateView, text: String) -> Result<String> {
-        // The text is what is kept, so it must mean what was parsed.
+        // Only the text of the statement is stored, so it must parse to the same statement again.
         if !matches!(parse_text(&text)?, ast::Statement::CreateView(kept) if kept == create) {
             return Err(Error::refused("this query cannot be kept as a view"));
         }
         take_supported!(create as CreateView like "CREATE VIEW name AS SELECT 1": name, or_replace, if_not_exists, columns, query);
         let name = table_name(&name)?;
-        if let Some(message) = self.clash(&name, or_replace, if_not_exists)? {
+        if let Some(message) = self.check_name_is_free(&name, or_replace, if_not_exists)? {
             return Ok(message);
         }
         if let Some(column) = columns.iter().find(|column| column.options.is_some()) {
@@ -192,7 +204,8 @@ impl Writer<'_> {
                 Err(Error::refused(message))
             };
         }
-        let (transaction, memory_bytes) = (&mut self.transaction, self.load_options.memory_bytes);
+        let transaction = &mut self.transaction;
+        let memory_bytes = self.load_options.memory_bytes;
         self.database.with_threads(|| {
             transaction.create_index(table.name(), &name, &columns, memory_bytes)
         })?;

@@ -22,7 +22,7 @@ const READING_SHARE: f64 = 0.7;
 /// What to do if the table exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LoadMode {
-    /// Refuse.
+    /// The load fails.
     #[default]
     Create,
     Append,
@@ -33,13 +33,13 @@ pub enum LoadMode {
 pub struct Load {
     /// Files, folders, zip archives or glob patterns; `-` is standard input.
     pub paths: Vec<PathBuf>,
-    /// By default it is named after the first path.
+    /// The table's name. By default it comes from the first path.
     pub table: Option<String>,
     pub mode: LoadMode,
     pub files: FileOptions,
     /// Columns to index in a new table, besides the integers that look unique.
     pub keys: Vec<String>,
-    /// Repeats a shuffle.
+    /// The seed of the shuffle, which is random by default.
     pub seed: Option<u64>,
 }
 
@@ -62,7 +62,8 @@ struct Target<'a> {
 type Consumer<'a> = &'a mut (dyn FnMut(RecordBatch, f64) -> Result<()> + Send);
 
 impl Load {
-    /// The start of the last name in the first path that is no pattern, made fit for SQL.
+    /// The table's name. By default it is the start of the last component of the first path that is
+    /// no pattern, made fit for SQL.
     fn table_name(&self) -> Result<String> {
         if let Some(name) = &self.table {
             return Ok(name.to_lowercase());
@@ -116,7 +117,7 @@ impl Database {
         })
     }
 
-    /// As [`Self::load`], with record batches in the place of its paths.
+    /// As [`Self::load`], but it reads record batches instead of the paths.
     pub fn load_batches(
         &self,
         load: &Load,
@@ -133,7 +134,8 @@ impl Database {
         })
     }
 
-    /// `fill` gives the numbers of rows and of files.
+    /// Runs the transaction of a load. `fill` adds the rows, and returns the numbers of rows and of
+    /// files.
     fn load_with(
         &self,
         load: &Load,
@@ -169,14 +171,17 @@ impl Database {
         }
         let target = Target { name: &name, existing: existing.as_deref(), keys: &load.keys };
         let (added_rows, files) = self.with_threads(|| fill(&mut writer, target, options))?;
-        existing.iter().try_for_each(|table| writer.changed(table))?;
+        if let Some(table) = &existing {
+            writer.finish_change(table)?;
+        }
         let table = writer.transaction.catalog().find(&name)?.cloned().expect("it was just loaded");
         Ok(Loaded { table, added_rows, files, notes: writer.commit()? })
     }
 }
 
 impl Writer<'_> {
-    /// The number of rows, unless the guessed types failed.
+    /// Loads what `read` yields, and returns the number of rows. Returns `None` if a value
+    /// contradicted the guessed types.
     fn load_rows(
         &mut self,
         Target { name, existing, keys }: Target,
@@ -220,7 +225,8 @@ impl Writer<'_> {
             }
             None => (0..found.fields().len()).map(Some).collect(),
         };
-        let (handle, mut rows) = (self.handle, 0);
+        let handle = self.handle;
+        let mut rows = 0;
         let outcome =
             read(&mut |batch, share| {
                 handle.interrupt(None).check()?;
@@ -265,7 +271,8 @@ fn widened(table: &Table, input: &Schema, notes: &mut Vec<String>) -> Result<Sch
         )));
     }
     let field = |own: &Arc<Field>| {
-        let (name, old) = (own.name(), type_name(own.data_type()));
+        let name = own.name();
+        let old = type_name(own.data_type());
         let Some(found) = find(input, name) else {
             notes.push(format!("The input has no column {name}, so the new rows have NULL there."));
             return Ok(Field::new(name, own.data_type().clone(), true));

@@ -30,7 +30,8 @@ fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> 
     Ok(positions)
 }
 
-/// Each value of a list must become its column's type, and not first one that it shares with the other rows.
+/// Casts each value of a VALUES list to its column's type. Otherwise it would first be coerced to a
+/// type that it shares with the other rows, which could change it.
 fn cast_values(source: &mut ast::Query, types: &[DataType]) -> Result<()> {
     let ast::SetExpr::Values(values) = &mut *source.body else { return Ok(()) };
     for (position, to) in
@@ -58,7 +59,7 @@ fn column(name: &str) -> ast::Expr {
     ast::Expr::Identifier(Ident::with_quote('"', name))
 }
 
-/// The `values` of the rows that pass `condition`, and then their `rowid`.
+/// Builds the query for the `values` and then the `rowid` of the rows that pass `condition`.
 fn select(
     values: Vec<ast::Expr>,
     table: &Table,
@@ -76,7 +77,8 @@ fn select(
             alias: Ident::with_quote('"', format!("new {number}")),
         })
         .collect();
-    (select.from, select.selection) = (vec![from], condition);
+    select.from = vec![from];
+    select.selection = condition;
     Ok(query)
 }
 
@@ -109,8 +111,10 @@ impl Writer<'_> {
         let types: Vec<_> =
             given.iter().map(|&position| fields[position].data_type().clone()).collect();
         let mut sources = vec![None; fields.len()];
-        given.iter().zip(0..).for_each(|(&position, source)| sources[position] = Some(source));
-        let whole = |batch: &RecordBatch| {
+        for (source, &position) in given.iter().enumerate() {
+            sources[position] = Some(source);
+        }
+        let with_all_columns = |batch: &RecordBatch| {
             RecordBatch::try_from_iter(fields.iter().zip(&sources).map(|(field, source)| {
                 (
                     field.name(),
@@ -126,15 +130,16 @@ impl Writer<'_> {
         let rows = self.apply_rows(
             bound,
             |transaction, options| transaction.change(table.name(), options),
-            |loader, batch| Ok(loader.push(&whole(batch)?)?),
+            |loader, batch| Ok(loader.push(&with_all_columns(batch)?)?),
         )?;
-        self.changed(&table)?;
+        self.finish_change(&table)?;
         Ok(format!("Inserted {}.", rows_text(rows)))
     }
 
     pub fn update(&mut self, update: ast::Update) -> Result<String> {
         take_supported!(update as Update like "UPDATE a_table SET a_column = 1 WHERE true": table, assignments, selection);
-        let (from, table) = (table.clone(), self.target(&[table])?);
+        let from = table.clone();
+        let table = self.target(&[table])?;
         let targets = assignments.iter().map(|assignment| match &assignment.target {
             AssignmentTarget::ColumnName(name) => Ok(name),
             AssignmentTarget::Tuple(_) => {
@@ -142,11 +147,9 @@ impl Writer<'_> {
             }
         });
         let mut values: Vec<_> = column_names(&table).map(|name| column(name)).collect();
-        for (position, assignment) in
-            positions(targets.collect::<Result<Vec<_>>>()?.into_iter(), &table)?
-                .into_iter()
-                .zip(assignments)
-        {
+        let targets = targets.collect::<Result<Vec<_>>>()?;
+        let assigned = positions(targets.into_iter(), &table)?;
+        for (position, assignment) in assigned.into_iter().zip(assignments) {
             values[position] = assignment.value;
         }
         let types: Vec<_> = table
@@ -166,7 +169,7 @@ impl Writer<'_> {
                 Ok(loader.update(&batch, rowids.as_primitive())?)
             },
         )?;
-        self.changed(&table)?;
+        self.finish_change(&table)?;
         Ok(format!("Updated {}.", rows_text(rows)))
     }
 
@@ -180,7 +183,7 @@ impl Writer<'_> {
             |transaction, options| transaction.change(table.name(), options),
             |loader, batch| Ok(loader.delete(batch.column(0).as_primitive())?),
         )?;
-        self.changed(&table)?;
+        self.finish_change(&table)?;
         Ok(format!("Deleted {}.", rows_text(rows)))
     }
 }

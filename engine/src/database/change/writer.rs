@@ -1,4 +1,4 @@
-//! What the statements that change tables share.
+//! The transaction of a statement that changes tables, and the steps that such statements share.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub(super) struct Writer<'a> {
     pub load_options: LoadOptions,
     pub notes: Vec<String>,
     has_stop_rule: bool,
-    /// The one that the user gave.
+    /// The seed that the user gave, if any.
     seed: Option<u64>,
 }
 
@@ -73,18 +73,20 @@ impl<'a> Writer<'a> {
         Ok(bound)
     }
 
-    /// Has `apply` take each batch of a query's rows to a loader, which `start` makes. Gives their number.
+    /// Runs a query, and calls `apply` with each batch and the loader that `start` makes. Returns
+    /// the number of rows.
     pub fn apply_rows(
         &mut self,
         bound: Bound,
         start: impl FnOnce(&mut Transaction, LoadOptions) -> dbo_storage::Result<Loader<'_>>,
         apply: impl Fn(&mut Loader, &RecordBatch) -> Result<()> + Sync,
     ) -> Result<u64> {
-        // The query has the other half.
+        // The loader gets half of the memory, and the query the other half.
         let options =
             LoadOptions { memory_bytes: self.load_options.memory_bytes / 2, ..self.load_options };
-        let (database, mut loader, mut rows) =
-            (self.database, start(&mut self.transaction, options)?, 0);
+        let database = self.database;
+        let mut loader = start(&mut self.transaction, options)?;
+        let mut rows = 0;
         database.for_each_batch(bound, self.handle, |batch| {
             rows += batch.num_rows() as u64;
             database.with_threads(|| apply(&mut loader, &batch))
@@ -93,14 +95,17 @@ impl<'a> Writer<'a> {
         Ok(rows)
     }
 
-    /// To be called once the rows of `table` have changed.
-    pub fn changed(&mut self, table: &Table) -> Result<()> {
+    /// Must be called once the rows of `table` have changed. It checks the unique keys, and drops
+    /// an origin that no longer describes the rows.
+    pub fn finish_change(&mut self, table: &Table) -> Result<()> {
         if table.origin().is_some_and(|origin| origin != FILES_ORIGIN) {
             self.transaction.set_origin(table.name(), None)?;
         }
         if table.constraints().unique.is_empty() { Ok(()) } else { self.check_unique(table.name()) }
     }
 
+    /// Fails if a unique key of the table has a repeat. An index may prove that it has none, and
+    /// otherwise a query looks for one.
     pub fn check_unique(&self, name: &str) -> Result<()> {
         let catalog = self.transaction.catalog();
         let Some(table) = catalog.find(name)? else { return Ok(()) };
@@ -111,7 +116,8 @@ impl<'a> Writer<'a> {
                     index.max_fan_out() <= 1 || key.iter().any(|&other| index.is_unique_with(other))
                 });
             }
-            // Two zeros have two words.
+            // An index proves nothing for floats, as 0.0 and -0.0 are equal but have different
+            // words.
             if is_proven
                 && key.iter().all(|&column| !table.schema().field(column).data_type().is_floating())
             {
@@ -120,14 +126,16 @@ impl<'a> Writer<'a> {
             let names: Vec<_> =
                 key.iter().map(|&column| table.schema().field(column).name().as_str()).collect();
             let columns: Vec<_> = names.iter().map(|name| quoted(name)).collect();
-            let (list, present) = (columns.join(", "), columns.join(" IS NOT NULL AND "));
+            let list = columns.join(", ");
+            let present = columns.join(" IS NOT NULL AND ");
             let sql = format!(
                 "SELECT {list} FROM {} WHERE {present} IS NOT NULL GROUP BY {list} HAVING count(*) > 1 LIMIT 1",
                 quoted(name)
             );
             self.database.for_each_batch(self.database.binder(&catalog, self.handle).bind(query_of(&sql)?)?, self.handle, |repeated| {
                 let values = repeated.columns().iter().map(|values| array_value_to_string(values, 0));
-                let (names, values) = (names.join(", "), values.collect::<Result<Vec<_>, _>>()?.join(", "));
+                let names = names.join(", ");
+                let values = values.collect::<Result<Vec<_>, _>>()?.join(", ");
                 Err(Error::Execution(format!("the key ({names}) of {name} must be unique, but ({values}) would be there twice")))
             })?;
         }
