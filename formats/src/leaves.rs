@@ -9,8 +9,8 @@ use arrow::error::ArrowError;
 
 const UUID_EXTENSION: &str = "arrow.uuid";
 
-/// The `values` of `field`, with each flat array in them replaced. `replace` meets those depth first,
-/// which is the order of a Parquet file's columns.
+/// Replaces each flat array within the `values` of `field`. `replace` meets them depth first, which
+/// is the order of a Parquet file's columns.
 pub fn map_leaves(
     field: &Field,
     values: &ArrayRef,
@@ -53,7 +53,7 @@ pub fn map_leaves(
     Ok(make_array(data.into_builder().data_type(data_type).child_data(children).build()?))
 }
 
-/// UUIDs as people write them. dbo has no type for them, and text is what they are compared with.
+/// Formats UUIDs as text. dbo has no type for them, and text is what they are compared with.
 pub(super) fn uuid_texts(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let values = cast(values, &DataType::FixedSizeBinary(16))?;
     let texts = values.as_fixed_size_binary().iter().map(|bytes| {

@@ -1,4 +1,4 @@
-//! What a user may say about files, in the place of what would be detected.
+//! The options with which a user overrides what would be detected in a file.
 
 use std::path::Path;
 
@@ -58,28 +58,30 @@ pub const MAX_HEADER_LINES: usize = 50;
 pub struct FileOptions {
     pub format: Option<Format>,
     pub delimiter: Option<u8>,
-    /// `Some(None)` for a file in which quotes are ordinary characters.
+    /// The quote character. `Some(None)` means that quotes are ordinary characters.
     pub quote: Option<Option<u8>>,
-    /// What stands before a quote within quotes, if it is not doubled.
+    /// The character that escapes a quote within quotes, if quotes are not doubled.
     pub escape: Option<u8>,
     pub header: Option<bool>,
-    /// The lines that the header takes. The first has the names, and the others, such as units, are dropped.
+    /// The number of lines in the header. The first has the names, and the others, such as units,
+    /// are dropped.
     pub header_lines: Option<usize>,
-    /// The lines before the header, or before the first row.
+    /// The number of lines before the header, or before the first row.
     pub skip: Option<usize>,
     /// Types for the columns with these names.
     pub types: Vec<(String, DataType)>,
-    /// The types of a table that the files are added to. Its text stays text, and it has the names of
-    /// files without a header.
+    /// The columns of the table that the files are added to. Its text columns stay text, and files
+    /// without a header take its names.
     pub table_types: Vec<(String, DataType)>,
     /// Whether all of `table_types` must be kept, as the user declared them.
     pub keeps_table_types: bool,
-    /// The only text that means NULL in a column of text. In others, an empty cell does too.
+    /// The only text that means NULL in a column of text. In other columns, an empty cell is NULL
+    /// too.
     pub null: Option<String>,
     pub encoding: Option<&'static Encoding>,
-    /// As for `strftime`.
+    /// The format of dates, as for `strftime`.
     pub date_format: Option<String>,
-    /// `.` or `,`.
+    /// The decimal mark: `.` or `,`.
     pub decimal_mark: Option<u8>,
 }
 
@@ -97,7 +99,7 @@ impl FileOptions {
 
     /// The type that a column must have, whatever its values look like.
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
-        // Text could not tell these types by itself.
+        // Inference from text would never arrive at these types, so the table's type is kept.
         let is_kept = |own: &&DataType| {
             own.is_string() || matches!(own, DataType::BinaryView | DataType::Interval(_))
         };

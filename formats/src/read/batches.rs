@@ -11,7 +11,8 @@ use super::{FileOptions, columns};
 use crate::error::{Error, Result};
 use crate::leaves::{fields_with_uuids_as_text, uuids_as_text};
 
-/// A conversion may multiply the size of what it is given.
+/// A conversion may multiply the size of its input, so batches are cut into pieces of this size
+/// first.
 const PIECE_BYTES: usize = 8 << 20;
 
 pub struct Batches {
@@ -21,7 +22,7 @@ pub struct Batches {
 }
 
 impl Batches {
-    /// Of the `options` only the types count.
+    /// Wraps `reader`. Only the types among the `options` are used.
     pub fn new(reader: Box<dyn RecordBatchReader + Send>, options: &FileOptions) -> Result<Self> {
         let given = fields_with_uuids_as_text(&reader.schema())?;
         let names = columns::usable_names(given.iter().map(|field| field.name().as_str()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use dbo_storage::{stored_type, supertype, type_name};
 
-use super::FileOptions;
+use crate::FileOptions;
 use crate::error::{Error, Result};
 
 /// Gives a name to each column that has none, and numbers those that repeat in any case.
@@ -27,12 +27,13 @@ pub(super) fn usable_names<'a>(names: impl Iterator<Item = &'a str> + Clone) -> 
     names.zip(0..).map(usable).collect()
 }
 
-/// The columns of all files, each given with the name of its file.
+/// Merges the columns of all files by name. Each of `fields` comes with the name of its file.
 pub(super) fn unite(
     fields: impl Iterator<Item = (Field, Arc<str>)>,
     options: &FileOptions,
 ) -> Result<Vec<Field>> {
-    let (mut united, mut positions) = (Vec::<(Field, Arc<str>)>::new(), HashMap::new());
+    let mut united = Vec::<(Field, Arc<str>)>::new();
+    let mut positions = HashMap::new();
     for (field, file) in fields {
         let position = *positions.entry(field.name().to_lowercase()).or_insert(united.len());
         let forced = options.type_of(field.name());
@@ -44,8 +45,9 @@ pub(super) fn unite(
         let Some(both) =
             forced.cloned().or_else(|| supertype(known.data_type(), field.data_type()))
         else {
-            let (name, earlier, later) =
-                (field.name(), type_name(known.data_type()), type_name(field.data_type()));
+            let name = field.name();
+            let earlier = type_name(known.data_type());
+            let later = type_name(field.data_type());
             return Err(Error::Invalid(format!(
                 "the column {name} is {earlier} in {known_file} and {later} in {file}. Choose its type, as in --type {name}=VARCHAR"
             )));

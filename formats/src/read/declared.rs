@@ -5,12 +5,12 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type};
 use dbo_storage::{cannot_become, convert, convert_by, convert_flat, stored_type};
 
-use super::FileOptions;
-use super::text::Reading;
+use super::text::Converter;
+use crate::FileOptions;
 use crate::error::Result;
 
-/// The values in the type of their column. One that would change is an error, unless the user chose
-/// FLOAT or DOUBLE, which round.
+/// Converts the values to the type of their column. A value that would change is an error, unless
+/// the user chose FLOAT or DOUBLE, which round.
 pub(super) fn conform(values: &ArrayRef, field: &Field, options: &FileOptions) -> Result<ArrayRef> {
     if values.data_type() == field.data_type() {
         return Ok(values.clone());
@@ -33,15 +33,15 @@ pub(super) fn conform(values: &ArrayRef, field: &Field, options: &FileOptions) -
 
 fn parsed(values: &ArrayRef, field: &Field, options: &FileOptions) -> Result<ArrayRef> {
     let texts = values.as_string_view();
-    let reading = Reading::declared(field.data_type(), options);
-    let cells = texts
-        .iter()
-        .map(|text| text.filter(|text| reading.is_textual() || !reading.is_null(text, options)));
+    let converter = Converter::declared(field.data_type(), options);
+    let cells = texts.iter().map(|text| {
+        text.filter(|text| converter.is_textual() || !converter.is_null(text, options))
+    });
     let mismatch = |row| cannot_become(field, format!("{:?} does not fit", texts.value(row)));
-    reading.convert(cells, options).map_err(mismatch)
+    converter.convert(cells, options).map_err(mismatch)
 }
 
-/// The nearest floats. Only a number that is too large for them is refused.
+/// Rounds numbers to the nearest floats. Only a number that is too large for the type is refused.
 fn rounded(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     let doubles = cast(values, &DataType::Float64)?;
     let doubles = doubles.as_primitive::<Float64Type>();

@@ -1,4 +1,4 @@
-//! From what a user names to the files behind it.
+//! Finding the files behind the paths, patterns, folders and archives that a user names.
 
 use std::collections::HashSet;
 use std::io;
@@ -15,22 +15,22 @@ use crate::error::{At, Error, Result};
 const ZIP: &[u8] = b"PK\x03\x04";
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-pub(super) struct Found {
+pub(super) struct FoundFile {
     pub source: Source,
     pub partitions: Vec<(String, Option<String>)>,
 }
 
 #[derive(Default)]
 struct Search {
-    found: Vec<Found>,
+    found: Vec<FoundFile>,
     skipped: Vec<PathBuf>,
     spool: Spool,
-    /// The folders that are known to be no table with a log.
+    /// The folders that are known not to be a Delta, Hudi or Iceberg table.
     plain_folders: HashSet<PathBuf>,
 }
 
-/// At least one for each of `paths`.
-pub(super) fn all(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Found>> {
+/// Finds the files of all `paths`. A path that has none is an error.
+pub(super) fn all(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<FoundFile>> {
     let mut search = Search::default();
     for path in paths {
         let before = search.found.len();
@@ -70,7 +70,8 @@ fn matches(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Writers such as Spark leave markers and checksums beside their data, under such names.
+/// Whether a name is like those of the markers and checksums that writers such as Spark leave
+/// beside their data.
 fn is_hidden(name: &std::ffi::OsStr) -> bool {
     let name = name.as_encoded_bytes();
     name.starts_with(b".") || name.starts_with(b"_") && !name.contains(&b'=')
@@ -80,8 +81,8 @@ fn files_in(path: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let (mut files, walk) =
-        (Vec::new(), WalkDir::new(path).min_depth(1).follow_links(true).sort_by_file_name());
+    let mut files = Vec::new();
+    let walk = WalkDir::new(path).min_depth(1).follow_links(true).sort_by_file_name();
     for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry.file_name())) {
         let entry = entry.map_err(|error| Error::Invalid(error.to_string()))?;
         if entry.file_type().is_file() {
@@ -91,15 +92,19 @@ fn files_in(path: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Among other files, a text file is more likely a README.
+/// Whether a file in a folder or archive is named like data. There, a `.txt` file is more likely a
+/// README.
 fn is_data(path: &Path) -> bool {
     Format::of_path(path).is_some()
         && path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("txt"))
 }
 
-/// A lakehouse table keeps the files of deleted and replaced rows beside the live ones, and only its log
-/// tells them apart. `files` are searched for one that belongs to such a log.
-fn refuse_logged_table<'a>(place: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+/// Fails if one of `files` belongs to the log of a lakehouse table. Such a table keeps the files of
+/// deleted and replaced rows beside the live ones, and only its log tells them apart.
+fn refuse_logged_table<'a>(
+    location: &Path,
+    files: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
     let kind_of = |file: &Path| {
         let in_folder = |name: &str| file.iter().any(|part| part == name);
         let name = file.file_name().unwrap_or_default().to_string_lossy();
@@ -116,7 +121,7 @@ fn refuse_logged_table<'a>(place: &Path, files: impl IntoIterator<Item = &'a Pat
     files.into_iter().find_map(kind_of).map_or(Ok(()), |kind| {
         Err(Error::Invalid(format!(
             "{} holds {kind} table, whose files include deleted rows, and dbo does not read its log. Export the table to Parquet, or name its live files one by one",
-            place.display()
+            location.display()
         )))
     })
 }
@@ -139,7 +144,8 @@ impl Search {
         Ok(())
     }
 
-    /// A pattern or a partition's folder can reach into a table from below its log.
+    /// Looks for a table's log in the folders above `file`, as a pattern or a partition's folder
+    /// can reach into a table from below its log.
     fn check_folders_above(&mut self, file: &Path) -> Result<()> {
         let file = std::path::absolute(file).at(file)?;
         for folder in file.ancestors().skip(1) {
@@ -160,7 +166,7 @@ impl Search {
 
     fn add_source(&mut self, source: Source, path: &Path) -> Result<()> {
         if !source.first_bytes(source.stored()?)?.starts_with(ZIP) {
-            self.found.push(Found { source, partitions: partitions(path) });
+            self.found.push(FoundFile { source, partitions: partitions(path) });
             return Ok(());
         }
         let mut archive = ZipArchive::new(source.stored()?).map_err(|error| source.error(error))?;
@@ -180,10 +186,11 @@ impl Search {
             if member.is_dir() || name.iter().any(is_hidden) {
                 continue;
             }
-            let (is_wanted, path) = (is_alone || is_data(&name), path.join(name));
+            let is_wanted = is_alone || is_data(&name);
+            let path = path.join(name);
             if is_wanted {
                 let source = spool.copy(&path.display().to_string(), member)?;
-                self.found.push(Found { source, partitions: partitions(&path) });
+                self.found.push(FoundFile { source, partitions: partitions(&path) });
             } else {
                 self.skipped.push(path);
             }

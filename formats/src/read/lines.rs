@@ -1,17 +1,17 @@
-//! Cutting text into chunks of whole records, so that threads can parse them apart.
+//! Cutting text into chunks of whole records, so that threads can parse them independently.
 
 use std::io::Read;
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
-use super::csv::{PADDED_QUOTE_REACH, Quoting};
+use super::csv::{MAX_PADDED_QUOTE_BYTES, Quoting};
 use super::source::{Source, read_problem};
 use crate::error::Result;
 
 /// A chunk is walked once for each column, and so must stay in the cache.
 const CHUNK_BYTES: usize = 1 << 18;
-/// Types are guessed from this one.
+/// The first chunk is larger, because types are guessed from it.
 pub(super) const FIRST_CHUNK_BYTES: usize = 1 << 20;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
@@ -20,13 +20,14 @@ const MAX_QUOTED_CHARACTERS: usize = 40;
 
 #[derive(Clone, Copy)]
 pub(super) enum Syntax {
-    /// Line ends can hide within quotes, but for those of the titles, which take so many bytes.
+    /// A line end within quotes ends no record. Quotes mean nothing in the first `title_bytes`.
     Csv { quoting: Quoting, title_bytes: usize },
     /// A carriage return ends a record, but only a line feed ends a line.
     Json,
 }
 
-/// It ends with one line end. Unless it is the first, it starts with that of the record before.
+/// Some whole records. A chunk ends with one line end. Unless it is the first, it also starts with
+/// the line end of the record before it.
 pub(super) struct Chunk {
     pub bytes: Vec<u8>,
     pub is_first: bool,
@@ -66,7 +67,8 @@ pub(super) fn is_line_end(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-/// Old Macs end lines with a bare carriage return.
+/// Counts line feeds, or carriage returns if there is no line feed, as old Macs end lines with
+/// those.
 pub(super) fn line_ends(bytes: &[u8]) -> usize {
     match memchr_iter(b'\n', bytes).count() {
         0 => memchr_iter(b'\r', bytes).count(),
@@ -76,13 +78,13 @@ pub(super) fn line_ends(bytes: &[u8]) -> usize {
 
 pub(super) struct Chunks<'a> {
     source: &'a Source,
-    /// `None` after the last chunk, and after an error.
+    /// The rest of the text. It is `None` after the last chunk, and after an error.
     reader: Option<Box<dyn Read + Send>>,
     next: Chunk,
 }
 
 impl<'a> Chunks<'a> {
-    /// Empty text has one chunk too.
+    /// Starts to cut `text`. Even empty text has one chunk.
     pub fn new(source: &'a Source, text: Box<dyn Read + Send>, syntax: Syntax) -> Self {
         let next = Chunk { is_first: true, ..Chunk::new(Vec::new(), 1, syntax) };
         Self { source, reader: Some(text), next }
@@ -100,7 +102,8 @@ impl<'a> Chunks<'a> {
             let line = || self.next.line_at(self.next.bytes.len());
             let read = read.map_err(|error| self.source.error_at(line(), read_problem(&error)))?;
             let is_last = read < wanted;
-            let (bytes, quoted) = (&self.next.bytes, self.quoted_spans(is_last)?);
+            let bytes = &self.next.bytes;
+            let quoted = self.quoted_spans(is_last)?;
             let gap_ends =
                 [bytes.len()].into_iter().chain(quoted.iter().rev().map(|span| span.start));
             let mut gaps = quoted.iter().rev().map(|span| span.end).chain([0]).zip(gap_ends);
@@ -133,7 +136,8 @@ impl<'a> Chunks<'a> {
         }
     }
 
-    /// Rows of bare delimiters are dropped if they end the file, so the last chunk must have them all.
+    /// Moves the `end` of a chunk back to before any rows of bare delimiters. Such rows are dropped
+    /// if they end the file, so the last chunk must have them all.
     fn before_bare_rows(&self, end: usize) -> usize {
         let bytes = &self.next.bytes;
         match self.next.syntax {
@@ -147,33 +151,36 @@ impl<'a> Chunks<'a> {
         }
     }
 
-    /// The parser makes a value of any bytes, so it is here that bad quotes are refused.
+    /// Finds the quoted fields of the next chunk. The parser makes a value of any bytes, so it is
+    /// here that bad quotes are refused.
     fn quoted_spans(&self, is_last: bool) -> Result<Vec<Range<usize>>> {
-        let (bytes, mut spans) = (&self.next.bytes[..], Vec::new());
+        let bytes = &self.next.bytes[..];
+        let mut spans = Vec::new();
         let Syntax::Csv { quoting: quoting @ Quoting { quote: Some(quote), .. }, title_bytes } =
             self.next.syntax
         else {
             return Ok(spans);
         };
-        let mut place = if self.next.is_first { title_bytes.min(bytes.len()) } else { 0 };
+        let mut offset = if self.next.is_first { title_bytes.min(bytes.len()) } else { 0 };
         let failure = |offset, problem| {
             let advice = "If quotes are ordinary text in this file, give --quote ''; if it writes \\\" within quotes, give --escape '\\'";
             Err(self.source.error_at(self.next.line_at(offset), format!("{problem}. {advice}")))
         };
-        while let Some(start) = memchr(quote, &bytes[place..]).map(|distance| place + distance) {
-            place = start + 1;
+        while let Some(start) = memchr(quote, &bytes[offset..]).map(|distance| offset + distance) {
+            offset = start + 1;
             let Some(padding) = quoting.opening_padding(&bytes[..start]) else { continue };
-            let (is_padded, rest) = (padding > 0, &bytes[start..]);
+            let is_padded = padding > 0;
+            let rest = &bytes[start..];
             let len =
                 if is_padded { quoting.padded_quoted_len(rest) } else { quoting.quoted_len(rest) };
-            place = match len {
+            offset = match len {
                 Some(len) if quoting.is_at_field_end(&rest[len..]) => start + len,
                 Some(_) => return failure(start, "text follows the closing quote of a field"),
-                None if is_padded && (is_last || rest.len() >= PADDED_QUOTE_REACH) => continue,
+                None if is_padded && (is_last || rest.len() >= MAX_PADDED_QUOTE_BYTES) => continue,
                 None if is_last => return failure(start, "a quote is never closed"),
                 None => bytes.len(),
             };
-            spans.push(start..place);
+            spans.push(start..offset);
         }
         Ok(spans)
     }

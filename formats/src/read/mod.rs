@@ -32,12 +32,12 @@ use self::columnar::Columnar;
 pub use self::csv::DELIMITERS;
 use self::csv::Dialect;
 use self::declared::conform;
-use self::find::Found;
+use self::find::FoundFile;
 use self::jobs::{Job, Jobs, or_failure, run};
 use self::source::Source;
 pub use self::stream::Stream;
 pub use self::text::{Cell, escaped_bytes};
-use self::text::{Form, Profile, Reading};
+use self::text::{Converter, Profile, ReadPlan};
 use crate::error::{Error, Result};
 use crate::{FileOptions, Format};
 
@@ -45,18 +45,20 @@ const MAX_NOTED_FILES: usize = 10;
 /// Two waves of input are in memory, decoding may double them, and the caller needs most of the memory.
 const MEMORY_PER_WAVE_BYTE: usize = 16;
 
+/// Any number of files, read as one table.
 pub struct Files {
     files: Vec<InputFile>,
     options: FileOptions,
-    /// What the values of the text columns could be, those in the names of folders included.
+    /// The types that the text columns could have, including the columns in the names of folders.
     profile: Profile,
+    /// Whether the types are known to hold for all values, and are no longer a guess.
     is_settled: bool,
     schema: SchemaRef,
     /// How to read each column of the profile, by its name in lower case.
-    forms: HashMap<String, Form>,
+    read_plans: HashMap<String, ReadPlan>,
     notes: Vec<String>,
     typing_notes: Vec<String>,
-    /// What [`Files::review`] found in the rows that have been read.
+    /// The notes that [`Files::review`] made on the rows that have been read.
     row_notes: Vec<String>,
     /// The most input to decode at a time.
     max_wave_bytes: usize,
@@ -76,7 +78,7 @@ enum Layout {
 }
 
 impl Layout {
-    /// Those of JSON are known only once it has been read.
+    /// The names of the file's columns. Those of JSON are known only once it has been read.
     fn names(&self) -> Option<Vec<&str>> {
         match self {
             Self::Csv(dialect) => Some(dialect.names.iter().map(String::as_str).collect()),
@@ -88,7 +90,7 @@ impl Layout {
     }
 }
 
-/// Whether all was read.
+/// How [`Files::read`] ended.
 #[must_use]
 #[derive(PartialEq)]
 pub enum Outcome {
@@ -98,11 +100,12 @@ pub enum Outcome {
 }
 
 impl Files {
-    /// Each of `paths` is a file, a folder, a zip archive, a glob pattern, or `-` for standard input.
+    /// Finds the files and their columns. Each of `paths` is a file, a folder, a zip archive, a
+    /// glob pattern, or `-` for standard input.
     pub fn open(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
         let mut notes = Vec::new();
         let found = find::all(paths, &mut notes)?;
-        let files = found.into_par_iter().map(|Found { source, partitions }| {
+        let files = found.into_par_iter().map(|FoundFile { source, partitions }| {
             let mut notes = Vec::new();
             let layout = match options.format.map_or_else(|| source.format(&options), Ok)? {
                 Format::Csv => Layout::Csv(Dialect::sniff(&source, &options, &mut notes)?),
@@ -133,7 +136,7 @@ impl Files {
             profile: Profile::default(),
             is_settled: false,
             schema: Arc::new(Schema::empty()),
-            forms: HashMap::new(),
+            read_plans: HashMap::new(),
             typing_notes: Vec::new(),
             row_notes: Vec::new(),
             max_wave_bytes: usize::MAX,
@@ -155,13 +158,13 @@ impl Files {
         self.max_wave_bytes = memory_bytes / MEMORY_PER_WAVE_BYTE;
     }
 
-    /// False if the first lines leave too much open.
+    /// Guesses the types from the first lines. Returns false if those leave too much open.
     fn guess(&mut self) -> Result<bool> {
         self.profile = self.profile(1)?;
         Ok(!self.profile.has_blank_column(&self.options) && self.choose_types().is_ok())
     }
 
-    /// Makes the types hold for all values.
+    /// Looks at every value of the text files, and chooses types that hold for all of them.
     pub fn settle(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_settled, true) {
             self.profile = self.profile(usize::MAX)?;
@@ -171,17 +174,18 @@ impl Files {
         Ok(())
     }
 
-    /// Adds the notes that take all rows, once those have been read. Gives them too.
+    /// Makes and returns the notes that depend on all rows. It is called once the rows have been
+    /// read.
     pub fn review(&mut self) -> &[String] {
         let csv_files = self.files.iter().filter_map(|file| match &file.layout {
             Layout::Csv(dialect) => Some(dialect),
             _ => None,
         });
-        self.row_notes = csv::row_notes(csv_files, &self.forms);
+        self.row_notes = csv::row_notes(csv_files, &self.read_plans);
         &self.row_notes
     }
 
-    /// All columns are nullable.
+    /// The columns of all files together. Every column is nullable.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -195,7 +199,7 @@ impl Files {
         self.notes.iter().chain(&self.typing_notes).chain(&self.row_notes)
     }
 
-    /// Looks at so many chunks of each text file.
+    /// Gathers the evidence on types from the first `chunks` chunks of each text file.
     fn profile(&self, chunks: usize) -> Result<Profile> {
         let mut profile = Profile::default();
         let jobs = self.files.iter().flat_map(|file| {
@@ -220,15 +224,15 @@ impl Files {
     fn choose_types(&mut self) -> Result<()> {
         self.typing_notes.clear();
         let text_columns =
-            self.profile.forms(&self.options, self.is_settled, &mut self.typing_notes)?;
+            self.profile.read_plans(&self.options, self.is_settled, &mut self.typing_notes)?;
         let typed = self.files.iter().flat_map(|file| match &file.layout {
             Layout::Columnar(Columnar { fields, .. }) => {
                 fields.iter().map(|field| (field.clone(), file.source.name())).collect()
             }
             _ => Vec::new(),
         });
-        let inferred = text_columns.iter().map(|(name, form)| {
-            (Field::new(name, form.data_type(), true), "the text files".into())
+        let inferred = text_columns.iter().map(|(name, read_plan)| {
+            (Field::new(name, read_plan.data_type(), true), "the text files".into())
         });
         let fields = columns::unite(typed.chain(inferred), &self.options)?;
         if !(1..=MAX_COLUMNS).contains(&fields.len()) {
@@ -239,8 +243,10 @@ impl Files {
             )));
         }
         self.schema = Arc::new(Schema::new(fields));
-        self.forms =
-            text_columns.into_iter().map(|(name, form)| (name.to_lowercase(), form)).collect();
+        self.read_plans = text_columns
+            .into_iter()
+            .map(|(name, read_plan)| (name.to_lowercase(), read_plan))
+            .collect();
         Ok(())
     }
 
@@ -254,7 +260,8 @@ impl Files {
         let total_bytes: u64 = self.files.iter().map(|file| file.source.len()).sum();
         let mut bytes_before = 0;
         let jobs = self.files.iter().flat_map(|file| {
-            let (schema, before) = (&schema, bytes_before);
+            let schema = &schema;
+            let before = bytes_before;
             bytes_before += file.source.len();
             or_failure(self.batches(file, schema)).map(move |job| {
                 let share = (before + file.source.position()) as f64 / total_bytes.max(1) as f64;
@@ -289,16 +296,16 @@ impl Files {
             own_names.iter().map(|name| name.to_lowercase()).zip(0..).collect();
         let own: Vec<(usize, &String)> =
             wanted.iter().filter_map(|name| Some((*positions.get(name)?, name))).collect();
-        let with_forms = || {
+        let with_read_plans = || {
             own.iter()
-                .map(|&(position, name)| (position, own_names[position], &self.forms[name]))
+                .map(|&(position, name)| (position, own_names[position], &self.read_plans[name]))
                 .collect()
         };
         let jobs = match &file.layout {
             Layout::Csv(dialect) => {
-                csv::columns(&file.source, dialect, with_forms(), &self.options)?
+                csv::columns(&file.source, dialect, with_read_plans(), &self.options)?
             }
-            Layout::Json => json::columns(&file.source, with_forms(), &self.options)?,
+            Layout::Json => json::columns(&file.source, with_read_plans(), &self.options)?,
             Layout::Columnar(columnar) => columnar.columns(
                 &file.source,
                 own.iter().map(|(position, _)| *position).collect(),
@@ -308,10 +315,10 @@ impl Files {
         // A column that the file lacks has one value for all its rows: that of a folder, or NULL.
         let constant = |(name, field): (&String, &Arc<Field>)| {
             let folder = file.partitions.iter().rfind(|(folder, _)| folder.to_lowercase() == *name);
-            Ok(match (folder, self.forms.get(name)) {
+            Ok(match (folder, self.read_plans.get(name)) {
                 _ if positions.contains_key(name) => None,
-                (Some((_, value)), Some(Form::Scalar(reading))) => {
-                    Some(constant_of(reading, value.as_deref(), &self.options)?)
+                (Some((_, value)), Some(ReadPlan::Scalar(converter))) => {
+                    Some(constant_of(converter, value.as_deref(), &self.options)?)
                 }
                 _ => Some(new_null_array(field.data_type(), 1)),
             })
@@ -341,15 +348,19 @@ impl Files {
     }
 }
 
-fn constant_of(reading: &Reading, value: Option<&str>, options: &FileOptions) -> Result<ArrayRef> {
+fn constant_of(
+    converter: &Converter,
+    value: Option<&str>,
+    options: &FileOptions,
+) -> Result<ArrayRef> {
     let failure = |_| {
         Error::Invalid(format!(
             "the folder name {} is no {}",
             value.unwrap_or_default(),
-            type_name(&reading.data_type)
+            type_name(&converter.data_type)
         ))
     };
-    reading.convert([value].into_iter(), options).map_err(failure)
+    converter.convert([value].into_iter(), options).map_err(failure)
 }
 
 enum Stop<E> {

@@ -24,15 +24,16 @@ const PEEKED_BYTES: u64 = 256;
 
 pub(super) struct Source {
     name: Arc<str>,
-    place: Place,
+    location: Location,
     len: u64,
-    /// How far its latest reader has come.
+    /// The offset that its latest reader has reached, which shows the progress.
     position: Arc<AtomicU64>,
 }
 
-enum Place {
+enum Location {
     Path(PathBuf),
-    /// A copy of what could be read only once, and where it starts in the file of a [`Spool`].
+    /// A copy of an input that could be read only once: the file of a [`Spool`], and the offset of
+    /// the copy in it.
     Copy(Arc<Mutex<File>>, u64),
 }
 
@@ -51,8 +52,8 @@ impl Spool {
             let mut file = shared.lock().unwrap_or_else(PoisonError::into_inner);
             let start = file.seek(SeekFrom::End(0))?;
             let len = io::copy(&mut bytes, &mut *file)?;
-            let place = Place::Copy(shared.clone(), start);
-            Ok(Source { name: name.into(), place, len, position: Arc::default() })
+            let location = Location::Copy(shared.clone(), start);
+            Ok(Source { name: name.into(), location, len, position: Arc::default() })
         };
         append().map_err(|error| {
             let directory = std::env::temp_dir();
@@ -64,7 +65,7 @@ impl Spool {
     }
 }
 
-/// Reads at a place of its own, so that threads can share one open file.
+/// A reader with an offset of its own, so that threads can share one open file.
 #[derive(Clone)]
 pub(super) struct Cursor {
     file: Arc<Mutex<File>>,
@@ -87,8 +88,8 @@ impl Read for Cursor {
 }
 
 impl Seek for Cursor {
-    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
-        let offset = match place {
+    fn seek(&mut self, target: SeekFrom) -> io::Result<u64> {
+        let offset = match target {
             SeekFrom::Start(offset) => Some(offset),
             SeekFrom::End(distance) => self.len.checked_add_signed(distance),
             SeekFrom::Current(distance) => self.offset.checked_add_signed(distance),
@@ -112,8 +113,8 @@ pub(super) fn decompressed(bytes: impl Read + Send + 'static) -> io::Result<Box<
     })
 }
 
-/// The text as UTF-8. Reading fails at a byte that is wrong in another encoding. UTF-8 itself is left
-/// for the parsers to check, which do so in parallel.
+/// Decodes text to UTF-8. Reading fails at a byte that another encoding does not allow. UTF-8
+/// itself is left for the parsers to check, which do so in parallel.
 pub(super) fn decoded(
     bytes: Box<dyn Read + Send>,
     options: &FileOptions,
@@ -128,7 +129,7 @@ pub(super) fn decoded(
     })
 }
 
-/// What to tell a user whose text could not be read.
+/// The message for a user whose text could not be read.
 pub(super) fn read_problem(error: &io::Error) -> String {
     match MalformedError::wrapped_in(error) {
         Some(_) => {
@@ -141,14 +142,15 @@ pub(super) fn read_problem(error: &io::Error) -> String {
 
 impl Source {
     pub fn of_path(path: &Path, spool: &mut Spool) -> Result<Self> {
-        let (name, metadata) = (path.display().to_string(), path.metadata().at(path)?);
+        let name = path.display().to_string();
+        let metadata = path.metadata().at(path)?;
         // The files of `/proc` claim to be empty.
         if !metadata.is_file() || metadata.len() == 0 {
             return spool.copy(&name, File::open(path).at(path)?);
         }
         Ok(Self {
             name: name.into(),
-            place: Place::Path(path.to_owned()),
+            location: Location::Path(path.to_owned()),
             len: metadata.len(),
             position: Arc::default(),
         })
@@ -159,7 +161,7 @@ impl Source {
     }
 
     pub fn is_copy(&self) -> bool {
-        matches!(self.place, Place::Copy(..))
+        matches!(self.location, Location::Copy(..))
     }
 
     pub fn len(&self) -> u64 {
@@ -179,9 +181,9 @@ impl Source {
     }
 
     pub fn stored(&self) -> Result<Cursor> {
-        let (file, start) = match &self.place {
-            Place::Path(path) => (Arc::new(File::open(path).at(path)?.into()), 0),
-            Place::Copy(file, start) => (file.clone(), *start),
+        let (file, start) = match &self.location {
+            Location::Path(path) => (Arc::new(File::open(path).at(path)?.into()), 0),
+            Location::Copy(file, start) => (file.clone(), *start),
         };
         Ok(Cursor { file, start, offset: 0, len: self.len, position: self.position.clone() })
     }
@@ -205,7 +207,7 @@ impl Source {
         decoded(self.decompressed()?, options).map_err(|error| self.error(error))
     }
 
-    /// The start of its text, of at most so many bytes.
+    /// The start of the text, up to this many `bytes`.
     pub fn first_text(&self, options: &FileOptions, bytes: u64) -> Result<Vec<u8>> {
         let mut text = Vec::new();
         match self.text(options)?.take(bytes).read_to_end(&mut text) {
@@ -215,8 +217,8 @@ impl Source {
     }
 
     pub fn format(&self, options: &FileOptions) -> Result<Format> {
-        let (start, by_name) =
-            (self.first_bytes(self.decompressed()?)?, Format::of_path(Path::new(&*self.name)));
+        let start = self.first_bytes(self.decompressed()?)?;
+        let by_name = Format::of_path(Path::new(&*self.name));
         Ok(match by_name {
             _ if start.starts_with(PARQUET)
                 && (by_name != Some(Format::Csv) || start.contains(&0)) =>

@@ -1,5 +1,5 @@
-//! CSV or JSON without an end, a record at a time. Nothing is read ahead, so nothing is guessed
-//! from later lines.
+//! Reading an endless stream of CSV or JSON, a record at a time. Nothing is read ahead, so nothing
+//! is guessed from later lines.
 
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
@@ -24,14 +24,17 @@ pub struct Stream {
     options: FileOptions,
     notation: Notation,
     wanted: Vec<String>,
-    /// For CSV, once it has been read.
+    /// The header of CSV, once it has been read.
     header: Option<Header>,
-    /// The last line, with how many have been read and whether it ended in a carriage return.
+    /// The last line that was read.
     line: String,
+    /// The number of lines that have been read.
     lines: u64,
+    /// Whether the last line ended in a carriage return, so that a line feed may still follow.
     ended_in_return: bool,
-    /// The line at which the last record starts, and its fields: for JSON, just the wanted ones.
+    /// The number of the line at which the last record starts.
     start: u64,
+    /// The fields of the last record. For JSON, they are just the wanted ones.
     fields: Vec<String>,
 }
 
@@ -40,7 +43,8 @@ struct Header {
     /// The names of all columns, and the positions of the wanted ones.
     names: Vec<String>,
     positions: Vec<usize>,
-    /// The fields of a line, which are more than the columns if lines end with a delimiter.
+    /// The number of fields in a line, which is more than the columns if lines end with a
+    /// delimiter.
     fields: usize,
     /// Whether a blank follows every delimiter, and so is no part of the field.
     is_spaced: bool,
@@ -53,7 +57,7 @@ fn is_named(name: &str, wanted: &str) -> bool {
 }
 
 impl Stream {
-    /// For the columns with the `wanted` names.
+    /// Opens a stream, of which the columns with the `wanted` names will be read.
     pub fn new(
         name: &str,
         bytes: impl Read + Send + 'static,
@@ -85,7 +89,7 @@ impl Stream {
         Error::Invalid(format!("{}, line {}: {problem}", self.name, self.start))
     }
 
-    /// Goes to the next record, unless the stream has ended.
+    /// Goes to the next record. Returns false if the stream has ended.
     pub fn advance(&mut self) -> Result<bool> {
         loop {
             self.start = self.lines + 1;
@@ -113,7 +117,8 @@ impl Stream {
         }
     }
 
-    /// False if the record that begins with the last line is no row.
+    /// Reads the record that begins with the last line. Returns false if it is part of the header,
+    /// or empty.
     fn read_row(&mut self, header: &mut Header) -> Result<bool> {
         self.read_fields(&mut header.splitter, header.is_spaced)?;
         let found = self.fields.len();
@@ -157,7 +162,8 @@ impl Stream {
             return json::with_nonfinite_quoted(self.line.trim());
         };
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
-        // Columns that nothing compares say nothing of how numbers are written.
+        // A copy of the notation is used, so that columns which are only passed through do not
+        // settle how numbers are written.
         let mut notation = Notation {
             decimal_mark: self.notation.decimal_mark.or(Some(b'.')),
             presumes_point: true,
@@ -175,7 +181,8 @@ impl Stream {
         ["{", &members.collect::<Vec<_>>().join(","), "}"].concat()
     }
 
-    /// False at the end. A line ends with either or both of CR and LF.
+    /// Reads a line, which ends with either or both of CR and LF. Returns false at the end of the
+    /// stream.
     fn read_line(&mut self) -> Result<bool> {
         let mut line = std::mem::take(&mut self.line).into_bytes();
         line.clear();
@@ -212,7 +219,7 @@ impl Stream {
     }
 
     fn read_header(&mut self) -> Result<()> {
-        // Excel's line for the delimiter.
+        // Excel names the delimiter in a first line such as `sep=;`.
         if let Some(&[delimiter]) = self.line.strip_prefix("sep=").map(str::as_bytes) {
             self.options.delimiter.get_or_insert(delimiter);
             return Ok(());
@@ -251,14 +258,15 @@ impl Stream {
         Ok(())
     }
 
-    /// Those of the record that begins with the last line.
+    /// Reads the fields of the record that begins with the last line.
     fn read_fields(&mut self, splitter: &mut Splitter, is_spaced: bool) -> Result<()> {
         let mut record = [&self.line, "\n"].concat();
         loop {
             let mut output = vec![0; record.len()];
             let mut ends = vec![0; record.len().min(MAX_FIELDS)];
             match splitter.split(record.as_bytes(), &mut output, &mut ends) {
-                // Only where blanks before fields are the rule is such a quote worth waiting for.
+                // An open quote after a blank is worth waiting for only if blanks before fields are
+                // the rule.
                 _ if is_spaced && splitter.may_continue(record.as_bytes()) => {
                     self.extend_to_quote(&mut record)?
                 }
@@ -292,8 +300,9 @@ impl Stream {
 
     fn read_object(&mut self) -> Result<()> {
         let members = json::members(&self.line).map_err(|error| {
-            let (place, line) = (error.column(), excerpt(self.line.as_bytes()));
-            self.error(format!("it is not one JSON object, at character {place} of {line}"))
+            let character = error.column();
+            let line = excerpt(self.line.as_bytes());
+            self.error(format!("it is not one JSON object, at character {character} of {line}"))
         })?;
         let field = |wanted: &String| {
             let exact = members.iter().rfind(|(name, _)| name == wanted);

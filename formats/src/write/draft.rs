@@ -1,4 +1,4 @@
-//! A file that takes the place of another whole or not at all.
+//! A file that replaces another whole or not at all.
 
 use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
-/// As many as Linux follows.
+/// At most this many symbolic links are followed, as on Linux.
 const MAX_LINKS: usize = 40;
 
 pub(super) struct Draft {
@@ -18,7 +18,8 @@ pub(super) struct Draft {
     name: Option<TempPath>,
 }
 
-/// The file that writing to `path` would change, which need not exist, in a folder named without links.
+/// The file that writing to `path` would change, with no symbolic link left in its path. The file
+/// need not exist.
 pub(super) fn resolved(path: &Path) -> io::Result<PathBuf> {
     if path.exists() && !path.is_file() {
         return Err(io::Error::other("it is not an ordinary file"));
@@ -40,11 +41,12 @@ pub(super) fn resolved(path: &Path) -> io::Result<PathBuf> {
 }
 
 impl Draft {
-    /// `target` must be [`resolved`].
+    /// Starts a draft beside `target`, which must be [`resolved`].
     pub fn create(target: PathBuf) -> io::Result<Self> {
         let replaced = target.metadata().ok();
         if replaced.is_some() {
-            // A rename would also replace a file that is protected against writing.
+            // A rename would replace even a write-protected file, so check that the target may be
+            // written.
             File::options().write(true).open(&target)?;
         }
         let mut options = File::options();
@@ -61,7 +63,9 @@ impl Draft {
                 (file, Some(name))
             }
         };
-        replaced.iter().try_for_each(|replaced| inherit_access(&file, replaced))?;
+        if let Some(replaced) = &replaced {
+            inherit_access(&file, replaced)?;
+        }
         Ok(Self { target, file, name })
     }
 
@@ -69,7 +73,8 @@ impl Draft {
         self.file.try_clone()
     }
 
-    /// Puts the draft in the place of its target, so that it stays there through a power cut.
+    /// Renames the draft to its target, and syncs both it and its folder so that it survives a
+    /// power cut.
     pub fn publish(self) -> io::Result<()> {
         let folder = folder_of(&self.target);
         self.file.sync_all()?;
@@ -81,7 +86,7 @@ impl Draft {
         };
         name.persist(&self.target)?;
         match File::open(folder) {
-            // A drop box may be written to, but not opened.
+            // A folder that may be written to but not read cannot be opened to sync it.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
             folder => folder?.sync_all(),
         }
@@ -129,7 +134,8 @@ mod nameless {
         format!("/proc/self/fd/{}", file.as_raw_fd()).into()
     }
 
-    /// `None` if the file system cannot make such a file, or if it could not be given a name later.
+    /// Creates a file with no name. Returns `None` if the file system cannot, or if the file could
+    /// not be given a name later.
     pub fn create(folder: &Path, mut options: OpenOptions) -> Option<File> {
         let file = options.custom_flags(OFlag::O_TMPFILE.bits()).open(folder).ok()?;
         descriptor_path(&file).exists().then_some(file)

@@ -18,7 +18,8 @@ use super::json::write_json_lines;
 use super::portable::{parquet_schema, portable};
 use crate::{FileOptions, Format, WriteError};
 
-/// A file so named would be taken for what dbo cannot make.
+/// A file with one of these extensions is refused, as readers would expect a compression that dbo
+/// cannot write.
 const UNWRITTEN_COMPRESSIONS: [&str; 5] = ["zip", "bz2", "xz", "lz4", "7z"];
 /// A row group is held in memory, encoded and compressed, until it has a size in this range.
 const MIN_ROW_GROUP_BYTES: usize = 1 << 20;
@@ -83,13 +84,14 @@ impl Write for Output {
     }
 }
 
-/// In lower case.
+/// The last extension of a file's name, in lower case.
 fn last_extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 impl FileWriter {
-    /// No file of `store`, or of another database, may be written over.
+    /// Starts the file. It refuses to write over a file of `store`, or of another database. With
+    /// `is_verbatim`, CSV leaves text that looks like a formula as it is.
     pub fn create(
         path: &Path,
         options: FileOptions,
@@ -146,7 +148,7 @@ impl FileWriter {
         self.row_group_bytes = (memory_bytes / 4).clamp(MIN_ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES);
     }
 
-    /// Gives the columns to write if no batch comes.
+    /// Sets the columns that the file has if no batch is written.
     pub fn set_schema(&mut self, schema: SchemaRef) {
         self.schema = schema;
     }
@@ -211,7 +213,7 @@ impl FileWriter {
         })
     }
 
-    /// Gives the number of rows.
+    /// Completes the file, gives it its name, and returns the number of rows.
     pub fn finish(mut self) -> Result<u64, WriteError> {
         if self.encoder.is_none() {
             self.write(&RecordBatch::new_empty(self.schema.clone()))?;

@@ -22,7 +22,7 @@ const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const NANOSECONDS_PER_MILLISECOND: i64 = 1_000_000;
 const MILLISECONDS_PER_DAY: i64 = 86_400_000;
 
-/// The same rows, for a file of this `format`.
+/// Converts a batch to the types that a file of this `format` holds.
 pub(super) fn portable(batch: &RecordBatch, format: Format) -> Result<RecordBatch, ArrowError> {
     map_columns(batch, &mut |values| portable_leaf(values, format))
 }
@@ -38,7 +38,7 @@ fn map_columns(
     RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>, ArrowError>>()?)
 }
 
-/// A value that does not fit is an error, and not NULL.
+/// Casts strictly: a value that does not fit is an error, and not NULL.
 fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
@@ -72,8 +72,9 @@ fn portable_leaf(values: &ArrayRef, format: Format) -> Result<ArrayRef, ArrowErr
 
 /// The schema of a Parquet file for these rows, as they are before they are made [`portable`].
 ///
-/// The library cannot write an interval that has both months and days. So it is given their bytes, and
-/// a schema made for a simpler kind of interval, which Parquet does not tell from any other.
+/// The `parquet` crate cannot write an interval that has both months and days. So it is given the
+/// intervals' bytes, and a schema made for a simpler kind of interval, which in the file is the
+/// same type.
 pub(super) fn parquet_schema(batch: &RecordBatch) -> parquet::errors::Result<SchemaDescriptor> {
     let typed = map_columns(&batch.slice(0, 0), &mut |values| match values.data_type() {
         DataType::Interval(_) => Ok(new_empty_array(&DataType::Interval(IntervalUnit::DayTime))),
@@ -95,7 +96,7 @@ fn parquet_intervals(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(bytes.into_iter(), 12)?))
 }
 
-/// Months, days and milliseconds in four bytes each, if they hold the interval.
+/// Encodes an interval as months, days and milliseconds in four bytes each, if those can hold it.
 fn parquet_interval(interval: IntervalMonthDayNano) -> Option<[u8; 12]> {
     let IntervalMonthDayNano { months, days, nanoseconds } = interval;
     let milliseconds = nanoseconds / NANOSECONDS_PER_MILLISECOND;

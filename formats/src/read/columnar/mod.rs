@@ -20,7 +20,8 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// Yields a number of rows, and their values in some of the columns.
 type Reader = Box<dyn Iterator<Item = Result<(usize, Vec<ArrayRef>), Failure>> + Send>;
 
-/// These libraries panic on some damaged files.
+/// Runs `work`, and turns a panic into an error, as the Arrow and Parquet libraries panic on some
+/// damaged files.
 fn guarded<T>(source: &Source, work: impl FnOnce() -> Result<T, Failure>) -> Result<T> {
     let outcome =
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("it is damaged".into()));
@@ -107,7 +108,7 @@ impl Columnar {
     }
 }
 
-/// The next rows of all `readers`, side by side.
+/// Reads the next rows of all `readers` in parallel, and joins their columns.
 fn next_of_all(source: &Source, readers: &mut [Reader]) -> Result<Option<(usize, Vec<ArrayRef>)>> {
     let next = |reader: &mut Reader| guarded(source, || reader.next().transpose());
     let parts = readers.par_iter_mut().with_max_len(1).map(next).collect::<Result<Vec<_>>>()?;

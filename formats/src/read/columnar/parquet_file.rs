@@ -32,7 +32,7 @@ const MAX_BATCH_BYTES: usize = 4 << 20;
 const MAX_BATCH_ROWS: i64 = 1 << 15;
 const NANOSECONDS_PER_MILLISECOND: i64 = 1_000_000;
 
-/// By the number of a leaf column.
+/// The unit of each INT96 timestamp, by the number of its leaf column.
 pub(super) type Int96Units = HashMap<usize, TimeUnit>;
 
 pub(super) struct ParquetFile {
@@ -73,7 +73,8 @@ impl ParquetFile {
         Ok(Self { file, metadata, leaves, rows })
     }
 
-    /// INT96 spans more than any one unit does, so its values choose theirs as those of text do.
+    /// Chooses the unit of each INT96 column from its values, as is done for text. No one unit has
+    /// both the range and the precision of INT96.
     pub fn int96_units(&self, notes: &mut Vec<String>) -> Result<Int96Units, Failure> {
         let leaves = self.leaves.iter().flatten();
         let unit = |(number, leaf): &(usize, ColumnDescPtr)| {
@@ -192,7 +193,8 @@ impl ParquetFile {
         (batch_bytes as i64 / longest).clamp(1, MAX_BATCH_ROWS) as usize
     }
 
-    /// A reader for each column, so that they decode side by side however large a row group is.
+    /// Makes a reader for each column, so that columns decode side by side however large a row
+    /// group is.
     pub fn readers(
         &self,
         columns: &[usize],
@@ -254,7 +256,7 @@ fn intervals_as_bytes(node: &TypePtr) -> parquet::errors::Result<TypePtr> {
     })
 }
 
-/// Each value is months, days and milliseconds, in four bytes each.
+/// Decodes intervals, each of which is months, days and milliseconds in four bytes each.
 fn intervals(values: &ArrayRef, is_signed: bool) -> ArrayRef {
     let intervals = values.as_fixed_size_binary().iter().map(|bytes| {
         let &[months, days, milliseconds] = bytes?.as_chunks().0 else { return None };

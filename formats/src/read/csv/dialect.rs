@@ -6,7 +6,7 @@ use dbo_storage::MAX_COLUMNS;
 
 use super::fields::Quoting;
 use super::header::{is_data, is_word_above_text, title_records};
-use super::notes::{Findings, sample_notes};
+use super::notes::{RowObservations, sample_notes};
 use super::sample::{MAX_FIELDS, Record, records, usual_width};
 use crate::error::Result;
 use crate::read::columns::usable_names;
@@ -17,23 +17,26 @@ use crate::{FileOptions, Format, MAX_HEADER_LINES};
 
 /// The delimiters that are detected.
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
-/// The first chunk then has all of the header.
+/// The sample is as large as the first chunk, so that chunk has all of the header.
 const SAMPLE_BYTES: u64 = FIRST_CHUNK_BYTES as u64;
 const SNIFFED_BYTES: usize = 1 << 14;
 
+/// The layout of one CSV file.
 pub(in crate::read) struct Dialect {
     pub names: Vec<String>,
     pub(super) quoting: Quoting,
-    /// The bytes of any titles, and those of the titles and the header, without the last line end.
+    /// The length of any titles, without their last line end.
     pub(super) title_bytes: usize,
+    /// The length of the titles and the header, without their last line end.
     pub(super) preamble_bytes: usize,
-    /// The fields of a line, which are more than the columns if lines end with a delimiter.
+    /// The number of fields in a line, which is more than the columns if lines end with a
+    /// delimiter.
     pub(super) fields: usize,
     /// Whether a blank follows every delimiter, and so is no part of the field.
     pub(super) is_spaced: bool,
     /// Whether fields have quotes that they do not need, so that quotes do not tell text from NULL.
     pub(super) quotes_all: bool,
-    pub(super) findings: Findings,
+    pub(super) observations: RowObservations,
 }
 
 impl Dialect {
@@ -86,14 +89,15 @@ impl Dialect {
             fields: 0,
             is_spaced: false,
             quotes_all: false,
-            findings: Findings::new(source.name(), 0),
+            observations: RowObservations::new(source.name(), 0),
         };
         let Some((first, rest)) = all[titles..].split_first() else {
             // Without a header, a column of nothing but NULLs and empty text looks like blank lines.
             if let ([(name, _)], Some(false)) = (&options.table_types[..], options.header) {
-                (dialect.names, dialect.fields) = (vec![name.clone()], 1);
-                (dialect.preamble_bytes, dialect.findings) =
-                    (before, Findings::new(source.name(), 1));
+                dialect.names = vec![name.clone()];
+                dialect.fields = 1;
+                dialect.preamble_bytes = before;
+                dialect.observations = RowObservations::new(source.name(), 1);
             }
             let problem = format!("its first line passes the limit of {} KiB", SAMPLE_BYTES >> 10);
             return if is_whole { Ok(dialect) } else { Err(source.error(problem)) };
@@ -125,7 +129,8 @@ impl Dialect {
             return Err(source.error(format!("a header takes 1 to {MAX_HEADER_LINES} lines")));
         }
         let preamble = (titles + header_lines).min(all.len());
-        let (header, rows) = (has_header.then_some(first), &all[preamble..]);
+        let header = has_header.then_some(first);
+        let rows = &all[preamble..];
         notes.extend(sample_notes(source, &text, header, rows, &dialect.names, kinds, options));
 
         let needs_no_quotes = |field: &String| {
@@ -141,18 +146,20 @@ impl Dialect {
             is_spaced: first.filled() > 1
                 && first.has_blank_after_delimiter
                 && !all[titles..].iter().any(|record| record.has_value_after_delimiter),
-            // In one column, pandas quotes NULL to avoid a blank line. Those who mean empty text quote all text.
+            // In a file of one column, pandas quotes NULL to avoid a blank line. Writers that mean
+            // empty text by `""` quote all text.
             quotes_all: match first.fields.len() {
                 1 => !first.is_quoted,
                 _ => first.is_quoted && first.fields.iter().any(needs_no_quotes),
             },
-            findings: Findings::new(source.name(), dialect.names.len()),
+            observations: RowObservations::new(source.name(), dialect.names.len()),
             ..dialect
         })
     }
 }
 
-/// As many as the `first` record has, unless the `rows` agree on more or fewer delimiters at their ends.
+/// The number of fields in a line. It is that of the `first` record, unless the `rows` agree on
+/// more or fewer delimiters at their ends.
 fn fields_of_a_line(first: &Record, rows: &[Record]) -> usize {
     let own = first.fields.len();
     let filled = || rows.iter().filter(|row| row.filled() > 0);
@@ -164,9 +171,9 @@ fn fields_of_a_line(first: &Record, rows: &[Record]) -> usize {
     widths.max_by_key(|&width| (count(width), width == own)).unwrap_or(own)
 }
 
-/// The one that cuts the most records into the same number of fields. Ties go to the one that the
-/// file is `named` after, and then to the sniffer, which weighs the values too but would also take a
-/// blank or a slash.
+/// Finds the delimiter that cuts the most records into the same number of fields. Ties go to the
+/// delimiter that the file is `named` after, and then to the sniffer, which weighs the values too
+/// but would also take a blank or a slash.
 fn delimiter(text: &[u8], named: Option<u8>, options: &FileOptions) -> u8 {
     let agreements = DELIMITERS.map(|delimiter| {
         let records = records(Quoting::new(delimiter, options), text, 0);

@@ -6,13 +6,13 @@
 use csv_core::{ReadFieldResult, ReadRecordResult};
 use memchr::{memchr_iter, memchr2};
 
-use crate::read::FileOptions;
+use crate::FileOptions;
 use crate::read::lines::is_line_end;
 
-/// A quote after a blank is ordinary text unless it is closed within so many bytes.
-pub(in crate::read) const PADDED_QUOTE_REACH: usize = 1 << 16;
+/// A quote after a blank is ordinary text unless it is closed within this many bytes.
+pub(in crate::read) const MAX_PADDED_QUOTE_BYTES: usize = 1 << 16;
 
-/// What separates and encloses fields.
+/// The characters that separate and enclose fields.
 #[derive(Clone, Copy)]
 pub(in crate::read) struct Quoting {
     pub delimiter: u8,
@@ -44,13 +44,13 @@ impl Quoting {
     /// The length of the quoted text with which `bytes` start, quotes included, if it is closed.
     pub fn quoted_len(self, bytes: &[u8]) -> Option<usize> {
         let quote = self.quote.filter(|quote| bytes.first() == Some(quote))?;
-        let mut place = 1;
+        let mut offset = 1;
         loop {
-            place += memchr2(quote, self.escape.unwrap_or(quote), bytes.get(place..)?)?;
-            if bytes[place] == quote && bytes.get(place + 1) != Some(&quote) {
-                return Some(place + 1);
+            offset += memchr2(quote, self.escape.unwrap_or(quote), bytes.get(offset..)?)?;
+            if bytes[offset] == quote && bytes.get(offset + 1) != Some(&quote) {
+                return Some(offset + 1);
             }
-            place += 2;
+            offset += 2;
         }
     }
 
@@ -61,7 +61,7 @@ impl Quoting {
 
     /// As [`Self::quoted_len`] for a quote after blanks, which counts only if it encloses the whole field.
     pub fn padded_quoted_len(self, bytes: &[u8]) -> Option<usize> {
-        let len = self.quoted_len(&bytes[..bytes.len().min(PADDED_QUOTE_REACH)])?;
+        let len = self.quoted_len(&bytes[..bytes.len().min(MAX_PADDED_QUOTE_BYTES)])?;
         self.is_at_field_end(&bytes[len..]).then_some(len)
     }
 }
@@ -74,13 +74,14 @@ pub(in crate::read) enum Opening {
     PaddedQuote,
 }
 
-/// The outcome, and the numbers of bytes read, of bytes written and of fields, as `csv-core` has them.
+/// What `csv-core` returns for a record: the outcome, the bytes read, the bytes written and the
+/// number of fields.
 type Split = (ReadRecordResult, usize, usize, usize);
 
 pub(in crate::read) struct Splitter {
     quoting: Quoting,
     parser: csv_core::Reader,
-    /// For each field of the last record that [`Self::split`] took.
+    /// How each field of the last record that [`Self::split`] took begins.
     pub openings: Vec<Opening>,
 }
 
@@ -98,13 +99,13 @@ impl Splitter {
         let quotes = || quoting.quote.into_iter().flat_map(|quote| memchr_iter(quote, input));
         let is_open = |at: usize| {
             quoting.opening_padding(&input[..at]).is_some_and(|padding| padding > 0)
-                && input.len() - at < PADDED_QUOTE_REACH
+                && input.len() - at < MAX_PADDED_QUOTE_BYTES
                 && quoting.quoted_len(&input[at..]).is_none()
         };
         quotes().count() % 2 == 1 && quotes().any(is_open)
     }
 
-    /// As [`Self::split`] and faster, for text with no blank beside a quote. It gives no `openings`.
+    /// A faster [`Self::split`], for text with no blank beside a quote. It records no `openings`.
     pub fn split_plain(&mut self, input: &[u8], output: &mut [u8], ends: &mut [usize]) -> Split {
         self.parser.read_record(input, output, ends)
     }
@@ -112,7 +113,8 @@ impl Splitter {
     /// Writes the fields of the record with which `input` starts to `output`, and where each ends to `ends`.
     pub fn split(&mut self, input: &[u8], output: &mut [u8], ends: &mut [usize]) -> Split {
         let quoting = self.quoting;
-        let (mut read, mut written) = (0, 0);
+        let mut read = 0;
+        let mut written = 0;
         let mut outcome = ReadRecordResult::OutputEndsFull;
         self.openings.clear();
         for end in ends {

@@ -1,10 +1,10 @@
 //! Telling a CSV file's titles, header and data apart, among its first records.
 
 use super::sample::{Record, column, usual_width};
-use crate::read::FileOptions;
+use crate::FileOptions;
 use crate::read::text::{Evidence, Kinds};
 
-/// Columns are often named after years that follow one another.
+/// Consecutive numbers in this range make a header, as columns are often named after years.
 const YEARS: std::ops::Range<u16> = 1900..2100;
 const MAX_TITLE_RECORDS: usize = 20;
 
@@ -26,8 +26,8 @@ pub(super) fn title_records(records: &[Record], kinds: Kinds, options: &FileOpti
     };
     let plain = leading(&is_plainly_a_title);
 
-    // A comment, or a title with delimiters in its text, could as well be the header. So the record
-    // below must clearly be that.
+    // A comment, or a title with delimiters in its text, could as well be the header. It counts as
+    // a title only if the record below it is clearly the header.
     let doubtful = leading(&|record| {
         is_plainly_a_title(record)
             || record.is_comment()
@@ -64,7 +64,8 @@ pub(super) fn title_records(records: &[Record], kinds: Kinds, options: &FileOpti
     if records.get(plain).is_some_and(is_header) { plain } else { 0 }
 }
 
-/// One word above nothing but text is as likely the name of the only column as a title.
+/// Whether the first record is one word above nothing but text. That is as likely the name of the
+/// only column as a title.
 pub(super) fn is_word_above_text(records: &[Record], kinds: Kinds, options: &FileOptions) -> bool {
     let [first, second, rest @ ..] = records else { return false };
     let is_typed = |at| Evidence::of(column(rest, at), kinds, options).is_typed();

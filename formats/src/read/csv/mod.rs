@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 pub use self::dialect::DELIMITERS;
 pub(super) use self::dialect::Dialect;
-pub(super) use self::fields::{Opening, PADDED_QUOTE_REACH, Quoting, Splitter};
+pub(super) use self::fields::{MAX_PADDED_QUOTE_BYTES, Opening, Quoting, Splitter};
 pub(super) use self::notes::row_notes;
 use self::records::Records;
 pub(super) use self::sample::MAX_FIELDS;
 use super::lines::{Chunks, Syntax};
 use super::source::Source;
-use super::text::{Evidence, Form, Kinds, Profile, Shape, is_null};
+use super::text::{Evidence, Kinds, Profile, ReadPlan, Shape, is_null};
 use super::{FileOptions, Job, Jobs};
 use crate::error::Result;
 
@@ -35,7 +35,8 @@ fn jobs<'a, T: 'a>(
     let chunks = Chunks::new(source, source.text(options)?, syntax)
         .take_while(|_| !dialect.names.is_empty());
     Ok(Box::new(chunks.map(move |chunk| {
-        let (chunk, work) = (chunk?, work.clone());
+        let chunk = chunk?;
+        let work = work.clone();
         Ok(Job::new(chunk.bytes.len(), move || {
             work(Records::parse(chunk, source, dialect, options)?)
         }))
@@ -65,25 +66,26 @@ pub(super) fn profiles<'a>(
     })
 }
 
-/// Each of `wanted` is a column's position, name and form.
+/// Makes the jobs that read the `wanted` columns, each given by its position, its name and how to
+/// read it.
 pub(super) fn columns<'a>(
     source: &'a Source,
     dialect: &'a Dialect,
-    wanted: Vec<(usize, &'a str, &'a Form)>,
+    wanted: Vec<(usize, &'a str, &'a ReadPlan)>,
     options: &'a FileOptions,
 ) -> Result<Jobs<'a>> {
     jobs(source, dialect, options, move |records| {
-        let columns = wanted.iter().map(|&(position, name, form)| {
-            let Form::Scalar(reading) = form else {
+        let columns = wanted.iter().map(|&(position, name, read_plan)| {
+            let ReadPlan::Scalar(converter) = read_plan else {
                 return Err(source.error(format!("{name} is nested in another file")));
             };
-            let is_quoted_text = |row| reading.is_textual() && records.is_quoted(row, position);
+            let is_quoted_text = |row| converter.is_textual() && records.is_quoted(row, position);
             let values = records.column(position).enumerate().map(|(row, value)| {
-                (!reading.is_null(value, options) || is_quoted_text(row)).then_some(value)
+                (!converter.is_null(value, options) || is_quoted_text(row)).then_some(value)
             });
-            reading.convert(values, options).map_err(|row| {
+            converter.convert(values, options).map_err(|row| {
                 let value = records.column(position).nth(row).unwrap_or_default();
-                reading.mismatch(name, value, source, records.line_of(row))
+                converter.mismatch(name, value, source, records.line_of(row))
             })
         });
         Ok((records.len(), columns.collect::<Result<_>>()?))

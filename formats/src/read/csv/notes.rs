@@ -1,4 +1,4 @@
-//! Sentences on what a CSV file may mean otherwise than it was read, each with the option that settles it.
+//! Notes that warn where a CSV file may have been misread, each with the option that settles it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::dialect::Dialect;
 use super::sample::{Record, column};
 use crate::read::source::Source;
-use crate::read::text::{Evidence, Form, Kinds, MISSING, is_null};
+use crate::read::text::{Evidence, Kinds, MISSING, ReadPlan, is_null};
 use crate::read::{FileOptions, MAX_NOTED_FILES};
 
 const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
@@ -16,7 +16,8 @@ const MAX_UNIT_LETTERS: usize = 3;
 const MAX_NOTED_COLUMNS: usize = 5;
 
 const STARTS_A_MARKER: [bool; 256] = {
-    let (mut starts, mut marker) = ([false; 256], 0);
+    let mut starts = [false; 256];
+    let mut marker = 0;
     while marker < MISSING.len() {
         starts[MISSING[marker].as_bytes()[0] as usize] = true;
         marker += 1;
@@ -24,7 +25,7 @@ const STARTS_A_MARKER: [bool; 256] = {
     starts
 };
 
-/// What the `header` and the first `rows` of a file show. `text` is the start of the file.
+/// Makes the notes on the `header` and the first `rows` of a file. `text` is the start of the file.
 pub(super) fn sample_notes(
     source: &Source,
     text: &[u8],
@@ -68,7 +69,8 @@ pub(super) fn sample_notes(
         && !rows[0].fields.iter().any(|value| is_typed(&value.as_str()));
     notes.extend(odd.into_iter().map(|(note, _)| note));
     if has_second_header {
-        let (line, header_lines) = (rows[0].line(text), options.header_lines.unwrap_or(1));
+        let line = rows[0].line(text);
+        let header_lines = options.header_lines.unwrap_or(1);
         notes.push(format!(
             "If line {line} holds units, give --header-lines {}. If it holds the names, give --skip {}.",
             header_lines + 1,
@@ -78,7 +80,7 @@ pub(super) fn sample_notes(
     notes
 }
 
-/// What is left of a value such as `$5`, `5%` or `5 kg` without its unit.
+/// Strips the unit from a value such as `$5`, `5%` or `5 kg`.
 fn without_unit(value: &str) -> Option<&str> {
     let is_unit =
         |word: &str| word.len() <= MAX_UNIT_LETTERS && word.chars().all(char::is_alphabetic);
@@ -89,7 +91,7 @@ fn without_unit(value: &str) -> Option<&str> {
 }
 
 /// What reading all rows of a file has shown. The threads that parse its chunks fill it in.
-pub(super) struct Findings {
+pub(super) struct RowObservations {
     file: Arc<str>,
     /// For each column, a bit for each of the [`MISSING`] words that it has.
     markers: Vec<AtomicU8>,
@@ -98,13 +100,14 @@ pub(super) struct Findings {
     total: OnceLock<(String, u64)>,
 }
 
-impl Findings {
+impl RowObservations {
     pub fn new(file: Arc<str>, columns: usize) -> Self {
         let markers = (0..columns).map(|_| AtomicU8::new(0)).collect();
         Self { file, markers, dropped_rows: AtomicUsize::new(0), total: OnceLock::new() }
     }
 
-    /// Takes the fields of whole rows, which lie between `bounds` in `text`.
+    /// Records the words for NULL in the fields of whole rows, which lie between `bounds` in
+    /// `text`.
     pub fn add_markers(&self, text: &str, bounds: &[u32]) {
         let text = text.as_bytes();
         for (field, span) in bounds.windows(2).enumerate() {
@@ -134,7 +137,8 @@ impl Findings {
     }
 
     fn notes(&self) -> impl Iterator<Item = String> {
-        let (file, rows) = (&self.file, self.dropped_rows.load(Relaxed));
+        let file = &self.file;
+        let rows = self.dropped_rows.load(Relaxed);
         let dropped = (rows > 0).then(|| {
             format!("{file}: dropped {rows} row(s) of bare delimiters at its end. To keep them as NULLs, give --null ''.")
         });
@@ -145,16 +149,18 @@ impl Findings {
     }
 }
 
-/// What all rows of these files show, once they have been read. `forms` are by name, in lower case.
+/// Makes the notes on all rows of these files, once they have been read. `read_plans` are keyed by
+/// the columns' names in lower case.
 pub(in crate::read) fn row_notes<'a>(
     files: impl Iterator<Item = &'a Dialect> + Clone,
-    forms: &HashMap<String, Form>,
+    read_plans: &HashMap<String, ReadPlan>,
 ) -> Vec<String> {
-    let (mut as_null, mut as_text) = (0, BTreeMap::<&str, u8>::new());
+    let mut as_null = 0;
+    let mut as_text = BTreeMap::<&str, u8>::new();
     for dialect in files.clone() {
-        for (name, markers) in dialect.names.iter().zip(&dialect.findings.markers) {
-            match forms.get(&name.to_lowercase()) {
-                Some(Form::Scalar(reading)) if reading.is_textual() => {
+        for (name, markers) in dialect.names.iter().zip(&dialect.observations.markers) {
+            match read_plans.get(&name.to_lowercase()) {
+                Some(ReadPlan::Scalar(converter)) if converter.is_textual() => {
                     *as_text.entry(name).or_default() |= markers.load(Relaxed)
                 }
                 _ => as_null |= markers.load(Relaxed),
@@ -167,6 +173,6 @@ pub(in crate::read) fn row_notes<'a>(
             "The column {name} keeps {marker} as text, though other columns take it for NULL. To make it NULL in all, give --null '{marker}'."
         ))
     });
-    let of_files = files.flat_map(|dialect| dialect.findings.notes());
+    let of_files = files.flat_map(|dialect| dialect.observations.notes());
     mixed.take(MAX_NOTED_COLUMNS).chain(of_files.take(MAX_NOTED_FILES)).collect()
 }

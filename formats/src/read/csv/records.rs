@@ -5,19 +5,19 @@ use memchr::memchr_iter;
 
 use super::dialect::Dialect;
 use super::fields::{Opening, Splitter};
+use crate::FileOptions;
 use crate::error::Result;
-use crate::read::FileOptions;
 use crate::read::lines::{Chunk, excerpt, is_line_end, line_ends};
 use crate::read::source::{NOT_UTF8, Source};
 
-/// A row of bare delimiters may have so many more fields than a line should.
+/// A row of bare delimiters may have this many more fields than a line should.
 const MAX_SPARE_FIELDS: usize = 1 << 14;
 
 pub(super) struct Records {
     chunk: Chunk,
     /// All fields, without their quotes, end to end.
     text: String,
-    /// 0, and then where each field ends in `text`.
+    /// The offsets of the fields in `text`: 0, and then the end of each.
     bounds: Vec<u32>,
     /// Whether each field has quotes that make it text, even if it is empty or the NULL marker. The
     /// list is empty if no field needs them for that.
@@ -34,39 +34,43 @@ impl Records {
         dialect: &Dialect,
         options: &FileOptions,
     ) -> Result<Self> {
-        let (bytes, width) = (&chunk.bytes[..], dialect.names.len());
+        let bytes = &chunk.bytes[..];
+        let width = dialect.names.len();
         if let Err(error) = str::from_utf8(bytes) {
             return Err(source.error_at(chunk.line_at(error.valid_up_to()), NOT_UTF8));
         }
-        let minds_quotes = minds_quotes(bytes, dialect, options);
-        let split = if minds_quotes { Splitter::split } else { Splitter::split_plain };
+        let needs_careful_split = needs_careful_split(bytes, dialect, options);
+        let split = if needs_careful_split { Splitter::split } else { Splitter::split_plain };
         let mut splitter = Splitter::new(dialect.quoting);
-        let (mut text, mut written) = (vec![0; bytes.len()], 0);
+        let mut text = vec![0; bytes.len()];
+        let mut written = 0;
         let mut ends = vec![0; dialect.fields + MAX_SPARE_FIELDS];
-        let (mut bounds, mut quoted, mut starts) = (vec![0], Vec::new(), Vec::new());
-        let mut place = if chunk.is_first { dialect.preamble_bytes.min(bytes.len()) } else { 0 };
-        while let Some(gap) = bytes[place..].iter().position(|byte| !is_line_end(byte)) {
+        let mut bounds = vec![0];
+        let mut quoted = Vec::new();
+        let mut starts = Vec::new();
+        let mut offset = if chunk.is_first { dialect.preamble_bytes.min(bytes.len()) } else { 0 };
+        while let Some(gap) = bytes[offset..].iter().position(|byte| !is_line_end(byte)) {
             // With one column, a blank line is an empty cell.
             if width == 1 {
-                let follows_a_line = place > 0 || !chunk.is_first;
+                let follows_a_line = offset > 0 || !chunk.is_first;
                 let blanks =
-                    line_ends(&bytes[place..place + gap]).saturating_sub(follows_a_line.into());
+                    line_ends(&bytes[offset..offset + gap]).saturating_sub(follows_a_line.into());
                 let blanks =
                     if follows_a_line || options.header == Some(false) { blanks } else { 0 };
                 bounds.extend(std::iter::repeat_n(written as u32, blanks));
-                starts.extend(std::iter::repeat_n(place as u32, blanks));
+                starts.extend(std::iter::repeat_n(offset as u32, blanks));
             }
-            let start = place + gap;
+            let start = offset + gap;
             let (outcome, read, length, count) =
                 split(&mut splitter, &bytes[start..], &mut text[written..], &mut ends);
-            place = start + read - 1;
+            offset = start + read - 1;
             let record = &mut text[written..][..length];
             let is_whole = outcome == ReadRecordResult::Record;
             if is_whole && is_row(record, &ends[..count], dialect) {
                 if dialect.is_spaced {
                     drop_first_blanks(record, &mut ends[..width], &splitter.openings);
                 }
-                if minds_quotes && !dialect.quotes_all {
+                if needs_careful_split && !dialect.quotes_all {
                     quoted.resize(bounds.len() - 1, false);
                     quoted.extend(
                         splitter.openings[..width].iter().map(|&own| own != Opening::Plain),
@@ -89,17 +93,18 @@ impl Records {
         let text = String::from_utf8(text).map_err(|error| source.error(error))?;
         let mut records = Self { chunk, text, bounds, quoted, starts, width };
         if records.chunk.is_last {
-            records.settle_last_rows(dialect, options);
+            records.trim_last_rows(dialect, options);
         }
         if options.null.is_none() {
-            dialect.findings.add_markers(&records.text, &records.bounds);
+            dialect.observations.add_markers(&records.text, &records.bounds);
         }
         Ok(records)
     }
 
-    /// Spreadsheets end with the delimiters of rows that once had something in them, and with a line
-    /// end. COPY leaves that line end out after a row of NULLs, and writes `""` if the row would be blank.
-    fn settle_last_rows(&mut self, dialect: &Dialect, options: &FileOptions) {
+    /// Drops the rows of bare delimiters with which spreadsheets end, where rows once had something
+    /// in them. Those end with a line end. COPY leaves the line end out after a real row of NULLs,
+    /// and writes `""` if that row would be blank.
+    fn trim_last_rows(&mut self, dialect: &Dialect, options: &FileOptions) {
         let width = self.width;
         if self.chunk.is_unended {
             if width == 1 && self.bounds.ends_with(&[self.text.len() as u32; 2]) {
@@ -113,11 +118,11 @@ impl Records {
             let bare = (0..self.len()).rev().take_while(is_bare).count();
             self.starts.truncate(self.len() - bare);
             self.bounds.truncate(self.len() * width + 1);
-            dialect.findings.set_dropped_rows(bare);
+            dialect.observations.set_dropped_rows(bare);
         }
         if let Some(last) = self.len().checked_sub(1) {
             let cells = self.bounds[last * width..].windows(2).map(|span| self.field(span));
-            dialect.findings.check_last_row(cells, self.line_of(last));
+            dialect.observations.check_last_row(cells, self.line_of(last));
         }
     }
 
@@ -145,7 +150,7 @@ impl Records {
 }
 
 /// Whether the chunk could have blanks around a quoted field, or the NULL marker within quotes.
-fn minds_quotes(bytes: &[u8], dialect: &Dialect, options: &FileOptions) -> bool {
+fn needs_careful_split(bytes: &[u8], dialect: &Dialect, options: &FileOptions) -> bool {
     let quoting = dialect.quoting;
     let Some(quote) = quoting.quote else { return false };
     let marker = [options.null.as_deref().unwrap_or_default().as_bytes(), &[quote]].concat();
@@ -175,12 +180,14 @@ fn is_row(record: &[u8], ends: &[usize], dialect: &Dialect) -> bool {
 
 /// Takes a blank off the start of each field but the first, unless it stood within quotes.
 fn drop_first_blanks(record: &mut [u8], ends: &mut [usize], openings: &[Opening]) {
-    let (mut start, mut kept) = (ends[0], ends[0]);
+    let mut start = ends[0];
+    let mut kept = ends[0];
     for (position, end) in ends.iter_mut().enumerate().skip(1) {
         let is_plain = openings.get(position).is_none_or(|&opening| opening == Opening::Plain);
         let field = start + usize::from(is_plain && start < *end && record[start] == b' ')..*end;
         record.copy_within(field.clone(), kept);
-        (start, kept) = (*end, kept + field.len());
+        start = *end;
+        kept += field.len();
         *end = kept;
     }
 }

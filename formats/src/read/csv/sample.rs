@@ -13,19 +13,21 @@ const SAMPLE_RECORDS: usize = 100;
 pub(in crate::read) const MAX_FIELDS: usize = 4 * MAX_COLUMNS;
 
 pub(super) struct Record {
-    /// Without blanks around them.
+    /// The fields, without blanks around them.
     pub fields: Vec<String>,
-    /// Whether a blank follows some delimiter, and whether some is followed by a value with no blank or quote.
+    /// Whether some delimiter is followed by a blank.
     pub has_blank_after_delimiter: bool,
+    /// Whether some delimiter is followed at once by a value with no quotes.
     pub has_value_after_delimiter: bool,
     /// Whether every field has quotes.
     pub is_quoted: bool,
-    /// Where it starts in the text, and where it ends, before its line end.
+    /// The offsets in the text of the record's start, and of its line end.
     pub start: usize,
     pub end: usize,
 }
 
 impl Record {
+    /// The number of fields that are not empty.
     pub fn filled(&self) -> usize {
         self.fields.iter().filter(|field| !field.is_empty()).count()
     }
@@ -35,7 +37,7 @@ impl Record {
         self.fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)
     }
 
-    /// A lone `#` is rather the name of a column.
+    /// Whether the record starts with `#`. A lone `#` is more likely the name of a column.
     pub fn is_comment(&self) -> bool {
         self.fields[0].starts_with('#') && self.fields[0].len() > 1
     }
@@ -46,19 +48,21 @@ impl Record {
     }
 }
 
-/// The first records of `text` from `place` on. Blank ones do not count.
-pub(super) fn records(quoting: Quoting, text: &[u8], mut place: usize) -> Vec<Record> {
-    let (mut splitter, mut records) = (Splitter::new(quoting), Vec::new());
-    let (mut values, mut ends) = (vec![0; text.len()], vec![0; text.len().min(MAX_FIELDS) + 1]);
+/// The first records of `text` from `offset` on, without blank ones.
+pub(super) fn records(quoting: Quoting, text: &[u8], mut offset: usize) -> Vec<Record> {
+    let mut splitter = Splitter::new(quoting);
+    let mut records = Vec::new();
+    let mut values = vec![0; text.len()];
+    let mut ends = vec![0; text.len().min(MAX_FIELDS) + 1];
     while records.len() < SAMPLE_RECORDS
-        && let Some(gap) = text[place..].iter().position(|byte| !is_line_end(byte))
+        && let Some(gap) = text[offset..].iter().position(|byte| !is_line_end(byte))
     {
-        let start = place + gap;
+        let start = offset + gap;
         let (outcome, read, _, count) = splitter.split(&text[start..], &mut values, &mut ends);
         if outcome == ReadRecordResult::InputEmpty {
             break;
         }
-        place = start + read;
+        offset = start + read;
         let spans = [0].iter().chain(&ends).zip(&ends[..count]);
         let fields: Vec<_> = spans.map(|(&from, &to)| &values[from..to]).collect();
         let mut record = Record {
@@ -70,7 +74,7 @@ pub(super) fn records(quoting: Quoting, text: &[u8], mut place: usize) -> Vec<Re
             has_value_after_delimiter: false,
             is_quoted: !splitter.openings.contains(&Opening::Plain),
             start,
-            end: place - 1,
+            end: offset - 1,
         };
         for (field, opening) in fields.iter().zip(&splitter.openings).skip(1) {
             match (opening, field) {

@@ -5,8 +5,8 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::split::Strings;
-use crate::read::FileOptions;
+use super::split::StringState;
+use crate::FileOptions;
 
 /// Whether text with this start is an object, or an array of them.
 pub(in crate::read) fn starts(text: &[u8]) -> bool {
@@ -18,10 +18,10 @@ pub(in crate::read) fn starts(text: &[u8]) -> bool {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// So many more lines are to be left out.
+    /// This many more lines are to be left out.
     Skipping(usize),
     Start,
-    /// After a first `[`, which may also begin a line of CSV.
+    /// A first `[` has been read, which may also begin a line of CSV.
     Bracket,
     Framing,
     /// The text is JSON Lines, or no JSON at all, and is left as it is.
@@ -44,7 +44,7 @@ struct Scanner {
     may_be_lines: bool,
     follows_return: bool,
     depth: usize,
-    strings: Strings,
+    strings: StringState,
     line_feeds: usize,
     output: Vec<u8>,
 }
@@ -57,7 +57,7 @@ impl Framing {
             may_be_lines: true,
             follows_return: false,
             depth: 0,
-            strings: Strings::default(),
+            strings: StringState::default(),
             line_feeds: 0,
             output: Vec::new(),
         };
@@ -116,13 +116,15 @@ impl Scanner {
             (_, b' ' | b'\t' | b'\r' | b'\n') => self.output.push(byte),
             (_, b'{') => {
                 self.may_be_lines &= self.state == State::Start;
-                (self.state, self.depth) = (State::Framing, 1);
+                self.state = State::Framing;
+                self.depth = 1;
                 self.output.push(byte);
             }
             (State::Start | State::Framing, b'[') if !self.is_in_array => {
                 self.state =
                     if self.state == State::Start { State::Bracket } else { State::Framing };
-                (self.is_in_array, self.may_be_lines) = (true, false);
+                self.is_in_array = true;
+                self.may_be_lines = false;
             }
             (_, b']') if self.is_in_array => {
                 (self.state, self.is_in_array) = (State::Framing, false)
@@ -132,7 +134,8 @@ impl Scanner {
             (State::Start | State::Bracket, _) => {
                 self.output.extend(self.is_in_array.then_some(b'['));
                 self.output.push(byte);
-                (self.state, self.is_in_array) = (State::Passing, false);
+                self.state = State::Passing;
+                self.is_in_array = false;
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ pub(super) use self::framing::{Framing, starts};
 pub(super) use self::split::{members, with_nonfinite_quoted};
 use super::lines::{Chunk, Chunks, Syntax, excerpt};
 use super::source::{NOT_UTF8, Source};
-use super::text::{Evidence, Form, Kinds, Profile, Shape};
+use super::text::{Evidence, Kinds, Profile, ReadPlan, Shape};
 use super::{FileOptions, Job, Jobs};
 use crate::error::Result;
 
@@ -62,7 +62,7 @@ impl Parser<'_> {
         Ok(records.filter(|(text, _)| !text.is_empty()).map(Some).collect())
     }
 
-    /// The strings without their quotes, and all else as it is written.
+    /// The text of a scalar: a string without its quotes, and anything else as it is written.
     fn scalar<'t>(&self, value: (&'t str, u64)) -> Result<Cow<'t, str>> {
         Ok(if value.0.starts_with('"') {
             self.parse(value, split::string)?
@@ -131,7 +131,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn members(&self, objects: &[Value], wanted: &[(&str, &Form)]) -> Result<Vec<ArrayRef>> {
+    fn members(&self, objects: &[Value], wanted: &[(&str, &ReadPlan)]) -> Result<Vec<ArrayRef>> {
         let mut positions: HashMap<Cow<str>, Option<usize>> = wanted
             .iter()
             .zip(0..)
@@ -146,28 +146,29 @@ impl Parser<'_> {
                     let position = positions.get(name.to_lowercase().as_str()).copied().flatten();
                     *positions.entry(name).or_insert(position)
                 });
-                position
-                    .into_iter()
-                    .for_each(|position| members[position][row] = present(value, object.1));
+                if let Some(position) = position {
+                    members[position][row] = present(value, object.1);
+                }
             }
         }
         members
             .iter()
             .zip(wanted)
-            .map(|(values, (name, form))| self.array(values, name, form))
+            .map(|(values, (name, read_plan))| self.array(values, name, read_plan))
             .collect()
     }
 
-    fn array(&self, values: &[Value], name: &str, form: &Form) -> Result<ArrayRef> {
+    fn array(&self, values: &[Value], name: &str, read_plan: &ReadPlan) -> Result<ArrayRef> {
         let nulls = || Some(values.iter().map(Option::is_some).collect::<NullBuffer>());
-        Ok(match (form, form.data_type()) {
-            (Form::Struct(members), DataType::Struct(fields)) => {
+        Ok(match (read_plan, read_plan.data_type()) {
+            (ReadPlan::Struct(members), DataType::Struct(fields)) => {
                 let wanted: Vec<_> =
-                    members.iter().map(|(name, form)| (name.as_str(), form)).collect();
+                    members.iter().map(|(name, read_plan)| (name.as_str(), read_plan)).collect();
                 Arc::new(StructArray::try_new(fields, self.members(values, &wanted)?, nulls())?)
             }
-            (Form::List(item), _) => {
-                let (mut items, mut lengths) = (Vec::new(), Vec::new());
+            (ReadPlan::List(item), _) => {
+                let mut items = Vec::new();
+                let mut lengths = Vec::new();
                 for &list in values {
                     let own = list
                         .map(|list| self.parse(list, split::items))
@@ -184,18 +185,18 @@ impl Parser<'_> {
                     nulls(),
                 )?)
             }
-            (Form::Scalar(reading), _) => {
+            (ReadPlan::Scalar(converter), _) => {
                 let texts =
                     values.iter().map(|value| value.map(|value| self.scalar(value)).transpose());
                 let texts = texts.collect::<Result<Vec<_>>>()?;
-                reading.convert(texts.iter().map(Option::as_deref), self.options).map_err(
+                converter.convert(texts.iter().map(Option::as_deref), self.options).map_err(
                     |row| {
                         let (value, line) = values[row].unwrap_or_default();
-                        reading.mismatch(name, value, self.source, line)
+                        converter.mismatch(name, value, self.source, line)
                     },
                 )?
             }
-            (Form::Struct(_), _) => unreachable!("a struct has its type"),
+            (ReadPlan::Struct(_), _) => unreachable!("a struct has its type"),
         })
     }
 }
@@ -212,7 +213,9 @@ fn jobs<'a, T: 'a>(
     let work = Arc::new(work);
     let text = Framing::new(source.text(options)?, options);
     Ok(Box::new(Chunks::new(source, Box::new(text), Syntax::Json).map(move |chunk| {
-        let (chunk, work, parser) = (chunk?, work.clone(), Parser { source, options });
+        let chunk = chunk?;
+        let work = work.clone();
+        let parser = Parser { source, options };
         Ok(Job::new(chunk.bytes.len(), move || work(&parser, &parser.lines(&chunk)?)))
     })))
 }
@@ -231,12 +234,13 @@ pub(super) fn profiles<'a>(
     })
 }
 
-/// Each of `wanted` is a column's position, name and form.
+/// Makes the jobs that read the `wanted` columns, each given by its position, its name and how to
+/// read it.
 pub(super) fn columns<'a>(
     source: &'a Source,
-    wanted: Vec<(usize, &'a str, &'a Form)>,
+    wanted: Vec<(usize, &'a str, &'a ReadPlan)>,
     options: &'a FileOptions,
 ) -> Result<Jobs<'a>> {
-    let wanted: Vec<_> = wanted.into_iter().map(|(_, name, form)| (name, form)).collect();
+    let wanted: Vec<_> = wanted.into_iter().map(|(_, name, read_plan)| (name, read_plan)).collect();
     jobs(source, options, move |parser, lines| Ok((lines.len(), parser.members(lines, &wanted)?)))
 }

@@ -1,7 +1,8 @@
 //! Splitting a JSON value into the raw text of its parts.
 //!
-//! Python and DuckDB write `NaN` and `Infinity`, which `serde_json` refuses. Text that has them is split
-//! as a copy with numbers of the same length in their place, whose parts lie where its own do.
+//! Python and DuckDB write `NaN` and `Infinity`, which `serde_json` refuses. In a copy of such text
+//! they are replaced by numbers of the same length. The copy is split, and its parts lie at the
+//! same offsets as those of the text.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -73,19 +74,20 @@ fn with_nonfinite_masked(text: &str) -> String {
     with_nonfinite_replaced(text, |word| format!("{:0<width$}", "0.", width = word.len()))
 }
 
-/// The same value as JSON that any parser takes.
+/// Puts `NaN` and the infinities in quotes, so that any JSON parser takes the text.
 pub(in crate::read) fn with_nonfinite_quoted(text: &str) -> String {
     with_nonfinite_replaced(text, |word| format!("\"{word}\""))
 }
 
 fn with_nonfinite_replaced(text: &str, replace: impl Fn(&str) -> String) -> String {
-    let (mut replaced, mut copied) = (String::with_capacity(text.len()), 0);
-    let mut strings = Strings::default();
-    for (place, byte) in text.bytes().enumerate() {
+    let mut replaced = String::with_capacity(text.len());
+    let mut copied = 0;
+    let mut strings = StringState::default();
+    for (offset, byte) in text.bytes().enumerate() {
         // A word must be a whole value, or its mask could join the digits beside it.
         let is_whole = |word: &&&str| {
-            text[..place].trim_end().ends_with([':', ',', '['])
-                && text[place..]
+            text[..offset].trim_end().ends_with([':', ',', '['])
+                && text[offset..]
                     .strip_prefix(**word)
                     .is_some_and(|rest| rest.trim_start().starts_with([',', ']', '}']))
         };
@@ -93,8 +95,8 @@ fn with_nonfinite_replaced(text: &str, replace: impl Fn(&str) -> String) -> Stri
             && matches!(byte, b'N' | b'I' | b'-')
             && let Some(word) = NONFINITE.iter().find(is_whole)
         {
-            replaced.extend([&text[copied..place], &replace(word)]);
-            copied = place + word.len();
+            replaced.extend([&text[copied..offset], &replace(word)]);
+            copied = offset + word.len();
         }
     }
     replaced + &text[copied..]
@@ -102,15 +104,15 @@ fn with_nonfinite_replaced(text: &str, replace: impl Fn(&str) -> String) -> Stri
 
 /// Follows JSON text into and out of its strings.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Strings {
+pub(super) enum StringState {
     #[default]
     Outside,
     Inside,
     AfterBackslash,
 }
 
-impl Strings {
-    /// Takes the next byte, and tells whether it is part of a string, whose quotes are.
+impl StringState {
+    /// Takes the next byte, and returns whether it is part of a string, counting the quotes.
     pub fn holds(&mut self, byte: u8) -> bool {
         *self = match (*self, byte) {
             (Self::Outside, b'"') | (Self::AfterBackslash, _) => Self::Inside,

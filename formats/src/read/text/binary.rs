@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-/// The signs that CSV or a spreadsheet would act on are escaped too.
+/// Writes bytes as text. The signs that CSV or a spreadsheet would act on are escaped too.
 pub fn escaped_bytes(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for &byte in bytes {
@@ -18,7 +18,8 @@ pub fn escaped_bytes(bytes: &[u8]) -> String {
 /// The inverse of [`escaped_bytes`]. Any other text stands for its own bytes.
 pub(super) fn unescaped_bytes(text: &str) -> Vec<u8> {
     let digit = |byte: u8| char::from(byte).to_digit(16);
-    let (mut rest, mut bytes) = (text.as_bytes(), Vec::with_capacity(text.len()));
+    let mut rest = text.as_bytes();
+    let mut bytes = Vec::with_capacity(text.len());
     while let [first, after @ ..] = rest {
         if let &[b'\\', b'x', high, low, ..] = rest
             && let Some((high, low)) = digit(high).zip(digit(low))

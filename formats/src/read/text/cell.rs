@@ -1,15 +1,15 @@
-//! One value of a stream, whose meaning cannot wait for those after it.
+//! Reading one value of a stream, where there is no column of later values to settle its type.
 
 use std::borrow::Cow;
 
 use super::moment::{self, Order};
 use super::{is_null, number};
-use crate::read::FileOptions;
+use crate::FileOptions;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
     Null,
-    /// In ASCII, with a point and without groups.
+    /// A number in ASCII, with a decimal point and without marks between thousands.
     Number(Cow<'a, str>),
     /// Nanoseconds since 1970 or, without a date, since midnight.
     Moment(i128),
@@ -24,7 +24,7 @@ pub(in crate::read) struct Notation {
 }
 
 impl Notation {
-    /// The error says what is ambiguous.
+    /// Reads one value. The error says what is ambiguous in it.
     pub fn read<'a>(&mut self, text: &'a str, options: &FileOptions) -> Result<Cell<'a>, String> {
         let trimmed = text.trim_ascii();
         if is_null(text, options) {
@@ -34,7 +34,7 @@ impl Notation {
         }
         let in_order = |order| moment::parse(trimmed, order, options.date_format.as_deref());
         match in_order(Order::Given) {
-            Some(moment) => Ok(Cell::Moment(moment.nanoseconds_in_all())),
+            Some(moment) => Ok(Cell::Moment(moment.epoch_nanoseconds())),
             None if in_order(Order::DayFirst).or(in_order(Order::MonthFirst)).is_some() => {
                 Err(format!(
                     "the day or the month may come first in {trimmed}; give --date-format, as in %d/%m/%Y"

@@ -1,21 +1,23 @@
-//! What all the values of a column could be.
+//! Inferring the type of a column of text, by ruling out each kind of value that some text does not
+//! fit.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use dbo_storage::UTC;
 
+use super::converter::{Converter, parse_boolean};
 use super::moment::{self, Order, Precision};
 use super::number::{self, MAX_EXACT_DIGITS};
-use super::reading::{Reading, parse_boolean};
+use crate::FileOptions;
 use crate::error::{Error, Result};
-use crate::read::FileOptions;
 
 /// What programs write for a missing number or date. In a column of text these are text.
 pub(in crate::read) const MISSING: [&str; 8] =
     ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"];
 const WORD_DIGITS: u32 = dbo_storage::WORD_DIGITS as u32;
-/// With more places, a number was most likely printed from a double, which takes at most 17 digits.
+/// With more decimal places, a number was most likely printed from a double, which takes at most 17
+/// digits.
 const MAX_DECIMAL_PLACES: u32 = 9;
 pub(super) const DOUBLE_DIGITS: u32 = 17;
 const MAX_QUOTED_CHARACTERS: usize = 60;
@@ -37,13 +39,13 @@ fn is_marked_null(text: &str, options: &FileOptions) -> bool {
 #[derive(Clone, Copy)]
 enum Kind {
     Boolean,
-    /// With this decimal mark.
+    /// A number with this decimal mark.
     Number(u8),
     Moment(Order),
     Time,
 }
 
-/// The first is preferred where several fit.
+/// All kinds. Where several fit, the first is preferred.
 const KINDS: [Kind; 8] = [
     Kind::Boolean,
     Kind::Moment(Order::Given),
@@ -59,7 +61,7 @@ const COMMA: usize = 3;
 const MONTH_FIRST: usize = 5;
 const DAY_FIRST: usize = 6;
 
-/// The kinds that a value may have, by where it stands.
+/// The kinds that a value may have, given its file's format and the user's options.
 #[derive(Clone, Copy)]
 pub(in crate::read) struct Kinds {
     allowed: [bool; KINDS.len()],
@@ -95,13 +97,13 @@ impl Kinds {
     }
 }
 
-/// A value, and where it stands.
+/// A value that rules out a kind, and where it stands.
 #[derive(Clone)]
-struct Witness {
+struct Counterexample {
     text: String,
     file: Arc<str>,
     line: u64,
-    /// The values before it.
+    /// The number of values before it in its column.
     rank: u64,
 }
 
@@ -124,18 +126,20 @@ struct Times {
     lacks_zone: bool,
 }
 
+/// What the values of one column have shown about its type.
 #[derive(Clone, Default)]
 pub(in crate::read) struct Evidence {
-    /// Once they are all refuted, no more are counted.
+    /// The number of values seen. It stops growing once all kinds are ruled out.
     values: u64,
     /// For each kind, the first value that is not of it.
-    refuters: [Option<Witness>; KINDS.len()],
-    /// As read with a decimal point, and with a decimal comma.
+    counterexamples: [Option<Counterexample>; KINDS.len()],
+    /// The digits of the numbers as read with a decimal point, and as read with a decimal comma.
     digits: [Digits; 2],
     times: Times,
     groups_by_points: bool,
-    /// Whether JSON had a number or a boolean here, and whether every string that it had holds a number.
+    /// Whether JSON had a number or a boolean here.
     has_literal: bool,
+    /// Whether every JSON string here holds a number. It is `None` if there was no string.
     has_only_numerals: Option<bool>,
 }
 
@@ -193,29 +197,30 @@ impl Evidence {
         evidence
     }
 
-    /// Takes a value that is not NULL. `place` gives its file and line.
+    /// Takes a value that is not NULL. `location` gives its file and line.
     pub fn add(
         &mut self,
         text: &str,
         kinds: Kinds,
         options: &FileOptions,
-        place: impl Fn() -> (Arc<str>, u64),
+        location: impl Fn() -> (Arc<str>, u64),
     ) {
-        let (mut witness, trimmed) = (None, text.trim_ascii());
+        let mut counterexample = None;
+        let trimmed = text.trim_ascii();
         for (position, kind) in KINDS.into_iter().enumerate() {
-            if self.refuters[position].is_none()
+            if self.counterexamples[position].is_none()
                 && !(kinds.allowed[position] && self.fits(trimmed, kind, options))
             {
-                let witness = witness.get_or_insert_with(|| {
-                    let (file, line) = place();
-                    Witness {
+                let counterexample = counterexample.get_or_insert_with(|| {
+                    let (file, line) = location();
+                    Counterexample {
                         text: text.chars().take(MAX_QUOTED_CHARACTERS).collect(),
                         file,
                         line,
                         rank: self.values,
                     }
                 });
-                self.refuters[position] = Some(witness.clone());
+                self.counterexamples[position] = Some(counterexample.clone());
             }
         }
         self.groups_by_points |= kinds.groups_by_points;
@@ -252,7 +257,7 @@ impl Evidence {
             Kind::Moment(order) => moment::parse(text, order, options.date_format.as_deref())
                 .is_some_and(|moment| {
                     self.times.has_time |= moment.nanoseconds.is_some();
-                    self.times.precision.add(moment.nanoseconds_in_all());
+                    self.times.precision.add(moment.epoch_nanoseconds());
                     self.times.has_zone |= moment.offset.is_some();
                     self.times.lacks_zone |= moment.offset.is_none();
                     true
@@ -265,12 +270,16 @@ impl Evidence {
 
     /// Takes in the evidence of the values that follow.
     pub fn merge(&mut self, later: &Self) {
-        for (own, other) in
-            self.refuters.iter_mut().zip(&later.refuters).filter(|(own, _)| own.is_none())
+        for (own, other) in self
+            .counterexamples
+            .iter_mut()
+            .zip(&later.counterexamples)
+            .filter(|(own, _)| own.is_none())
         {
-            *own = other
-                .clone()
-                .map(|witness| Witness { rank: self.values + witness.rank, ..witness });
+            *own = other.clone().map(|counterexample| Counterexample {
+                rank: self.values + counterexample.rank,
+                ..counterexample
+            });
         }
         self.digits.iter_mut().zip(later.digits).for_each(|(own, other)| own.merge(other));
         self.times.merge(later.times);
@@ -286,7 +295,7 @@ impl Evidence {
     }
 
     pub fn is_text(&self) -> bool {
-        self.refuters.iter().all(Option::is_some)
+        self.counterexamples.iter().all(Option::is_some)
     }
 
     pub fn is_typed(&self) -> bool {
@@ -294,7 +303,7 @@ impl Evidence {
     }
 
     fn could_be(&self, position: usize) -> bool {
-        self.refuters[position].is_none()
+        self.counterexamples[position].is_none()
     }
 
     /// The decimal mark that this column proves its file to use.
@@ -306,8 +315,9 @@ impl Evidence {
         }
     }
 
-    /// Why a column that began with numbers or dates is text, or why its times lose digits.
-    pub(super) fn surprise(&self, name: &str) -> Option<String> {
+    /// Explains why a column that began with numbers or dates is text, or why its times lose
+    /// digits.
+    pub(super) fn note(&self, name: &str) -> Option<String> {
         if self.could_be(POINT)
             && !self.is_blank()
             && self.digits[0].data_type() == DataType::Utf8View
@@ -323,20 +333,22 @@ impl Evidence {
                 "The column {name} is text because its numbers are in quotes. --type can make them numbers."
             ));
         }
-        let last = self.refuters.iter().flatten().max_by_key(|witness| witness.rank);
-        let Witness { text, file, line, .. } =
-            last.filter(|witness| witness.rank > 0 || self.has_literal)?;
+        let last =
+            self.counterexamples.iter().flatten().max_by_key(|counterexample| counterexample.rank);
+        let Counterexample { text, file, line, .. } =
+            last.filter(|counterexample| counterexample.rank > 0 || self.has_literal)?;
         Some(format!("The column {name} is text because of {text:?} in {file}, line {line}."))
     }
 
-    /// `usual_mark` is the decimal mark of the other columns, if they agree.
-    pub(super) fn reading(
+    /// Chooses the column's type, and how to convert its text. `usual_mark` is the decimal mark of
+    /// the other columns, if they agree. `forced` is a type that the column must have.
+    pub(super) fn converter(
         &self,
         name: &str,
         usual_mark: Option<u8>,
         forced: Option<&DataType>,
         is_settled: bool,
-    ) -> Result<Reading> {
+    ) -> Result<Converter> {
         let ambiguous = |problem: &str| {
             Err(Error::Invalid(format!("the column {name} is ambiguous: {problem}")))
         };
@@ -348,26 +360,29 @@ impl Evidence {
             }
             _ => false,
         };
-        // A forced type goes with the kind that holds out longest, so that the error names the odd value.
-        let lasting = |position: usize| {
-            self.refuters[position].as_ref().map_or(u64::MAX, |witness| witness.rank)
+        // A forced type is read as the kind that fits the most values before it fails, so that the
+        // error names the odd value.
+        let values_that_fit = |position: usize| {
+            self.counterexamples[position]
+                .as_ref()
+                .map_or(u64::MAX, |counterexample| counterexample.rank)
         };
         let candidates = (0..KINDS.len()).filter(|&position| {
             wants(&KINDS[position]) && (forced.is_some() || self.could_be(position))
         });
-        let best = candidates.min_by_key(|&position| std::cmp::Reverse(lasting(position)));
-        let mut reading = Reading::of_text(forced.is_some(), is_settled);
-        reading.data_type = match best.map(|position| (position, KINDS[position])) {
+        let best = candidates.min_by_key(|&position| std::cmp::Reverse(values_that_fit(position)));
+        let mut converter = Converter::of_text(forced.is_some(), is_settled);
+        converter.data_type = match best.map(|position| (position, KINDS[position])) {
             None => DataType::Utf8View,
             Some((_, Kind::Boolean)) => DataType::Boolean,
             Some((_, Kind::Time)) => DataType::Time64(self.times.precision.unit()),
             Some((position, Kind::Number(mark))) => {
                 let [by_point, by_comma] = self.digits;
-                let is_open = position == POINT
+                let is_mark_ambiguous = position == POINT
                     && self.could_be(COMMA)
                     && (by_point.is_grouped
                         || by_comma.is_grouped && (self.groups_by_points || usual_mark.is_some()));
-                reading.mark = match (is_open, usual_mark) {
+                converter.mark = match (is_mark_ambiguous, usual_mark) {
                     (false, _) => mark,
                     (true, Some(usual)) => usual,
                     (true, None) => {
@@ -376,8 +391,8 @@ impl Evidence {
                         );
                     }
                 };
-                let digits = self.digits[usize::from(reading.mark == b',')];
-                reading.allows_groups = digits.is_grouped;
+                let digits = self.digits[usize::from(converter.mark == b',')];
+                converter.allows_groups = digits.is_grouped;
                 digits.data_type()
             }
             Some((MONTH_FIRST, _)) if self.could_be(DAY_FIRST) => {
@@ -391,8 +406,8 @@ impl Evidence {
                 ));
             }
             Some((_, Kind::Moment(order))) => {
-                reading.order = order;
-                reading.cuts_digits = forced.is_none() && self.times.precision.cuts_digits();
+                converter.order = order;
+                converter.cuts_digits = forced.is_none() && self.times.precision.cuts_digits();
                 let zone = self.times.has_zone.then(|| UTC.into());
                 if self.times.has_time {
                     DataType::Timestamp(self.times.precision.unit(), zone)
@@ -401,7 +416,7 @@ impl Evidence {
                 }
             }
         };
-        reading.data_type = forced.cloned().unwrap_or(reading.data_type);
-        Ok(reading)
+        converter.data_type = forced.cloned().unwrap_or(converter.data_type);
+        Ok(converter)
     }
 }

@@ -7,41 +7,41 @@ use chrono::{Month, NaiveDate, NaiveTime, Timelike};
 pub(super) const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
 pub(super) const SECONDS_PER_DAY: i64 = 86_400;
 
-/// How to read a date that starts with two small numbers. Any other tells its own order.
+/// How to read a date that starts with two small numbers. Any other date shows its own order.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
-    /// There is no such date.
+    /// Only dates that show their own order are taken.
     Evident,
     MonthFirst,
     DayFirst,
-    /// As the user's format says.
+    /// Dates are read as the user's format says.
     Given,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
-    /// Since 1970.
+    /// The days since 1970.
     pub days: i32,
-    /// Since midnight, if it has a time of day.
+    /// The nanoseconds since midnight, if there is a time of day.
     pub nanoseconds: Option<i64>,
     /// The seconds east of UTC, if it has a zone.
     pub offset: Option<i32>,
 }
 
 impl Moment {
-    /// Since 1970, in UTC if it has a zone.
-    pub fn nanoseconds_in_all(self) -> i128 {
+    /// The nanoseconds since 1970, in UTC if the moment has a zone.
+    pub fn epoch_nanoseconds(self) -> i128 {
         let seconds = i64::from(self.days) * SECONDS_PER_DAY - i64::from(self.offset.unwrap_or(0));
         i128::from(seconds) * i128::from(NANOSECONDS_PER_SECOND)
             + i128::from(self.nanoseconds.unwrap_or(0))
     }
 }
 
-/// What the times of a column ask of their unit.
+/// The range and the precision that the times of a column need of their unit.
 #[derive(Clone, Copy, Default)]
 pub(in crate::read) struct Precision {
     has_nanoseconds: bool,
-    /// Whether one lies outside the years 1677 to 2262, which are all that nanoseconds span.
+    /// Whether some time lies outside the years 1677 to 2262, which are all that nanoseconds span.
     is_far: bool,
 }
 
@@ -186,7 +186,7 @@ pub(super) fn parse_iso_date(text: &str) -> Option<i32> {
     Some(date??.to_epoch_days())
 }
 
-/// `format` is the user's, for [`Order::Given`].
+/// Parses a date, with any time of day and zone. `format` is the user's, for [`Order::Given`].
 pub(super) fn parse(text: &str, order: Order, format: Option<&str>) -> Option<Moment> {
     if order == Order::Given
         && let Some(moment) = format.and_then(|format| parse_as(text, format))
@@ -206,7 +206,7 @@ pub(super) fn parse(text: &str, order: Order, format: Option<&str>) -> Option<Mo
     rest_of_moment(days, &mut scanner)
 }
 
-/// Any time of day and zone that follow a date.
+/// Parses any time of day and zone that follow a date.
 fn rest_of_moment(days: i32, scanner: &mut Scanner) -> Option<Moment> {
     let nanoseconds = if scanner.eat("T") || scanner.eat(" ") || scanner.eat(", ") {
         Some(scanner.time()?)
@@ -234,7 +234,8 @@ fn parse_as(text: &str, format: &str) -> Option<Moment> {
     rest.is_empty().then_some(Moment { days, nanoseconds, offset: parsed.offset() })
 }
 
-/// The nanoseconds since midnight. `12:30` alone could as well be a score or a duration.
+/// Parses a time of day as nanoseconds since midnight. It refuses `12:30` alone, which could as
+/// well be a score or a duration.
 pub(super) fn parse_time(text: &str) -> Option<i64> {
     let mut scanner = Scanner(text.as_bytes());
     scanner.time().filter(|_| scanner.0.is_empty() && text.len() > "12:30".len())

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// The most digits that are kept exactly.
 pub(super) const MAX_EXACT_DIGITS: u32 = 38;
-/// With a plus sign, so many digits are a telephone number.
+/// After a plus sign, this many digits are taken for a telephone number.
 const TELEPHONE_DIGITS: u32 = 8;
 
 #[derive(Clone, Copy, Default)]
@@ -15,10 +15,10 @@ pub(super) struct Number {
     pub whole: u32,
     pub scale: u32,
     pub significant: u32,
-    /// It has an exponent, or is infinite or NaN.
+    /// Whether it has an exponent, or is infinite or NaN.
     pub is_floating: bool,
     pub is_grouped: bool,
-    /// It would lose something as a number, as `02139` would.
+    /// Whether it would lose something as a number, as `02139` would.
     pub is_code: bool,
 }
 
@@ -31,7 +31,8 @@ impl Number {
     }
 }
 
-/// The digits of a plain number of up to 18 with just `scale` of them after the `mark`, as most are.
+/// The fast path for most numbers: up to 18 plain digits, with exactly `scale` of them after the
+/// `mark`. Returns the digits as an integer.
 #[inline]
 pub(super) fn parse_plain(text: &str, mark: u8, scale: u32) -> Option<i64> {
     let (is_negative, bytes) =
@@ -45,11 +46,12 @@ pub(super) fn parse_plain(text: &str, mark: u8, scale: u32) -> Option<i64> {
     if matches!(whole, [] | [b'0', _, ..]) || whole.len() + fraction.len() > 18 {
         return None;
     }
-    let (mut digits, mut largest) = (0i64, 0);
+    let mut digits = 0i64;
+    let mut largest = 0;
     for part in [whole, fraction] {
         for digit in part.iter().map(|byte| byte.wrapping_sub(b'0')) {
-            (digits, largest) =
-                (digits.wrapping_mul(10).wrapping_add(digit.into()), largest.max(digit));
+            digits = digits.wrapping_mul(10).wrapping_add(digit.into());
+            largest = largest.max(digit);
         }
     }
     (largest < 10).then_some(if is_negative { digits.wrapping_neg() } else { digits })
@@ -59,7 +61,8 @@ fn group_mark(mark: u8) -> char {
     if mark == b'.' { ',' } else { '.' }
 }
 
-/// Spreadsheets write a true minus sign, and in some languages fixed blanks between thousands.
+/// Replaces the true minus sign that spreadsheets write, and the fixed blanks that some languages
+/// put between thousands. Returns `None` if another character is not ASCII.
 fn in_ascii(text: &str, mark: u8) -> Option<String> {
     let plain = |character: char| match character {
         '\u{2212}' => Some('-'),
@@ -69,10 +72,11 @@ fn in_ascii(text: &str, mark: u8) -> Option<String> {
     text.chars().map(plain).collect()
 }
 
-/// `mark` is the decimal mark, `.` or `,`. The other may group thousands.
+/// Parses a number. `mark` is the decimal mark, `.` or `,`, and the other of the two may group
+/// thousands.
 pub(super) fn parse(text: &str, mark: u8) -> Option<Number> {
     if !text.is_ascii() {
-        // Such blanks are no decimal mark, so they leave nothing open.
+        // A fixed blank cannot be a decimal mark, so grouping by blanks is not ambiguous.
         return parse(&in_ascii(text, mark)?, mark).map(|number| Number {
             is_grouped: number.is_grouped && text.contains(group_mark(mark)),
             ..number
@@ -123,7 +127,8 @@ pub(super) fn parse(text: &str, mark: u8) -> Option<Number> {
     Some(number)
 }
 
-/// A text that [`parse`] takes, in ASCII, with a point and without groups.
+/// Rewrites a text that [`parse`] takes in ASCII, with a decimal point and without marks between
+/// thousands.
 pub(super) fn plain(text: &str, mark: u8) -> Option<Cow<'_, str>> {
     Some(match text.contains(',') || mark == b',' || !text.is_ascii() {
         true => in_ascii(text, mark)?.replace(group_mark(mark), "").replace(',', ".").into(),

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use dbo_storage::MAX_COLUMNS;
 
-use super::{Evidence, Kinds, Reading};
+use super::{Converter, Evidence, Kinds};
+use crate::FileOptions;
 use crate::error::{Error, Result};
-use crate::read::FileOptions;
 
 /// A JSON object with more names than this most likely has data for names, and is kept as text.
 const MAX_STRUCT_MEMBERS: usize = 500;
 
-/// Columns, or the members of objects. Names are the same in any case.
+/// The shapes of some columns, or of the members of objects. Names that differ only in case are the
+/// same.
 #[derive(Default)]
 pub(in crate::read) struct Profile {
     columns: Vec<(String, Shape)>,
     positions: HashMap<String, usize>,
-    /// So many of the last columns are only in the names of folders.
+    /// The number of columns at the end that occur only in the names of folders.
     folder_columns: usize,
     is_of_folders: bool,
 }
@@ -34,21 +35,23 @@ pub(in crate::read) enum Shape {
 }
 
 /// How to read a column.
-pub(in crate::read) enum Form {
-    Scalar(Reading),
-    List(Box<Form>),
-    Struct(Vec<(String, Form)>),
+pub(in crate::read) enum ReadPlan {
+    Scalar(Converter),
+    List(Box<ReadPlan>),
+    Struct(Vec<(String, ReadPlan)>),
 }
 
 impl FromIterator<(String, Shape)> for Profile {
-    /// Only for [`Profile::merge`] to take in.
+    /// Makes a profile that cannot look up names, and serves only as the argument of
+    /// [`Profile::merge`].
     fn from_iter<I: IntoIterator<Item = (String, Shape)>>(columns: I) -> Self {
         Self { columns: columns.into_iter().collect(), ..Self::default() }
     }
 }
 
 impl Profile {
-    /// They must be merged last.
+    /// The profile of the `name=value` folders in a file's path. It must be merged after those of
+    /// all files' contents.
     pub fn of_folders(
         folders: &[(String, Option<String>)],
         file: Arc<str>,
@@ -56,15 +59,15 @@ impl Profile {
     ) -> Self {
         let column = |(name, value): &(String, Option<String>)| {
             let mut evidence = Evidence::default();
-            value.iter().for_each(|value| {
-                evidence.add(value, Kinds::in_csv(b',', options), options, || (file.clone(), 0))
-            });
+            if let Some(value) = value {
+                evidence.add(value, Kinds::in_csv(b',', options), options, || (file.clone(), 0));
+            }
             (name.clone(), Shape::Scalar(evidence.into()))
         };
         Self { is_of_folders: true, ..folders.iter().map(column).collect() }
     }
 
-    /// Adds the column if it is new.
+    /// The position of a column, which is added if it is new.
     pub fn position(&mut self, name: &str) -> Result<usize> {
         if let Some(&position) = self.positions.get(name) {
             return Ok(position);
@@ -114,25 +117,25 @@ impl Profile {
         self.columns.iter().any(is_blank)
     }
 
-    pub fn forms(
+    pub fn read_plans(
         &self,
         options: &FileOptions,
         is_settled: bool,
         notes: &mut Vec<String>,
-    ) -> Result<Vec<(String, Form)>> {
+    ) -> Result<Vec<(String, ReadPlan)>> {
         let mut marks = self.columns.iter().filter_map(|(_, shape)| {
             if let Shape::Scalar(evidence) = shape { evidence.proven_mark() } else { None }
         });
         let usual_mark = marks.next().filter(|&first| marks.all(|mark| mark == first));
         let mut chooser = Chooser { usual_mark, is_settled, notes };
-        let form = |(name, shape): &(String, Shape)| {
+        let read_plan = |(name, shape): &(String, Shape)| {
             let is_blank = matches!(shape, Shape::Null)
                 || matches!(shape, Shape::Scalar(evidence) if evidence.is_blank());
             let of_table = options.table_type(name).filter(|own| is_blank && !own.is_nested());
             let forced = options.type_of(name).or(of_table);
-            Ok((name.clone(), chooser.form(name, shape, forced)?))
+            Ok((name.clone(), chooser.read_plan(name, shape, forced)?))
         };
-        self.columns.iter().map(form).collect()
+        self.columns.iter().map(read_plan).collect()
     }
 }
 
@@ -143,32 +146,47 @@ struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    fn form(&mut self, name: &str, shape: &Shape, forced: Option<&DataType>) -> Result<Form> {
+    fn read_plan(
+        &mut self,
+        name: &str,
+        shape: &Shape,
+        forced: Option<&DataType>,
+    ) -> Result<ReadPlan> {
         let is_nested = forced.is_none_or(DataType::is_nested);
         Ok(match shape {
             Shape::List(items) if is_nested => {
                 let item = if let Some(DataType::List(item)) = forced { Some(item) } else { None };
-                Form::List(self.form(name, items, item.map(|item| item.data_type()))?.into())
+                ReadPlan::List(
+                    self.read_plan(name, items, item.map(|item| item.data_type()))?.into(),
+                )
             }
             Shape::Struct(members)
                 if is_nested && !members.columns.is_empty() && !members.is_like_a_map() =>
             {
-                let forms = members.columns.iter().map(|(member, shape)| {
+                let read_plans = members.columns.iter().map(|(member, shape)| {
                     let own = if let Some(DataType::Struct(own)) = forced {
                         own.find(member)
                     } else {
                         None
                     };
                     let forced = own.map(|(_, field)| field.data_type());
-                    Ok((member.clone(), self.form(&format!("{name}.{member}"), shape, forced)?))
+                    Ok((
+                        member.clone(),
+                        self.read_plan(&format!("{name}.{member}"), shape, forced)?,
+                    ))
                 });
-                Form::Struct(forms.collect::<Result<_>>()?)
+                ReadPlan::Struct(read_plans.collect::<Result<_>>()?)
             }
             Shape::Scalar(evidence) => {
-                self.notes.extend(evidence.surprise(name).filter(|_| forced.is_none()));
-                Form::Scalar(evidence.reading(name, self.usual_mark, forced, self.is_settled)?)
+                self.notes.extend(evidence.note(name).filter(|_| forced.is_none()));
+                ReadPlan::Scalar(evidence.converter(
+                    name,
+                    self.usual_mark,
+                    forced,
+                    self.is_settled,
+                )?)
             }
-            _ => Form::Scalar(Evidence::default().reading(name, None, forced, true)?),
+            _ => ReadPlan::Scalar(Evidence::default().converter(name, None, forced, true)?),
         })
     }
 }
@@ -187,15 +205,15 @@ impl Shape {
     }
 }
 
-impl Form {
+impl ReadPlan {
     pub fn data_type(&self) -> DataType {
         match self {
-            Self::Scalar(reading) => reading.data_type.clone(),
+            Self::Scalar(converter) => converter.data_type.clone(),
             Self::List(item) => DataType::new_list(item.data_type(), true),
             Self::Struct(members) => DataType::Struct(
                 members
                     .iter()
-                    .map(|(name, form)| Field::new(name, form.data_type(), true))
+                    .map(|(name, read_plan)| Field::new(name, read_plan.data_type(), true))
                     .collect(),
             ),
         }

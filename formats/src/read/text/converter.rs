@@ -20,18 +20,20 @@ use super::binary::unescaped_bytes;
 use super::evidence::{DOUBLE_DIGITS, is_null};
 use super::moment::{self, NANOSECONDS_PER_SECOND, Order};
 use super::number::{self, MAX_EXACT_DIGITS, Number};
+use crate::FileOptions;
 use crate::error::Error;
-use crate::read::FileOptions;
 use crate::read::source::Source;
 
-pub(in crate::read) struct Reading {
+/// Converts the text of one column to its type.
+pub(in crate::read) struct Converter {
     pub data_type: DataType,
     pub(super) mark: u8,
     pub(super) order: Order,
     pub(super) allows_groups: bool,
     /// Whether a time may lose the digits that are finer than its unit.
     pub(super) cuts_digits: bool,
-    /// If not, a value is refused that would have led to another type.
+    /// Whether the type can no longer change. While it is a guess, a value that would have led to
+    /// another type is refused.
     is_final: bool,
     /// Whether the user chose the type. More forms of booleans and times are then taken.
     is_forced: bool,
@@ -52,12 +54,14 @@ fn nanoseconds_in(unit: TimeUnit) -> i64 {
     }
 }
 
-/// The error is the row of the first value that `parse` refuses.
+/// Parses each value that is not NULL. The error is the row of the first value that `parse`
+/// refuses.
 fn parse_all<'a, T: ArrowPrimitiveType>(
     values: impl ExactSizeIterator<Item = Option<&'a str>>,
     parse: impl Fn(&str) -> Option<T::Native>,
 ) -> Result<PrimitiveArray<T>, usize> {
-    let (mut parsed, mut missing) = (vec![T::Native::default(); values.len()], Vec::new());
+    let mut parsed = vec![T::Native::default(); values.len()];
+    let mut missing = Vec::new();
     for (row, (value, parsed)) in values.zip(&mut parsed).enumerate() {
         match value {
             Some(text) => *parsed = parse(text).ok_or(row)?,
@@ -70,7 +74,7 @@ fn parse_all<'a, T: ArrowPrimitiveType>(
     Ok(PrimitiveArray::new(parsed.into(), (!missing.is_empty()).then(|| valid.finish().into())))
 }
 
-impl Reading {
+impl Converter {
     pub(super) fn of_text(is_forced: bool, is_settled: bool) -> Self {
         Self {
             data_type: DataType::Utf8View,
@@ -83,7 +87,7 @@ impl Reading {
         }
     }
 
-    /// For text of which nothing is known but the type that the user chose.
+    /// Makes a converter for text of which nothing is known but the type that the user chose.
     pub fn declared(data_type: &DataType, options: &FileOptions) -> Self {
         Self {
             data_type: data_type.clone(),
@@ -115,17 +119,12 @@ impl Reading {
     }
 
     pub fn mismatch(&self, name: &str, value: &str, source: &Source, line: u64) -> Error {
-        Error::Mistyped(
-            source
-                .error_at(
-                    line,
-                    format!("{value:?} in the column {name} is no {}", type_name(&self.data_type)),
-                )
-                .to_string(),
-        )
+        let problem =
+            format!("{value:?} in the column {name} is no {}", type_name(&self.data_type));
+        Error::Mistyped(source.error_at(line, problem).to_string())
     }
 
-    /// The error is the row of the first value that does not fit.
+    /// Converts the values of a column. The error is the row of the first value that does not fit.
     pub fn convert<'a>(
         &self,
         values: impl ExactSizeIterator<Item = Option<&'a str>>,
@@ -145,7 +144,8 @@ impl Reading {
                     .or_else(|| self.digits(text, 0, MAX_EXACT_DIGITS)?.try_into().ok())
             })?),
             DataType::Decimal128(precision, scale @ 0..) => {
-                let (precision, scale) = (u32::from(precision), scale as u32);
+                let precision = u32::from(precision);
+                let scale = scale as u32;
                 let parse = |text: &str| {
                     let plain =
                         number::parse_plain(text, self.mark, scale).filter(|_| precision >= 18);
@@ -192,7 +192,7 @@ impl Reading {
                     self.is_final || moment.offset.is_some() == zone.is_some()
                 };
                 let words = parse_all::<Int64Type>(values, |text| {
-                    in_unit(moment(text).filter(fits)?.nanoseconds_in_all(), unit)
+                    in_unit(moment(text).filter(fits)?.epoch_nanoseconds(), unit)
                 })?;
                 words_to_array(&words, &self.data_type).map_err(|_| 0usize)?
             }
