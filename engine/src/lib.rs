@@ -54,7 +54,7 @@ mod twin;
 mod workers;
 
 pub use database::{Database, Load, LoadMode, Loaded};
-pub use dbo_common::error::{Error, Location, Result};
+pub use dbo_common::error::{Error, Location, Result, SqlErrorKind};
 pub use dbo_common::handle::Handle;
 pub use dbo_common::options::Options;
 pub use dbo_estimator::{Cell, Interval};

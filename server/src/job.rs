@@ -131,8 +131,8 @@ impl Job {
                 }
                 match database.execute(statement, &mut options)? {
                     Some(query) if is_read_only && query.is_change() => {
-                        let message = "this request is read-only, and the statement writes".into();
-                        return Err(Error::Sql { message, location: None });
+                        let message = "this request is read-only, and the statement writes";
+                        return Err(Error::refused(message));
                     }
                     Some(query) => self.follow(query, number, rows)?,
                     None => {}

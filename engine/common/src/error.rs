@@ -1,8 +1,11 @@
 //! What can go wrong in a query, sorted by remedy.
 
+use std::fmt::Display;
+
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use sqlparser::parser::ParserError;
+use sqlparser::tokenizer::Location as TokenLocation;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -13,11 +16,23 @@ pub struct Location {
     pub column: u64,
 }
 
+/// What is wrong with a statement, for a caller that has advice of its own to give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SqlErrorKind {
+    /// The text cannot be parsed.
+    Syntax,
+    /// The statement names a table or a view that does not exist.
+    UnknownTable,
+    /// Any other fault, such as an unknown column, a wrong type or a clause that is not supported.
+    Other,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The statement must be rewritten.
     #[error("{message}{}", location.map_or(String::new(), |at| format!(" (line {}, column {})", at.line, at.column)))]
-    Sql { message: String, location: Option<Location> },
+    Sql { kind: SqlErrorKind, message: String, location: Option<Location> },
 
     /// An option has a value that it cannot take.
     #[error("{0}")]
@@ -42,24 +57,60 @@ pub enum Error {
 impl Error {
     /// An error in the statement as a whole.
     pub fn refused(message: impl ToString) -> Self {
-        Self::Sql { message: message.to_string(), location: None }
+        Self::sql_error(SqlErrorKind::Other, message, None)
     }
 
+    /// An error at a place in the statement. Line 0 is sqlparser's mark for an unknown place.
+    pub fn sql(message: impl ToString, at: TokenLocation) -> Self {
+        Self::sql_error(SqlErrorKind::Other, message, Location::of(at))
+    }
+
+    pub fn syntax(problem: impl Display, at: TokenLocation) -> Self {
+        Self::sql_error(SqlErrorKind::Syntax, format!("syntax error: {problem}"), Location::of(at))
+    }
+
+    pub fn unknown_table(name: &str, at: TokenLocation) -> Self {
+        Self::sql_error(
+            SqlErrorKind::UnknownTable,
+            format!("table '{name}' not found"),
+            Location::of(at),
+        )
+    }
+
+    /// The error that stands for a panic.
     pub fn internal() -> Self {
         Self::Execution(
             "the engine failed, which is a fault in dbo unless `dbo check` finds damage".into(),
         )
     }
 
+    /// The refusal of a database on which SQL may neither change tables nor use files.
     pub fn confined(what: &str) -> Self {
         Self::refused(format!(
             "{what} here; `dbo serve --allow-changes` lets SQL change tables and use files"
         ))
     }
 
-    pub fn sql(message: impl ToString, at: sqlparser::tokenizer::Location) -> Self {
-        let location = (at.line > 0).then_some(Location { line: at.line, column: at.column });
-        Self::Sql { message: message.to_string(), location }
+    fn sql_error(kind: SqlErrorKind, message: impl ToString, location: Option<Location>) -> Self {
+        Self::Sql { kind, message: message.to_string(), location }
+    }
+
+    /// Copies one of our errors that has come back inside one of DataFusion's, which only lends it.
+    fn unwrapped(&self, outer: Option<Location>) -> Self {
+        match self {
+            Self::Sql { kind, message, location } => {
+                Self::sql_error(*kind, message, location.or(outer))
+            }
+            Self::Cancelled => Self::Cancelled,
+            Self::OutOfMemory(what) => Self::OutOfMemory(what.clone()),
+            other => Self::Execution(other.to_string()),
+        }
+    }
+}
+
+impl Location {
+    fn of(at: TokenLocation) -> Option<Self> {
+        (at.line > 0).then_some(Self { line: at.line, column: at.column })
     }
 }
 
@@ -84,13 +135,8 @@ impl From<ParserError> for Error {
             ParserError::TokenizerError(text) | ParserError::ParserError(text) => text,
             ParserError::RecursionLimitExceeded => return too_deep(),
         };
-        // sqlparser gives the place only as the end of its message.
-        let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((message, Location { line: line.parse().ok()?, column: column.parse().ok()? }))
-        });
-        let message = format!("syntax error: {}", located.map_or(&*text, |(message, _)| message));
-        Self::Sql { message, location: located.map(|(_, location)| location) }
+        let (problem, at) = read_foreign_message(&text);
+        Self::syntax(problem, at)
     }
 }
 
@@ -103,32 +149,22 @@ impl From<DataFusionError> for Error {
         match error.find_root() {
             DataFusionError::SQL(error, _) => (**error).clone().into(),
             DataFusionError::NotImplemented(what) => {
-                Self::Sql { message: format!("not supported: {what}"), location }
+                Self::sql_error(SqlErrorKind::Other, format!("not supported: {what}"), location)
             }
             root @ (DataFusionError::Plan(_) | DataFusionError::SchemaError(..)) => {
-                Self::Sql { message: without_settings(&root.message()), location }
+                Self::sql_error(
+                    SqlErrorKind::Other,
+                    read_foreign_message(&root.message()).0,
+                    location,
+                )
             }
             DataFusionError::ResourcesExhausted(_) => {
                 Self::OutOfMemory("the exact engine ran out".into())
             }
-            DataFusionError::External(cause)
-                if let Some(Self::Sql { message, location: own }) = cause.downcast_ref() =>
-            {
-                Self::Sql { message: message.clone(), location: own.or(location) }
+            DataFusionError::External(cause) if let Some(own) = cause.downcast_ref::<Self>() => {
+                own.unwrapped(location)
             }
-            DataFusionError::External(cause)
-                if let Some(Self::Cancelled) = cause.downcast_ref() =>
-            {
-                Self::Cancelled
-            }
-            DataFusionError::External(cause)
-                if let Some(Self::OutOfMemory(what)) = cause.downcast_ref() =>
-            {
-                Self::OutOfMemory(what.clone())
-            }
-            DataFusionError::External(cause)
-                if cause.is::<dbo_storage::Error>() || cause.is::<Error>() =>
-            {
+            DataFusionError::External(cause) if cause.is::<dbo_storage::Error>() => {
                 Self::Execution(cause.to_string())
             }
             root => Self::Execution(root.message().into_owned()),
@@ -142,12 +178,19 @@ impl From<Error> for DataFusionError {
     }
 }
 
-/// Drops DataFusion's advice to change its own settings, which users cannot reach.
-fn without_settings(message: &str) -> String {
-    message.replace(
-        " or disable the datafusion.sql_parser.enable_ident_normalization configuration",
-        "",
-    )
+/// Splits a message of sqlparser or DataFusion into what to show and where it points.
+///
+/// This is the only place that reads the text of an error, and it never decides the error's kind. sqlparser gives the
+/// place only at the end of its message. DataFusion advises on a setting of its own, which users cannot reach.
+fn read_foreign_message(message: &str) -> (String, TokenLocation) {
+    const ADVICE: &str =
+        " or disable the datafusion.sql_parser.enable_ident_normalization configuration";
+    let located = message.rsplit_once(" at Line: ").and_then(|(problem, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((problem, TokenLocation::new(line.parse().ok()?, column.parse().ok()?)))
+    });
+    let (problem, at) = located.unwrap_or((message, TokenLocation::empty()));
+    (problem.replace(ADVICE, ""), at)
 }
 
 pub fn too_many_rows() -> Error {
@@ -161,11 +204,8 @@ pub fn unsupported_correlation() -> Error {
 }
 
 pub fn too_deep() -> Error {
-    Error::Sql {
-        message: format!("the statement passes the limit of {MAX_NESTING} levels of nesting"),
-        location: None,
-    }
+    Error::refused(format!("the statement passes the limit of {MAX_NESTING} levels of nesting"))
 }
 
-/// Brackets, subqueries and CASE inside one another.
+/// The most brackets, subqueries and CASE inside one another.
 pub const MAX_NESTING: usize = 100;

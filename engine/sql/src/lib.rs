@@ -31,6 +31,6 @@ pub use bind::{Binder, Bound, base_state, tables};
 pub use parse::lexemes::{KEYWORDS, Lexeme, lexemes};
 pub use parse::parameters::{Parameter, Parameters};
 pub use parse::script::{Command, Statement};
-pub use parse::{Explain, data_type, parse, parse_text, query_of, quoted, table_name};
+pub use parse::{Explain, data_type, parse, parse_text, table_name};
 pub use rewrite::build::select_from;
-pub use rewrite::{summarize, views};
+pub use rewrite::{build, summarize, views};

@@ -79,7 +79,7 @@ impl Database {
         {
             return self.start(tokens, &statement.text, options, started, Handle::default());
         }
-        Err(Error::Sql { message: "expected exactly one statement".into(), location: None })
+        Err(Error::refused("expected exactly one statement"))
     }
 
     /// Starts one statement of a script. SET and RESET change `options`, and give no query.
@@ -152,7 +152,7 @@ impl Database {
                     .ok()
                     .filter(|_| !name.to_string().starts_with('\''))
                     .and_then(|name| catalog.table(&name));
-                return columns_of(select_from(name, Vec::new())?, table.map(AsRef::as_ref));
+                return columns_of(select_from(name, Vec::new()), table.map(AsRef::as_ref));
             }
             ast::Statement::Explain {
                 describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,

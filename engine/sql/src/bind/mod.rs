@@ -142,7 +142,9 @@ impl<'a> Binder<'a> {
 
     /// The type that a column so declared has.
     pub fn column_type(&self, declared: &ast::DataType) -> Result<DataType> {
-        let statement = Parsed::Statement(build::null_of(declared)?.into());
+        let null = build::item(build::cast(build::null(), declared.clone()), "value");
+        let query = build::query(build::select(vec![null], Vec::new()));
+        let statement = Parsed::Statement(ast::Statement::Query(query).into());
         let plan = futures::executor::block_on(self.state.statement_to_plan(statement));
         let failure = |_| Error::refused(format!("the type {declared} is not supported"));
         Ok(plan.map_err(failure)?.schema().field(0).data_type().clone())
@@ -194,7 +196,10 @@ impl<'a> Binder<'a> {
 
         self.spellings.restore_members(&mut query);
         scope::resolve(&mut query, &columns, key_place)?;
-        growth::share_large_with_queries(&mut query);
+        // Our own clauses are lowered by looking into the WITH queries that they use.
+        if !has_own_clauses {
+            growth::share_large_with_queries(&mut query);
+        }
         let mut statement = ast::Statement::Query(query);
         normalise(&mut statement)?;
         let plan = futures::executor::block_on(

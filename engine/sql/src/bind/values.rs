@@ -9,20 +9,22 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder};
 use sqlparser::ast::{SetExpr, TableFactor};
 
 use crate::dialect::unify_early;
-use crate::parse::query_of;
+use crate::rewrite::build;
 
 /// Puts each VALUES of `body` into a FROM clause, as the binder has a hook only there.
-pub(crate) fn move_into_from(body: &mut SetExpr) -> dbo_common::error::Result<()> {
-    if let SetExpr::SetOperation { left, right, .. } = body {
-        return [left, right].into_iter().try_for_each(|side| move_into_from(side));
-    } else if let SetExpr::Values(_) = body
-        && let SetExpr::Select(mut select) = *query_of("SELECT * FROM (SELECT 1)")?.body
-        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
-    {
-        std::mem::swap(&mut *subquery.body, body);
-        *body = SetExpr::Select(select);
+pub(crate) fn move_into_from(body: &mut SetExpr) {
+    match body {
+        SetExpr::SetOperation { left, right, .. } => {
+            move_into_from(left);
+            move_into_from(right);
+        }
+        SetExpr::Values(_) => {
+            let values = build::query_of(std::mem::replace(body, build::no_body()));
+            let from = build::from(build::derived(values, None));
+            *body = SetExpr::Select(build::select(vec![build::all()], from).into());
+        }
+        _ => {}
     }
-    Ok(())
 }
 
 #[derive(Debug)]

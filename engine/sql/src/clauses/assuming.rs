@@ -157,5 +157,6 @@ pub(super) fn arrange(
         }
     }));
     Vectoriser::visit(&mut select.projection, aggregates, false);
-    markers::wrap(select, "*", ORDERED)
+    markers::wrap(select, Vec::new(), ORDERED);
+    Ok(())
 }

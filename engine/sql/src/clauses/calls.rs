@@ -17,7 +17,7 @@ use sqlparser::ast::{
 use super::markers::{self, ARGUMENTS, own_call};
 use crate::ordered::udfs::VectorFunction;
 use crate::ordered::{Analysis, Function, Program, element_type};
-use crate::rewrite::normaliser::last_part;
+use crate::parse::last_part;
 
 pub(super) type Aggregates = HashMap<String, Arc<AggregateUDF>>;
 

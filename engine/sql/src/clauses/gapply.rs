@@ -7,11 +7,11 @@
 
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder};
 use dbo_common::error::{Error, Result};
-use sqlparser::ast::{self, Ident, SelectItem, SetExpr, Spanned, TableFactor};
+use sqlparser::ast::{self, SelectItem, Spanned};
 
 use super::keyed::Lowering;
 use super::markers::{self, APPLIED, GAPPLY, SOURCE};
-use crate::parse::query_of;
+use crate::rewrite::build;
 use crate::rewrite::names::name_outputs;
 
 /// Each repeats its FROM clause, and so all those inside that.
@@ -26,20 +26,6 @@ fn arguments(item: &SelectItem) -> Option<Vec<ast::Expr>> {
 
 pub(super) fn is_called(select: &ast::Select) -> bool {
     select.projection.iter().any(|item| arguments(item).is_some())
-}
-
-fn select_of(query: &mut ast::Query) -> &mut ast::Select {
-    let SetExpr::Select(select) = &mut *query.body else {
-        unreachable!("the template has a SELECT here")
-    };
-    select
-}
-
-fn derived(factor: &mut TableFactor) -> (&mut ast::Query, &mut ast::TableAlias) {
-    let TableFactor::Derived { subquery, alias: Some(alias), .. } = factor else {
-        unreachable!("the template has a subquery here")
-    };
-    (subquery, alias)
 }
 
 /// Makes it a join of the keys to the inner query, which has the variable as a common table expression.
@@ -81,43 +67,41 @@ pub(super) fn arrange(
         ));
     }
 
-    let (key_table, result_table) = (
-        Ident::with_quote('"', format!("keys {number}")),
-        Ident::with_quote('"', format!("applied {number}")),
-    );
-    let template = format!(
-        "SELECT {key_table}.*, {result_table}.* FROM (SELECT 1) AS {key_table} JOIN (WITH g AS (SELECT *) SELECT 1) AS {result_table} ON \"{APPLIED}\"({number})"
-    );
-    let mut arranged = select_of(&mut *query_of(&template)?).clone();
-    let key_query = derived(&mut arranged.from[0].relation).0;
-    let of_keys = select_of(key_query);
-    (of_keys.projection, of_keys.from) =
-        (keys.iter().cloned().map(SelectItem::UnnamedExpr).collect(), select.from.clone());
-    let selection = Some(super::such_that::and(
-        select.selection.clone(),
-        markers::call(SOURCE, number, keys.iter().cloned()),
-    ));
-    of_keys.selection = selection.clone();
+    let key_table = build::name(&format!("keys {number}"));
+    let result_table = build::name(&format!("applied {number}"));
+    let source = markers::call(SOURCE, number, keys.iter().cloned());
+    let selection = Some(super::such_that::and(select.selection.clone(), source));
+    let of_rows = |items| {
+        build::query(ast::Select {
+            selection: selection.clone(),
+            ..build::select(items, select.from.clone())
+        })
+    };
+    let mut key_query = of_rows(keys.iter().cloned().map(SelectItem::UnnamedExpr).collect());
     name_outputs(&mut key_query.body);
 
-    let (applied, alias) = derived(&mut arranged.from[0].joins[0].relation);
-    let Some(mut with) = applied.with.take() else { unreachable!("the template has a WITH") };
-    with.cte_tables[0].alias.name = variable.clone();
-    let rows = select_of(&mut with.cte_tables[0].query);
-    (rows.from, rows.selection) = (select.from.clone(), selection);
-    *applied = (**inner).clone();
+    let mut applied = inner.clone();
     name_outputs(&mut applied.body);
-    applied
-        .with
-        .get_or_insert(ast::With { cte_tables: Vec::new(), ..with.clone() })
-        .cte_tables
-        .splice(..0, with.cte_tables);
-    for name in names {
-        let ast::Expr::Identifier(name) = name else {
-            return Err(Error::sql("expected the name of a column", name.span().start));
-        };
-        alias.columns.push(ast::TableAliasColumnDef { name: name.clone(), data_type: None });
-    }
+    build::define(&mut applied, build::alias(variable.clone(), []), of_rows(vec![build::all()]));
+    let names = names.iter().map(|name| match name {
+        ast::Expr::Identifier(name) => Ok(name.clone()),
+        other => Err(Error::sql("expected the name of a column", other.span().start)),
+    });
+    let result_alias = build::alias(result_table.clone(), names.collect::<Result<Vec<_>>>()?);
+
+    let mut from =
+        build::from(build::derived(key_query, Some(build::alias(key_table.clone(), []))));
+    from[0].joins.push(ast::Join {
+        relation: build::derived(applied, Some(result_alias)),
+        global: false,
+        join_operator: ast::JoinOperator::Join(ast::JoinConstraint::On(markers::call(
+            APPLIED,
+            number,
+            [],
+        ))),
+    });
+    let arranged =
+        build::select(vec![build::all_of(key_table.clone()), build::all_of(result_table)], from);
 
     // The inner query may give a column of the same name as a key.
     if let Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(order), .. }) = order {

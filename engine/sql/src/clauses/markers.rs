@@ -7,7 +7,7 @@ use datafusion::logical_expr::{
 };
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
 
-use crate::parse::query_of;
+use crate::rewrite::build;
 
 /// In the text: the inner query and the names of its columns; the variables after a GROUP BY; their conditions.
 pub(super) const GAPPLY: &str = "gapply query";
@@ -64,12 +64,8 @@ pub(super) fn call(
     number: usize,
     arguments: impl IntoIterator<Item = ast::Expr>,
 ) -> ast::Expr {
-    let number = ast::Expr::value(ast::Value::Number(number.to_string(), false));
-    let mut call = crate::rewrite::normaliser::call(name, [number].into_iter().chain(arguments));
-    if let ast::Expr::Function(function) = &mut call {
-        function.name = Ident::with_quote('"', name).into();
-    }
-    call
+    let arguments = [build::number(number)].into_iter().chain(arguments);
+    ast::Expr::Function(build::call_of(build::name(name), arguments))
 }
 
 /// The number and the other arguments, if `expr` is such a call.
@@ -116,21 +112,12 @@ pub(super) fn query_in<'a>(
     (name.0.first()?.as_ident()?.value == marker).then_some(query)
 }
 
-/// Makes it select the `items` from a call of the marker, whose argument is what it was.
-pub(super) fn wrap(
-    select: &mut ast::Select,
-    items: &str,
-    marker: &str,
-) -> dbo_common::error::Result<()> {
-    let ast::SetExpr::Select(mut outer) =
-        *query_of(&format!("SELECT {items} FROM \"{marker}\"((SELECT 1))"))?.body
-    else {
-        unreachable!("the template is a SELECT")
-    };
-    let inner = query_in(&mut outer.from[0].relation, marker).expect("the template has the marker");
-    *inner.body = ast::SetExpr::Select(select.clone().into());
-    *select = *outer;
-    Ok(())
+/// Replaces `select` by a SELECT from the table function `marker`, which gets the original as its argument.
+pub(super) fn wrap(select: &mut ast::Select, excluded: Vec<Ident>, marker: &str) {
+    let inner =
+        std::mem::replace(select, build::select(vec![build::all_but(excluded)], Vec::new()));
+    let arguments = vec![ast::Expr::Subquery(build::query(inner))];
+    select.from = build::from(build::table(build::name(marker).into(), Some(arguments)));
 }
 
 /// A call that reaches [`super::calls`] with its arguments bound. An operator is the one hook that does that.

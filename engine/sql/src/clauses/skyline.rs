@@ -163,7 +163,7 @@ pub(super) fn arrange(
             };
             if !matches!(key.expr, ast::Expr::Value(_)) && !is_own(&key.expr.to_string()) {
                 let name = add(key.expr.clone());
-                excluded.push(name.to_string());
+                excluded.push(name.clone());
                 key.expr = ast::Expr::Identifier(name);
             }
         }
@@ -178,12 +178,7 @@ pub(super) fn arrange(
         .step_by(2)
         .take(count)
         .for_each(|expr| *expr = ast::Expr::value(ast::Value::Null));
-    let all = if excluded.is_empty() {
-        "*".into()
-    } else {
-        format!("* EXCLUDE ({})", excluded.join(", "))
-    };
-    markers::wrap(select, &all, SKYLINE)?;
+    markers::wrap(select, excluded, SKYLINE);
     select.distinct = distinct;
     if let TableFactor::Table { args: Some(call), .. } = &mut select.from[0].relation {
         call.args.extend(arguments.into_iter().map(|expr| ast::FunctionArg::Unnamed(expr.into())));

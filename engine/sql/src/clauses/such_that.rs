@@ -19,7 +19,8 @@ use super::columns::{hidden, named_as};
 use super::keyed::over;
 use super::markers::{self, MEMBER, ROW_VALUE, SUCH_THAT};
 use crate::exprs::inline;
-use crate::rewrite::normaliser::{call, last_part};
+use crate::parse::last_part;
+use crate::rewrite::build::call;
 
 const MAX_VARIABLES: usize = 32;
 

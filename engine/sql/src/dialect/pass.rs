@@ -1,5 +1,6 @@
 //! Rewriting the nodes and expressions of a plan without changing the names of its columns.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -7,7 +8,10 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, MaterializedCteId, MaterializedCtePlan,
+    MaterializedCteScan, cast,
+};
 use dbo_common::handle::Interrupt;
 
 pub(super) type NodeRule = fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>;
@@ -22,41 +26,7 @@ pub(super) struct Pass {
 
 impl Pass {
     pub fn apply(&self, plan: LogicalPlan, interrupt: Interrupt) -> Result<LogicalPlan> {
-        self.apply_within(plan, &[], interrupt).data()
-    }
-
-    /// `outer` has the columns of the queries around `plan`, the innermost last.
-    fn apply_within(
-        &self,
-        plan: LogicalPlan,
-        outer: &[DFSchemaRef],
-        interrupt: Interrupt,
-    ) -> Result<Transformed<LogicalPlan>> {
-        // The right side of a join may be a LATERAL subquery, which sees the left side.
-        let (is_join, mut around) = (matches!(plan, LogicalPlan::Join(_)), outer.to_vec());
-        let node = plan.map_children(|input| {
-            let input = self.apply_within(input, &around, interrupt)?;
-            around.extend(is_join.then(|| input.data.schema().clone()));
-            Ok(input)
-        })?;
-        interrupt.check()?;
-        let schema = Arc::new(merge_schema(&node.data.inputs()));
-        let around = [outer, std::slice::from_ref(&schema)].concat();
-        let mut node = node
-            .transform_data(|node| {
-                node.map_subqueries(|subquery| self.apply_within(subquery, &around, interrupt))
-            })?
-            .transform_data(|node| {
-                rewrite_expressions(node, |expr| {
-                    interrupt.check()?;
-                    retype_outer_references(expr, outer)?
-                        .transform_data(|expr| self.apply_to(expr, &schema))
-                })
-            })?;
-        for rule in self.nodes {
-            node = node.transform_data(rule)?;
-        }
-        if node.transformed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+        Walk { pass: self, interrupt, materialised: HashMap::new() }.visit(plan, &[]).data()
     }
 
     pub fn apply_to(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -65,6 +35,80 @@ impl Pass {
                 part.transform_data(|part| rule(part, schema))
             })
         })
+    }
+}
+
+/// The state of a [`Pass`] on its way over one plan.
+struct Walk<'a> {
+    pass: &'a Pass,
+    interrupt: Interrupt<'a>,
+    /// The columns of the materialised WITH queries that the pass has rewritten.
+    materialised: HashMap<MaterializedCteId, DFSchemaRef>,
+}
+
+impl Walk<'_> {
+    /// `outer` has the columns of the queries around `plan`, the innermost last.
+    fn visit(
+        &mut self,
+        plan: LogicalPlan,
+        outer: &[DFSchemaRef],
+    ) -> Result<Transformed<LogicalPlan>> {
+        let node = self.visit_inputs(plan, outer)?;
+        self.interrupt.check()?;
+        let schema = Arc::new(merge_schema(&node.data.inputs()));
+        let around = [outer, std::slice::from_ref(&schema)].concat();
+        let mut node = node
+            .transform_data(|node| node.map_subqueries(|subquery| self.visit(subquery, &around)))?
+            .transform_data(|node| {
+                rewrite_expressions(node, |expr| {
+                    self.interrupt.check()?;
+                    retype_outer_references(expr, outer)?
+                        .transform_data(|expr| self.pass.apply_to(expr, &schema))
+                })
+            })?;
+        for rule in self.pass.nodes {
+            node = node.transform_data(rule)?;
+        }
+        if node.transformed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+    }
+
+    fn visit_inputs(
+        &mut self,
+        plan: LogicalPlan,
+        outer: &[DFSchemaRef],
+    ) -> Result<Transformed<LogicalPlan>> {
+        let mut definition = match plan {
+            LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan)) => {
+                return self.retype(scan);
+            }
+            LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(ref with)) => Some(with.id),
+            _ => None,
+        };
+        let is_join = matches!(plan, LogicalPlan::Join(_));
+        let mut around = outer.to_vec();
+        plan.map_children(|input| {
+            let input = self.visit(input, &around)?;
+            // The right side of a join may be a LATERAL subquery, which sees the left side.
+            around.extend(is_join.then(|| input.data.schema().clone()));
+            // A WITH query is the first input, and the query that uses it the second.
+            if let Some(id) = definition.take() {
+                self.materialised.insert(id, input.data.schema().clone());
+            }
+            Ok(input)
+        })
+    }
+
+    /// Gives a use of a materialised WITH query the types that the query has now.
+    fn retype(&self, mut scan: MaterializedCteScan) -> Result<Transformed<LogicalPlan>> {
+        let changed =
+            self.materialised.get(&scan.id).filter(|now| now.inner() != scan.schema.inner());
+        if let Some(now) = changed {
+            let tables = scan.schema.iter().map(|(table, _)| table.cloned()).collect();
+            scan.schema =
+                DFSchema::from_field_specific_qualified_schema(tables, now.inner())?.into();
+        }
+        let scan = LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan));
+        Ok(Transformed::new_transformed(scan, changed.is_some()))
     }
 }
 

@@ -36,8 +36,8 @@ fn parse_all<T>(
     let parsed = parse(&mut parser)?;
     match parser.peek_token() {
         rest if rest.token == Token::EOF => Ok(parsed),
-        rest => Err(Error::sql(
-            format!("syntax error: expected the end of the statement, found {rest}"),
+        rest => Err(Error::syntax(
+            format!("expected the end of the statement, found {rest}"),
             rest.span.start,
         )),
     }
@@ -67,16 +67,22 @@ fn tokens_of(text: &str) -> Result<Vec<TokenWithSpan>> {
     statement.without_clauses(&mut Default::default())
 }
 
-/// For SQL that dbo has written or kept.
+/// Parses the text of one statement, such as the stored definition of a view.
 pub fn parse_text(text: &str) -> Result<ast::Statement> {
     Ok(parse(tokens_of(text)?)?.0)
 }
 
+/// Parses the name of a type.
 pub fn data_type(text: &str) -> Result<ast::DataType> {
     parse_all(tokens_of(text)?, |parser| Ok(parser.parse_data_type()?))
 }
 
-/// The name in lower case, which may come after those of the one schema and the one database.
+/// The last part of a name such as `main.t`.
+pub(crate) fn last_part(name: &ObjectName) -> Option<&ast::Ident> {
+    name.0.last()?.as_ident()
+}
+
+/// The name of a table in lower case, without those of the one schema and the one database.
 pub fn table_name(name: &ObjectName) -> Result<String> {
     let parts: Vec<_> = name
         .0
@@ -87,22 +93,4 @@ pub fn table_name(name: &ObjectName) -> Result<String> {
         [table] | ["main", table] | ["dbo", "main", table] => Ok((*table).to_owned()),
         _ => Err(Error::refused(format!("{name} names a schema, but there is only main"))),
     }
-}
-
-/// The query of a `SELECT` that dbo has written.
-pub fn query_of(sql: &str) -> Result<Box<ast::Query>> {
-    match parse_text(sql)? {
-        ast::Statement::Query(query) => Ok(query),
-        _ => unreachable!("a SELECT is a query"),
-    }
-}
-
-/// A name as it can stand in SQL, whatever it holds.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// A text as a literal, whatever it holds.
-pub(crate) fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }

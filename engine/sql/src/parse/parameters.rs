@@ -6,7 +6,6 @@ use dbo_common::error::{Error, Result};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::lexemes::Cursor;
-use super::literal;
 use super::script::Statement;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,7 +70,7 @@ impl Parameter {
 /// The text of a value's tokens. The blanks keep it from merging with its neighbours.
 fn text_of(tokens: &[Token]) -> String {
     let texts = tokens.iter().map(|token| match token {
-        Token::SingleQuotedString(text) => literal(text),
+        Token::SingleQuotedString(text) => format!("'{}'", text.replace('\'', "''")),
         other => other.to_string(),
     });
     format!(" {} ", texts.collect::<Vec<_>>().join(" "))

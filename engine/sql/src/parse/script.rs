@@ -32,7 +32,7 @@ impl Statement {
     pub fn split(sql: &str) -> Result<Vec<Self>> {
         if sql.len() > MAX_TEXT_BYTES {
             let message = format!("the SQL text passes the limit of {} MiB", MAX_TEXT_BYTES >> 20);
-            return Err(Error::Sql { message, location: None });
+            return Err(Error::refused(message));
         }
         let mut tokens = Tokenizer::new(&GenericDialect, sql)
             .tokenize_with_location()

@@ -43,8 +43,7 @@ fn balance(body: &mut SetExpr) {
     {
         return balance(left);
     }
-    let nothing = SetExpr::Table(ast::Table { table_name: None, schema_name: None }.into());
-    let mut first = Box::new(std::mem::replace(body, nothing));
+    let mut first = Box::new(std::mem::replace(body, build::no_body()));
     let mut branches = Vec::new();
     while let SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, .. } = &*first
         && *set_quantifier == quantifier
@@ -61,7 +60,10 @@ fn balance(body: &mut SetExpr) {
 
 /// The UNION of one or more `branches`, in their order.
 #[expect(clippy::vec_box, reason = "the syntax tree has them in boxes")]
-fn united(mut branches: Vec<Box<SetExpr>>, set_quantifier: SetQuantifier) -> Box<SetExpr> {
+pub(super) fn united(
+    mut branches: Vec<Box<SetExpr>>,
+    set_quantifier: SetQuantifier,
+) -> Box<SetExpr> {
     let len = branches.len();
     if len == 1 {
         return branches.remove(0);
@@ -111,7 +113,12 @@ impl VisitorMut for WithQueries {
             definition.query.visit(self)?;
             let mut size = std::mem::replace(&mut self.selects, outside);
             let name = &definition.alias.name.value;
-            if size > MAX_COPIED_SELECTS && self.uses.get(name).is_some_and(|&uses| uses > 1) {
+            // The order of a materialised query would not reach the windows that use it.
+            let may_share = definition.query.order_by.is_none();
+            if may_share
+                && size > MAX_COPIED_SELECTS
+                && self.uses.get(name).is_some_and(|&uses| uses > 1)
+            {
                 definition.materialized = Some(CteAsMaterialized::Materialized);
                 size = 0;
             }

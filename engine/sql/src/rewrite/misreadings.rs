@@ -2,10 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use dbo_common::error::Result;
 use sqlparser::ast;
 
-use super::build::around;
+use super::build;
 
 /// Functions that take IGNORE NULLS.
 const SKIP_NULLS: [&str; 6] =
@@ -24,25 +23,21 @@ pub(crate) fn lift_concatenation(expr: &mut ast::Expr) {
     else {
         return;
     };
-    let computed = |left: &ast::Expr, right: &ast::Expr| {
-        let mut own = ast::Expr::BinaryOp {
-            left: left.clone().into(),
-            op: op.clone(),
-            right: right.clone().into(),
-        };
+    let computed = |left: &mut ast::Expr, right: &mut ast::Expr| {
+        let mut own = build::binary(build::take(left), op.clone(), build::take(right));
         lift_concatenation(&mut own);
-        Box::new(own)
+        own
     };
-    let (left, right) = match (&**left, &**right) {
+    let (left, right) = match (&mut **left, &mut **right) {
         (ast::Expr::BinaryOp { left: text, op: StringConcat, right: operand }, other) => {
-            (text.clone(), computed(operand, other))
+            (build::take(text), computed(operand, other))
         }
         (other, ast::Expr::BinaryOp { left: operand, op: StringConcat, right: text }) => {
-            (computed(other, operand), text.clone())
+            (computed(other, operand), build::take(text))
         }
         _ => return,
     };
-    *expr = ast::Expr::BinaryOp { left, op: StringConcat, right };
+    *expr = build::binary(left, StringConcat, right);
 }
 
 /// In `lag(upper(s) IGNORE NULLS)` the parser gives the words to `upper`, which would drop them.
@@ -83,13 +78,13 @@ pub(crate) fn spell_out_positions(select: &mut ast::Select) {
 
 /// In `SELECT -x AS x FROM t ORDER BY t.x` the binder cannot keep both columns until the sort. So each such key
 /// becomes a select item of its own, which a query around this one drops again.
-pub(crate) fn sort_by_shadowed_columns(query: &mut ast::Query) -> Result<()> {
+pub(crate) fn sort_by_shadowed_columns(query: &mut ast::Query) {
     let (
         ast::SetExpr::Select(select),
         Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }),
     ) = (&mut *query.body, &mut query.order_by)
     else {
-        return Ok(());
+        return;
     };
     let mut added = Vec::new();
     for key in keys.iter_mut().filter(|_| select.distinct.is_none()) {
@@ -110,15 +105,13 @@ pub(crate) fn sort_by_shadowed_columns(query: &mut ast::Query) -> Result<()> {
         }
     }
     if added.is_empty() {
-        return Ok(());
+        return;
     }
-    let names: Vec<_> = added.iter().map(|(_, alias)| alias.to_string()).collect();
+    let names = added.iter().map(|(_, alias)| alias.clone()).collect();
     select.projection.extend(
         added.into_iter().map(|(expr, alias)| ast::SelectItem::ExprWithAlias { expr, alias }),
     );
-    *query = *around(
-        &format!("SELECT * EXCLUDE ({}) FROM (SELECT 1)", names.join(", ")),
-        query.clone(),
-    )?;
-    Ok(())
+    let sorted = std::mem::replace(query, *build::query_of(build::no_body()));
+    let from = build::from(build::derived(sorted.into(), None));
+    *query = *build::query(build::select(vec![build::all_but(names)], from));
 }

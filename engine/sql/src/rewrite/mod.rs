@@ -4,7 +4,7 @@
 //! [`names`], [`scope`] and [`normaliser`], in that order. [`views`] and [`summarize`] expand into ordinary queries,
 //! and [`build`] makes the nodes that all of these need.
 
-pub(crate) mod build;
+pub mod build;
 pub(crate) mod growth;
 mod misreadings;
 pub(crate) mod names;

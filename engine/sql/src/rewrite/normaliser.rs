@@ -10,7 +10,7 @@ use sqlparser::tokenizer::Location;
 use super::misreadings::{
     lift_concatenation, reclaim_null_treatment, sort_by_shadowed_columns, spell_out_positions,
 };
-use super::{growth, row_comparisons};
+use super::{build, growth, row_comparisons};
 use crate::bind::values;
 use crate::dialect::{CAST, NEGATION};
 
@@ -66,9 +66,9 @@ impl VisitorMut for Normaliser {
 
     fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         self.is_table_function.pop();
-        values::move_into_from(&mut query.body)
-            .and_then(|()| sort_by_shadowed_columns(query))
-            .map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        values::move_into_from(&mut query.body);
+        sort_by_shadowed_columns(query);
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
@@ -180,10 +180,7 @@ impl VisitorMut for Normaliser {
                 if let (true, ast::FunctionArguments::List(list)) =
                     (DATE_PARTS.contains(&&*name), &mut function.args)
                 {
-                    list.args.insert(
-                        0,
-                        argument(ast::Expr::value(ast::Value::SingleQuotedString(name))),
-                    );
+                    list.args.insert(0, build::argument(build::text(&name)));
                     function.name = Ident::new("date_part").into();
                 }
             }
@@ -193,12 +190,10 @@ impl VisitorMut for Normaliser {
     }
 }
 
-/// Takes `operand`, and makes it that of an operator which the dialect plans.
+/// Moves `operand` to the right of a custom operator, which the dialect's planner is called for once it is bound.
 fn hooked(operator: &str, operand: &mut ast::Expr) -> ast::Expr {
-    let null = || ast::Expr::value(ast::Value::Null);
-    let (op, right) =
-        (ast::BinaryOperator::Custom(operator.into()), std::mem::replace(operand, null()).into());
-    ast::Expr::Nested(ast::Expr::BinaryOp { left: null().into(), op, right }.into())
+    let operator = ast::BinaryOperator::Custom(operator.into());
+    ast::Expr::Nested(build::binary(build::null(), operator, build::take(operand)).into())
 }
 
 /// DataFusion runs these as if each row were there once on the right.
@@ -206,30 +201,4 @@ fn keeps_duplicates(body: &ast::SetExpr) -> bool {
     let ast::SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
     let is_all = *op != ast::SetOperator::Union && *set_quantifier == ast::SetQuantifier::All;
     is_all || keeps_duplicates(left) || keeps_duplicates(right)
-}
-
-pub(crate) fn call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
-    let args = arguments.into_iter().map(argument).collect();
-    ast::Expr::Function(ast::Function {
-        name: Ident::new(name).into(),
-        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        uses_odbc_syntax: false,
-        parameters: ast::FunctionArguments::None,
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
-}
-
-fn argument(expr: ast::Expr) -> ast::FunctionArg {
-    ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr))
-}
-
-pub(crate) fn last_part(name: &ast::ObjectName) -> Option<&Ident> {
-    name.0.last()?.as_ident()
 }

@@ -1,17 +1,17 @@
 //! SUMMARIZE, which is a UNION ALL of one aggregate query for each column.
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 use dbo_common::error::{Error, Result};
 use dbo_storage::type_name;
-use sqlparser::ast;
+use sqlparser::ast::{self, BinaryOperator, Expr, SelectItem, SetExpr, SetQuantifier};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::build::around;
-use crate::parse::literal;
+use super::build::{self, binary, call, cast, count, item, null, number, text};
+use super::growth::united;
 use crate::parse::script::is;
 
 const MAX_COLUMNS: usize = 300;
-const SUBJECT: &str = "\"summarized rows\"";
+const SUBJECT: &str = "summarized rows";
 
 /// For a SUMMARIZE, the tokens of a query for all of what it profiles.
 pub fn subject(tokens: &[TokenWithSpan]) -> Option<Vec<TokenWithSpan>> {
@@ -29,6 +29,9 @@ pub fn subject(tokens: &[TokenWithSpan]) -> Option<Vec<TokenWithSpan>> {
 
 /// The query for the profile of a `subject` with this schema.
 pub fn profile(subject: ast::Query, schema: &Schema) -> Result<Box<ast::Query>> {
+    if schema.fields().is_empty() {
+        return Err(Error::refused("there is no column to summarize"));
+    }
     if schema.fields().len() > MAX_COLUMNS {
         return Err(Error::refused(format!(
             "SUMMARIZE has a limit of {MAX_COLUMNS} columns; give it a query for some of them"
@@ -37,22 +40,45 @@ pub fn profile(subject: ast::Query, schema: &Schema) -> Result<Box<ast::Query>> 
     // The subject's columns go by position, as they may have no names, or the same.
     let columns: Vec<_> = (0..schema.fields().len()).map(|number| format!("c{number}")).collect();
     let branches = schema.fields().iter().zip(&columns).map(|(field, column)| {
-        let data_type = field.data_type();
-        let provided = |applies: bool, call: String, to: &str| format!("CAST({} AS {to})", if applies { &call } else { "NULL" });
-        let is_ordered = !data_type.is_nested() && !data_type.is_binary();
-        let ends = ["min", "max"].map(|name| format!("{} AS {name}", provided(is_ordered, format!("{name}({column})"), "VARCHAR")));
-        let quantile = |share| format!("quantile_disc({column}, {share})");
-        let numbers = [("avg", format!("avg({column})")), ("std", format!("stddev({column})")), ("q25", quantile(0.25)), ("q50", quantile(0.5)), ("q75", quantile(0.75))];
-        let numbers = numbers.map(|(name, call)| format!("{} AS {name}", provided(data_type.is_numeric(), call, "DOUBLE")));
-        format!(
-            "SELECT {} AS column_name, {} AS column_type, {}, {}, count(*) AS count,
-                    100 * count(*) FILTER (WHERE {column} IS NULL) / nullif(count(*), 0) AS null_percentage FROM {SUBJECT}",
-            literal(field.name()),
-            literal(&type_name(data_type)),
-            ends.join(", "),
-            numbers.join(", ")
-        )
+        let from = build::from(build::table(build::name(SUBJECT).into(), None));
+        let select = build::select(statistics(field, &build::column(column)), from);
+        Box::new(SetExpr::Select(select.into()))
     });
-    let branches = branches.collect::<Vec<_>>().join(" UNION ALL ");
-    around(&format!("WITH {SUBJECT} ({}) AS (SELECT 1) {branches}", columns.join(", ")), subject)
+    let mut profile = build::query_of(*united(branches.collect(), SetQuantifier::All));
+    let alias = build::alias(build::name(SUBJECT), columns.iter().map(|name| build::name(name)));
+    build::define(&mut profile, alias, subject.into());
+    Ok(profile)
+}
+
+/// The select list that profiles one column. A statistic that its type does not have is NULL.
+fn statistics(field: &Field, column: &Expr) -> Vec<SelectItem> {
+    let data_type = field.data_type();
+    let aggregate = |function| call(function, [column.clone()]);
+    let quantile = |share| call("quantile_disc", [column.clone(), number(share)]);
+    let extreme = |function| {
+        let is_ordered = !data_type.is_nested() && !data_type.is_binary();
+        cast(if is_ordered { aggregate(function) } else { null() }, ast::DataType::Varchar(None))
+    };
+    let of_numbers = |value| {
+        cast(if data_type.is_numeric() { value } else { null() }, ast::DataType::DoublePrecision)
+    };
+    let nulls = count(Some(Expr::IsNull(column.clone().into())));
+    let null_percentage = binary(
+        binary(number(100), BinaryOperator::Multiply, nulls),
+        BinaryOperator::Divide,
+        call("nullif", [count(None), number(0)]),
+    );
+    vec![
+        item(text(field.name()), "column_name"),
+        item(text(&type_name(data_type)), "column_type"),
+        item(extreme("min"), "min"),
+        item(extreme("max"), "max"),
+        item(of_numbers(aggregate("avg")), "avg"),
+        item(of_numbers(aggregate("stddev")), "std"),
+        item(of_numbers(quantile(0.25)), "q25"),
+        item(of_numbers(quantile(0.5)), "q50"),
+        item(of_numbers(quantile(0.75)), "q75"),
+        item(count(None), "count"),
+        item(null_percentage, "null_percentage"),
+    ]
 }

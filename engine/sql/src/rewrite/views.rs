@@ -3,8 +3,8 @@
 use dbo_common::error::{Error, Result};
 use sqlparser::ast;
 
-use super::build::around;
-use crate::parse::{parse_text, quoted};
+use super::build;
+use crate::parse::{parse_text, table_name};
 
 /// The query that a view stands for, with the names of any list of columns.
 pub fn query(definition: &str) -> Result<Box<ast::Query>> {
@@ -14,10 +14,9 @@ pub fn query(definition: &str) -> Result<Box<ast::Query>> {
     if view.columns.is_empty() {
         return Ok(view.query);
     }
-    let names: Vec<_> = view.columns.iter().map(|column| quoted(&column.name.value)).collect();
-    // A result column is spelled as its alias is.
-    let items: Vec<_> = names.iter().map(|name| format!("{name} AS {name}")).collect();
-    let (items, names) = (items.join(", "), names.join(", "));
-    let table = quoted(&crate::parse::table_name(&view.name)?);
-    around(&format!("SELECT {items} FROM (SELECT 1) AS {table} ({names})"), *view.query)
+    let names = view.columns.iter().map(|column| &*column.name.value);
+    // Each column gets an alias, as a result column is spelled as its alias is.
+    let items = names.clone().map(|name| build::item(build::column(name), name)).collect();
+    let alias = build::alias(build::name(&table_name(&view.name)?), names.map(build::name));
+    Ok(build::query(build::select(items, build::from(build::derived(view.query, Some(alias))))))
 }

@@ -60,7 +60,7 @@ pub(super) fn run(
                 "COPY FROM matches columns by name, and a list of them is not supported",
             ));
         }
-        CopySource::Table { table_name, columns } => select_from(table_name, columns)?,
+        CopySource::Table { table_name, columns } => select_from(table_name, columns),
         CopySource::Query(query) => query,
     };
 

@@ -175,7 +175,7 @@ impl Writer<'_> {
         }
         self.database.binder(&self.catalog, self.handle).bind(query)?;
         self.transaction.put_view(&name, text)?;
-        let all = select_from(Ident::with_quote('"', &name).into(), Vec::new())?;
+        let all = select_from(Ident::with_quote('"', &name).into(), Vec::new());
         self.database.binder(&self.transaction.catalog(), self.handle).bind(all)?;
         Ok(format!("Created the view {name}."))
     }

@@ -12,7 +12,6 @@ mod writer;
 use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
-use dbo_sql::{query_of, quoted};
 use sqlparser::ast::Statement;
 
 pub use self::load::{Load, LoadMode, Loaded};

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, TimeUnit};
 use dbo_common::error::{Error, Result};
+use dbo_sql::build::{self, column};
 use dbo_sql::tables::rowid_name;
 use dbo_storage::{Table, type_name};
-use sqlparser::ast::{
-    self, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, TableFactor, TableWithJoins,
-};
+use sqlparser::ast::{self, AssignmentTarget, FromTable, ObjectName, TableFactor, TableWithJoins};
 
 use super::writer::{Writer, column_names, position_of};
-use super::{query_of, rows_text, take_supported};
+use super::{rows_text, take_supported};
 
 /// The positions of these columns, none of which may be named twice.
 fn positions<'a>(names: impl Iterator<Item = &'a ObjectName>, table: &Table) -> Result<Vec<usize>> {
@@ -55,31 +54,16 @@ fn cast_values(source: &mut ast::Query, types: &[DataType]) -> Result<()> {
     Ok(())
 }
 
-fn column(name: &str) -> ast::Expr {
-    ast::Expr::Identifier(Ident::with_quote('"', name))
-}
-
 /// Builds the query for the `values` and then the `rowid` of the rows that pass `condition`.
 fn select(
     values: Vec<ast::Expr>,
     table: &Table,
     from: TableWithJoins,
     condition: Option<ast::Expr>,
-) -> Result<Box<ast::Query>> {
-    let mut query = query_of("SELECT 1")?;
-    let ast::SetExpr::Select(select) = &mut *query.body else {
-        unreachable!("it is a plain SELECT")
-    };
+) -> Box<ast::Query> {
     let values = values.into_iter().chain([column(rowid_name(table))]).enumerate();
-    select.projection = values
-        .map(|(number, expr)| SelectItem::ExprWithAlias {
-            expr,
-            alias: Ident::with_quote('"', format!("new {number}")),
-        })
-        .collect();
-    select.from = vec![from];
-    select.selection = condition;
-    Ok(query)
+    let items = values.map(|(number, value)| build::item(value, &format!("new {number}")));
+    build::query(ast::Select { selection: condition, ..build::select(items.collect(), vec![from]) })
 }
 
 impl Writer<'_> {
@@ -159,7 +143,7 @@ impl Writer<'_> {
             .map(|field| field.data_type().clone())
             .chain([DataType::Int64])
             .collect();
-        let bound = self.bind(select(values, &table, from, selection)?, Some(&types))?;
+        let bound = self.bind(select(values, &table, from, selection), Some(&types))?;
         let rows = self.apply_rows(
             bound,
             |transaction, options| transaction.change(table.name(), options),
@@ -177,7 +161,7 @@ impl Writer<'_> {
         take_supported!(delete as Delete like "DELETE FROM a_table WHERE true": from, selection);
         let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) = from;
         let table = self.target(&from)?;
-        let bound = self.bind(select(Vec::new(), &table, from.remove(0), selection)?, None)?;
+        let bound = self.bind(select(Vec::new(), &table, from.remove(0), selection), None)?;
         let rows = self.apply_rows(
             bound,
             |transaction, options| transaction.change(table.name(), options),

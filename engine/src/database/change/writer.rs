@@ -8,12 +8,12 @@ use arrow::util::display::array_value_to_string;
 use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
-use dbo_sql::{Bound, table_name};
+use dbo_sql::{Bound, build, table_name};
 use dbo_storage::{Catalog, LoadOptions, Loader, Table, Transaction};
 use sqlparser::ast::{self, Ident, ObjectName};
+use sqlparser::tokenizer::Span;
 
 use super::load::FILES_ORIGIN;
-use super::{query_of, quoted};
 use crate::database::Database;
 
 pub(super) struct Writer<'a> {
@@ -56,7 +56,7 @@ impl<'a> Writer<'a> {
         self.catalog.find(&name)?.cloned().ok_or_else(|| {
             match self.catalog.views().contains_key(&name) {
                 true => Error::refused(format!("{name} is a view, not a table")),
-                false => Error::refused(format!("table '{name}' not found")),
+                false => Error::unknown_table(&name, Span::empty().start),
             }
         })
     }
@@ -125,14 +125,8 @@ impl<'a> Writer<'a> {
             }
             let names: Vec<_> =
                 key.iter().map(|&column| table.schema().field(column).name().as_str()).collect();
-            let columns: Vec<_> = names.iter().map(|name| quoted(name)).collect();
-            let list = columns.join(", ");
-            let present = columns.join(" IS NOT NULL AND ");
-            let sql = format!(
-                "SELECT {list} FROM {} WHERE {present} IS NOT NULL GROUP BY {list} HAVING count(*) > 1 LIMIT 1",
-                quoted(name)
-            );
-            self.database.for_each_batch(self.database.binder(&catalog, self.handle).bind(query_of(&sql)?)?, self.handle, |repeated| {
+            let query = build::repeated_key(name, &names);
+            self.database.for_each_batch(self.database.binder(&catalog, self.handle).bind(query)?, self.handle, |repeated| {
                 let values = repeated.columns().iter().map(|values| array_value_to_string(values, 0));
                 let names = names.join(", ");
                 let values = values.collect::<Result<Vec<_>, _>>()?.join(", ");

@@ -9,7 +9,7 @@ use sqlparser::ast::{
 };
 
 use super::Names;
-use crate::rewrite::normaliser::last_part;
+use crate::parse::last_part;
 
 #[derive(Clone, Default)]
 pub(super) struct Scope {

@@ -10,7 +10,8 @@ use sqlparser::ast::{
 };
 
 use super::columns::{Column, Named, Role, Scope};
-use crate::rewrite::normaliser::{call, last_part};
+use crate::parse::last_part;
+use crate::rewrite::build::call;
 
 /// Which of its two columns a merged key takes the place of.
 #[derive(Clone, Copy, PartialEq)]

@@ -14,16 +14,17 @@ use std::ops::ControlFlow;
 
 use dbo_common::error::{Error, Result};
 use sqlparser::ast::{
-    self, Expr, Ident, Query, Select, SelectItem, SetExpr, SetQuantifier, TableAlias, TableFactor,
-    TableWithJoins, VisitMut, VisitorMut,
+    self, Expr, Ident, Query, Select, SelectItem, SetExpr, SetQuantifier, Spanned, TableAlias,
+    TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
 use self::columns::{Column, Scope};
 pub(crate) use self::joins::KeyPlace;
 use crate::clauses;
-use crate::parse::{query_of, table_name};
+use crate::parse::last_part;
+use crate::parse::table_name;
+use crate::rewrite::build;
 use crate::rewrite::names::unused_name;
-use crate::rewrite::normaliser::last_part;
 
 /// The names of a query's columns, unless only DataFusion knows them.
 type Names = Option<Vec<String>>;
@@ -182,16 +183,8 @@ impl Resolver<'_> {
             if alias.is_none() {
                 return self.tables_with_joins(table_with_joins, &Scope::default(), is_spelled_out);
             }
-            let mut subquery = query_of("SELECT *")?;
-            if let SetExpr::Select(select) = &mut *subquery.body {
-                select.from = vec![(**table_with_joins).clone()];
-            }
-            *factor = TableFactor::Derived {
-                lateral: false,
-                subquery,
-                alias: alias.take(),
-                sample: None,
-            };
+            let joined = build::select(vec![build::all()], vec![(**table_with_joins).clone()]);
+            *factor = build::derived(build::query(joined), alias.take());
         }
         if let Some((query, result)) = clauses::query_in_table_function(factor) {
             let names = self.query(query, None)?.map(|names| result.names(names));
@@ -212,6 +205,10 @@ impl Resolver<'_> {
                     Some((_, names)) => names.clone(),
                     None => {
                         stored = table_name(name).ok().and_then(|name| self.tables.get(&name));
+                        // DataFusion has tables of its own in another schema.
+                        if let (None, Ok(unknown)) = (stored, table_name(name)) {
+                            return Err(Error::unknown_table(&unknown, name.span().start));
+                        }
                         stored.map(|table| table.names.clone())
                     }
                 }
@@ -263,16 +260,7 @@ impl Resolver<'_> {
             Ident::with_quote('"', format!("subquery {}", self.aliases_made))
         });
         if is_listed {
-            let columns = names.iter().map(|name| ast::TableAliasColumnDef {
-                name: Ident::with_quote('"', name),
-                data_type: None,
-            });
-            *alias = Some(TableAlias {
-                explicit: true,
-                name: table.clone(),
-                columns: columns.collect(),
-                at: None,
-            });
+            *alias = Some(build::alias(table.clone(), names.iter().map(|name| build::name(name))));
         }
         Scope::of_table(&table, names)
     }
