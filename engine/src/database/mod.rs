@@ -139,7 +139,9 @@ impl Database {
                 let subject = binder().bind(select.clone())?.plan;
                 binder().bind(summarize::profile(*select, subject.schema().as_arrow())?)?
             }
-            ast::Statement::Query(select) => binder().seeded(query.options.seed).bind(select)?,
+            ast::Statement::Query(select) => {
+                binder().seeded(query.options.seed).timed(&query.options).bind(select)?
+            }
             _ if explain != Explain::No => {
                 return Err(Error::refused("EXPLAIN is only supported for queries"));
             }

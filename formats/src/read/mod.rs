@@ -62,6 +62,8 @@ pub struct Files {
     row_notes: Vec<String>,
     /// The most input to decode at a time.
     max_wave_bytes: usize,
+    /// Says whether the caller has lost interest, which ends the search for types.
+    is_stopped: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 struct InputFile {
@@ -103,6 +105,15 @@ impl Files {
     /// Finds the files and their columns. Each of `paths` is a file, a folder, a zip archive, a
     /// glob pattern, or `-` for standard input.
     pub fn open(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
+        Self::open_until(paths, options, || false)
+    }
+
+    /// Like [`Self::open`], but this and [`Self::settle`] fail soon after `is_stopped` returns true.
+    pub fn open_until(
+        paths: &[PathBuf],
+        options: FileOptions,
+        is_stopped: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
         let mut notes = Vec::new();
         let found = find::all(paths, &mut notes)?;
         let files = found.into_par_iter().map(|FoundFile { source, partitions }| {
@@ -140,6 +151,7 @@ impl Files {
             typing_notes: Vec::new(),
             row_notes: Vec::new(),
             max_wave_bytes: usize::MAX,
+            is_stopped: Box::new(is_stopped),
             files,
             options,
             notes,
@@ -210,7 +222,10 @@ impl Files {
             };
             or_failure(jobs).take(chunks)
         });
-        run(jobs, self.max_wave_bytes, |more| profile.merge(more))?;
+        run(jobs, self.max_wave_bytes, |more| match (self.is_stopped)() {
+            true => Err(Error::Invalid("the reading of the files was stopped".into())),
+            false => profile.merge(more),
+        })?;
         for file in &self.files {
             profile.merge(Profile::of_folders(
                 &file.partitions,

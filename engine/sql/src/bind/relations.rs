@@ -4,15 +4,35 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use dbo_formats::Format;
-use sqlparser::ast::{self, Ident, TableFactor, VisitorMut};
+use sqlparser::ast::{self, TableFactor, VisitMut, VisitorMut};
 
 use crate::parse::table_name;
+use crate::rewrite::build;
 
-/// Finds what a query reads, and gives each file a name as a table.
+/// What a query reads.
 #[derive(Default)]
 pub(super) struct Relations {
+    /// The name of a table, a view or a WITH query for each time that one is used.
     pub names: Vec<String>,
-    pub files: Vec<(String, PathBuf, Option<Format>)>,
+    pub files: Vec<FileUse>,
+}
+
+/// A file in a FROM clause.
+pub(super) struct FileUse {
+    /// The name by which the query now refers to it.
+    pub name: String,
+    pub path: PathBuf,
+    /// The format that a call such as `read_csv` asks for.
+    pub format: Option<Format>,
+}
+
+impl Relations {
+    /// Finds what `query` reads, and replaces each file there by the name of a table.
+    pub fn of(query: &mut ast::Query) -> Self {
+        let mut relations = Self::default();
+        let _ = query.visit(&mut relations);
+        relations
+    }
 }
 
 impl VisitorMut for Relations {
@@ -27,23 +47,16 @@ impl VisitorMut for Relations {
             return ControlFlow::Continue(());
         };
         let own_name = format!("file {}", self.files.len() + 1);
-        let stem = Ident::with_quote(
-            '"',
-            Path::new(&path).file_prefix().unwrap_or_default().to_string_lossy(),
-        );
-        alias.get_or_insert(ast::TableAlias {
-            explicit: true,
-            name: stem,
-            columns: Vec::new(),
-            at: None,
-        });
-        (*name, *args) = (Ident::with_quote('"', &own_name).into(), None);
-        self.files.push((own_name, path.into(), format));
+        let stem = Path::new(&path).file_prefix().unwrap_or_default().to_string_lossy();
+        alias.get_or_insert(build::alias(build::name(&stem), []));
+        *name = build::name(&own_name).into();
+        *args = None;
+        self.files.push(FileUse { name: own_name, path: path.into(), format });
         ControlFlow::Continue(())
     }
 }
 
-/// For `'path'`, and for `read_csv('path')` and its like.
+/// The path and any format, if a table is written as `'path'`, or as a call such as `read_csv('path')`.
 fn file_of(
     name: &ast::ObjectName,
     arguments: Option<&ast::TableFunctionArgs>,

@@ -9,16 +9,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::Alias;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit};
-use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-
-use super::pass::rewrite_expressions;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 
 /// This starts the name of each digest. Its first character takes no room where a name is shown.
 const DIGEST: &str = "\u{2061}...";
 const LEVELS_PER_DIGEST: usize = 16;
-/// So many projections with CASE may lie above one another before [`HideConditions`] steps in.
-const MAX_STACKED_CASES: usize = 6;
 
 fn is_digest(alias: &Alias) -> bool {
     alias.name.starts_with(DIGEST)
@@ -66,53 +61,5 @@ pub(super) fn remove_digest(expr: Expr, schema: &DFSchema) -> Result<Transformed
             other => other,
         }),
         other => Transformed::no(other),
-    })
-}
-
-/// An optimiser rule that turns `CASE WHEN c` into `CASE TRUE WHEN c` high up in a stack of projections with CASE.
-///
-/// Later rules merge the projections, and so nest each CASE in the conditions of the one above. To tell whether the
-/// first form can be NULL, DataFusion walks each condition several times, which compounds at each level.
-#[derive(Debug)]
-pub(super) struct HideConditions;
-
-impl OptimizerRule for HideConditions {
-    fn name(&self) -> &str {
-        "hide_conditions"
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        hide_conditions(plan, &mut 0)
-    }
-}
-
-/// Raises `stacked` to the most projections with CASE that lie above one another in `plan`.
-fn hide_conditions(plan: LogicalPlan, stacked: &mut usize) -> Result<Transformed<LogicalPlan>> {
-    let mut own = 0;
-    let plan = plan.map_subqueries(|subquery| hide_conditions(subquery, &mut 0))?;
-    let plan =
-        plan.transform_data(|plan| plan.map_children(|input| hide_conditions(input, &mut own)))?;
-    let has_case =
-        |expr: &Expr| expr.exists(|part| Ok(matches!(part, Expr::Case(_)))).unwrap_or(false);
-    let is_stacked =
-        matches!(&plan.data, LogicalPlan::Projection(select) if select.expr.iter().any(has_case));
-    own += usize::from(is_stacked);
-    *stacked = own.max(*stacked);
-    if !is_stacked || own <= MAX_STACKED_CASES {
-        return Ok(plan);
-    }
-    let compare_with_true = |mut part| match &mut part {
-        Expr::Case(case) if case.expr.is_none() => {
-            case.expr = Some(lit(true).into());
-            Ok(Transformed::yes(part))
-        }
-        _ => Ok(Transformed::no(part)),
-    };
-    plan.transform_data(|node| {
-        rewrite_expressions(node, |expr| expr.transform_up(compare_with_true))
     })
 }

@@ -28,6 +28,7 @@ use dbo_kernels::canonical::{canonical, has_leaf, has_several_forms};
 use super::analyser::check_subqueries;
 use super::coercion::is_comparison;
 use super::naming::show_cast;
+use super::nested_cases::hide_if_deep;
 use super::optimiser::{handle_of, optimise};
 use super::pass::{Pass, rewrite_expressions};
 use super::repeated_operands::evaluate_once;
@@ -153,7 +154,12 @@ impl Simplifier {
     }
 
     pub fn simplify(&self, expr: Expr) -> Result<Expr> {
-        let expr = expr.transform_up(|part| before_simplifying(part, &self.schema)).data()?;
+        self.expand(expr.transform_up(|part| bound_nesting(part, &self.schema)).data()?)
+    }
+
+    /// Simplifies an expression however much that makes it grow.
+    pub(super) fn expand(&self, expr: Expr) -> Result<Expr> {
+        let expr = expr.transform_up(|part| compare_canonically(part, &self.schema)).data()?;
         self.inner.simplify(expr)?.transform_up(as_written).data()
     }
 }
@@ -179,7 +185,9 @@ impl OptimizerRule for SimplifyRule {
         let schema = merge_schema(&node.inputs());
         let node = rewrite_expressions(node, |expr| {
             expr.transform_up(|part| {
-                seek_in_nothing(part)?.transform_data(|part| before_simplifying(part, &schema))
+                seek_in_nothing(part)?
+                    .transform_data(|part| bound_nesting(part, &schema))?
+                    .transform_data(|part| compare_canonically(part, &schema))
             })
         })?;
         if !node.transformed {
@@ -192,8 +200,8 @@ impl OptimizerRule for SimplifyRule {
 }
 
 /// Substituting columns can nest expressions more deeply than they were when the plan was analysed.
-fn before_simplifying(part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    evaluate_once(part, schema)?.transform_data(|part| compare_canonically(part, schema))
+fn bound_nesting(part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    evaluate_once(part, schema)?.transform_data(|part| hide_if_deep(part, schema))
 }
 
 /// The rule that makes a join of an IN fails on a subquery that has been found to be empty.

@@ -28,8 +28,8 @@ use datafusion::execution::SessionState;
 use dbo_common::handle::{Handle, Interrupt};
 use foldhash::quality::RandomState;
 
-use super::depth::HideConditions;
 use super::lowering::SimplifyRule;
+use super::nested_cases::HideStackedCases;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -61,7 +61,7 @@ pub(super) fn optimise(
 /// Drops the rows and columns of nested queries that the queries around them do not need.
 pub fn prune(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     let rules: [Rule; _] = [
-        Arc::new(HideConditions),
+        Arc::new(HideStackedCases),
         Arc::new(OptimizeUnions::new()),
         Arc::new(PushDownRule::default()),
         Arc::new(OptimizeProjections::new()),
@@ -114,7 +114,7 @@ pub(super) fn rules() -> Vec<Rule> {
         let is_lateral = rule.name() == DecorrelateLateralJoin::new().name();
         let is_simplifier = rule.name() == mended[0].name();
         rules.push(mended.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule));
-        rules.extend(is_simplifier.then(|| Arc::new(HideConditions) as Rule));
+        rules.extend(is_simplifier.then(|| Arc::new(HideStackedCases) as Rule));
         rules.extend(is_lateral.then(|| Arc::new(AfterLateral) as Rule));
     }
     rules

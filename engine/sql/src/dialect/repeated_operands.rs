@@ -21,62 +21,53 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::lowering::{Simplifier, physical};
 
-/// So many levels of repetition are written out. Our planner sees through those, but not through [`Once`].
+/// So many levels of such expressions are written out. Our planner sees through those, but not through [`Once`].
 const MAX_WRITTEN_LEVELS: usize = 3;
 
-/// Hides an expression from the simplifier if an operand that it repeats is volatile or deeply nested.
+/// Hides an expression from the simplifier if it repeats a volatile operand, or has too many of its kind inside.
 pub(super) fn evaluate_once(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Some(repeated) = repeated_operands(&expr) else { return Ok(Transformed::no(expr)) };
+    if !repeated.iter().any(Expr::is_volatile) && levels(&expr) <= MAX_WRITTEN_LEVELS {
+        return Ok(Transformed::no(expr));
+    }
+    // A later argument of `coalesce` is evaluated only where all before it are NULL, so it starts a call of its own.
     let must_not_repeat =
         |operand: &Expr| operand.is_volatile() || levels(operand) >= MAX_WRITTEN_LEVELS;
-    let Some(position) = repeated_operands(&expr).iter().position(must_not_repeat) else {
-        return Ok(Transformed::no(expr));
-    };
-    // An argument of `coalesce` is evaluated only where all before it are NULL, so it starts a call of its own.
-    if let (Expr::ScalarFunction(call), 1..) = (&mut expr, position) {
-        let rest = call.func.call(call.args.split_off(position));
-        call.args.push(evaluate_once(rest, schema)?.data);
-        return Ok(Transformed::yes(expr));
-    }
-    if let Expr::ScalarFunction(call) = &mut expr
-        && call.name() == "coalesce"
-        && call.args.len() > 2
-    {
-        let rest = call.func.call(call.args.split_off(1));
+    let later = repeated.iter().skip(1).position(must_not_repeat);
+    if let (Some(later), Expr::ScalarFunction(call)) = (later, &mut expr) {
+        let rest = call.func.call(call.args.split_off(1 + later));
         call.args.push(evaluate_once(rest, schema)?.data);
     }
     call_once(expr, schema).map(Transformed::yes)
 }
 
-/// The operands that the simplifier copies, or tests for NULL in a CASE, which takes as long to analyse.
-fn repeated_operands(expr: &Expr) -> &[Expr] {
+/// The operands that the simplifier copies or tests, if it expands `expr`.
+fn repeated_operands(expr: &Expr) -> Option<&[Expr]> {
     match expr {
-        Expr::Between(range) => std::slice::from_ref(&range.expr),
-        // A short list becomes comparisons, but only if the operand is a column or becomes one on the way.
-        Expr::InList(test) if test.expr.is_volatile() => std::slice::from_ref(&test.expr),
+        Expr::Between(range) => Some(std::slice::from_ref(&range.expr)),
+        // The simplifier expands a list only if the operand is cheap to repeat.
+        Expr::InList(test) if test.expr.is_volatile() => Some(std::slice::from_ref(&test.expr)),
         Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-            ("coalesce" | "nvl", [tested @ .., _]) => tested,
-            ("nvl2", [tested, ..]) => std::slice::from_ref(tested),
-            _ => &[],
+            ("coalesce" | "nvl", [tested @ .., _]) => Some(tested),
+            ("nvl2", [tested, ..]) => Some(std::slice::from_ref(tested)),
+            _ => None,
         },
-        _ => &[],
+        _ => None,
     }
 }
 
-/// How often the most repeated part of `expr` would be doubled. A call of [`Once`] is not to be repeated at all.
+/// How deeply the expressions that the simplifier expands are nested in `expr`. A call of [`Once`] counts as the most
+/// that are written out, so that it is never copied.
 fn levels(expr: &Expr) -> usize {
     if matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Once>()) {
         return MAX_WRITTEN_LEVELS;
     }
-    // The repeated operands are the first ones.
-    let repeated = repeated_operands(expr).len();
-    let mut position = 0;
     let mut most = 0;
     let _ = expr.apply_children(|operand| {
-        most = most.max(levels(operand) + usize::from(position < repeated));
-        position += 1;
+        most = most.max(levels(operand));
         Ok(TreeNodeRecursion::Continue)
     });
-    most
+    most + usize::from(repeated_operands(expr).is_some())
 }
 
 /// Makes a call whose first argument is the first operand of `expr`. The other operands stay in the formula, so that
@@ -97,7 +88,7 @@ fn call_once(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     })?;
     let own_schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
     let context = SimplifyContext::builder().with_schema(own_schema.clone()).build();
-    let simplified = Simplifier::new(context).simplify(formula.data)?;
+    let simplified = Simplifier::new(context).expand(formula.data)?;
     let once = Once {
         formula: physical(&simplified, &own_schema, &ExecutionProps::new())?,
         schema: own_schema.inner().clone(),

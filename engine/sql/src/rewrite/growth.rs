@@ -9,6 +9,7 @@ use sqlparser::ast::{
 };
 
 use super::build;
+use crate::dialect::MAX_CASE_LEVELS;
 
 /// A chain of UNIONs with more branches than this becomes a balanced tree.
 const MAX_CHAINED_BRANCHES: usize = 8;
@@ -148,30 +149,44 @@ impl VisitorMut for WithQueries {
     }
 }
 
-/// Turns `CASE WHEN c THEN` into `CASE TRUE WHEN c THEN` if CASE is nested deeply in its conditions.
-///
-/// To tell whether the first form can be NULL, DataFusion walks each condition several times, which compounds at each
-/// level. It does not look at the conditions of the second form.
-pub(super) fn hide_nested_conditions(expr: &mut Expr) {
-    const MAX_NESTED_CASES: usize = 2;
-    let Expr::Case { operand: operand @ None, conditions, .. } = expr else { return };
-    let has_nested_cases = |branch: &ast::CaseWhen| {
-        let mut cases = 0;
-        let found = ast::visit_expressions(&branch.condition, |part| {
-            cases += usize::from(matches!(part, Expr::Case { .. }));
-            if cases > MAX_NESTED_CASES {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        });
-        found.is_break()
-    };
-    if !conditions.iter().any(has_nested_cases) {
-        return;
+/// Follows a walk over expressions, and makes each CASE of more than [`MAX_CASE_LEVELS`] opaque. The dialect's
+/// `nested_cases` says what that is, and why.
+#[derive(Default)]
+pub(super) struct NestedCases(Vec<InnerLevels>);
+
+/// The levels of the CASEs inside one that is being walked.
+#[derive(Default)]
+struct InnerLevels {
+    latest: usize,
+    /// The most levels of those before the latest.
+    earlier: usize,
+}
+
+impl NestedCases {
+    pub fn enter(&mut self, expr: &Expr) {
+        if matches!(expr, Expr::Case { .. }) {
+            self.0.push(InnerLevels::default());
+        }
     }
-    *operand = Some(Expr::value(ast::Value::Boolean(true)).into());
-    for branch in conditions {
-        branch.condition = build::cast(build::take(&mut branch.condition), ast::DataType::Boolean);
+
+    pub fn leave(&mut self, expr: &mut Expr) {
+        let Expr::Case { operand, conditions, else_result, .. } = expr else { return };
+        let inner = self.0.pop().unwrap_or_default();
+        let ends_in_case = matches!(else_result.as_deref(), Some(Expr::Case { .. }));
+        let levels = (inner.earlier + 1).max(inner.latest + usize::from(!ends_in_case));
+        if let Some(outer) = self.0.last_mut() {
+            *outer = InnerLevels { latest: levels, earlier: outer.earlier.max(outer.latest) };
+        }
+        if levels <= MAX_CASE_LEVELS {
+            return;
+        }
+        if operand.is_none() {
+            *operand = Some(Expr::value(ast::Value::Boolean(true)).into());
+            for branch in conditions.iter_mut() {
+                branch.condition =
+                    build::cast(build::take(&mut branch.condition), ast::DataType::Boolean);
+            }
+        }
+        conditions.insert(0, ast::CaseWhen { condition: build::null(), result: build::null() });
     }
 }

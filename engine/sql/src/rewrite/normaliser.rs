@@ -28,6 +28,7 @@ pub(crate) fn normalise(statement: &mut ast::Statement) -> Result<()> {
 struct Normaliser {
     /// For each enclosing query and table, whether it is a table function. Those take no alias in their arguments.
     is_table_function: Vec<bool>,
+    cases: growth::NestedCases,
 }
 
 fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlow<Error> {
@@ -124,6 +125,11 @@ impl VisitorMut for Normaliser {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        self.cases.enter(expr);
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
         match expr {
             ast::Expr::Value(ast::ValueWithSpan {
@@ -136,6 +142,13 @@ impl VisitorMut for Normaliser {
                     value: ast::Value::SingleQuotedString(digits.clone()).into(),
                     uses_odbc_syntax: false,
                 });
+            }
+            _ if row_comparisons::has_large_field(expr) => {
+                let limit = row_comparisons::MAX_FIELD_PARTS;
+                let message = format!(
+                    "the statement passes the limit of {limit} operators and operands in one field of a row that is compared"
+                );
+                return ControlFlow::Break(Error::sql(message, expr.span().start));
             }
             _ if let Some(fields) = row_comparisons::spelled_out(expr) => *expr = fields,
             // After a subscript, DataFusion takes the name of a member only as text.
@@ -157,7 +170,7 @@ impl VisitorMut for Normaliser {
                     right.span().start
                 });
             }
-            ast::Expr::Case { .. } => growth::hide_nested_conditions(expr),
+            ast::Expr::Case { .. } => self.cases.leave(expr),
             ast::Expr::BinaryOp { .. } => lift_concatenation(expr),
             ast::Expr::Cast { .. } | ast::Expr::TypedString(_)
                 if self.is_table_function.last() != Some(&true) =>

@@ -1,9 +1,32 @@
 //! Comparisons of rows such as `(a, b) < (2, 30)`, spelled out field by field. As in standard SQL,
 //! one is NULL if its outcome hangs on a NULL; Arrow would put NULLs in an order.
 
-use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use std::ops::ControlFlow;
 
-/// `None` unless `expr` compares rows of the same length.
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, visit_expressions};
+
+/// The most parts in one field of a row that is compared. Fields are copied when a comparison is spelled out, so
+/// comparisons that are nested in fields double at each level.
+pub(super) const MAX_FIELD_PARTS: usize = 1000;
+
+/// Whether `expr` compares a row with a field of more than [`MAX_FIELD_PARTS`].
+pub(super) fn has_large_field(expr: &Expr) -> bool {
+    let rows = match expr {
+        Expr::BinaryOp { left, right, .. } => [fields(left), fields(right)],
+        Expr::InList { expr: sought, .. } => [fields(sought), None],
+        _ => return false,
+    };
+    rows.into_iter().flatten().flatten().any(|field| {
+        let mut parts = 0;
+        let counted = visit_expressions(field, |_| {
+            parts += 1;
+            if parts > MAX_FIELD_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        counted.is_break()
+    })
+}
+
+/// The comparison field by field, if `expr` compares rows of the same length.
 pub(crate) fn spelled_out(expr: &Expr) -> Option<Expr> {
     match expr {
         Expr::BinaryOp { left, op, right } => compare(fields(left)?, op, fields(right)?),

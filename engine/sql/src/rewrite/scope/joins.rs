@@ -15,7 +15,7 @@ use crate::rewrite::build::call;
 
 /// Which of its two columns a merged key takes the place of.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum KeyPlace {
+pub(crate) enum KeyPosition {
     Left,
     /// That whose table has the first name, in a view of format 1 that names its columns by position.
     FirstByName,
@@ -53,7 +53,7 @@ pub(super) fn join(
     mut left: Scope,
     mut right: Scope,
     join: &mut Join,
-    key_place: KeyPlace,
+    key_position: KeyPosition,
 ) -> Result<Scope> {
     use JoinOperator::*;
     let keys = match constraint(&mut join.join_operator) {
@@ -91,7 +91,7 @@ pub(super) fn join(
         };
         let merged =
             Named { name: key.value.clone(), value, role: Role::Merged, is_hidden: own.is_hidden };
-        let goes_right = key_place == KeyPlace::FirstByName
+        let goes_right = key_position == KeyPosition::FirstByName
             && matches!((&own.role, &other.role), (Role::Plain(left), Role::Plain(right)) if right < left);
         for side in [own, other] {
             // An earlier merged key has no table to be reached through.

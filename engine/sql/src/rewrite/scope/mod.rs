@@ -19,7 +19,7 @@ use sqlparser::ast::{
 };
 
 use self::columns::{Column, Scope};
-pub(crate) use self::joins::KeyPlace;
+pub(crate) use self::joins::KeyPosition;
 use crate::clauses;
 use crate::parse::last_part;
 use crate::parse::table_name;
@@ -39,16 +39,16 @@ pub(crate) struct TableColumns {
 pub(crate) fn resolve(
     query: &mut Query,
     tables: &HashMap<String, TableColumns>,
-    key_place: KeyPlace,
+    key_position: KeyPosition,
 ) -> Result<()> {
-    Resolver { tables, key_place, with_queries: Vec::new(), scopes: Vec::new(), aliases_made: 0 }
+    Resolver { tables, key_position, with_queries: Vec::new(), scopes: Vec::new(), aliases_made: 0 }
         .query(query, None)
         .map(drop)
 }
 
 struct Resolver<'a> {
     tables: &'a HashMap<String, TableColumns>,
-    key_place: KeyPlace,
+    key_position: KeyPosition,
     /// The WITH queries and the FROM clauses in scope, the innermost last.
     with_queries: Vec<(String, Names)>,
     scopes: Vec<Scope>,
@@ -158,7 +158,7 @@ impl Resolver<'_> {
             self.within(&[&scope, &right], |resolver| {
                 resolver.expressions(&mut join.join_operator)
             })?;
-            scope = joins::join(scope, right, join, self.key_place)?;
+            scope = joins::join(scope, right, join, self.key_position)?;
         }
         Ok(scope)
     }
