@@ -5,6 +5,7 @@ mod duckdb;
 mod load;
 mod memory;
 mod parameters;
+mod planning;
 mod python;
 mod rare;
 mod rtree;
@@ -115,6 +116,12 @@ enum Benchmark {
         #[arg(long, default_value = "120")]
         timeout: u64,
         /// Only the cases whose names hold this text
+        #[arg(long)]
+        only: Option<String>,
+    },
+    /// Time the planning of deep, long and wide statements against their size
+    Planning {
+        /// Only the kinds of statement whose names hold this text
         #[arg(long)]
         only: Option<String>,
     },
@@ -236,6 +243,7 @@ fn main() -> Result<()> {
             };
             memory::run(dbo, &data, scale, only.as_deref())
         }
+        Benchmark::Planning { only } => return planning::run(&data, resources, only.as_deref()),
         Benchmark::Skewed { seeds } => skewed::run(&data, resources, seeds),
         Benchmark::Coverage { scale, seeds, only } => {
             if only.as_deref() != Some("tpch") {
