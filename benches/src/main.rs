@@ -243,7 +243,7 @@ fn main() -> Result<()> {
             };
             memory::run(dbo, &data, scale, only.as_deref())
         }
-        Benchmark::Planning { only } => return planning::run(&data, resources, only.as_deref()),
+        Benchmark::Planning { only } => planning::run(&data, resources, only.as_deref()),
         Benchmark::Skewed { seeds } => skewed::run(&data, resources, seeds),
         Benchmark::Coverage { scale, seeds, only } => {
             if only.as_deref() != Some("tpch") {

@@ -13,6 +13,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use dbo_common::error::unsupported_correlation;
 use dbo_common::handle::Interrupt;
 
+use super::nested_cases::hide_stacked_cases;
 use super::pass::Pass;
 use super::{
     aggregates, arithmetic, calendar, casts, coercion, depth, functions, intervals, lookups,
@@ -62,6 +63,7 @@ pub(crate) fn analyse(
     let plan = BEFORE_COERCION.apply(plan, interrupt)?;
     let plan = TypeCoercion::new().analyze(plan, options)?;
     let plan = AFTER_COERCION.apply(plan, interrupt)?;
+    let plan = hide_stacked_cases(plan)?.data;
     check_subqueries(&plan)?;
     Ok(plan)
 }

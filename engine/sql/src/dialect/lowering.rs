@@ -28,7 +28,6 @@ use dbo_kernels::canonical::{canonical, has_leaf, has_several_forms};
 use super::analyser::check_subqueries;
 use super::coercion::is_comparison;
 use super::naming::show_cast;
-use super::nested_cases::hide_if_deep;
 use super::optimiser::{handle_of, optimise};
 use super::pass::{Pass, rewrite_expressions};
 use super::repeated_operands::evaluate_once;
@@ -154,7 +153,8 @@ impl Simplifier {
     }
 
     pub fn simplify(&self, expr: Expr) -> Result<Expr> {
-        self.expand(expr.transform_up(|part| bound_nesting(part, &self.schema)).data()?)
+        // Substituting columns can nest expressions more deeply than they were when the plan was analysed.
+        self.expand(expr.transform_up(|part| evaluate_once(part, &self.schema)).data()?)
     }
 
     /// Simplifies an expression however much that makes it grow.
@@ -186,7 +186,7 @@ impl OptimizerRule for SimplifyRule {
         let node = rewrite_expressions(node, |expr| {
             expr.transform_up(|part| {
                 seek_in_nothing(part)?
-                    .transform_data(|part| bound_nesting(part, &schema))?
+                    .transform_data(|part| evaluate_once(part, &schema))?
                     .transform_data(|part| compare_canonically(part, &schema))
             })
         })?;
@@ -197,11 +197,6 @@ impl OptimizerRule for SimplifyRule {
             .rewrite(node.data, config)?
             .map_data(|node| rewrite_expressions(node, |expr| expr.transform_up(as_written)).data())
     }
-}
-
-/// Substituting columns can nest expressions more deeply than they were when the plan was analysed.
-fn bound_nesting(part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    evaluate_once(part, schema)?.transform_data(|part| hide_if_deep(part, schema))
 }
 
 /// The rule that makes a join of an IN fails on a subquery that has been found to be empty.

@@ -5,8 +5,8 @@
 //! that compares values. So a CASE with many levels below it becomes *opaque*: `CASE WHEN c THEN r END` is written
 //! `CASE TRUE WHEN NULL THEN NULL WHEN c THEN r END`, which means the same.
 //!
-//! The normaliser does that for what the user has nested. This file does it where columns are replaced by their
-//! expressions.
+//! The normaliser does that for what the user has nested. This file does it for projections above one another, as
+//! both engines replace columns by their expressions.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -17,14 +17,8 @@ use super::pass::rewrite_expressions;
 
 /// So many levels of CASE stay as they are. One that is the whole ELSE of another costs nothing, and does not count.
 pub(crate) const MAX_CASE_LEVELS: usize = 5;
-
-/// Makes `expr` opaque if it is a CASE of too many levels.
-pub(super) fn hide_if_deep(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    if matches!(expr, Expr::Case(_)) && levels(&expr) > MAX_CASE_LEVELS {
-        return make_opaque(expr, schema);
-    }
-    Ok(Transformed::no(expr))
-}
+/// So many levels stay as they are in projections above one another. They are nested only if each uses the one below.
+const MAX_STACKED_LEVELS: usize = 8;
 
 fn levels(expr: &Expr) -> usize {
     let own_level = |operand: &Expr| match expr {
@@ -57,7 +51,7 @@ fn make_opaque(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(expr))
 }
 
-/// An optimiser rule that makes CASE opaque high up in a stack of projections with CASE, which later rules merge.
+/// [`hide_stacked_cases`] as a rule of the optimiser, whose simplifier turns other expressions into CASE.
 #[derive(Debug)]
 pub(super) struct HideStackedCases;
 
@@ -71,27 +65,30 @@ impl OptimizerRule for HideStackedCases {
         plan: LogicalPlan,
         _: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        hide_stacked(plan, &mut 0)
+        hide_stacked_cases(plan)
     }
 }
 
-/// Raises `most` to the number of projections with CASE that lie above one another in `plan`.
+/// Makes CASE opaque high up in a stack of projections with CASE.
+pub(super) fn hide_stacked_cases(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    hide_stacked(plan, &mut 0)
+}
+
+/// Raises `most` to the levels of CASE that lie above one another in `plan`.
 fn hide_stacked(plan: LogicalPlan, most: &mut usize) -> Result<Transformed<LogicalPlan>> {
-    let mut stacked = 0;
+    let mut below = 0;
     let plan = plan
-        .map_subqueries(|subquery| hide_stacked(subquery, &mut 0))?
-        .transform_data(|plan| plan.map_children(|input| hide_stacked(input, &mut stacked)))?;
-    let has_case =
-        |expr: &Expr| expr.exists(|part| Ok(matches!(part, Expr::Case(_)))).unwrap_or(false);
-    let input = match &plan.data {
-        LogicalPlan::Projection(select) if select.expr.iter().any(has_case) => {
-            Some(select.input.schema().clone())
-        }
-        _ => None,
+        .map_subqueries(hide_stacked_cases)?
+        .transform_data(|plan| plan.map_children(|input| hide_stacked(input, &mut below)))?;
+    let own = match &plan.data {
+        LogicalPlan::Projection(select) => select.expr.iter().map(levels).max().unwrap_or(0),
+        _ => 0,
     };
-    stacked += usize::from(input.is_some());
-    *most = stacked.max(*most);
-    let Some(schema) = input.filter(|_| stacked > MAX_CASE_LEVELS) else { return Ok(plan) };
+    *most = (below + own).max(*most);
+    if own == 0 || below + own <= MAX_STACKED_LEVELS {
+        return Ok(plan);
+    }
+    let schema = plan.data.inputs()[0].schema().clone();
     plan.transform_data(|node| {
         rewrite_expressions(node, |expr| expr.transform_up(|part| make_opaque(part, &schema)))
     })
