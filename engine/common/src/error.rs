@@ -180,8 +180,9 @@ impl From<Error> for DataFusionError {
 
 /// Splits a message of sqlparser or DataFusion into what to show and where it points.
 ///
-/// This is the only place that reads the text of an error, and it never decides the error's kind. sqlparser gives the
-/// place only at the end of its message. DataFusion advises on a setting of its own, which users cannot reach.
+/// This is the only place that reads the text of an error, and it never decides the error's kind.
+/// sqlparser gives the place only at the end of its message. DataFusion advises on a setting of its
+/// own, which users cannot reach.
 fn read_foreign_message(message: &str) -> (String, TokenLocation) {
     const ADVICE: &str =
         " or disable the datafusion.sql_parser.enable_ident_normalization configuration";

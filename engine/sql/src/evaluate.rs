@@ -8,10 +8,12 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use dbo_common::error::Result;
 
+/// The value of `expr` for each row of `batch`.
 pub fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
 }
 
+/// An accumulator for many groups, even of a function that has one only for a single group.
 pub fn accumulator(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
     let function = function.clone();
     match function.groups_accumulator_supported() {

@@ -28,7 +28,8 @@ pub fn as_outer(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr.transform_up(to_outer).data()?)
 }
 
-/// The `column` of `schema` that holds the results of an aggregate `call`, with its result on no rows for NULL.
+/// Replaces NULL in `column`, which holds the results of the aggregate `call`, by the result of
+/// that call on no rows.
 pub fn or_empty(column: Expr, call: &Expr, schema: &DFSchema) -> Result<Expr> {
     let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
         return Ok(column);
@@ -43,7 +44,8 @@ pub fn or_empty(column: Expr, call: &Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// IS NOT DISTINCT FROM, as equalities that can be the keys of any join. `a` is of `schema`.
 pub fn same(a: Expr, b: Expr, schema: &DFSchema) -> Result<Expr> {
-    let (data_type, is_nullable) = (a.get_type(schema)?, a.nullable(schema)?);
+    let data_type = a.get_type(schema)?;
+    let is_nullable = a.nullable(schema)?;
     if !is_nullable {
         return Ok(a.eq(b));
     }

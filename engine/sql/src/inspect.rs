@@ -4,7 +4,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Volatility};
 use dbo_kernels::doubles;
 
-/// Compiling takes time in proportion to size times depth.
+/// The deepest expression that our kernels take. Compiling takes time in proportion to size times
+/// depth.
 const MAX_DEPTH: usize = 200;
 
 /// Why our own kernels must leave `expr` to DataFusion's operators, if they must.
@@ -51,6 +52,7 @@ pub fn constant(expr: &Expr) -> Option<f64> {
     }
 }
 
+/// The `exprs` as SQL, for showing to a user.
 pub fn list(exprs: &[Expr], separator: &str) -> String {
     let as_sql = |expr| {
         datafusion::sql::unparser::expr_to_sql(expr)

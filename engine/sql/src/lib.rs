@@ -2,19 +2,22 @@
 //!
 //! A statement goes through one folder for each stage:
 //!
-//! 1. `parse/` splits a script into [`Statement`]s, checks their limits, and [`parse`]s each into a syntax tree.
-//! 2. `rewrite/` changes that tree into SQL that DataFusion binds as we mean it. It folds names to lower case, spells
-//!    out USING, and refuses what would be ignored in silence.
-//! 3. `bind/` has the [`Binder`], which finds the tables, views and files, runs the rewrites, and has DataFusion
-//!    resolve names and types. Start reading at [`Binder::bind`]; its result is a [`Bound`].
-//! 4. [`dialect`] is what DataFusion calls back while it binds, optimises and evaluates: our types, operators and
-//!    functions, wherever they differ from its own.
+//! 1. `parse/` splits a script into [`Statement`]s, checks their limits, and [`parse`]s each into a
+//!    syntax tree.
+//! 2. `rewrite/` changes that tree into SQL that DataFusion binds as we mean it. It folds names to
+//!    lower case, spells out USING, and refuses what would be ignored in silence.
+//! 3. `bind/` has the [`Binder`], which finds the tables, views and files, runs the rewrites, and
+//!    has DataFusion resolve names and types. Start reading at [`Binder::bind`]; its result is a
+//!    [`Bound`].
+//! 4. [`dialect`] is what DataFusion calls back while it binds, optimises and evaluates: our types,
+//!    operators and functions, wherever they differ from its own.
 //!
-//! `clauses/` takes dbo's own clauses (`gapply`, SUCH THAT, ASSUMING ORDER, FLATTEN and SKYLINE OF) through all those
-//! stages, and leaves ordinary windows, aggregates and joins. The functions that these call are in [`ordered`] and
-//! [`skylines`].
+//! `clauses/` takes dbo's own clauses (`gapply`, SUCH THAT, ASSUMING ORDER, FLATTEN and SKYLINE OF)
+//! through all those stages, and leaves ordinary windows, aggregates and joins. The functions that
+//! these call are in [`ordered`] and [`skylines`].
 //!
-//! [`exprs`], [`inspect`] and [`evaluate`] are helpers for bound expressions, which the planner and the executor share.
+//! [`exprs`], [`inspect`] and [`evaluate`] are helpers for bound expressions, which the planner and
+//! the executor share.
 
 mod bind;
 mod clauses;

@@ -21,7 +21,7 @@ use rayon::ThreadPoolBuilder;
 
 use crate::tables::folded;
 
-/// Their types must be settled.
+/// Makes a table of files whose types have been settled.
 pub fn file_table(files: Files) -> Arc<dyn TableProvider> {
     let columns = (0..files.schema().fields().len()).collect();
     Arc::new(FileScan { schema: folded(files.schema()), files: Arc::new(files), columns })
@@ -80,8 +80,10 @@ impl PartitionStream for FileScan {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (scan, (mut sender, batches)) = (self.clone(), futures::channel::mpsc::channel(1));
-        // It waits for its reader, which may need the query's own threads, so it has others.
+        let scan = self.clone();
+        let (mut sender, batches) = futures::channel::mpsc::channel(1);
+        // The scan has threads of its own, as it waits for its consumer, which may need the query's
+        // threads.
         let threads = context.session_config().target_partitions();
         let read = move |sender: &mut futures::channel::mpsc::Sender<Result<RecordBatch>>| {
             let pool = ThreadPoolBuilder::new()
@@ -100,7 +102,8 @@ impl PartitionStream for FileScan {
             pool.install(|| scan.files.read(&scan.columns, send).map(drop))
         };
         std::thread::spawn(move || {
-            // A stream that just ended would pass for the whole file.
+            // A panic must become an error, as a stream that just ended would pass for the whole
+            // file.
             let outcome =
                 std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&mut sender)));
             if let Err(error) =

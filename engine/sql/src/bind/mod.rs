@@ -1,7 +1,7 @@
 //! Binding a query to the tables, views and files that it names.
 //!
-//! [`Binder::plan`] runs the rewrites of the syntax tree, registers what [`relations`] has found, and calls DataFusion's
-//! binder. [`sorts`] and the dialect's analyser then finish the plan.
+//! [`Binder::plan`] runs the rewrites of the syntax tree, registers what [`relations`] has found,
+//! and calls DataFusion's binder. [`sorts`] and the dialect's analyser then finish the plan.
 
 mod files;
 mod relations;
@@ -75,7 +75,8 @@ pub struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    /// `base` comes from [`base_state`]. Cancelling `handle` stops the binder, and DataFusion's optimiser after it.
+    /// `base` comes from [`base_state`]. Cancelling `handle` stops the binder, and DataFusion's
+    /// optimiser after it.
     pub fn new(
         catalog: &'a Catalog,
         base: &SessionState,
@@ -157,7 +158,8 @@ impl<'a> Binder<'a> {
         self.spellings.restore(plan)
     }
 
-    /// Takes a query, or the definition of a view, from its syntax tree to a plan that is not yet analysed.
+    /// Takes a query, or the definition of a view, from its syntax tree to a plan that is not yet
+    /// analysed.
     fn plan(
         &mut self,
         mut query: Box<ast::Query>,
@@ -196,7 +198,8 @@ impl<'a> Binder<'a> {
         Ok(block_on(self.state.statement_to_plan(Parsed::Statement(statement.into())))?)
     }
 
-    /// Makes the tables, views and files of a query known to DataFusion, and gives the columns of each by its name.
+    /// Makes the tables, views and files of a query known to DataFusion, and gives the columns of
+    /// each by its name.
     fn register(
         &mut self,
         Relations { mut names, files }: Relations,
@@ -277,7 +280,8 @@ impl<'a> Binder<'a> {
         Ok(file_table(files))
     }
 
-    /// Binds the view of this name, if there is one. Within its own definition a view does not exist.
+    /// Binds the view of this name, if there is one. Within its own definition a view does not
+    /// exist.
     fn view(&mut self, name: &String) -> Result<Option<Arc<dyn TableProvider>>> {
         let Some(sql) = self.catalog.views().get(name).filter(|_| !self.open_views.contains(name))
         else {
@@ -295,7 +299,8 @@ impl<'a> Binder<'a> {
         let plan = views::query(sql).and_then(|query| self.plan(query, key_position));
         self.open_views.pop();
         match plan {
-            // The error's location is in the view's text, and would point at nothing in the statement.
+            // The error's location is in the view's text, and would point at nothing in the
+            // statement.
             Err(Error::Sql { message, .. }) if self.open_views.is_empty() => {
                 Err(Error::refused(format!("in the view {name}: {message}")))
             }
@@ -320,8 +325,8 @@ fn cast_result(plan: LogicalPlan, types: &[DataType]) -> Result<LogicalPlan> {
     Ok(LogicalPlanBuilder::from(plan).project(columns)?.build()?)
 }
 
-/// Drops the repeats of a GROUP BY key. An aggregate has one column for a key however often it is named, and all later
-/// stages match keys to columns by position.
+/// Drops the repeats of a GROUP BY key. An aggregate has one column for a key however often it is
+/// named, and all later stages match keys to columns by position.
 fn without_repeated_keys(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
     let LogicalPlan::Aggregate(aggregate) = &mut node else { return Transformed::no(node) };
     let len = aggregate.group_expr.len();

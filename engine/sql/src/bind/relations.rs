@@ -56,7 +56,8 @@ impl VisitorMut for Relations {
     }
 }
 
-/// The path and any format, if a table is written as `'path'`, or as a call such as `read_csv('path')`.
+/// The path and any format, if a table is written as `'path'`, or as a call such as
+/// `read_csv('path')`.
 fn file_of(
     name: &ast::ObjectName,
     arguments: Option<&ast::TableFunctionArgs>,

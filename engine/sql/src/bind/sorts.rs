@@ -24,11 +24,12 @@ const ORDER_SENSITIVE: [&str; 9] = [
     "lead",
 ];
 
+/// Passes on or drops the ORDER BY of each subquery in `plan`.
 pub(crate) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
     without_idle_sorts(plan.transform_up_with_subqueries(pass_order_on).data()?, true).data()
 }
 
-/// The order of a call, if it has none and its result depends on one.
+/// The empty ORDER BY of a call, if it has none and its result depends on one.
 fn missing_order(call: &mut Expr) -> Option<&mut Vec<SortExpr>> {
     let (is_sensitive, order) = match call {
         Expr::Alias(alias) => return missing_order(&mut alias.expr),
@@ -46,6 +47,7 @@ fn missing_order(call: &mut Expr) -> Option<&mut Vec<SortExpr>> {
     (is_sensitive && order.is_empty()).then_some(order)
 }
 
+/// Gives the order of a sorted input to the calls in `node` that need one.
 fn pass_order_on(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let (input, calls) = match &node {
         LogicalPlan::Aggregate(aggregate) => (&aggregate.input, &aggregate.aggr_expr),
@@ -58,7 +60,8 @@ fn pass_order_on(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         return Ok(Transformed::no(node));
     }
     let Arriving { rows, order } = Arriving::of_sorted(input)?;
-    let (order, columns) = (normalize_sorts(order, rows.plan())?, node.schema().columns());
+    let order = normalize_sorts(order, rows.plan())?;
+    let columns = node.schema().columns();
     let ordered = rewrite_expressions(node, |mut call| {
         let has_changed = missing_order(&mut call).map(|own| own.clone_from(&order)).is_some();
         Ok(Transformed::new_transformed(call, has_changed))

@@ -15,10 +15,11 @@ use dbo_storage::Table;
 
 use crate::inspect::obstacle;
 
-/// Makes the operator by which DataFusion reads a stored table. The executor has the scan, and leaves
-/// this in the configuration of each session that it runs.
+/// Makes the operator by which DataFusion reads a stored table. The executor has the scan, and
+/// leaves this in the configuration of each session that it runs.
 pub struct Scanner(pub fn(ScanRequest) -> Result<Arc<dyn ExecutionPlan>>);
 
+/// What DataFusion wants to read of a stored table.
 pub struct ScanRequest<'a> {
     pub table: &'a Arc<Table>,
     pub schema: &'a SchemaRef,
@@ -27,12 +28,14 @@ pub struct ScanRequest<'a> {
     pub filters: &'a [Expr],
 }
 
+/// The hidden column that holds the position of a row in load order.
 pub const ROWID: &str = "rowid";
 
-/// Stands for it in a table with a column of that name. No name from a file ends in a blank.
+/// The name of the hidden column in a table that has a `rowid` of its own. No name from a file ends
+/// in a blank.
 pub const OTHER_ROWID: &str = "rowid ";
 
-/// Names are the same in any case, so a plan has them in lower case.
+/// The schema with its names in lower case, as a plan has them.
 pub fn folded(schema: &SchemaRef) -> SchemaRef {
     let fold = |field: &FieldRef| match field.name().to_lowercase() {
         name if name == *field.name() => field.clone(),
@@ -41,6 +44,7 @@ pub fn folded(schema: &SchemaRef) -> SchemaRef {
     Arc::new(Schema::new(schema.fields().iter().map(fold).collect::<Vec<_>>()))
 }
 
+/// The name of the hidden column of `table`.
 pub fn rowid_name(table: &Table) -> &'static str {
     if table.schema().fields().iter().any(|field| field.name().eq_ignore_ascii_case(ROWID)) {
         OTHER_ROWID
@@ -57,6 +61,7 @@ pub fn schema_with_rowid(table: &Table) -> SchemaRef {
     ))
 }
 
+/// A stored table as DataFusion binds and scans it.
 pub fn provider(table: &Arc<Table>, with_rowid: bool) -> Arc<dyn TableProvider> {
     let schema = if with_rowid { schema_with_rowid(table) } else { folded(table.schema()) };
     Arc::new(Stored { table: table.clone(), schema })

@@ -42,7 +42,8 @@ impl RelationPlanner for ValuesPlanner {
         let SetExpr::Values(values) = &mut *subquery.body else {
             return Ok(RelationPlanning::Original(relation.into()));
         };
-        let (schema, mut rows) = (DFSchema::empty(), Vec::new());
+        let schema = DFSchema::empty();
+        let mut rows = Vec::new();
         for row in std::mem::take(&mut values.rows) {
             let cells = row.content.into_iter().map(|cell| context.sql_to_expr(cell, &schema));
             rows.push(cells.collect::<Result<Vec<_>>>()?);

@@ -12,13 +12,14 @@ use dbo_common::error::Error;
 use dbo_common::handle::{Handle, Interrupt};
 use sqlparser::ast::TableFactor;
 
-/// Binding may take this long under any time rule, so that even the shortest still gives a first estimate.
+/// Binding may take this long under any time rule, so that even the shortest still gives a first
+/// estimate.
 const MIN_TIME: Duration = Duration::from_secs(1);
 
 /// Knows whether a statement has been cancelled, or has run out of time.
 ///
-/// DataFusion's binder cannot be interrupted, but it calls its planners for each table, operator and aggregate. So this
-/// is also a planner, which plans nothing and fails once binding must stop.
+/// DataFusion's binder cannot be interrupted, but it calls its planners for each table, operator
+/// and aggregate. So this is also a planner, which plans nothing and fails once binding must stop.
 #[derive(Debug)]
 pub(super) struct Watch {
     handle: Handle,

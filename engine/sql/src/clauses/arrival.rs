@@ -1,4 +1,5 @@
-//! The order in which the rows of any plan arrive: load order, table by table, or that of an ordered subquery.
+//! The order in which the rows of any plan arrive: load order, table by table, or that of an
+//! ordered subquery.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use super::columns::{columns, hidden, hidden_all};
 use crate::ordered::is_flatten;
 use crate::tables::{provider, stored_table};
 
-/// A plan with all the columns of the one that it stands for, and hidden ones by which no two rows tie.
+/// A plan whose rows have a total order. It has all the columns of the original, and hidden ones by
+/// which no two rows tie.
 pub(crate) struct Arriving {
     pub rows: LogicalPlanBuilder,
     pub order: Vec<SortExpr>,
@@ -24,7 +26,7 @@ fn ascending(keys: Vec<Expr>) -> Vec<SortExpr> {
     keys.into_iter().map(|key| key.sort(true, false)).collect()
 }
 
-/// Each row's place in an `order`, among those with the same `keys`.
+/// The row number in an `order`, among the rows with the same `keys`.
 pub(super) fn place(keys: Vec<Expr>, order: Vec<SortExpr>) -> Result<Expr> {
     Ok(row_number()
         .partition_by(keys)
@@ -50,13 +52,15 @@ impl Arriving {
         }
     }
 
-    /// For a plan that [is sorted](Self::is_sorted). Rows that tie in its ORDER BY come in any order.
+    /// The order of a plan that [is sorted](Self::is_sorted). Rows that tie in its ORDER BY come in
+    /// any order.
     pub fn of_sorted(plan: &LogicalPlan) -> Result<Self> {
         Self::with_ties_broken(plan, false)
     }
 
     fn with_ties_broken(plan: &LogicalPlan, breaks_ties: bool) -> Result<Self> {
-        let (all, inputs) = (columns(plan.schema()), plan.inputs());
+        let all = columns(plan.schema());
+        let inputs = plan.inputs();
         let input = || Self::with_ties_broken(inputs[0], breaks_ties);
         match plan {
             LogicalPlan::Sort(sort) if !breaks_ties => {

@@ -1,5 +1,6 @@
-//! The syntax of an ordered query. All its expressions become result columns of one plain SELECT, so that
-//! DataFusion binds them without asking which are grouped. [`super::ordered`] then takes that apart.
+//! The syntax of an ordered query. All its expressions become result columns of one plain SELECT,
+//! so that DataFusion binds them without asking which are grouped. [`super::ordered`] then takes
+//! that apart.
 
 use std::ops::ControlFlow;
 
@@ -10,10 +11,12 @@ use super::calls::{Aggregates, Vectoriser};
 use super::markers::{self, ASSUMING, ORDERED};
 use crate::rewrite::names::name_items;
 
-/// What a result column stands for, if it is no item of the select list. Its name says so.
+/// The role of a result column that is no item of the select list. The column's name carries it
+/// through the binder.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Part {
-    /// Each with whether it ascends, and whether NULLs come first.
+    /// A key of ASSUMING, or below of ORDER BY, with whether it ascends and whether NULLs come
+    /// first.
     Assumed(bool, bool),
     Sorted(bool, bool),
     Where,
@@ -37,7 +40,7 @@ impl Part {
     }
 }
 
-/// The keys of its ASSUMING clause, which is taken off.
+/// Takes the ASSUMING clause off `select`, and gives its keys.
 pub(super) fn take_order(select: &mut ast::Select) -> Option<ast::OrderBy> {
     let order = markers::query_in(&mut select.from.last_mut()?.relation, ASSUMING)?.order_by.take();
     select.from.pop();
@@ -63,10 +66,13 @@ pub(super) fn resolve_aliases(expr: &mut ast::Expr, items: &[SelectItem]) {
                 }
                 _ => None,
             });
-            named.into_iter().for_each(|named| *expr = ast::Expr::Nested(named.clone().into()));
+            if let Some(named) = named {
+                *expr = ast::Expr::Nested(named.clone().into());
+            }
         }
         ast::Expr::BinaryOp { left, right, .. } => {
-            [left, right].into_iter().for_each(|side| resolve_aliases(side, items))
+            resolve_aliases(left, items);
+            resolve_aliases(right, items);
         }
         ast::Expr::Between { expr: inner, .. }
         | ast::Expr::InList { expr: inner, .. }

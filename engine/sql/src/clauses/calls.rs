@@ -26,7 +26,8 @@ const AT: &str = "at";
 const ELEMENTS: &str = "elements";
 const DISTINCT: &str = "distinct ";
 
-/// The name and the arguments of a call with nothing special about it. `*` is 1.
+/// The name, the arguments and whether there is DISTINCT, for a call with no OVER or other clause.
+/// The argument `*` becomes 1.
 fn plain(function: &ast::Function) -> Option<(String, Vec<ast::Expr>, bool)> {
     let FunctionArguments::List(list) = &function.args else { return None };
     let argument = |argument: &FunctionArg| match argument {
@@ -50,7 +51,8 @@ fn plain(function: &ast::Function) -> Option<(String, Vec<ast::Expr>, bool)> {
     ))
 }
 
-/// Makes all vector functions, subscripts and aggregates of one query calls of our own.
+/// A walk that turns all vector functions, subscripts and aggregates of one query into calls of our
+/// own.
 pub(super) struct Vectoriser<'a> {
     aggregates: &'a Aggregates,
     is_in_each: bool,
@@ -147,7 +149,7 @@ pub(super) fn arrange_each(expr: &mut ast::Expr, aggregates: &Aggregates) {
     *expr = own_call(EACH, arguments);
 }
 
-/// Once all ordered queries are arranged, no vector function may be left.
+/// Refuses any vector function that is left once all ordered queries have been arranged.
 pub(super) fn refuse_strays(query: &ast::Query) -> Result<()> {
     let stray = ast::visit_expressions(query, |expr| match expr {
         ast::Expr::Function(function)

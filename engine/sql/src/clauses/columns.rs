@@ -10,7 +10,7 @@ use datafusion::logical_expr::Expr;
 
 use crate::ordered::HIDDEN;
 
-/// The expression under a name that no other column has, and a reference to that.
+/// Gives `expr` under a name that no other column has, and a reference to that column.
 pub(super) fn hidden(expr: Expr) -> (Expr, Expr) {
     static MADE: AtomicUsize = AtomicUsize::new(0);
     let name = format!("{HIDDEN}{}", MADE.fetch_add(1, Relaxed));

@@ -1,9 +1,9 @@
-//! `SELECT gapply(query) ... GROUP BY keys : g`, after Chaudhuri, Kaushik and Naughton, *On relational
-//! support for XML publishing* (SIGMOD 2003).
+//! `SELECT gapply(query) ... GROUP BY keys : g`, after Chaudhuri, Kaushik and Naughton, *On
+//! relational support for XML publishing* (SIGMOD 2003).
 //!
-//! The paper runs the inner query once for each group. Here it is rewritten to run once for all, with
-//! the keys carried along, as in the unnesting of Neumann and Kemper (BTW 2015). What is left is plain
-//! SQL, which the planner then finds to be groupwise.
+//! The paper runs the inner query once for each group. Here it is rewritten to run once for all,
+//! with the keys carried along, as in the unnesting of Neumann and Kemper (BTW 2015). What is left
+//! is plain SQL, which the planner then finds to be groupwise.
 
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder};
 use dbo_common::error::{Error, Result};
@@ -14,7 +14,7 @@ use super::markers::{self, APPLIED, GAPPLY, SOURCE};
 use crate::rewrite::build;
 use crate::rewrite::names::name_outputs;
 
-/// Each repeats its FROM clause, and so all those inside that.
+/// The most text in a gapply. Each repeats its FROM clause, and with it any gapply inside that.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
 fn arguments(item: &SelectItem) -> Option<Vec<ast::Expr>> {
@@ -28,7 +28,8 @@ pub(super) fn is_called(select: &ast::Select) -> bool {
     select.projection.iter().any(|item| arguments(item).is_some())
 }
 
-/// Makes it a join of the keys to the inner query, which has the variable as a common table expression.
+/// Turns `select` into a join of the keys to the inner query, which gets the variable as a WITH
+/// query.
 pub(super) fn arrange(
     select: &mut ast::Select,
     order: Option<&mut ast::OrderBy>,
@@ -127,6 +128,7 @@ pub(super) fn arrange(
     Ok(())
 }
 
+/// Rewrites the join that [`arrange`] made, once it is bound. Any other join gives `None`.
 pub(super) fn lower(join: &Join) -> Result<Option<LogicalPlan>> {
     let Some((number, _)) = join.filter.as_ref().and_then(|filter| markers::bound(filter, APPLIED))
     else {

@@ -1,4 +1,5 @@
-//! Rewriting a query over one group into one over all groups, in which each row carries its group's keys.
+//! Rewriting a query over one group into one over all groups, in which each row carries its group's
+//! keys.
 
 use std::sync::Arc;
 
@@ -22,14 +23,15 @@ use crate::dialect::is_at_most_one;
 use crate::exprs::{as_outer, inline, or_empty, same};
 use crate::inspect::obstacle;
 
-/// A plan with all the columns of the one that it stands for, and some hidden ones.
+/// A plan for all groups at once. It has all the columns of the plan for one group, and some hidden
+/// ones.
 #[derive(Clone)]
 pub(super) struct Keyed {
     pub plan: LogicalPlan,
     pub keys: Vec<Expr>,
-    /// That of each group's rows, for a limit above.
+    /// The order of each group's rows, which a LIMIT above needs.
     pub order: Vec<SortExpr>,
-    /// Whether a limit has just put them in that order.
+    /// Whether a LIMIT has just put the rows in that order.
     pub is_ranked: bool,
     /// Whether every group has a row.
     is_total: bool,
@@ -53,12 +55,12 @@ impl Keyed {
         self.then(|plan| plan.project(columns.into_iter().chain(hidden)))
     }
 
-    /// With the name of any table that they have come to be in.
+    /// The keys, each with the name of the table that it is now a column of.
     fn qualified_keys(&self) -> Result<Vec<Expr>> {
         Ok(normalize_cols(self.keys.clone(), &self.plan)?)
     }
 
-    /// For a join with the rows of the same group in `other`.
+    /// The conditions that join these rows to those of the same group, whose keys are `other`.
     fn same_group(&self, other: &[Expr]) -> Result<Vec<Expr>> {
         self.qualified_keys()?
             .iter()
@@ -82,7 +84,8 @@ impl Keyed {
 /// The aggregate `call` as a window over all the rows with the same `keys`.
 pub(super) fn over(call: &Expr, keys: &[Expr]) -> Option<Expr> {
     let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else { return None };
-    let (fun, params) = (call.func.into(), call.params);
+    let fun = call.func.into();
+    let params = call.params;
     params.order_by.is_empty().then(|| {
         let params = WindowFunctionParams {
             args: params.args,
@@ -102,9 +105,9 @@ fn unsupported<T>(what: &str) -> Result<T> {
 }
 
 pub(super) struct Lowering<'a> {
-    /// That of the gapply.
+    /// The number of the gapply, which its markers carry.
     pub number: i64,
-    /// The keys of each row that it partitions.
+    /// A plan that gives the keys of each row that the gapply partitions.
     pub key_rows: &'a LogicalPlan,
 }
 
@@ -125,7 +128,7 @@ impl Lowering<'_> {
         })? == TreeNodeRecursion::Stop)
     }
 
-    /// One row for each group.
+    /// A plan with one row for each group.
     fn groups(&self) -> Result<Keyed> {
         let rows = self.keyed(self.key_rows)?;
         Ok(Keyed {
@@ -282,8 +285,8 @@ impl Lowering<'_> {
             .order_by(input.order.clone())
             .window_frame(WindowFrame::new(Some(true)))
             .build()?;
-        let ((named, number), is_total) =
-            (hidden(numbered), input.is_total && skip == 0 && fetch != Some(0));
+        let (named, number) = hidden(numbered);
+        let is_total = input.is_total && skip == 0 && fetch != Some(0);
         let ends = [
             (skip > 0).then(|| number.clone().gt(lit(skip as u64))),
             fetch.map(|fetch| number.lt_eq(lit(fetch.saturating_add(skip) as u64))),
@@ -389,7 +392,8 @@ impl Lowering<'_> {
         })
     }
 
-    /// The keyed `input` of some expressions, and what they are once their subqueries see one group.
+    /// Gives `input` with its keys, and `exprs` with their subqueries confined to the group of each
+    /// row.
     fn input_for(&self, input: &LogicalPlan, exprs: Vec<Expr>) -> Result<(Keyed, Vec<Expr>)> {
         let mut keyed = self.keyed(input)?;
         let of_part = |mut part: Expr| {
@@ -411,7 +415,7 @@ impl Lowering<'_> {
         Ok((keyed, exprs.map_err(Unplanned::into_error)?))
     }
 
-    /// The subquery on the group of the row of `outer` that asks.
+    /// Confines `subquery` to the group of the row of `outer` that evaluates it.
     fn correlated(&self, subquery: &Subquery, outer: &Keyed) -> Result<LogicalPlan> {
         let outer_keys = outer
             .keys
@@ -458,7 +462,8 @@ impl Lowering<'_> {
         Ok(LogicalPlanBuilder::from(plan).project(columns(subquery.subquery.schema()))?.build()?)
     }
 
-    /// Gives each row of `keyed`, which stands for `input`, the value that `subquery` has for its group.
+    /// Gives each row of `keyed`, which stands for `input`, the value that `subquery` has for its
+    /// group.
     fn attach(
         &self,
         subquery: &LogicalPlan,
@@ -485,17 +490,15 @@ impl Lowering<'_> {
             *keyed = keyed.clone().then(|rows| rows.window(named))?;
             return inline(&projection.expr[0], &aggregate.schema, &results);
         }
-        let (mut inner, own) = (
-            Keyed { order: Vec::new(), ..self.keyed(subquery)? },
-            Expr::from(subquery.schema().qualified_field(0)),
-        );
+        let mut inner = Keyed { order: Vec::new(), ..self.keyed(subquery)? };
+        let own = Expr::from(subquery.schema().qualified_field(0));
         let value = if subquery.max_rows().is_some_and(|rows| rows <= 1) {
             let (named, value) = hidden(own);
             inner = inner.project([named])?;
             value
         } else {
-            let ((named, results), keys) =
-                (hidden_all([count(lit(1)), max(own)]), inner.keys.clone());
+            let (named, results) = hidden_all([count(lit(1)), max(own)]);
+            let keys = inner.keys.clone();
             inner = inner.then(|rows| rows.aggregate(keys, named))?;
             when(is_at_most_one(results[0].clone()), results[1].clone()).end()?
         };

@@ -9,25 +9,40 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Iden
 
 use crate::rewrite::build;
 
-/// In the text: the inner query and the names of its columns; the variables after a GROUP BY; their conditions.
+// The token rewrite writes these markers.
+
+/// Holds the inner query of `gapply`, and the names of its columns.
 pub(super) const GAPPLY: &str = "gapply query";
+/// Holds the variables after the colon of a GROUP BY.
 pub(super) const VARIABLES: &str = "group variables";
+/// Holds the conditions of those variables.
 pub(super) const SUCH_THAT: &str = "such that";
-/// Also in the text: the keys after ASSUMING; the query in FLATTEN.
+/// Holds the keys after ASSUMING.
 pub(super) const ASSUMING: &str = "assuming order";
+/// Holds the query in FLATTEN.
 pub(super) const FLATTEN: &str = "flatten rows";
-/// The parts of SKYLINE OF; while it is bound, its query.
+/// Holds the parts of SKYLINE OF, and later its query too.
 pub(super) const SKYLINE: &str = "skyline of";
-/// While it is bound: an ordered query; the arguments of a call that DataFusion could not type.
+
+// These markers are added to the syntax tree, and are gone once it is bound.
+
+/// Holds an ordered query.
 pub(super) const ORDERED: &str = "ordered query";
+/// Holds the arguments of a call that DataFusion could not type.
 pub(super) const ARGUMENTS: &str = "own arguments";
-/// In a plan: the join of a gapply's keys to its inner query; the rows that it partitions, with their keys.
+
+// These markers stay in the bound plan until it is lowered.
+
+/// Marks the join of a gapply's keys to its inner query.
 pub(super) const APPLIED: &str = "gapply applied";
+/// Marks the filter of the rows that a gapply partitions, and holds their keys.
 pub(super) const SOURCE: &str = "gapply source";
-/// The filter of an aggregate over one variable; that of one which stands for the value of a single row.
+/// Marks the filter of an aggregate over one variable.
 pub(super) const MEMBER: &str = "member of";
+/// Marks the filter of an aggregate that stands for the value of a single row.
 pub(super) const ROW_VALUE: &str = "row value";
 
+/// The markers that DataFusion binds as scalar functions.
 pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
     [ARGUMENTS, SUCH_THAT, APPLIED, SOURCE, MEMBER, ROW_VALUE].into_iter().map(|name| {
         Marker { name, signature: Signature::variadic_any(Volatility::Volatile) }.into()
@@ -58,7 +73,7 @@ impl ScalarUDFImpl for Marker {
     }
 }
 
-/// A call with a number, and then the `arguments`.
+/// A call of the marker `name`, with a number and then the `arguments`.
 pub(super) fn call(
     name: &str,
     number: usize,
@@ -68,7 +83,7 @@ pub(super) fn call(
     ast::Expr::Function(build::call_of(build::name(name), arguments))
 }
 
-/// The number and the other arguments, if `expr` is such a call.
+/// The number and the other arguments, if the bound `expr` is a [`call`] of the marker.
 pub(super) fn bound<'a>(expr: &'a Expr, name: &str) -> Option<(i64, &'a [Expr])> {
     let Expr::ScalarFunction(call) = expr else { return None };
     let [Expr::Literal(ScalarValue::Int64(Some(number)), _), arguments @ ..] = &call.args[..]
@@ -112,7 +127,8 @@ pub(super) fn query_in<'a>(
     (name.0.first()?.as_ident()?.value == marker).then_some(query)
 }
 
-/// Replaces `select` by a SELECT from the table function `marker`, which gets the original as its argument.
+/// Replaces `select` by a SELECT from the table function `marker`, which gets the original as its
+/// argument.
 pub(super) fn wrap(select: &mut ast::Select, excluded: Vec<Ident>, marker: &str) {
     let inner =
         std::mem::replace(select, build::select(vec![build::all_but(excluded)], Vec::new()));
@@ -120,7 +136,8 @@ pub(super) fn wrap(select: &mut ast::Select, excluded: Vec<Ident>, marker: &str)
     select.from = build::from(build::table(build::name(marker).into(), Some(arguments)));
 }
 
-/// A call that reaches [`super::calls`] with its arguments bound. An operator is the one hook that does that.
+/// A call that reaches [`super::calls`] with its arguments bound. An operator is the one hook that
+/// does that.
 pub(super) fn own_call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
     let (left, right) =
         (call(ARGUMENTS, 0, arguments).into(), ast::Expr::value(ast::Value::Null).into());

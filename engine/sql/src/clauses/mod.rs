@@ -3,8 +3,8 @@
 //!
 //! 1. [`tokens`] replaces it by calls of *marker* functions, which any SQL parser takes.
 //! 2. [`syntax`] arranges the tree so that DataFusion binds each part in its right scope.
-//! 3. The markers give way to relational operators: while they are bound if they change a type, as in
-//!    [`ordered`], and otherwise in [`lower`].
+//! 3. The markers give way to relational operators: while they are bound if they change a type, as
+//!    in [`ordered`], and otherwise in [`lower`].
 
 mod arrival;
 mod assuming;
@@ -72,13 +72,14 @@ pub(super) fn query_in_table_function(
     Some((markers::query_in(factor, marker)?, ResultColumns { added, dropped }))
 }
 
-/// False if the query has none of the clauses.
+/// Arranges the clauses in the syntax tree, and says whether the plan will need [`lower`].
 pub(super) fn syntax(query: &mut ast::Query, state: &SessionState) -> Result<bool> {
     let mut arranger = Arranger { state, arranged: 0 };
     query.visit(&mut arranger).break_value().map_or(Ok(()), Err)?;
     calls::refuse_strays(query).map(|()| arranger.arranged > 0)
 }
 
+/// The walk of [`syntax`], which arranges inner queries before outer ones.
 struct Arranger<'a> {
     state: &'a SessionState,
     arranged: usize,
@@ -155,6 +156,7 @@ impl VisitorMut for Arranger<'_> {
     }
 }
 
+/// Replaces the markers of `gapply` and SUCH THAT in a bound plan by relational operators.
 pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     let of_node = |node: LogicalPlan| {
         let lowered = match &node {

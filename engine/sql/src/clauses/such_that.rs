@@ -1,7 +1,8 @@
-//! `GROUP BY keys : r, s SUCH THAT ...`, the multi-feature queries of Chatziantoniou and Ross (VLDB 1996).
+//! `GROUP BY keys : r, s SUCH THAT ...`, the multi-feature queries of Chatziantoniou and Ross (VLDB
+//! 1996).
 //!
-//! An aggregate over a variable is one with the variable's condition as its filter. The aggregates inside
-//! a condition become windows over the group.
+//! An aggregate over a variable is one with the variable's condition as its filter. The aggregates
+//! inside a condition become windows over the group.
 
 use std::ops::ControlFlow;
 
@@ -35,7 +36,7 @@ pub(super) fn and(first: Option<ast::Expr>, last: ast::Expr) -> ast::Expr {
     }
 }
 
-/// Takes the variables off the columns that they qualify.
+/// A walk that takes the variables off the columns that they qualify.
 struct Resolver<'a> {
     variables: &'a [&'a Ident],
     state: &'a SessionState,
@@ -175,7 +176,8 @@ pub(super) fn arrange(
             conditions.extend([*right, *left]);
             continue;
         }
-        let (mut resolver, start) = (resolver(true), condition.span().start);
+        let mut resolver = resolver(true);
+        let start = condition.span().start;
         condition.visit(&mut resolver).break_value().map_or(Ok(()), Err)?;
         match resolver.met[0][..] {
             [variable] if resolver.last_aggregated < Some(variable) => {
@@ -194,7 +196,8 @@ pub(super) fn arrange(
 }
 
 pub(super) fn lower(having: &Filter) -> Result<Option<LogicalPlan>> {
-    let (mut conditions, mut others) = (Vec::new(), Vec::new());
+    let mut conditions = Vec::new();
+    let mut others = Vec::new();
     for conjunct in split_conjunction(&having.predicate) {
         match markers::bound(conjunct, SUCH_THAT) {
             Some((variable, [condition])) => conditions.push((variable, condition)),
@@ -215,7 +218,8 @@ pub(super) fn lower(having: &Filter) -> Result<Option<LogicalPlan>> {
     // What each column of the aggregate is for a single row, once a condition has needed it.
     let mut of_row: Vec<Option<Expr>> =
         keys.iter().cloned().map(Some).chain(aggregate.aggr_expr.iter().map(row_value)).collect();
-    let (mut rows, mut tests) = (LogicalPlanBuilder::from(aggregate.input.clone()), Vec::new());
+    let mut rows = LogicalPlanBuilder::from(aggregate.input.clone());
+    let mut tests = Vec::new();
     for own in conditions.chunk_by(|a, b| a.0 == b.0) {
         let mut windows = Vec::new();
         let mut used = own
@@ -262,13 +266,13 @@ pub(super) fn lower(having: &Filter) -> Result<Option<LogicalPlan>> {
     ))
 }
 
-/// The column, if `call` only stands for it.
+/// The column that `call` stands for, if it is the marker for the value of a single row.
 fn row_value(call: &Expr) -> Option<Expr> {
     let Expr::AggregateFunction(call) = call else { return None };
     markers::bound(call.params.filter.as_ref()?, ROW_VALUE).and(call.params.args.first().cloned())
 }
 
-/// An aggregate over a variable gets all that variable's `tests` as its filter.
+/// Gives an aggregate over a variable all the `tests` of that variable as its filter.
 fn with_tests(call: &Expr, tests: &[(i64, Expr)]) -> Result<Expr> {
     let replace = |part: Expr| {
         let Some((variable, _)) = markers::bound(&part, MEMBER) else {

@@ -1,4 +1,5 @@
-//! Replacing our clauses by marker calls, on the tokens. The parser would take `k : g` for JSON access.
+//! Replacing our clauses by marker calls, on the tokens. The parser would take `k : g` for JSON
+//! access.
 
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
@@ -6,7 +7,7 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use super::markers::{ASSUMING, FLATTEN, GAPPLY, SKYLINE, SUCH_THAT, VARIABLES};
 use crate::parse::script::is;
 
-/// What is under way between one pair of brackets.
+/// The clause that is being read between one pair of brackets.
 #[derive(Default)]
 struct Level {
     is_in_from: bool,
@@ -24,7 +25,7 @@ struct Level {
 
 struct Output {
     tokens: Vec<TokenWithSpan>,
-    /// That of the token being read, which any that are added take too.
+    /// The span of the token being read, which any added tokens take too.
     span: Span,
 }
 
@@ -60,7 +61,8 @@ fn ends_clause(token: &Token) -> bool {
     matches!(token, Token::Word(word) if matches!(word.keyword, WHERE | GROUP | HAVING | ORDER | LIMIT | OFFSET | FETCH | UNION | INTERSECT | EXCEPT | WINDOW | QUALIFY))
 }
 
-/// What stands for a keyword of SKYLINE OF among the marker's arguments, and how many tokens it has.
+/// What stands for a keyword of SKYLINE OF among the marker's arguments, and how many tokens it
+/// has.
 fn skyline_keyword(
     before: &Token,
     word: &TokenWithSpan,
@@ -86,9 +88,12 @@ fn skyline_keyword(
     })
 }
 
+/// Replaces each of our clauses in a statement by calls of markers.
 pub(crate) fn rewrite_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let (mut out, mut rest) = (Output { tokens: Vec::new(), span: Span::empty() }, &tokens[..]);
-    let (mut outer, mut level) = (Vec::new(), Level::default());
+    let mut out = Output { tokens: Vec::new(), span: Span::empty() };
+    let mut rest = &tokens[..];
+    let mut outer = Vec::new();
+    let mut level = Level::default();
     while let [first, after @ ..] = rest {
         (out.span, rest) = (first.span, after);
         let next_is = |word: &str| after.first().is_some_and(|next| is(next, word));

@@ -1,8 +1,8 @@
 //! SUM that cannot wrap around, and AVG and MEDIAN that do not truncate.
 //!
-//! Each is DataFusion's own function on a wider argument, or an exact [mean](super::mean).
-//! A stand-in asks for that type while the
-//! plan is bound, and then gives way to the real function.
+//! Each is DataFusion's own function on a wider argument, or an exact [mean](super::mean). A
+//! stand-in asks for the wider type while the plan is bound, and then gives way to the real
+//! function.
 
 use std::sync::Arc;
 

@@ -24,9 +24,9 @@ use super::{
 const BEFORE_COERCION: Pass = Pass {
     exprs: &[
         naming::take_off,
-        functions::normalise,
-        calendar::mend_parts,
-        calendar::mend_zones,
+        functions::follow_duckdb,
+        calendar::replace_date_part,
+        calendar::replace_time_zone,
         coercion::unify_operands,
         lookups::aggregate,
         depth::note_type,
@@ -48,10 +48,11 @@ const AFTER_COERCION: Pass = Pass {
     nodes: &[intervals::represent_groups, coercion::keep_types_of_values],
 };
 
-/// Coerces the types of a plan, and replaces what DataFusion would compute otherwise than our dialect.
+/// Coerces the types of a plan, and replaces what DataFusion would compute otherwise than our
+/// dialect.
 ///
-/// This stands in for DataFusion's `Analyzer`, which cannot be interrupted, and whose check of the result takes
-/// time exponential in the depth of subqueries.
+/// This stands in for DataFusion's `Analyzer`, which cannot be interrupted, and whose check of the
+/// result takes time exponential in the depth of subqueries.
 pub(crate) fn analyse(
     plan: LogicalPlan,
     options: &ConfigOptions,
@@ -70,8 +71,8 @@ pub(crate) fn analyse(
 
 /// Checks the shape and the place of each subquery, once.
 ///
-/// DataFusion's check of a subquery also checks all those inside it, twice over. So this walks a copy of the plan
-/// from the leaves up, and empties each subquery that has passed.
+/// DataFusion's check of a subquery also checks all those inside it, twice over. So this walks a
+/// copy of the plan from the leaves up, and empties each subquery that has passed.
 pub(super) fn check_subqueries(plan: &LogicalPlan) -> Result<()> {
     let check_and_empty = |node: LogicalPlan| {
         node.apply_expressions(|expr| expr.apply(|part| check_subquery(&node, part)))?;

@@ -62,7 +62,8 @@ fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
     .call(operands)
 }
 
-/// Runs after coercion, when both operands have one type.
+/// Replaces arithmetic that could overflow by a call that checks. It runs after coercion, when both
+/// operands have one type.
 pub(super) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let integer_type = |operand: &Expr| operand.get_type(schema).ok().filter(DataType::is_integer);
     match expr {
@@ -91,7 +92,8 @@ pub(super) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transforme
     }
 }
 
-/// Decimals have room for every result, until their digits reach the most that there can be.
+/// Whether the result may not fit its type. Decimals grow to hold every result, until they reach 38
+/// digits.
 fn can_overflow(left: &Expr, operator: Operator, right: &Expr, schema: &DFSchema) -> bool {
     let Some(right) = right
         .get_type(schema)
@@ -117,7 +119,8 @@ fn result_type(left: &DataType, operator: Operator, right: &DataType) -> Result<
     BinaryTypeCoercer::new(left, &operator, right).get_result_type()
 }
 
-/// Arrow checks only that a decimal fits its 128 bits.
+/// Fails on a decimal with more digits than its type allows. Arrow checks only that it fits 128
+/// bits.
 fn within_precision(values: ArrayRef) -> Result<ArrayRef, ArrowError> {
     match values.as_primitive_opt::<Decimal128Type>() {
         Some(decimals) if decimals.validate_decimal_precision(decimals.precision()).is_err() => {
@@ -158,7 +161,7 @@ fn shift(operands: &[ArrayRef], shifted: impl Fn(i128, i128) -> Option<i128>) ->
         .map_err(|_| overflow())?)
 }
 
-/// Applies its operators from left to right.
+/// A chain of checked arithmetic, which applies its operators from left to right.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
     name: String,

@@ -1,4 +1,5 @@
-//! Functions of dates and times. DataFusion's count in nanoseconds, which span only the years 1677 to 2262.
+//! Functions of dates and times. DataFusion's count in nanoseconds, which span only the years 1677
+//! to 2262.
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use super::internal;
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
-/// Every zoned timestamp is in UTC, unless `arrow_cast` says otherwise.
+/// The type of TIMESTAMPTZ. Every zoned timestamp is in UTC, unless `arrow_cast` says otherwise.
 pub fn timestamp_with_zone() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some(dbo_storage::UTC.into()))
 }
@@ -36,8 +37,9 @@ pub(super) fn nanoseconds_per(unit: TimeUnit) -> i64 {
     }
 }
 
-/// Mends `date_part`, for which `extract` and `year` stand too. It runs before coercion.
-pub(super) fn mend_parts(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Replaces a call of `date_part` whose result is not DuckDB's. `extract` and `year` are such calls
+/// too. It runs before coercion.
+pub(super) fn replace_date_part(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
     let (true, [part, subject]) = (call.func.name() == "date_part", &mut call.args[..]) else {
         return Ok(Transformed::no(expr));
@@ -72,8 +74,9 @@ pub(super) fn mend_parts(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
     }))
 }
 
-/// A local time AT TIME ZONE is an instant like any other, where DataFusion's would keep that zone.
-pub(super) fn mend_zones(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Makes the result of AT TIME ZONE an instant in UTC like any other. DataFusion would keep the
+/// zone in its type.
+pub(super) fn replace_time_zone(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
     let (true, [_, local]) = (call.func.name() == "timezone", &mut call.args[..]) else {
         return Ok(Transformed::no(expr));
@@ -128,7 +131,8 @@ impl Period {
         })
     }
 
-    /// The start of the period in which a time lies. Both count ticks of so many `nanoseconds` since 1970.
+    /// The start of the period in which a time lies. Both count ticks of so many `nanoseconds`
+    /// since 1970.
     #[inline]
     fn start(self, ticks: i64, nanoseconds: i64) -> Option<i64> {
         let per_day = NANOSECONDS_PER_DAY / nanoseconds;

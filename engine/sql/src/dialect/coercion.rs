@@ -1,8 +1,9 @@
-//! The type that values of several types are brought to, wherever they are compared or share a column.
+//! The type that values of several types are brought to, wherever they are compared or share a
+//! column.
 //!
-//! These rules run before DataFusion's own coercion, which is left only the cases in which it agrees
-//! with DuckDB. By itself it would make a double a decimal of 15 places, and a date or text a
-//! timestamp in nanoseconds, which ends in the year 2262.
+//! These rules run before DataFusion's own coercion, which is left only the cases in which it
+//! agrees with DuckDB. By itself it would make a double a decimal of 15 places, and a date or text
+//! a timestamp in nanoseconds, which ends in the year 2262.
 
 use std::sync::Arc;
 
@@ -27,17 +28,17 @@ pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayN
 pub(super) const CHOOSERS: [&str; 7] =
     ["coalesce", "nvl", "nullif", "greatest", "least", "make_array", "ifnull"];
 
-/// Why values meet.
+/// The reason why values of several types must have one.
 #[derive(Clone, Copy, PartialEq)]
 enum Meeting {
     Compared,
-    /// As the results of a CASE, or the rows of VALUES.
+    /// One of them is chosen, as among the results of a CASE or the rows of VALUES.
     Chosen,
-    /// As the branches of a UNION, where any value can become text.
+    /// They are the branches of a UNION, where any value can become text.
     United,
 }
 
-/// `None` if DataFusion's own choice is right.
+/// The type that all the `types` are cast to, or `None` if DataFusion's own choice is right.
 fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
     use DataType::*;
     let mut types = types.iter().filter(|data_type| !data_type.is_null()).peekable();
@@ -64,7 +65,8 @@ fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
             .then_some(Int64)
             .filter(|_| others.contains(&&Boolean)))
     } else if all(is_instant) {
-        let (mut finest, mut any_zone) = (TimeUnit::Microsecond, None);
+        let mut finest = TimeUnit::Microsecond;
+        let mut any_zone = None;
         for other in others {
             if let Timestamp(unit, zone) = other {
                 (finest, any_zone) = (finest.max(*unit), any_zone.or(zone.clone()));
@@ -72,7 +74,7 @@ fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
         }
         Some(Timestamp(finest, any_zone))
     } else if all(|other| matches!(other, Duration(_) | Interval(_))) {
-        // Only their lengths are compared, and those are words.
+        // Intervals are compared by their lengths alone, and a duration fits a word.
         let longest = others.iter().copied().filter(|other| matches!(other, Duration(_))).max();
         let is_length = meeting == Meeting::Compared || all(|other| matches!(other, Duration(_)));
         let length = longest.map(|longest| longest.clone().max(Duration(TimeUnit::Microsecond)));
@@ -82,7 +84,7 @@ fn common_type(types: &[DataType], meeting: Meeting) -> Option<DataType> {
     }
 }
 
-/// Whether it is a literal outside the years that nanoseconds span.
+/// Whether `operand` is a literal date outside the years that nanoseconds span.
 fn is_far_date(operand: &Expr) -> bool {
     match operand {
         Expr::Alias(Alias { expr, .. }) | Expr::Cast(Cast { expr, .. }) => is_far_date(expr),
@@ -123,6 +125,7 @@ fn unify<'a>(
     true
 }
 
+/// Casts the operands of one part of an expression to their common type, if they need one.
 pub(super) fn unify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is = |operand: &Expr, test: fn(&DataType) -> bool| {
         operand.get_type(schema).is_ok_and(|data_type| test(&data_type))
@@ -173,7 +176,8 @@ pub(super) fn unify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transf
     Ok(Transformed::new_transformed(expr, has_changed))
 }
 
-/// DataFusion gives the offsets of a RANGE frame the type of its key, which would round them.
+/// Widens the key of a RANGE frame. DataFusion gives the offsets the type of the key, which would
+/// round them.
 fn widen_range_key(window: &mut WindowFunctionParams, schema: &DFSchema) -> bool {
     use WindowFrameBound::{CurrentRow, Following, Preceding};
     let frame = &window.window_frame;
@@ -197,7 +201,8 @@ fn widen_range_key(window: &mut WindowFunctionParams, schema: &DFSchema) -> bool
     true
 }
 
-/// Gives the `alternatives` one type while they are bound, when their own operands have not been unified yet.
+/// Gives the `alternatives` one type while they are bound, when their own operands have not been
+/// unified yet.
 pub fn unify_early<'a>(
     alternatives: impl IntoIterator<Item = &'a mut Expr>,
     schema: &DFSchema,
@@ -210,7 +215,8 @@ pub fn unify_early<'a>(
     Ok(())
 }
 
-/// Unifies the operands throughout `expr`, except in the calls whose own were unified when they were bound.
+/// Unifies the operands throughout `expr`, except in the calls whose own were unified when they
+/// were bound.
 fn unify_within(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if matches!(&expr, Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name())) {
         return Ok(Transformed::no(expr));
@@ -236,6 +242,7 @@ pub(super) fn is_comparison(operator: Operator) -> bool {
     matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
+/// Casts the value that IN, ANY or ALL seeks, and the column of its subquery, to one type.
 fn unify_with_subquery(
     sought: &mut Expr,
     subquery: &mut Subquery,

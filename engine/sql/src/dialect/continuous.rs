@@ -1,5 +1,5 @@
-//! MEDIAN and `quantile_cont` of doubles. DataFusion's cut the weight of the two nearest values to six
-//! places, and make NaN of two equal infinities.
+//! MEDIAN and `quantile_cont` of doubles. DataFusion's cut the weight of the two nearest values to
+//! six places, and make NaN of two equal infinities.
 
 use std::sync::Arc;
 
@@ -22,7 +22,8 @@ fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
     if low == high || fraction == 0.0 { low } else { low * (1.0 - fraction) + high * fraction }
 }
 
-/// Takes over such calls when they are lowered. Their values are canonical by then.
+/// Replaces a call of MEDIAN or `quantile_cont` by ours. It runs in lowering, when the values are
+/// canonical.
 pub(super) fn replace(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_descending = matches!(&expr, Expr::AggregateFunction(call)
         if call.func.name() != "median" && call.params.order_by.first().is_some_and(|key| !key.asc));
@@ -107,7 +108,7 @@ struct Values {
     share: f64,
     is_distinct: bool,
     groups: Vec<Vec<f64>>,
-    /// The values of all groups together.
+    /// The number of values in all groups together.
     len: usize,
 }
 
@@ -209,7 +210,7 @@ impl Accumulator for Values {
         Ok(())
     }
 
-    /// The rows that leave a frame are its oldest.
+    /// Drops the rows that leave a frame, which are always its oldest.
     fn retract_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
         self.len -= self.groups[0].drain(..arguments[0].len() - arguments[0].null_count()).len();
         Ok(())

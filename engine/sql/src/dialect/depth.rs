@@ -1,8 +1,9 @@
 //! Keeping deep expressions cheap for DataFusion.
 //!
-//! It keeps neither the name nor the type of a part, and works both out from the leaves each time that it needs them.
-//! Binding and coercion need them for every part, which takes cubic time in the depth. So every few levels an operand
-//! gets a *digest*, an alias with a short name, and then a cast to its own type. Both are gone after coercion.
+//! It keeps neither the name nor the type of a part, and works both out from the leaves each time
+//! that it needs them. Binding and coercion need them for every part, which takes cubic time in the
+//! depth. So every few levels an operand gets a *digest*, an alias with a short name, and then a
+//! cast to its own type. Both are gone after coercion.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -40,7 +41,8 @@ pub(super) fn add_digest(operand: &mut Expr) {
     }
 }
 
-/// Casts a chain of operators under a digest to its own type, where coercion can then read that off.
+/// Casts a chain of operators under a digest to its own type, where coercion can then read that
+/// off.
 pub(super) fn note_type(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if let Expr::Alias(alias) = &mut expr
         && is_digest(alias)

@@ -41,7 +41,8 @@ impl ScalarUDFImpl for Distance {
         Ok(DataType::Float64)
     }
 
-    /// On numbers it thus becomes a band that a join can use.
+    /// The distance of two numbers is simplified to arithmetic, in which a band join can find its
+    /// range.
     fn simplify(
         &self,
         arguments: Vec<Expr>,

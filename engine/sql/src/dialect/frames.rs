@@ -17,7 +17,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_kernels::sliding::{Monoid, Queue};
 
-/// Frames that only grow are wrapped too, as DataFusion would run them backwards to save a sort.
+/// Replaces a window aggregate by one that never subtracts. That goes for frames that only grow as
+/// well, as DataFusion would run them backwards to save a sort.
 pub(super) fn never_subtract(mut expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::WindowFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
     let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun else {
@@ -79,8 +80,8 @@ impl AggregateUDFImpl for Framed {
     }
 }
 
-/// The count, sum, means and centred products of pairs, merged as by Chan, Golub and LeVeque (1979).
-/// A function of one argument has it as both `y` and `x`.
+/// The count, sum, means and centred products of pairs, merged as by Chan, Golub and LeVeque
+/// (1979). A function of one argument has it as both `y` and `x`.
 #[derive(Clone, Copy, Debug, Default)]
 struct Moments {
     count: f64,
@@ -171,7 +172,7 @@ fn statistic(name: &str) -> Option<Statistic> {
 struct SlidingMoments {
     statistic: Statistic,
     queue: Queue<Moments>,
-    /// The rows of the frame, those with a NULL included.
+    /// The number of rows in the frame, including those with a NULL.
     len: usize,
 }
 
@@ -222,7 +223,7 @@ fn never_merged<T>() -> Result<T> {
 struct Recomputed {
     function: Arc<AggregateUDF>,
     batches: VecDeque<Vec<ArrayRef>>,
-    // The rest are the parts of the call, which only lends them.
+    // The remaining fields are copies of the parts of the call, which only lends them.
     return_field: FieldRef,
     schema: Schema,
     ignore_nulls: bool,

@@ -18,8 +18,9 @@ use super::internal;
 /// The function that a cast of a double to an integer calls first.
 pub const ROUND_TO_EVEN: &str = "round_even";
 
-/// Runs before coercion, when every cast is still the user's own.
-pub(super) fn normalise(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Replaces a cast or a text function by one that answers as DuckDB does. It runs before coercion,
+/// when every cast is still the user's own.
+pub(super) fn follow_duckdb(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     match &mut expr {
         // A cast to an integer rounds.
         Expr::Cast(Cast { expr: operand, field })
@@ -59,7 +60,7 @@ pub(super) fn normalise(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
                 *part = cast(std::mem::take(part), DataType::Utf8View);
             }
         }
-        // These are IN and NOT IN, which both engines run as lookups.
+        // `= ANY` and `<> ALL` are IN and NOT IN, which both engines run as lookups.
         Expr::SetComparison(SetComparison { expr: sought, subquery, op, quantifier })
             if matches!(
                 (*op, *quantifier),
@@ -90,8 +91,8 @@ pub(super) fn normalise(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
     Ok(Transformed::yes(expr))
 }
 
-/// Replaces what DataFusion would fail on while it runs: the powers that are NaN or infinite, and the
-/// difference of two dates, whose range it cannot estimate.
+/// Replaces what DataFusion would fail on while it runs: the powers that are NaN or infinite, and
+/// the difference of two dates, whose range it cannot estimate.
 pub(super) fn never_fail(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     fn doubles(values: &ArrayRef) -> &Float64Array {
         values.as_primitive()
@@ -131,7 +132,7 @@ pub(super) fn never_fail(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
     }))
 }
 
-/// `substring`, unless DataFusion's own is right for these arguments.
+/// A call of our own `substring`, or `None` if DataFusion's is right for these arguments.
 pub(super) fn any_substring(arguments: &[Expr]) -> Option<Expr> {
     let types = std::iter::once(DataType::Utf8View).chain(std::iter::repeat(DataType::Int64));
     let typed = arguments.iter().cloned().zip(types).map(|(argument, to)| cast(argument, to));
@@ -155,7 +156,8 @@ fn round_to_even(operand: Expr) -> Expr {
     internal::call(ROUND_TO_EVEN, None, kernel, vec![cast(operand, DataType::Float64)])
 }
 
-/// A negative start counts from the end, and a negative length takes the characters before the start.
+/// A negative start counts from the end, and a negative length takes the characters before the
+/// start.
 fn substring(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let numbers = |position: usize| {
         arguments.get(position).map(|numbers| numbers.as_primitive::<Int64Type>().iter())

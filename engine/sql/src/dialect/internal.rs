@@ -1,4 +1,5 @@
-//! The functions that the dialect puts into plans for its own use, each of which is one kernel on arrays.
+//! The functions that the dialect puts into plans for its own use, each of which is one kernel on
+//! arrays.
 
 use std::hash::{Hash, Hasher};
 
@@ -64,7 +65,8 @@ impl ScalarUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // The optimiser tries conditions on a NULL of no type, and takes a failure for "cannot tell".
+        // The optimiser tries conditions on a NULL of no type, and takes a failure for "cannot
+        // tell".
         if call.args.iter().any(|argument| argument.data_type().is_null()) {
             return internal_err!("{} takes typed arguments", self.name);
         }

@@ -49,7 +49,8 @@ pub(super) fn choose_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Tran
     }
 }
 
-/// The longest or shortest interval. Of equal ones it is that with the most months and days.
+/// The longest or shortest interval. Among equally long ones, it is the one with the most months
+/// and days.
 fn extreme(
     intervals: impl Iterator<Item = Option<IntervalMonthDayNano>>,
     is_longest: bool,
@@ -68,7 +69,7 @@ fn of_each_row(columns: &[ArrayRef], is_longest: bool) -> Result<ArrayRef> {
     Ok(Arc::new(chosen.collect::<arrow::array::IntervalMonthDayNanoArray>()))
 }
 
-/// Shows each group of equal intervals by one of its own.
+/// Makes a GROUP BY show each group of equal intervals by one of its members.
 pub(super) fn represent_groups(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let schema = node.schema().clone();
     let has_interval = schema.fields().iter().any(|field| *field.data_type() == INTERVAL);
@@ -167,7 +168,8 @@ impl Accumulator for Best {
     }
 }
 
-/// The days and nanoseconds of a constant that can be read as an interval, unless it has months, whose length varies.
+/// The days and nanoseconds of a constant that can be read as an interval, unless it has months,
+/// whose length varies.
 pub fn days_and_nanoseconds(constant: &ScalarValue) -> Option<(i32, i64)> {
     match constant.cast_to(&INTERVAL).ok()? {
         ScalarValue::IntervalMonthDayNano(Some(interval)) if interval.months == 0 => {

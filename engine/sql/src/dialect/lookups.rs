@@ -1,4 +1,5 @@
-//! A correlated subquery that just looks up a value. DataFusion takes only those that are aggregates.
+//! Correlated scalar subqueries that only look up a value. DataFusion takes only those that are
+//! aggregates.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use datafusion::logical_expr::{
 };
 use dbo_common::error::too_many_rows;
 
-/// The rows are counted apart, so that several are an error only if an outer row asks for them.
+/// Turns such a subquery into two aggregates, for its first value and for its count of rows. So
+/// several rows are an error only if an outer row asks for them.
 pub(super) fn aggregate(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::ScalarSubquery(lookup) = &expr else { return Ok(Transformed::no(expr)) };
     let is_reduced =
@@ -39,7 +41,7 @@ pub(super) fn aggregate(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(when(is_at_most_one(reduced(count(lit(1)))?), value).end()?))
 }
 
-/// True, unless the count is above 1, which is an error.
+/// An expression that is true, unless `count` is above 1, which is an error.
 pub fn is_at_most_one(count: Expr) -> Expr {
     let check = |arguments: &[ColumnarValue]| {
         let counts = ColumnarValue::values_to_arrays(arguments)?.remove(0);

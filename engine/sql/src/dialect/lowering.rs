@@ -1,7 +1,8 @@
-//! The one door through which a bound expression or plan reaches DataFusion's evaluation.
+//! Lowering, the last step for any bound expression or plan that DataFusion is to evaluate.
 //!
-//! Here comparisons and keys are made [canonical](dbo_kernels::canonical), and window aggregates get
-//! frames that never subtract. Until then a plan has neither, so our planner sees it as it was written.
+//! Here comparisons and keys are made [canonical](dbo_kernels::canonical), and window aggregates
+//! get frames that never subtract. Until then a plan has neither, so our planner sees it as it was
+//! written.
 
 use std::sync::Arc;
 
@@ -75,6 +76,7 @@ const LOWERING: Pass = Pass {
     nodes: &[refuse_lateral, key_canonically],
 };
 
+/// Lowers an expression of the columns of `schema`.
 pub fn physical(
     expr: &Expr,
     schema: &DFSchema,
@@ -84,6 +86,7 @@ pub fn physical(
     create_physical_expr(&expr, schema, properties, &PhysicalPlanningContext::default())
 }
 
+/// Lowers the call of a window function.
 pub fn physical_window(
     call: &Expr,
     schema: &DFSchema,
@@ -111,7 +114,8 @@ pub fn physical_aggregate(
     Ok((function, call.params.args.into_iter().chain(order.map(|key| key.expr)).collect()))
 }
 
-/// The plan is already analysed, and a second coercion would undo the dialect's.
+/// Optimises and lowers an analysed plan. It is not analysed again, as a second coercion would undo
+/// the dialect's.
 pub async fn physical_plan(
     plan: LogicalPlan,
     state: &SessionState,
@@ -122,8 +126,8 @@ pub async fn physical_plan(
     state.query_planner().create_physical_plan(&lowered, state).await
 }
 
-/// DataFusion evaluates no subquery but an uncorrelated scalar one. Any other is left here only if the optimiser
-/// could not make a join of it.
+/// DataFusion evaluates no subquery but an uncorrelated scalar one. Any other is left here only if
+/// the optimiser could not make a join of it.
 fn refuse_correlation(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
     match &expr {
         Expr::OuterReferenceColumn(..) | Expr::Exists(_) | Expr::InSubquery(_) => {
@@ -153,7 +157,8 @@ impl Simplifier {
     }
 
     pub fn simplify(&self, expr: Expr) -> Result<Expr> {
-        // Substituting columns can nest expressions more deeply than they were when the plan was analysed.
+        // Substituting columns can nest expressions more deeply than they were when the plan was
+        // analysed.
         self.expand(expr.transform_up(|part| evaluate_once(part, &self.schema)).data()?)
     }
 
@@ -199,7 +204,8 @@ impl OptimizerRule for SimplifyRule {
     }
 }
 
-/// The rule that makes a join of an IN fails on a subquery that has been found to be empty.
+/// Answers an IN whose subquery is known to be empty, on which the rule that makes a join of it
+/// would fail.
 fn seek_in_nothing(expr: Expr) -> Result<Transformed<Expr>> {
     Ok(match &expr {
         Expr::InSubquery(test) if test.subquery.subquery.max_rows() == Some(0) => {
@@ -221,6 +227,7 @@ fn is_canonical_call(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name() == CANONICAL)
 }
 
+/// Takes off a call that [`wrap`] has added.
 fn as_written(mut expr: Expr) -> Result<Transformed<Expr>> {
     match &mut expr {
         Expr::ScalarFunction(call) if call.name() == CANONICAL => {
@@ -253,11 +260,13 @@ fn wrap<'a>(
     has_changed
 }
 
-/// The canonical form of a float can be shown in its place, but that of an interval cannot.
+/// Whether a type holds floats. A function may return the canonical form of a float for the float
+/// itself, but not so for an interval.
 fn has_floats(data_type: &DataType) -> bool {
     has_leaf(data_type, DataType::is_floating)
 }
 
+/// Makes the operands of a comparison canonical.
 fn compare_canonically(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let has_changed = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => {
@@ -281,6 +290,7 @@ fn compare_canonically(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
     Ok(Transformed::new_transformed(expr, has_changed))
 }
 
+/// Makes canonical the arguments and keys that an aggregate or a window function compares.
 fn call_canonically(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (name, arguments, is_distinct, order, partition) = match &mut expr {
         Expr::AggregateFunction(call) => {
@@ -318,7 +328,8 @@ fn key_canonically(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             for (left, right) in &mut join.on {
                 for (key, side) in [(left, &join.left), (right, &join.right)] {
                     if key.get_type(side.schema()).is_ok_and(|own| has_several_forms(&own)) {
-                        // Keys become columns, which must differ in name where the keys differ in a cast.
+                        // Keys become columns, which must differ in name where the keys differ in a
+                        // cast.
                         *key = canonical_call(show_cast(std::mem::take(key)));
                         has_changed = true;
                     }

@@ -21,7 +21,7 @@ pub(super) fn function() -> AggregateUDF {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Mean(Signature);
 
-/// Makes something of SUM and of COUNT, given each with the field of its result.
+/// Calls a function once for SUM and once for COUNT, each with the field of its result.
 fn of_parts<T>(
     arguments: &[FieldRef],
     make: impl Fn(&AggregateUDF, FieldRef) -> Result<T>,
@@ -83,7 +83,7 @@ impl AggregateUDFImpl for Mean {
     }
 }
 
-/// The state of each part is one column.
+/// One value for the sum and one for the count. The state of each is one column.
 #[derive(Debug)]
 struct Parts<T> {
     sum: T,

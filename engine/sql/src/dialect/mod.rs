@@ -1,5 +1,15 @@
-//! DataFusion's settings, and the mends that make it answer as DuckDB does. Both engines run the
-//! plan that comes out of here, so they agree.
+//! dbo's SQL dialect: the settings, functions and rules that make DataFusion answer as DuckDB does.
+//! Both engines run the plan that comes out of here, so they agree.
+//!
+//! The dialect acts at four moments, and each has a file that lists its rules:
+//!
+//! - `planner.rs` runs while the plan is bound, for whatever changes a type or a name.
+//! - `analyser.rs` runs once on the bound plan, before and after DataFusion's coercion.
+//! - `optimiser.rs` has the rules for a plan that DataFusion is to run.
+//! - `lowering.rs` runs last, on any expression or plan that DataFusion is to evaluate.
+//!
+//! The other files hold those rules and our functions, by subject. A new scalar function implements
+//! `ScalarUDFImpl` in a file of its own, as `distance.rs` does, and is registered in [`state`].
 
 mod aggregate_kinds;
 mod aggregates;
@@ -35,31 +45,32 @@ pub use aggregate_kinds::AggregateKind;
 pub(crate) use analyser::analyse;
 pub use arithmetic::{arithmetic_parts, checked_parts};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-pub use coercion::unify_early;
+pub(crate) use coercion::unify_early;
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 pub use functions::ROUND_TO_EVEN;
 pub use intervals::days_and_nanoseconds;
-pub use lookups::is_at_most_one;
+pub(crate) use lookups::is_at_most_one;
 pub use lowering::{Simplifier, physical, physical_aggregate, physical_plan, physical_window};
 pub(crate) use nested_cases::MAX_CASE_LEVELS;
 pub use optimiser::{PushDownRule, prune};
 pub use pass::rewrite_expressions;
-pub use planner::{CAST, NEGATION};
+pub(crate) use planner::{CAST, NEGATION};
 pub use quantile::{discrete_rank, is_descending};
-pub use volatile::{Generators, draws_values};
+pub(crate) use volatile::Generators;
+pub use volatile::draws_values;
 
 use self::pass::cast_columns;
 
 /// DataFusion with our functions and rules.
-pub fn state() -> Result<SessionState> {
+pub(crate) fn state() -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_default_catalog_and_schema("dbo", "main")
         .with_information_schema(true)
         .with_target_partitions(usize::MAX);
-    // Without one, TIMESTAMPTZ would drop its zone.
+    // Without a time zone in the session, TIMESTAMPTZ would drop its own.
     config.options_mut().execution.time_zone = Some(dbo_storage::UTC.parse()?);
     // A result that we compute for DataFusion is nullable, whatever the plan around it was told.
     config.options_mut().execution.skip_physical_aggregate_schema_check = true;
@@ -86,8 +97,9 @@ pub fn state() -> Result<SessionState> {
     Ok(state)
 }
 
-/// Gives results of 256-bit decimals, which wide sums use inside a plan, the 38 digits of SQL.
-pub fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Narrows the result columns that are 256-bit decimals to the 38 digits of SQL. Wide sums use such
+/// decimals inside a plan.
+pub(crate) fn narrow_wide_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
     let narrow = |_, data_type: &DataType| match data_type {
         &DataType::Decimal256(_, scale) => Some(DataType::Decimal128(
             DECIMAL128_MAX_PRECISION,

@@ -1,14 +1,14 @@
 //! Names that tell expressions apart while a query is bound.
 //!
-//! DataFusion names the columns of keys, aggregates and windows by their text, but leaves out brackets and
-//! casts. So `(a + b) * c` and `a + b * c` would be one column. Each such part gets an alias that shows
-//! them, which is taken off again once the columns have their names.
+//! DataFusion names the columns of keys, aggregates and windows by their text, but leaves out
+//! brackets and casts. So `(a + b) * c` and `a + b * c` would be one column. Each such part gets an
+//! alias that shows them, which is taken off again once the columns have their names.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Cast, Expr, Operator, TryCast};
 
-/// It starts each such alias, and takes no room where a name is shown.
+/// This character starts each such alias, and takes no room where a name is shown.
 const MARK: &str = "\u{2060}";
 
 /// Shows the brackets that an operand of `operator` needs.

@@ -1,12 +1,13 @@
 //! CASE within CASE, over which DataFusion takes exponential time.
 //!
-//! To tell whether a CASE can be NULL it walks the conditions and the results, besides its walk for the type, and that
-//! compounds at each level. But it stops at the first result that can be NULL, and passes over the conditions of a CASE
-//! that compares values. So a CASE with many levels below it becomes *opaque*: `CASE WHEN c THEN r END` is written
-//! `CASE TRUE WHEN NULL THEN NULL WHEN c THEN r END`, which means the same.
+//! To tell whether a CASE can be NULL it walks the conditions and the results, besides its walk for
+//! the type, and that compounds at each level. But it stops at the first result that can be NULL,
+//! and passes over the conditions of a CASE that compares values. So a CASE with many levels below
+//! it becomes *opaque*: `CASE WHEN c THEN r END` is written `CASE TRUE WHEN NULL THEN NULL WHEN c
+//! THEN r END`, which means the same.
 //!
-//! The normaliser does that for what the user has nested. This file does it for projections above one another, as
-//! both engines replace columns by their expressions.
+//! The normaliser does that for what the user has nested. This file does it for projections above
+//! one another, as both engines replace columns by their expressions.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -15,9 +16,11 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::pass::rewrite_expressions;
 
-/// So many levels of CASE stay as they are. One that is the whole ELSE of another costs nothing, and does not count.
+/// So many levels of CASE stay as they are. One that is the whole ELSE of another costs nothing,
+/// and does not count.
 pub(crate) const MAX_CASE_LEVELS: usize = 5;
-/// So many levels stay as they are in projections above one another. They are nested only if each uses the one below.
+/// So many levels stay as they are in projections above one another. They are nested only if each
+/// uses the one below.
 const MAX_STACKED_LEVELS: usize = 8;
 
 fn levels(expr: &Expr) -> usize {
@@ -51,7 +54,8 @@ fn make_opaque(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(expr))
 }
 
-/// [`hide_stacked_cases`] as a rule of the optimiser, whose simplifier turns other expressions into CASE.
+/// [`hide_stacked_cases`] as a rule of the optimiser, whose simplifier turns other expressions into
+/// CASE.
 #[derive(Debug)]
 pub(super) struct HideStackedCases;
 

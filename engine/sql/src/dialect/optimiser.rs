@@ -1,4 +1,4 @@
-//! DataFusion's optimiser, with mends for the rules that go wrong.
+//! DataFusion's optimiser, with replacements for the rules that go wrong.
 
 use std::collections::HashSet;
 use std::hash::BuildHasher;
@@ -33,10 +33,11 @@ use super::nested_cases::HideStackedCases;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// Applies the `rules` to a plan until it changes no more, or for as many passes as the session allows.
+/// Applies the `rules` to a plan until it changes no more, or for as many passes as the session
+/// allows.
 ///
-/// This stands in for DataFusion's `Optimizer`, which cannot be interrupted, and whose checks of the plan take time
-/// exponential in the depth of subqueries.
+/// This stands in for DataFusion's `Optimizer`, which cannot be interrupted, and whose checks of
+/// the plan take time exponential in the depth of subqueries.
 pub(super) fn optimise(
     mut plan: LogicalPlan,
     rules: &[Rule],
@@ -74,7 +75,8 @@ pub(super) fn handle_of(state: &SessionState) -> Arc<Handle> {
     state.config().get_extension().unwrap_or_default()
 }
 
-/// Applies a rule to each node of a plan and of its subqueries, in the order that the rule asks for.
+/// Applies a rule to each node of a plan and of its subqueries, in the order that the rule asks
+/// for.
 fn apply(
     rule: &dyn OptimizerRule,
     plan: LogicalPlan,
@@ -107,36 +109,41 @@ fn apply(
     }
 }
 
+/// The rules for a logical plan, in their order.
 pub(super) fn rules() -> Vec<Rule> {
-    let mended: [Rule; 2] = [Arc::new(SimplifyRule::default()), Arc::new(PushDownRule::default())];
+    let replacements: [Rule; 2] =
+        [Arc::new(SimplifyRule::default()), Arc::new(PushDownRule::default())];
     let mut rules = Vec::new();
     for rule in Optimizer::new().rules {
         let is_lateral = rule.name() == DecorrelateLateralJoin::new().name();
-        let is_simplifier = rule.name() == mended[0].name();
-        rules.push(mended.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule));
+        let is_simplifier = rule.name() == replacements[0].name();
+        rules.push(
+            replacements.iter().find(|own| own.name() == rule.name()).cloned().unwrap_or(rule),
+        );
         rules.extend(is_simplifier.then(|| Arc::new(HideStackedCases) as Rule));
         rules.extend(is_lateral.then(|| Arc::new(AfterLateral) as Rule));
     }
     rules
 }
 
+/// The rules for a physical plan, in their order.
 pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
-    // Our scans take their filters from the logical plan. These rules would only copy conditions through projections,
-    // where they can double at each level.
+    // Our scans take their filters from the logical plan. These rules would only copy conditions
+    // through projections, where they can double at each level.
     let pushdowns = [FilterPushdown::new(), FilterPushdown::new_post_optimization()];
     rules.retain(|rule| pushdowns.iter().all(|pushdown| pushdown.name() != rule.name()));
-    let mended = Arc::new(AnswersFromStatistics::default());
+    let replacement = Arc::new(AnswersFromStatistics::default());
     rules
         .iter_mut()
-        .filter(|rule| rule.name() == mended.name())
-        .for_each(|rule| *rule = mended.clone());
+        .filter(|rule| rule.name() == replacement.name())
+        .for_each(|rule| *rule = replacement.clone());
     rules.push(Arc::new(SortBeforeMerge));
     rules
 }
 
-/// Sorts the input of a merge whose order is in doubt. DataFusion sorts each branch of a UNION without
-/// the keys that are constant there, and then refuses its own plan.
+/// Sorts the input of a merge whose order is in doubt. DataFusion sorts each branch of a UNION
+/// without the keys that are constant there, and then refuses its own plan.
 #[derive(Debug)]
 struct SortBeforeMerge;
 
@@ -158,7 +165,8 @@ impl PhysicalOptimizerRule for SortBeforeMerge {
             let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() else {
                 return Ok(Transformed::no(node));
             };
-            let (keys, input) = (merge.expr().clone(), merge.input().clone());
+            let keys = merge.expr().clone();
+            let input = merge.input().clone();
             if input.equivalence_properties().ordering_satisfy(keys.clone())? {
                 return Ok(Transformed::no(node));
             }
@@ -171,8 +179,9 @@ impl PhysicalOptimizerRule for SortBeforeMerge {
     }
 }
 
-/// Answers COUNT, MIN and MAX of a whole table at once. The rule looks past an aggregate that has a
-/// FILTER, and would give it the answer of the one below.
+/// DataFusion's rule that answers COUNT, MIN and MAX of a whole table at once, except in a plan
+/// with a FILTER. The rule looks past an aggregate that has one, and would give it the answer of
+/// the aggregate below.
 #[derive(Debug, Default)]
 struct AnswersFromStatistics(AggregateStatistics);
 
@@ -199,8 +208,9 @@ impl PhysicalOptimizerRule for AnswersFromStatistics {
     }
 }
 
-/// Finishes the rule that makes a join of a LATERAL subquery. That leaves one whose correlation was simplified
-/// away, and adds columns without telling the joins and windows above.
+/// Finishes the rule that makes a join of a LATERAL subquery. That rule leaves a subquery alone if
+/// its correlation was simplified away, and adds columns without telling the joins and windows
+/// above.
 #[derive(Debug)]
 struct AfterLateral;
 
@@ -255,7 +265,8 @@ impl OptimizerRule for PushDownRule {
         node: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let (mut conditions, mut input) = (Vec::new(), &node);
+        let mut conditions = Vec::new();
+        let mut input = &node;
         while let LogicalPlan::Filter(filter) = input {
             conditions.splice(..0, split_conjunction(&filter.predicate));
             input = &filter.input;
@@ -274,11 +285,12 @@ impl OptimizerRule for PushDownRule {
     }
 }
 
+/// Whether moving `condition` below `input` would be wrong, or would do harm.
 fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
     // An aggregate with no keys gives its row even if a filter below it passes nothing.
     let is_on_groups = matches!(input, LogicalPlan::Aggregate(_)) && !condition.any_column_refs();
-    // The rule renames the columns of a condition as it moves it, but not those in its subqueries. And a
-    // column that has lost its table's name is ambiguous in the join that a subquery becomes.
+    // The rule renames the columns of a condition as it moves it, but not those in its subqueries.
+    // And a column that has lost its table's name is ambiguous in the join that a subquery becomes.
     let needs_join = |part: &Expr| {
         Ok(match part {
             Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
@@ -294,8 +306,9 @@ fn must_stay(condition: &Expr, input: &LogicalPlan) -> bool {
         || would_multiply(condition, input)
 }
 
-/// Whether moving `condition` below a projection would copy too much of that. A condition gets a copy of a column's
-/// expression for each use of the column, so it can double at each level of a query.
+/// Whether moving `condition` below a projection would copy too much of that. A condition gets a
+/// copy of a column's expression for each use of the column, so it can double at each level of a
+/// query.
 fn would_multiply(condition: &Expr, input: &LogicalPlan) -> bool {
     const MAX_COPIED_NODES: usize = 64;
     let LogicalPlan::Projection(projection) = input else { return false };

@@ -15,10 +15,11 @@ use datafusion::logical_expr::{
 use dbo_common::handle::Interrupt;
 
 pub(super) type NodeRule = fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>;
-/// Takes one part of an expression, whose operands have been rewritten already.
+/// A rule for one part of an expression, whose operands have been rewritten already.
 pub(super) type ExprRule = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
-/// One pass over a plan from the leaves up. At each node it applies `exprs` and then `nodes`, in order.
+/// One pass over a plan from the leaves up. At each node it applies `exprs` and then `nodes`, in
+/// order.
 pub(super) struct Pass {
     pub exprs: &'static [ExprRule],
     pub nodes: &'static [NodeRule],
@@ -112,7 +113,8 @@ impl Walk<'_> {
     }
 }
 
-/// A reference has the type that its column was bound with, which a UNION of several types changes.
+/// Updates the types of references to outer queries. Each has the type that its column was bound
+/// with, which a UNION of several types changes.
 fn retype_outer_references(expr: Expr, outer: &[DFSchemaRef]) -> Result<Transformed<Expr>> {
     if outer.is_empty() {
         return Ok(Transformed::no(expr));
@@ -131,7 +133,8 @@ fn retype_outer_references(expr: Expr, outer: &[DFSchemaRef]) -> Result<Transfor
     })
 }
 
-/// Applies `rewrite` to each whole expression of one node. A column that the expression names keeps its name.
+/// Applies `rewrite` to each whole expression of one node. A column that the expression names keeps
+/// its name.
 pub fn rewrite_expressions(
     node: LogicalPlan,
     mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
@@ -153,7 +156,8 @@ pub fn rewrite_expressions(
     })
 }
 
-/// Replaces each column for which `replacement`, given its position, the column and its type, has another expression.
+/// Replaces each column for which `replacement`, given its position, the column and its type, has
+/// another expression.
 pub(super) fn replace_columns(
     plan: Arc<LogicalPlan>,
     replacement: impl Fn(usize, Expr, &DataType) -> Option<Expr>,

@@ -1,4 +1,4 @@
-//! Mends that change a type or a name, and so must be made while the plan is bound.
+//! The rules that change a type or a name, and so must run while the plan is bound.
 
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ use super::functions::any_substring;
 use super::internal;
 use super::naming::{show_brackets, show_cast, show_truncation};
 
-/// The binder has no hook for a cast or a negation, so each comes as the right operand of an operator
-/// of this name.
+/// The binder has no hook for a cast or a negation, so each comes as the right operand of an
+/// operator of this name.
 pub const CAST: &str = "cast";
 pub const NEGATION: &str = "negation";
 
@@ -36,7 +36,7 @@ const WHOLE: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0);
 #[derive(Debug)]
 pub(super) struct Planner;
 
-/// Where SQL leaves a type open, it is DuckDB's.
+/// Where SQL leaves the details of a type open, we choose as DuckDB does.
 impl TypePlanner for Planner {
     fn plan_type_field(&self, written: &ast::DataType) -> Result<Option<FieldRef>> {
         use ast::DataType::{Blob, Datetime, Dec, Decimal, Numeric, Timestamp};
@@ -81,14 +81,15 @@ impl ExprPlanner for Planner {
         let is = |side: &Expr, is_kind: fn(&DataType) -> bool| {
             side.get_type(schema).is_ok_and(|kind| is_kind(&kind) || kind.is_null())
         };
-        // The type of the left side takes long to find in a long chain, so the right one is tested first.
+        // The type of the left side takes long to find in a long chain, so the right one is tested
+        // first.
         let both_are = |is_kind| is(&expr.right, is_kind) && is(&expr.left, is_kind);
         match expr.op {
             // `/` divides as doubles, and leaves the truncating division to `//`.
             BinaryOperator::DuckIntegerDivide if both_are(DataType::is_integer) => {
                 return Ok(PlannerResult::Planned(show_truncation(expr.left / expr.right)));
             }
-            // The SUM of integers is such a decimal.
+            // The SUM of integers is a decimal with no places, and divides as an integer does.
             BinaryOperator::DuckIntegerDivide if both_are(is_whole) => {
                 let arguments = [expr.left, expr.right].map(|side| cast(side, WHOLE)).into();
                 return Ok(PlannerResult::Planned(internal::call(
@@ -170,7 +171,7 @@ impl ExprPlanner for Planner {
             ("to_timestamp", [text, ..]) if is(text, DataType::is_string) => {
                 in_microseconds(call.args)
             }
-            // DataFusion would refuse some of the types that have a common one.
+            // DataFusion would refuse some arguments that do have a common type.
             (name, arguments) if CHOOSERS.contains(&name) && !is_unit_open(arguments, schema) => {
                 unify_early(arguments, schema)?;
                 flattened(call)
@@ -181,7 +182,8 @@ impl ExprPlanner for Planner {
                 *subject = cast(std::mem::take(subject), TIMESTAMP);
                 call.func.call(call.args)
             }
-            // DataFusion would give a call by a synonym an alias, whose text doubles at each level of nesting.
+            // DataFusion would give a call by a synonym an alias, whose text doubles at each level
+            // of nesting.
             _ => call.func.call(call.args),
         }))
     }
@@ -195,7 +197,7 @@ impl ExprPlanner for Planner {
         if !["row_number", "rank", "dense_rank", "ntile"].contains(&call.func_def.name()) {
             return Ok(PlannerResult::Original(call));
         }
-        // Few functions take an unsigned number, and none negates it.
+        // These functions give an unsigned number, which few others take and none negates.
         let RawWindowExpr {
             func_def,
             args,
@@ -222,7 +224,8 @@ impl ExprPlanner for Planner {
     }
 }
 
-/// The operators that have a precedence of their own. Any other shows the brackets of all its operands.
+/// The operator whose precedence `written` has. For `None`, the names of all operands show their
+/// brackets.
 fn operator(written: &BinaryOperator) -> Option<Operator> {
     use BinaryOperator::*;
     Some(match written {
@@ -236,7 +239,8 @@ fn operator(written: &BinaryOperator) -> Option<Operator> {
     })
 }
 
-/// Makes one call of `coalesce(coalesce(a, b), c)` and its like, as DataFusion takes cubic time over nested calls.
+/// Makes one call of `coalesce(coalesce(a, b), c)` and its like, as DataFusion takes cubic time
+/// over nested calls.
 fn flattened(RawScalarExpr { func, args }: RawScalarExpr) -> Expr {
     let is_associative = ["coalesce", "greatest", "least"].contains(&func.name());
     let operands = args.into_iter().flat_map(|operand| match operand {
@@ -256,8 +260,9 @@ fn negated(mut operand: Expr, schema: &DFSchema) -> Result<Expr> {
     })
 }
 
-/// Whether all are times, and one seems to count nanoseconds. So does any column in which a date has met a
-/// timestamp, until the plan's types are settled.
+/// Whether all the `times` are dates, timestamps or durations, and one seems to count nanoseconds.
+/// Its unit may yet change: DataFusion binds a column in which a date has met a timestamp in
+/// nanoseconds, and only the analyser corrects that.
 fn is_unit_open(times: &[Expr], schema: &DFSchema) -> bool {
     use DataType::{Date32, Duration, Timestamp};
     let mut types = times.iter().map(|time| time.get_type(schema));

@@ -17,7 +17,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Literal;
 use dbo_kernels::canonical::canonical;
 
-/// Which of so many values it is, from 1.
+/// The rank, from 1, of the quantile at `share` among so many sorted `values`.
 pub fn discrete_rank(values: usize, share: f64) -> usize {
     // The share was written in decimal: 0.07 of 100 values is 7, not 7.000000000000001.
     (values as f64 * share * (1.0 - 2.0 * f64::EPSILON)).ceil().max(1.0) as usize
@@ -38,7 +38,8 @@ pub(super) fn discrete() -> AggregateUDF {
     Discrete::new(false).into()
 }
 
-/// Takes in the direction of WITHIN GROUP, so that DataFusion does not sort the input for it.
+/// Moves the direction of WITHIN GROUP into the function, so that DataFusion does not sort the
+/// input for it.
 pub(super) fn absorb_order(call: &mut AggregateFunction) -> bool {
     let order = call.params.order_by.pop_if(|_| call.func.inner().is::<Discrete>());
     order.map(|order| call.func = Arc::new(Discrete::new(!order.asc).into())).is_some()

@@ -1,8 +1,9 @@
 //! Operands that DataFusion's simplifier would write out more than once.
 //!
-//! It turns `coalesce(a, b)` into `CASE WHEN a IS NOT NULL THEN a ELSE b END`, and `a BETWEEN b AND c` into two
-//! comparisons. That draws a volatile `a` twice, and doubles the plan at each level where such expressions are
-//! nested. In both cases the expression becomes a call of [`Once`], which takes `a` as an argument.
+//! It turns `coalesce(a, b)` into `CASE WHEN a IS NOT NULL THEN a ELSE b END`, and `a BETWEEN b AND
+//! c` into two comparisons. That draws a volatile `a` twice, and doubles the plan at each level
+//! where such expressions are nested. In both cases the expression becomes a call of [`Once`],
+//! which takes `a` as an argument.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -21,16 +22,19 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::lowering::{Simplifier, physical};
 
-/// So many levels of such expressions are written out. Our planner sees through those, but not through [`Once`].
+/// So many levels of such expressions are written out. Our planner sees through those, but not
+/// through [`Once`].
 const MAX_WRITTEN_LEVELS: usize = 3;
 
-/// Hides an expression from the simplifier if it repeats a volatile operand, or has too many of its kind inside.
+/// Hides an expression from the simplifier if it repeats a volatile operand, or has too many of its
+/// kind inside.
 pub(super) fn evaluate_once(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Some(repeated) = repeated_operands(&expr) else { return Ok(Transformed::no(expr)) };
     if !repeated.iter().any(Expr::is_volatile) && levels(&expr) <= MAX_WRITTEN_LEVELS {
         return Ok(Transformed::no(expr));
     }
-    // A later argument of `coalesce` is evaluated only where all before it are NULL, so it starts a call of its own.
+    // A later argument of `coalesce` is evaluated only where all before it are NULL, so it starts a
+    // call of its own.
     let must_not_repeat =
         |operand: &Expr| operand.is_volatile() || levels(operand) >= MAX_WRITTEN_LEVELS;
     let later = repeated.iter().skip(1).position(must_not_repeat);
@@ -56,8 +60,8 @@ fn repeated_operands(expr: &Expr) -> Option<&[Expr]> {
     }
 }
 
-/// How deeply the expressions that the simplifier expands are nested in `expr`. A call of [`Once`] counts as the most
-/// that are written out, so that it is never copied.
+/// How deeply the expressions that the simplifier expands are nested in `expr`. A call of [`Once`]
+/// counts as the most that are written out, so that it is never copied.
 fn levels(expr: &Expr) -> usize {
     if matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Once>()) {
         return MAX_WRITTEN_LEVELS;
@@ -70,8 +74,9 @@ fn levels(expr: &Expr) -> usize {
     most + usize::from(repeated_operands(expr).is_some())
 }
 
-/// Makes a call whose first argument is the first operand of `expr`. The other operands stay in the formula, so that
-/// they are still evaluated only where they are needed. What they take from outside becomes further arguments.
+/// Makes a call whose first argument is the first operand of `expr`. The other operands stay in the
+/// formula, so that they are still evaluated only where they are needed. What they take from
+/// outside becomes further arguments.
 fn call_once(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let mut arguments = Vec::new();
     let mut fields = Vec::new();
@@ -97,7 +102,8 @@ fn call_once(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(ScalarUDF::from(once).call(arguments))
 }
 
-/// Whether a part needs more than the values of its operands: a row, a subquery, the clock or a generator.
+/// Whether a part needs more than the values of its operands: a row, a subquery, the clock or a
+/// generator.
 fn needs_statement(part: &Expr) -> bool {
     match part {
         Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,

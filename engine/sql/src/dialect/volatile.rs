@@ -26,13 +26,15 @@ impl Generators {
         Self { seed, made: 0 }
     }
 
-    /// Whether the statement must run on one thread, so that its rows meet the same values in each run.
+    /// Whether the statement must run on one thread, so that its rows meet the same values in each
+    /// run.
     pub fn must_repeat(&self) -> bool {
         self.seed.is_some() && self.made > 0
     }
 
-    /// Takes a plan as DataFusion has just bound it, when all uses of a WITH query still share their
-    /// nodes. They get the same generators, so they stay equal to one another and to nothing else.
+    /// Gives each call in `plan` its generator. The plan must be fresh from DataFusion's binder,
+    /// when all uses of a WITH query still share their nodes. Those uses get the same generators,
+    /// so they stay equal to one another and to nothing else.
     pub fn attach(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         self.attach_once(plan.clone(), &mut HashMap::new())
     }
@@ -71,6 +73,7 @@ impl Generators {
     }
 }
 
+/// Whether a plan or any of its subqueries calls `random()` or `uuid()`.
 pub fn draws_values(plan: &LogicalPlan) -> Result<bool> {
     let mut found = false;
     plan.apply_with_subqueries(|node| {
@@ -82,10 +85,11 @@ pub fn draws_values(plan: &LogicalPlan) -> Result<bool> {
     Ok(found)
 }
 
+/// One call of `random()` or `uuid()`, with its own generator.
 #[derive(Debug)]
 struct Draws {
     real: Arc<ScalarUDF>,
-    /// Tells the calls of one statement apart.
+    /// This number tells the calls of one statement apart.
     number: u64,
     generator: Mutex<StdRng>,
 }
@@ -118,7 +122,7 @@ impl ScalarUDFImpl for Draws {
     }
 }
 
-/// One of version 4, in which six bits are fixed.
+/// A UUID of version 4, in which six bits are fixed.
 fn uuid(bits: u128) -> String {
     let hex = format!("{:032x}", bits & !(0xf << 76 | 0x3 << 62) | (0x4 << 76 | 0x2 << 62));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")

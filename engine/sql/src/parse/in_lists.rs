@@ -3,7 +3,7 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-/// Makes each first item of that kind the argument of `coalesce`.
+/// Wraps such a first item in `coalesce`, so that the parser sees an expression.
 pub(crate) fn mark_first_subqueries(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is = |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
     let (mut marked, mut opened): (Vec<TokenWithSpan>, _) =
@@ -35,6 +35,7 @@ pub(crate) fn mark_first_subqueries(tokens: Vec<TokenWithSpan>) -> Vec<TokenWith
     marked
 }
 
+/// The keywords after which a bracketed query is part of a longer one.
 const QUERY_GOES_ON: [Keyword; 7] = {
     use Keyword::{EXCEPT, FETCH, INTERSECT, LIMIT, OFFSET, ORDER, UNION};
     [UNION, INTERSECT, EXCEPT, ORDER, LIMIT, OFFSET, FETCH]

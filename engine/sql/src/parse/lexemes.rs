@@ -3,7 +3,8 @@
 use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespace};
 
-/// Those that queries use most, between white space. The parser also knows many that are common names.
+/// The keywords that queries use most, separated by white space. The parser knows many more, which
+/// are also common names.
 pub const KEYWORDS: &str = "ALL ANALYZE AND AS ASC ASSUMING AT AVG BETWEEN BY CASE CAST CHANGES CONFIDENCE COPY \
     COUNT CREATE CROSS CUBE DATE DELETE DESC DESCRIBE DIFF DISTINCT DROP EACH ELSE EMIT END ERROR EXCEPT EXISTS \
     EXPLAIN EXTRACT FALSE FILTER FLATTEN FROM FULL GAPPLY GROUP HAVING ILIKE IN INDEX INNER INSERT INTERSECT \
@@ -23,25 +24,25 @@ pub enum Lexeme {
     Other,
 }
 
-/// Cuts a text at the places of its tokens, which are counted in lines and characters.
+/// Cuts a text at the locations of its tokens, which are counted in lines and characters.
 pub(crate) struct Cursor<'a> {
     pub rest: &'a str,
-    place: Location,
+    location: Location,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str, start: Location) -> Self {
-        Self { rest: text, place: start }
+        Self { rest: text, location: start }
     }
 
     /// Moves on to `end`, and gives the text that it has passed.
     pub fn take_until(&mut self, end: Location) -> &'a str {
         let mut characters = self.rest.chars();
-        while self.place < end
+        while self.location < end
             && let Some(character) = characters.next()
         {
-            let Location { line, column } = self.place;
-            self.place = match character {
+            let Location { line, column } = self.location;
+            self.location = match character {
                 '\n' => Location::new(line + 1, 1),
                 _ => Location::new(line, column + 1),
             };
@@ -52,10 +53,11 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// The pieces make up the whole text.
+/// Cuts `sql` into pieces, which together make up the whole text.
 pub fn lexemes(sql: &str) -> Vec<(Lexeme, &str)> {
-    let (mut tokens, mut lexemes) = (Vec::new(), Vec::new());
-    // On an error it has the tokens before that.
+    let mut tokens = Vec::new();
+    let mut lexemes = Vec::new();
+    // After an error, `tokens` still holds those before it.
     let _ = Tokenizer::new(&GenericDialect, sql).tokenize_with_location_into_buf(&mut tokens);
     let mut cursor = Cursor::new(sql, Location::new(1, 1));
     for token in tokens {

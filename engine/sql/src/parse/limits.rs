@@ -41,7 +41,8 @@ fn ends_in_union_all(tokens: &[TokenWithSpan]) -> bool {
     words.eq([Some(Keyword::ALL), Some(Keyword::UNION)])
 }
 
-/// Whether a SELECT or VALUES comes next, after any brackets and words such as ALL. That counts towards a limit.
+/// Whether a SELECT or VALUES comes next, after any brackets and words such as ALL. That counts
+/// towards a limit.
 fn starts_query(tokens: &[TokenWithSpan]) -> bool {
     use Keyword::{ALL, BY, DISTINCT, NAME, SELECT, VALUES};
     let is_before = |token: &&TokenWithSpan| {

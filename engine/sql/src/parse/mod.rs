@@ -1,7 +1,8 @@
 //! Parsing: from SQL text to a syntax tree.
 //!
-//! [`script`] splits the text into statements, [`parameters`] fills in placeholders, and [`limits`] checks each
-//! statement's shape. [`parse`] then rewrites the tokens that sqlparser cannot read, and calls it.
+//! [`script`] splits the text into statements, [`parameters`] fills in placeholders, and [`limits`]
+//! checks each statement's shape. [`parse`] then rewrites the tokens that sqlparser cannot read,
+//! and calls it.
 
 mod in_lists;
 pub(crate) mod lexemes;
@@ -19,6 +20,7 @@ use self::limits::PARSER_RECURSION;
 use self::script::Statement;
 use crate::rewrite::growth::balance_unions;
 
+/// The kind of EXPLAIN that stands before a statement.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Explain {
     No,
@@ -26,6 +28,7 @@ pub enum Explain {
     Analyze,
 }
 
+/// Runs `parse`, which must use up all the tokens.
 fn parse_all<T>(
     tokens: Vec<TokenWithSpan>,
     parse: impl FnOnce(&mut Parser) -> Result<T>,
@@ -43,6 +46,7 @@ fn parse_all<T>(
     }
 }
 
+/// Parses the tokens of one statement, and takes off any EXPLAIN.
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Explain)> {
     let tokens = crate::clauses::rewrite_tokens(self::in_lists::mark_first_subqueries(tokens));
     let mut statement = parse_all(tokens, |parser| Ok(parser.parse_statement()?))?;

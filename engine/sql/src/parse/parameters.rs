@@ -21,7 +21,7 @@ pub enum Parameter {
     List(Vec<Parameter>),
 }
 
-/// By the name after `$`, which for `$1`, and for the first `?`, is `1`.
+/// The values by the name after `$`. That is `1` for `$1`, and for the first `?`.
 pub type Parameters = BTreeMap<String, Parameter>;
 
 impl Parameter {
@@ -77,9 +77,12 @@ fn text_of(tokens: &[Token]) -> String {
 }
 
 impl Statement {
-    /// The statements of a script, with values for its placeholders. A list after IN gives its items.
+    /// The statements of a script, with values for its placeholders. A list after IN gives its
+    /// items.
     pub fn split_with(sql: &str, parameters: &Parameters) -> Result<Vec<Self>> {
-        let (mut statements, mut used, mut marks) = (Self::split(sql)?, BTreeSet::new(), 0);
+        let mut statements = Self::split(sql)?;
+        let mut used = BTreeSet::new();
+        let mut marks = 0;
         for Self { tokens, text } in &mut statements {
             let written = std::mem::take(text);
             let mut cursor = Cursor::new(&written, tokens[0].span.start);

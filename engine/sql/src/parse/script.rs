@@ -14,12 +14,14 @@ use super::limits::{self, MAX_TEXT_BYTES};
 /// One statement of a script, not yet parsed.
 #[derive(Clone, Debug)]
 pub struct Statement {
-    /// Without white space and comments.
+    /// The tokens, without white space and comments.
     pub(crate) tokens: Vec<TokenWithSpan>,
-    /// As it was written, from its first token up to any semicolon. A view is stored as this.
+    /// The text as it was written, from the first token up to any semicolon. A view is stored as
+    /// this.
     pub text: String,
 }
 
+/// What a statement asks for, as far as its tokens tell.
 pub enum Command {
     /// The statement was SET or RESET, and has changed the options.
     Set,
@@ -37,14 +39,16 @@ impl Statement {
         let mut tokens = Tokenizer::new(&GenericDialect, sql)
             .tokenize_with_location()
             .map_err(ParserError::from)?;
-        // The tokenizer would take the rest of such a file for part of its first comment.
+        // With bare carriage returns, the tokenizer would take the rest of the text for part of the
+        // first comment.
         if let Some(comment) = tokens.iter().find(|token| hides_a_line(&token.token)) {
             let message =
                 "a line ends in a bare carriage return; save the SQL with LF or CRLF line ends";
             return Err(Error::sql(message, comment.span.start));
         }
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        let (mut cursor, mut statements) = (Cursor::new(sql, Location::new(1, 1)), Vec::new());
+        let mut cursor = Cursor::new(sql, Location::new(1, 1));
+        let mut statements = Vec::new();
         for tokens in tokens.split_inclusive(|token| token.token == Token::SemiColon) {
             cursor.take_until(tokens[0].span.start);
             let (tokens, text) = match tokens {
@@ -60,6 +64,8 @@ impl Statement {
         Ok(statements)
     }
 
+    /// Applies a SET or RESET to `options`. For any other statement, checks its limits and gives
+    /// what is needed to run it.
     pub fn command(&self, options: &mut Options) -> Result<Command> {
         let start = self.tokens[0].span.start;
         match &self.tokens[..] {
@@ -134,6 +140,7 @@ fn time_unit(word: &str) -> String {
     if word.starts_with("millisecond") { "ms".into() } else { word }
 }
 
+/// Whether `token` is this word, in any case and without quotes.
 pub(crate) fn is(token: &TokenWithSpan, keyword: &str) -> bool {
     matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(keyword))
 }

@@ -1,7 +1,8 @@
 //! Constructors for nodes of the syntax tree.
 //!
-//! A query that dbo writes is built from these, and is never printed and parsed. The printer guesses which quotes are
-//! escaped already, so a user's name or text could change, or turn into SQL.
+//! A query that dbo writes is built from these, and is never printed and parsed. The printer
+//! guesses which quotes are escaped already, so a user's name or text could change, or turn into
+//! SQL.
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
@@ -216,7 +217,8 @@ pub fn select_from(source: ObjectName, columns: Vec<Ident>) -> Box<Query> {
     query(select(items, from(table(source, None))))
 }
 
-/// Selects one value of the `key` columns that several rows of a table share, if there is one without NULLs.
+/// Selects one value of the `key` columns that several rows of a table share, if there is one
+/// without NULLs.
 pub fn repeated_key(source: &str, key: &[&str]) -> Box<Query> {
     let columns = || key.iter().map(|own| column(own));
     let items = columns().map(SelectItem::UnnamedExpr).collect();

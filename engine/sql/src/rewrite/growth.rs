@@ -16,8 +16,8 @@ const MAX_CHAINED_BRANCHES: usize = 8;
 /// A WITH query that stands for more SELECTs than this is not written out for each of several uses.
 const MAX_COPIED_SELECTS: usize = 32;
 
-/// Balances each long chain of UNIONs. The parser makes a tree as deep as the chain is long, and most passes over
-/// a tree take time in proportion to its size times its depth.
+/// Balances each long chain of UNIONs. The parser makes a tree as deep as the chain is long, and
+/// most passes over a tree take time in proportion to its size times its depth.
 pub(crate) fn balance_unions(statement: &mut ast::Statement) {
     struct Balancer;
 
@@ -25,7 +25,8 @@ pub(crate) fn balance_unions(statement: &mut ast::Statement) {
         type Break = ();
 
         fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-            // The last UNION stays on top, as it parts the recursive term of a WITH query from the rest.
+            // The last UNION stays on top, as it parts the recursive term of a WITH query from the
+            // rest.
             if let SetExpr::SetOperation { left, .. } = &mut *query.body {
                 balance(left);
             }
@@ -78,10 +79,12 @@ pub(super) fn united(
     })
 }
 
-/// Marks as MATERIALIZED each large WITH query that is used more than once. Any other is written out where it is
-/// used, so a chain of queries that each use the one before twice would double at each link.
+/// Marks as MATERIALIZED each large WITH query that is used more than once. Any other is written
+/// out where it is used, so a chain of queries that each use the one before twice would double at
+/// each link.
 ///
-/// The names of `query` must be in lower case. Queries of the same name share their counts, which can only mark more.
+/// The names of `query` must be in lower case. Queries of the same name share their counts, which
+/// can only mark more.
 pub(crate) fn share_large_with_queries(query: &mut Query) {
     let mut uses = HashMap::<String, usize>::new();
     let _ = ast::visit_relations(query, |name| {
@@ -149,8 +152,8 @@ impl VisitorMut for WithQueries {
     }
 }
 
-/// Follows a walk over expressions, and makes each CASE of more than [`MAX_CASE_LEVELS`] opaque. The dialect's
-/// `nested_cases` says what that is, and why.
+/// Follows a walk over expressions, and makes each CASE of more than [`MAX_CASE_LEVELS`] opaque.
+/// The dialect's `nested_cases` says what that is, and why.
 #[derive(Default)]
 pub(super) struct NestedCases(Vec<InnerLevels>);
 

@@ -1,4 +1,4 @@
-//! What the parser or the binder would read otherwise than DuckDB does, put right in the syntax tree.
+//! Rewrites of syntax that the parser or the binder would read otherwise than DuckDB does.
 
 use std::ops::ControlFlow;
 
@@ -10,7 +10,8 @@ use super::build;
 const SKIP_NULLS: [&str; 6] =
     ["first_value", "last_value", "nth_value", "lag", "lead", "array_agg"];
 
-/// The parser binds `||` as tightly as `*`, but it comes after all arithmetic.
+/// Moves `||` above the arithmetic beside it. The parser binds it as tightly as `*`, but it comes
+/// after all arithmetic.
 pub(crate) fn lift_concatenation(expr: &mut ast::Expr) {
     use ast::BinaryOperator::{
         Divide, DuckIntegerDivide, Minus, Modulo, Multiply, Plus, StringConcat,
@@ -40,7 +41,8 @@ pub(crate) fn lift_concatenation(expr: &mut ast::Expr) {
     *expr = build::binary(left, StringConcat, right);
 }
 
-/// In `lag(upper(s) IGNORE NULLS)` the parser gives the words to `upper`, which would drop them.
+/// Moves IGNORE NULLS to the function that takes it. In `lag(upper(s) IGNORE NULLS)` the parser
+/// gives the words to `upper`, which would drop them.
 pub(crate) fn reclaim_null_treatment(function: &mut ast::Function) {
     let takes_it =
         |call: &ast::Function| SKIP_NULLS.contains(&&*call.name.to_string().to_lowercase());
@@ -57,7 +59,8 @@ pub(crate) fn reclaim_null_treatment(function: &mut ast::Function) {
     });
 }
 
-/// DataFusion takes a number for the position of a select item, but not inside ROLLUP, CUBE or GROUPING SETS.
+/// Replaces the position of a select item by the item inside ROLLUP, CUBE and GROUPING SETS, where
+/// DataFusion takes no positions.
 pub(crate) fn spell_out_positions(select: &mut ast::Select) {
     use ast::Expr::{Cube, GroupingSets, Rollup, Value};
     use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
@@ -76,8 +79,8 @@ pub(crate) fn spell_out_positions(select: &mut ast::Select) {
     }
 }
 
-/// In `SELECT -x AS x FROM t ORDER BY t.x` the binder cannot keep both columns until the sort. So each such key
-/// becomes a select item of its own, which a query around this one drops again.
+/// In `SELECT -x AS x FROM t ORDER BY t.x` the binder cannot keep both columns until the sort. So
+/// each such key becomes a select item of its own, which a query around this one drops again.
 pub(crate) fn sort_by_shadowed_columns(query: &mut ast::Query) {
     let (
         ast::SetExpr::Select(select),

@@ -1,8 +1,9 @@
 //! Rewrites of the syntax tree, which run between parsing and binding.
 //!
-//! They turn the SQL that dbo accepts into the subset that DataFusion binds as we mean it. A query passes through
-//! [`names`], [`scope`] and [`normaliser`], in that order. [`views`] and [`summarize`] expand into ordinary queries,
-//! and [`build`] makes the nodes that all of these need.
+//! They turn the SQL that dbo accepts into the subset that DataFusion binds as we mean it. A query
+//! passes through [`names`], [`scope`] and [`normaliser`], in that order. [`views`] and
+//! [`summarize`] expand into ordinary queries, and [`build`] makes the nodes that all of these
+//! need.
 
 pub mod build;
 pub(crate) mod growth;

@@ -1,5 +1,5 @@
-//! Names are the same in any case, with or without quotes, as in DuckDB. DataFusion tells them apart,
-//! so they are bound in lower case, and result columns get their spelling back afterwards.
+//! Names are the same in any case, with or without quotes, as in DuckDB. DataFusion tells them
+//! apart, so they are bound in lower case, and result columns get their spelling back afterwards.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -10,13 +10,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use dbo_common::error::Result;
 use sqlparser::ast::{self, Ident, SelectItem, VisitMut, VisitorMut};
 
-/// For names in lower case, how they were written.
+/// How the names of a statement were written, by their lower case.
 #[derive(Default)]
 pub(crate) struct Spellings {
     columns: HashMap<String, String>,
-    /// Of the members of structs, whose types keep their case.
+    /// The members of structs, whose types keep their case.
     members: HashMap<String, String>,
-    /// Whether the statement has each name.
+    /// Every name that the statement has.
     used: HashSet<String>,
 }
 
@@ -30,6 +30,7 @@ impl Spellings {
         self.used.contains(name)
     }
 
+    /// Notes how the columns of a table are spelled.
     pub fn learn(&mut self, schema: &Schema) {
         for field in schema.fields() {
             self.note(field.name());
@@ -79,15 +80,15 @@ impl Spellings {
             };
             let column = parts.iter().position(|part| self.columns.contains_key(&part.value));
             for part in parts.drain(..).skip(column.map_or(0, |column| column + 1)) {
-                self.members
-                    .get(&part.value)
-                    .into_iter()
-                    .for_each(|name| *part = Ident::with_quote('"', name));
+                if let Some(name) = self.members.get(&part.value) {
+                    *part = Ident::with_quote('"', name);
+                }
             }
             ControlFlow::<()>::Continue(())
         });
     }
 
+    /// Gives the result columns of `plan` their own spelling again.
     pub fn restore(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let schema = plan.schema().clone();
         let spelling = |name: &String| self.columns.get(name).filter(|spelling| *spelling != name);
@@ -134,20 +135,23 @@ pub(crate) fn name_outputs(body: &mut ast::SetExpr) {
     name_items(select);
 }
 
+/// Names each select item that is no plain column by its text.
 pub(crate) fn name_items(select: &mut ast::Select) {
     name(select, |expr| {
         !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
     });
 }
 
-/// No SELECT may have a name twice, even where the names are of no use.
+/// Numbers the repeated names of a select list. DataFusion refuses them, even where the names are
+/// of no use.
 pub(crate) fn name_repeats(select: &mut ast::Select) {
     if select.projection.len() > 1 {
         name(select, |_| false);
     }
 }
 
-/// After DISTINCT, DataFusion sorts only by names. So a key that repeats a select item becomes its name.
+/// After DISTINCT, DataFusion sorts only by names. So a key that repeats a select item becomes its
+/// name.
 pub(crate) fn order_distinct_by_names(query: &mut ast::Query) {
     let (
         ast::SetExpr::Select(select),
@@ -168,7 +172,9 @@ pub(crate) fn order_distinct_by_names(query: &mut ast::Query) {
             SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
             _ => None,
         });
-        name.into_iter().for_each(|name| key.expr = ast::Expr::Identifier(name.clone()));
+        if let Some(name) = name {
+            key.expr = ast::Expr::Identifier(name.clone());
+        }
     }
 }
 
@@ -179,8 +185,10 @@ pub(crate) fn unused_name(name: &str, taken: &mut HashSet<String>) -> String {
     names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()
 }
 
+/// Gives an alias to each select item that `needs_name`, or whose name is taken.
 fn name(select: &mut ast::Select, needs_name: fn(&ast::Expr) -> bool) {
-    let (mut taken, mut qualified) = (HashSet::new(), HashSet::new());
+    let mut taken = HashSet::new();
+    let mut qualified = HashSet::new();
     // An alias keeps its name before any column, as ORDER BY may mean it.
     for item in &mut select.projection {
         if let SelectItem::ExprWithAlias { alias, .. } = item {

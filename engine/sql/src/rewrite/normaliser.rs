@@ -1,5 +1,5 @@
-//! One walk over the syntax tree, which refuses what DataFusion would pass over in silence or get
-//! wrong, and mends what it can.
+//! The normaliser: one walk over the syntax tree, which refuses what DataFusion would ignore or get
+//! wrong, and rewrites what it can.
 
 use std::ops::ControlFlow;
 
@@ -26,11 +26,13 @@ pub(crate) fn normalise(statement: &mut ast::Statement) -> Result<()> {
 
 #[derive(Default)]
 struct Normaliser {
-    /// For each enclosing query and table, whether it is a table function. Those take no alias in their arguments.
+    /// For each enclosing query and table, whether it is a table function. The arguments of one
+    /// take no alias, so a cast there is left as it is.
     is_table_function: Vec<bool>,
     cases: growth::NestedCases,
 }
 
+/// Fails on the first of the `clauses` that is present.
 fn refuse(clauses: &[(bool, &str)], at: impl FnOnce() -> Location) -> ControlFlow<Error> {
     match clauses.iter().find(|(is_present, _)| *is_present) {
         Some((_, clause)) => {
@@ -164,7 +166,8 @@ impl VisitorMut for Normaliser {
                     }
                 }
             }
-            // It would be XOR, and bind more loosely than the power that DuckDB means by it.
+            // DataFusion reads `^` as XOR, which binds more loosely than the power that DuckDB
+            // means by it.
             ast::Expr::BinaryOp { op: ast::BinaryOperator::BitwiseXor, right, .. } => {
                 return refuse(&[(true, "the operator ^ (write power(x, y) instead)")], || {
                     right.span().start
@@ -203,13 +206,15 @@ impl VisitorMut for Normaliser {
     }
 }
 
-/// Moves `operand` to the right of a custom operator, which the dialect's planner is called for once it is bound.
+/// Moves `operand` to the right of a custom operator, which the dialect's planner is called for
+/// once it is bound.
 fn hooked(operator: &str, operand: &mut ast::Expr) -> ast::Expr {
     let operator = ast::BinaryOperator::Custom(operator.into());
     ast::Expr::Nested(build::binary(build::null(), operator, build::take(operand)).into())
 }
 
-/// DataFusion runs these as if each row were there once on the right.
+/// Whether `body` has INTERSECT ALL or EXCEPT ALL. DataFusion runs these as if each row were there
+/// once on the right.
 fn keeps_duplicates(body: &ast::SetExpr) -> bool {
     let ast::SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
     let is_all = *op != ast::SetOperator::Union && *set_quantifier == ast::SetQuantifier::All;

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, visit_expressions};
 
-/// The most parts in one field of a row that is compared. Fields are copied when a comparison is spelled out, so
-/// comparisons that are nested in fields double at each level.
+/// The most parts in one field of a row that is compared. Fields are copied when a comparison is
+/// spelled out, so comparisons that are nested in fields double at each level.
 pub(super) const MAX_FIELD_PARTS: usize = 1000;
 
 /// Whether `expr` compares a row with a field of more than [`MAX_FIELD_PARTS`].

@@ -10,7 +10,9 @@ use super::build::{self, binary, call, cast, count, item, null, number, text};
 use super::growth::united;
 use crate::parse::script::is;
 
+/// The most columns to profile, each of which is one scan.
 const MAX_COLUMNS: usize = 300;
+/// The name of the WITH query for the rows that are profiled.
 const SUBJECT: &str = "summarized rows";
 
 /// For a SUMMARIZE, the tokens of a query for all of what it profiles.

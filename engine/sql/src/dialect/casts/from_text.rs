@@ -37,7 +37,7 @@ pub(super) fn can_read(to: &DataType) -> bool {
         )
 }
 
-/// NULL for each text that is no value of the type.
+/// Reads `texts` as values of the type `to`. A text that is no such value gives NULL.
 pub(super) fn read(texts: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let texts = cast(texts, &DataType::Utf8View)?;
     let texts = texts.as_string_view().iter();
@@ -59,8 +59,8 @@ pub(super) fn read(texts: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             trimmed.map(|text| Some(Moment::read(text?)?.date.to_epoch_days())),
         )),
         DataType::Timestamp(unit, ref zone) => {
-            let (tick, zone) =
-                (nanoseconds_per(unit), zone.as_deref().map(Tz::from_str).transpose()?);
+            let tick = nanoseconds_per(unit);
+            let zone = zone.as_deref().map(Tz::from_str).transpose()?;
             words_to_array(
                 &trimmed.map(|text| Moment::read(text?)?.ticks(tick, zone)).collect(),
                 to,
@@ -91,7 +91,7 @@ fn truth(text: &str) -> Option<bool> {
     (is_true || is_among(["false", "f", "no", "n", "0"])).then_some(is_true)
 }
 
-/// `None` if an underscore stands anywhere but between two digits.
+/// A number without the underscores between its digits, or `None` if one stands anywhere else.
 fn without_underscores(text: &str) -> Option<Cow<'_, str>> {
     if !text.contains('_') {
         return Some(text.into());
@@ -181,7 +181,8 @@ fn time_of_day(text: &str) -> Option<i64> {
     .filter(|clock| *clock < NANOSECONDS_PER_DAY)
 }
 
-/// A number of seconds, or units such as `2 days`, and then perhaps a clock such as `-03:00:00`.
+/// Reads an interval: a number of seconds, or units such as `2 days` and then perhaps a clock such
+/// as `-03:00:00`.
 fn interval(text: &str) -> Option<IntervalMonthDayNano> {
     if let Some(nanoseconds) = decimal(text, 9) {
         return Some(IntervalMonthDayNano::new(0, 0, nanoseconds.try_into().ok()?));
@@ -201,7 +202,7 @@ fn interval(text: &str) -> Option<IntervalMonthDayNano> {
 #[derive(Clone, Copy)]
 enum Zone {
     Unsaid,
-    /// So many seconds ahead of UTC.
+    /// The zone is so many seconds ahead of UTC.
     Offset(i64),
     Named(Tz),
 }
@@ -234,7 +235,7 @@ impl Zone {
 /// A date, with any time and zone that were written after it.
 struct Moment {
     date: NaiveDate,
-    /// In nanoseconds since midnight.
+    /// The time of day, in nanoseconds since midnight.
     clock: i64,
     zone: Zone,
 }
@@ -263,8 +264,8 @@ impl Moment {
         Some(Self { date, clock, zone: Zone::read(text)? })
     }
 
-    /// Since 1970, in ticks of so many `nanoseconds`. A type with no zone takes the clock as it was
-    /// written, and a zoned one takes its own zone for a text that has none.
+    /// The time since 1970, in ticks of so many `nanoseconds`. A type with no zone takes the clock
+    /// as it was written, and a zoned type takes its own zone for a text that has none.
     fn ticks(&self, nanoseconds: i64, own_zone: Option<Tz>) -> Option<i64> {
         let seconds_ahead = match (own_zone, self.zone) {
             (None, _) => 0,

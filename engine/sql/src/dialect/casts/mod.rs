@@ -26,7 +26,7 @@ use super::calendar::nanoseconds_per;
 use super::coercion::INTERVAL;
 use super::internal;
 
-/// Gives NULL for each value that has no counterpart in the type.
+/// A cast of an array, which gives NULL for each value that has no counterpart in the type.
 type Kernel = fn(&ArrayRef, &DataType) -> Result<ArrayRef, Error>;
 
 fn kernel(from: &DataType, to: &DataType) -> Option<Kernel> {
@@ -39,7 +39,8 @@ fn kernel(from: &DataType, to: &DataType) -> Option<Kernel> {
     }
 }
 
-/// Takes over such casts. It runs after coercion, so that implicit casts are among them.
+/// Replaces a cast by ours, if we have a kernel for it. It runs after coercion, so that implicit
+/// casts are replaced too.
 pub(super) fn replace(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_try = matches!(expr, Expr::TryCast(_));
     let (Expr::Cast(Cast { expr: operand, field })

@@ -19,7 +19,7 @@ pub(super) fn can_write(from: &DataType) -> bool {
     matches!(from, Float32 | Float64 | Date32 | Timestamp(..) | Time64(_) | Duration(_) | &INTERVAL)
 }
 
-/// NULL for a date past the year 262,142.
+/// Writes `values` as text. A date past the year 262,142 gives NULL.
 pub(super) fn write(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match *values.data_type() {
         DataType::Float64 => each(values.as_primitive::<Float64Type>(), to, float),
@@ -45,7 +45,8 @@ fn each<T>(
     to: &DataType,
     write: impl Fn(&mut String, T) -> Option<()>,
 ) -> Result<ArrayRef> {
-    let (mut texts, mut text) = (StringViewBuilder::new(), String::new());
+    let mut texts = StringViewBuilder::new();
+    let mut text = String::new();
     for value in values {
         text.clear();
         texts.append_option(value.and_then(|value| write(&mut text, value)).map(|()| &text));
@@ -53,7 +54,8 @@ fn each<T>(
     Ok(cast(&texts.finish(), to)?)
 }
 
-/// Rust has the same shortest digits, and turns to an exponent at the same sizes.
+/// Writes a float. Rust chooses the same shortest digits as DuckDB, and turns to an exponent at the
+/// same sizes.
 fn float(out: &mut String, value: impl Debug) -> Option<()> {
     write!(out, "{value:?}").ok()?;
     if let Some(at) = out.find('e') {
@@ -72,8 +74,8 @@ fn date(out: &mut String, days: i64) -> Option<()> {
 }
 
 fn clock(out: &mut String, nanoseconds: i64) -> Option<()> {
-    let (seconds, fraction) =
-        (nanoseconds.unsigned_abs() / 1_000_000_000, nanoseconds.unsigned_abs() % 1_000_000_000);
+    let seconds = nanoseconds.unsigned_abs() / 1_000_000_000;
+    let fraction = nanoseconds.unsigned_abs() % 1_000_000_000;
     let sign = if nanoseconds < 0 { "-" } else { "" };
     write!(out, "{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60).ok()?;
     if fraction > 0 {

@@ -19,7 +19,8 @@ pub(super) struct Scope {
 #[derive(Clone)]
 pub(super) enum Column {
     Named(Box<Named>),
-    /// All the columns of a table of which only DataFusion knows them, and any name of that table.
+    /// The columns of a table that only DataFusion knows, with the name of that table if it has
+    /// one.
     Unknown(Option<Ident>),
 }
 
@@ -38,7 +39,8 @@ pub(super) enum Role {
     Plain(String),
     /// The one key that USING makes of two columns.
     Merged,
-    /// One of those two, which can now be reached only through the name of its table.
+    /// One of the two columns of a merged key, which can now be reached only through the name of
+    /// its table.
     Replaced(String),
 }
 
@@ -48,7 +50,7 @@ impl Named {
         Self { name, value, role: Role::Plain(table.value.clone()), is_hidden: false }
     }
 
-    /// Whether its name alone means it.
+    /// Whether the column can be named without its table.
     pub fn is_visible(&self) -> bool {
         !matches!(self.role, Role::Replaced(_))
     }
@@ -106,15 +108,16 @@ impl Scope {
         !self.is_known() || self.named().any(|column| column.name == name.value)
     }
 
-    /// `None` also if the name is ambiguous, which DataFusion then reports.
+    /// The merged key that `name` means. An ambiguous name gives `None`, and DataFusion then
+    /// reports it.
     pub fn merged_key(&self, name: &Ident) -> Option<&Named> {
         let mut meant =
             self.named().filter(|column| column.is_visible() && column.name == name.value);
         meant.next().filter(|key| key.role == Role::Merged && meant.next().is_none())
     }
 
-    /// Gives the names of the select list. If DataFusion's `*` would show other columns than it should,
-    /// or if they repeat in a branch of a set operation, the list gets them one by one.
+    /// Gives the names of the select list. If DataFusion's `*` would show other columns than it
+    /// should, or if they repeat in a branch of a set operation, the list gets them one by one.
     pub fn expand_wildcards(&self, select: &mut Select, is_branch: bool) -> Result<Names> {
         if select.flavor == SelectFlavor::FromFirstNoSelect {
             (select.projection, select.flavor) =
@@ -123,7 +126,8 @@ impl Scope {
         let must_expand =
             self.named().any(|column| column.is_hidden || column.role == Role::Merged)
                 || is_branch && self.has_repeats();
-        let (mut items, mut names) = (Vec::new(), Some(Vec::new()));
+        let mut items = Vec::new();
+        let mut names = Some(Vec::new());
         for item in std::mem::take(&mut select.projection) {
             let expanded = match &item {
                 SelectItem::Wildcard(options) => self.expand(None, options)?,
@@ -145,7 +149,8 @@ impl Scope {
         Ok(names)
     }
 
-    /// The items for `*` or `table.*`. `None` leaves the wildcard to DataFusion, as it has no known column.
+    /// The items for `*` or `table.*`. `None` leaves the wildcard to DataFusion, as it has no known
+    /// column.
     fn expand(
         &self,
         table: Option<&Ident>,
@@ -221,7 +226,7 @@ impl Scope {
     }
 }
 
-/// `None` for an item that may be several columns.
+/// The name of a select item, or `None` if it may be several columns.
 fn name_of(item: &SelectItem) -> Option<String> {
     match item {
         SelectItem::UnnamedExpr(Expr::Function(call)) if call.name.to_string() == "unnest" => None,

@@ -1,7 +1,8 @@
 //! The one rule for USING and NATURAL.
 //!
-//! Each key becomes one column, in the place of the left side's. Its value is the left side's in an inner or
-//! LEFT join, the right side's in a RIGHT join, and that of whichever has a row in a FULL join.
+//! Each key becomes one column, in the place of the left side's. Its value is the left side's in an
+//! inner or LEFT join, the right side's in a RIGHT join, and that of whichever has a row in a FULL
+//! join.
 
 use dbo_common::error::{Error, Result};
 use sqlparser::ast::{
@@ -13,11 +14,12 @@ use super::columns::{Column, Named, Role, Scope};
 use crate::parse::last_part;
 use crate::rewrite::build::call;
 
-/// Which of its two columns a merged key takes the place of.
+/// Which of its two columns a merged key takes the position of.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum KeyPosition {
     Left,
-    /// That whose table has the first name, in a view of format 1 that names its columns by position.
+    /// The column whose table is first by name. Views of format 1 that name their columns by
+    /// position rely on this.
     FirstByName,
 }
 
@@ -48,7 +50,7 @@ pub(super) fn has_join_by_name(tables: &mut TableWithJoins) -> bool {
         })
 }
 
-/// The columns after a join. If it is by name, it gets an ON instead.
+/// The columns after a join. A USING or NATURAL in it is replaced by ON.
 pub(super) fn join(
     mut left: Scope,
     mut right: Scope,
@@ -72,8 +74,8 @@ pub(super) fn join(
     for key in
         keys.iter().enumerate().filter(|(at, key)| !keys[..*at].contains(key)).map(|(_, key)| key)
     {
-        let ((position, own), (other_position, other)) =
-            (find_key(&mut left, key, "left")?, find_key(&mut right, key, "right")?);
+        let (position, own) = find_key(&mut left, key, "left")?;
+        let (other_position, other) = find_key(&mut right, key, "right")?;
         let sides = [own.value.clone(), other.value.clone()];
         let [left_value, right_value] = sides.clone().map(Box::new);
         equalities.push(Expr::BinaryOp {

@@ -1,7 +1,10 @@
-//! Which columns each FROM clause brings into scope, for the things that DataFusion's binder cannot express.
+//! Which columns each FROM clause brings into scope, for the things that DataFusion's binder cannot
+//! express.
 //!
-//! - USING and NATURAL merge two columns into one. They become ON, and each use of the merged key is spelled out.
-//! - `rowid` is a hidden column. Tables have it only in a statement that names it, and no `*` shows it.
+//! - USING and NATURAL merge two columns into one. They become ON, and each use of the merged key
+//!   is spelled out.
+//! - `rowid` is a hidden column. Tables have it only in a statement that names it, and no `*` shows
+//!   it.
 //! - A subquery's repeated column names are numbered.
 //!
 //! The walk follows the syntax tree, in which all names are in lower case by now.
@@ -56,7 +59,8 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// With `recursive`, the query is the definition of that name and may use it.
+    /// Resolves a query, and gives the names of its columns. With `recursive`, the query is the
+    /// definition of that name and may use it.
     fn query(&mut self, query: &mut Query, recursive: Option<&TableAlias>) -> Result<Names> {
         let outer_definitions = self.with_queries.len();
         if let Some(with) = &mut query.with {
@@ -85,7 +89,9 @@ impl Resolver<'_> {
             SetExpr::Query(query) => self.query(query, recursive),
             SetExpr::SetOperation { left, right, set_quantifier, .. } => {
                 let names = self.body(left, None)?;
-                recursive.into_iter().for_each(|alias| self.define(alias, names.clone()));
+                if let Some(alias) = recursive {
+                    self.define(alias, names.clone());
+                }
                 let others = self.body(right, None)?;
                 use SetQuantifier::{AllByName, ByName, DistinctByName};
                 if !matches!(set_quantifier, ByName | AllByName | DistinctByName) {
@@ -145,7 +151,8 @@ impl Resolver<'_> {
         Ok(if is_branch { names.map(|names| name_apart(select, &names)) } else { names })
     }
 
-    /// `earlier` has the columns of the tables before the comma, which a LATERAL subquery may use.
+    /// Resolves one item of a FROM list. `earlier` has the columns of the items before it, which a
+    /// LATERAL subquery may use.
     fn tables_with_joins(
         &mut self,
         tables: &mut TableWithJoins,
@@ -172,7 +179,8 @@ impl Resolver<'_> {
         outcome
     }
 
-    /// With `is_spelled_out`, the factor gets an alias under which its columns surely have the names that we found.
+    /// Resolves one table or subquery. With `is_spelled_out` it gets an alias that lists its
+    /// columns, so that they surely have the names that we found.
     fn factor(
         &mut self,
         factor: &mut TableFactor,
@@ -190,7 +198,8 @@ impl Resolver<'_> {
             let names = self.query(query, None)?.map(|names| result.names(names));
             return Ok(self.aliased(factor, None, names, is_spelled_out));
         }
-        let (mut own_name, mut stored) = (None, None);
+        let mut own_name = None;
+        let mut stored = None;
         let names = match factor {
             TableFactor::Derived { lateral: true, subquery, .. } => {
                 self.within(lateral, |resolver| resolver.query(subquery, None))?
@@ -234,7 +243,8 @@ impl Resolver<'_> {
         Ok(scope)
     }
 
-    /// The columns of a factor whose own are `names`. Its alias is made to list them all where it must.
+    /// The scope of a table or subquery whose columns are called `names`. If it must, its alias is
+    /// made to list them all.
     fn aliased(
         &mut self,
         factor: &mut TableFactor,
@@ -271,7 +281,8 @@ impl Resolver<'_> {
     }
 }
 
-/// Numbers the repeated `names` of a branch of a set operation, which cannot tell them apart by their tables.
+/// Numbers the repeated `names` of a branch of a set operation, which cannot tell them apart by
+/// their tables.
 fn name_apart(select: &mut Select, names: &[String]) -> Vec<String> {
     let mut taken = HashSet::new();
     let distinct: Vec<_> = names.iter().map(|name| unused_name(name, &mut taken)).collect();
@@ -296,7 +307,7 @@ fn has_join(from: &[TableWithJoins]) -> bool {
         })
 }
 
-/// An alias renames as many of the first columns as it lists.
+/// The `names` under an alias, which renames as many of the first columns as it lists.
 fn renamed(names: Names, alias: Option<&TableAlias>) -> Names {
     let listed = alias.map_or(&[][..], |alias| &alias.columns);
     let rest = names.or((!listed.is_empty()).then(Vec::new))?.into_iter().skip(listed.len());
@@ -305,7 +316,7 @@ fn renamed(names: Names, alias: Option<&TableAlias>) -> Names {
 
 struct Expressions<'r, 'a> {
     resolver: &'r mut Resolver<'a>,
-    /// Inside a subquery, everything has been resolved already.
+    /// How many subqueries deep the walk is. Inside one, everything has been resolved already.
     depth: usize,
 }
 
