@@ -281,11 +281,13 @@ impl Numbering {
 
 /// The inputs that have a unique column among the keys, and some other key besides.
 fn identified_inputs(keys: &[Expr], compiler: &mut Compiler) -> Result<Vec<usize>> {
-    let (inputs, mut identified) = (compiler.inputs, Vec::new());
+    let inputs = compiler.inputs;
+    let used: Vec<_> = keys.iter().map(|key| inputs.used_by(key)).collect();
+    let mut identified = Vec::new();
     for key in keys.iter().filter(|key| matches!(key, Expr::Column(_))) {
         let input = inputs.used_by(key).trailing_zeros() as usize;
         let Input { table, is_optional, is_computed, .. } = &inputs.list[input];
-        let own_keys = keys.iter().filter(|key| inputs.used_by(key) == 1 << input).count();
+        let own_keys = used.iter().filter(|&&used| used == 1 << input).count();
         if own_keys == 1 || *is_optional || *is_computed || identified.contains(&input) {
             continue;
         }
