@@ -195,6 +195,12 @@ fn a_chain_of_with_queries_that_are_each_used_twice_is_answered() {
 }
 
 #[test]
+fn a_long_chain_of_joins_is_answered() {
+    let joins = chain(150, " ", |n| format!("JOIN t t{} USING (x)", n + 1));
+    assert_answer(&few_numbers(), &format!("SELECT sum(x) FROM t {joins}"), "6");
+}
+
+#[test]
 fn a_long_union_keeps_its_operators_apart() {
     let branches = |separator| chain(50, separator, |n| format!("SELECT {} AS x", n % 20));
     let union =

@@ -172,6 +172,14 @@ async fn run(
     execute(plan, &state, Arc::new(pool), budget, consume).await
 }
 
+const MAX_STACKED_WRAPPERS: usize = 64;
+
+/// The most cooperative wrappers that lie above one another in `plan`.
+fn stacked_wrappers(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let below = plan.children().into_iter().map(stacked_wrappers).max().unwrap_or(0);
+    below + usize::from(plan.is::<CooperativeExec>())
+}
+
 async fn execute(
     plan: LogicalPlan,
     state: &SessionState,
@@ -180,8 +188,10 @@ async fn execute(
     mut consume: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<SchemaRef> {
     // Only at a scan does DataFusion see that its task was aborted, and a join may make billions of rows of one batch.
+    // Each such wrapper spends one of the 128 turns that tokio gives a task, so a deeper stack of them would never
+    // reach its scans.
     let yielding = |node: Arc<dyn ExecutionPlan>| {
-        Ok(if node.children().len() == 2 {
+        Ok(if node.children().len() == 2 && stacked_wrappers(&node) < MAX_STACKED_WRAPPERS {
             Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)
         } else {
             Transformed::no(node)
