@@ -9,7 +9,7 @@
 //! - `lowering.rs` runs last, on any expression or plan that DataFusion is to evaluate.
 //!
 //! The other files hold those rules and our functions, by subject. A new scalar function implements
-//! `ScalarUDFImpl` in a file of its own, as `distance.rs` does, and is registered in [`state`].
+//! `ScalarUDFImpl` in a file of its own, as `distance.rs` does, and is registered in `state` below.
 
 mod aggregate_kinds;
 mod aggregates;

@@ -247,7 +247,7 @@ impl OptimizerRule for AfterLateral {
     }
 }
 
-/// Moves filters towards the scans, unless they [must stay](must_stay).
+/// Moves filters towards the scans, unless `must_stay` holds them.
 #[derive(Debug, Default)]
 pub struct PushDownRule(PushDownFilter);
 
