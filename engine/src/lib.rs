@@ -35,34 +35,25 @@
 //!    most of them by a bitmap.
 //! 6. After the last morsel the totals are the exact answer.
 
-mod budget;
 mod database;
 mod describe;
 pub mod display;
-mod exact;
 pub mod export;
-mod expr;
-mod grouping;
-mod groupwise;
-mod nested;
-mod online;
-mod plan;
 mod query;
 mod resources;
-mod snapshot;
 mod twin;
-mod workers;
 
 pub use database::{Database, Load, LoadMode, Loaded};
 pub use dbo_common::error::{Error, Location, Result, SqlErrorKind};
 pub use dbo_common::handle::Handle;
 pub use dbo_common::options::Options;
 pub use dbo_estimator::{Cell, Interval};
+pub use dbo_executor::driver::Output;
+pub use dbo_executor::snapshot::{Bounds, Engine, Snapshot, State, StepEstimate};
 pub use dbo_formats as formats;
 pub use dbo_skyline as skyline;
 pub use dbo_sql::{KEYWORDS, Lexeme, Parameter, Parameters, Statement, lexemes};
 pub use dbo_storage as storage;
 pub use query::Query;
 pub use resources::{MAX_THREADS, MIN_MEMORY_BYTES, Resources};
-pub use snapshot::{Bounds, Engine, Snapshot, State, StepEstimate};
 pub use twin::{ComparedCell, Comparison};

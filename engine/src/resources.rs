@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use dbo_executor::workers::Threads;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 /// The most threads that a database may be given.
@@ -28,12 +29,6 @@ const THREAD_HEAP_BYTES: usize = 64 << 20;
 pub struct Resources {
     pub threads: NonZeroUsize,
     pub memory_bytes: usize,
-}
-
-/// The threads that a database starts.
-pub(crate) struct Threads {
-    pub count: usize,
-    pub stack_bytes: usize,
 }
 
 impl Default for Resources {

@@ -84,6 +84,15 @@ fn only_a_shared_key_makes_a_query_groupwise() {
     let database = keyed_tables(40_000, 3);
     let key_of = |sql: &str| {
         let plan = explain(&database, sql);
+        // A subquery that is computed beforehand has a plan of its own, which is indented below it.
+        let mut is_materialised = false;
+        let is_own = |line: &&str| {
+            if !line.starts_with(' ') {
+                is_materialised = line.contains("is computed once");
+            }
+            !is_materialised
+        };
+        let plan: String = plan.lines().filter(is_own).collect();
         // Our engine has no window over all the groups of a subquery.
         let runner = if sql.contains("OVER (ORDER BY") { run } else { run_as_asked };
         assert_same_rows(

@@ -3,4 +3,3 @@
 pub mod error;
 pub mod handle;
 pub mod options;
-pub mod unplanned;

@@ -2,9 +2,11 @@
 //! well as for the baseline, and the processor picks at run time.
 
 pub mod arithmetic;
+pub mod batch;
 pub mod canonical;
 mod cast;
 pub mod compact;
+pub mod group_table;
 pub mod key_set;
 pub mod mask;
 pub mod pair;

@@ -1,9 +1,9 @@
 //! Building and rewriting logical expressions, as both the binder and the planner do.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
-use dbo_common::error::Result;
+use dbo_common::error::{Error, Result};
 
 /// Replaces each column of `schema` by the expression at its position. Outer references stay.
 pub fn inline(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
@@ -52,4 +52,21 @@ pub fn same(a: Expr, b: Expr, schema: &DFSchema) -> Result<Expr> {
     let filler = lit(ScalarValue::new_default(&data_type)?);
     let filled = |side: &Expr| when(side.clone().is_null(), filler.clone()).otherwise(side.clone());
     Ok(filled(&a)?.eq(filled(&b)?).and(a.is_null().eq(b.is_null())))
+}
+
+/// Runs a rewrite of DataFusion's kind with a `step` whose errors are of our own.
+pub fn rewriting<T, Done, E: From<DataFusionError>>(
+    mut step: impl FnMut(T) -> Result<Transformed<T>, E>,
+    rewrite: impl FnOnce(
+        &mut dyn FnMut(T) -> Result<Transformed<T>, DataFusionError>,
+    ) -> Result<Done, DataFusionError>,
+) -> Result<Done, E> {
+    let mut failure = None;
+    let done = rewrite(&mut |node| {
+        step(node).map_err(|error| {
+            failure = Some(error);
+            Error::Cancelled.into()
+        })
+    });
+    failure.map_or_else(|| Ok(done?), Err)
 }

@@ -12,6 +12,8 @@ use datafusion::execution::SessionState;
 use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
+use dbo_executor::memory::MemoryPool;
+use dbo_executor::workers::Workers;
 use dbo_sql::{self as sql, Binder, Bound, Command, Explain, Statement, select_from, summarize};
 use dbo_storage::{Catalog, Store};
 use sqlparser::ast::{self, DescribeAlias};
@@ -19,12 +21,9 @@ use sqlparser::tokenizer::TokenWithSpan;
 
 use self::change::Change;
 pub use self::change::{Load, LoadMode, Loaded};
-use crate::budget::Budget;
 use crate::describe;
-use crate::nested::Planner;
 use crate::query::{Launch, Query, Run};
 use crate::resources::{MAX_THREADS, Resources};
-use crate::workers::Workers;
 
 /// A directory of tables. Any number of threads may query it at once.
 #[derive(Clone)]
@@ -33,6 +32,8 @@ pub struct Database {
     resources: Resources,
     state: Arc<SessionState>,
     workers: Arc<Workers>,
+    /// All the queries of the database and its clones share it.
+    memory: Arc<MemoryPool>,
     is_confined: bool,
 }
 
@@ -49,7 +50,15 @@ impl Database {
         let store = Arc::new(Store::new(directory));
         let workers = Arc::new(Workers::new(resources.threads_to_start())?);
         store.catalog()?;
-        Ok(Self { store, resources, state: sql::base_state()?.into(), workers, is_confined: false })
+        let memory = MemoryPool::new(resources.memory_bytes);
+        Ok(Self {
+            store,
+            resources,
+            memory,
+            state: sql::base_state()?.into(),
+            workers,
+            is_confined: false,
+        })
     }
 
     /// The same database, on which SQL can neither change anything nor read a file.
@@ -68,7 +77,7 @@ impl Database {
 
     /// Runs `work` so that its parallel parts, such as those of a load, use this database's threads.
     pub fn with_threads<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.workers.pool.install(work)
+        self.workers.install(work)
     }
 
     /// Starts one statement.
@@ -193,23 +202,7 @@ impl Database {
         handle: &Handle,
         consume: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let planner = Planner::new(
-            bound.state.into(),
-            self.budget(1),
-            self.workers.clone(),
-            handle.clone(),
-            true,
-        );
-        let plan = self.with_threads(|| planner.with_draws_shared(bound.plan))?;
-        planner.for_each_batch(&plan, consume)
-    }
-
-    /// For each of so many engines.
-    fn budget(&self, engines: usize) -> Budget {
-        Budget {
-            memory_bytes: self.resources.memory_bytes / engines,
-            spill_directory: std::env::temp_dir(),
-        }
+        self.query_of(bound, &Options::default(), handle)?.for_each_batch(consume)
     }
 
     fn launch(
@@ -219,10 +212,7 @@ impl Database {
         query: &mut Query,
     ) -> Run {
         query.notes = notes;
-        let budget = self.budget(if query.options.twin { 2 } else { 1 });
-        Run::Unplanned(
-            Launch { plan, state: state.into(), explain, budget, workers: self.workers.clone() }
-                .into(),
-        )
+        let (memory, workers) = (self.memory.clone(), self.workers.clone());
+        Run::Unplanned(Launch { plan, session: state.into(), explain, memory, workers }.into())
     }
 }

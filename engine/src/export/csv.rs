@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use arrow::error::ArrowError;
+use dbo_executor::snapshot::{Snapshot, State};
 use dbo_formats::{CsvStyle, CsvWriter};
-
-use crate::snapshot::{Snapshot, State};
 
 /// The name of the format in which no text gets an apostrophe.
 pub const VERBATIM_CSV: &str = "verbatim_csv";

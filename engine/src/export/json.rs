@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use dbo_estimator::Interval;
+use dbo_executor::snapshot::{Engine, Snapshot, State, StepEstimate};
 use dbo_formats::JsonColumn;
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 
 use super::page::Page;
-use crate::snapshot::{Engine, Snapshot, State, StepEstimate};
 use crate::twin::Comparison;
 
 #[derive(Serialize)]

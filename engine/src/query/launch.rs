@@ -1,178 +1,157 @@
-//! Starting a bound query on the engine that suits it.
+//! Planning a bound query, and starting its driver and any twin.
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use dbo_common::error::{Error, Result};
-use dbo_common::unplanned::{Planned, Unplanned, no_estimate};
+use dbo_common::error::Result;
+use dbo_common::handle::Handle;
+use dbo_executor::context::QueryContext;
+use dbo_executor::driver::{Delivery, Driver, Output, Snapshots, StopRules};
+use dbo_executor::memory::MemoryPool;
+use dbo_executor::plan::{Conventional, Plan, PlanError, Planned};
+use dbo_executor::profile::Profile;
+use dbo_executor::snapshot::State;
+use dbo_executor::workers::Workers;
+use dbo_planner::{Planner, explain};
 use dbo_sql::Explain;
 
-use super::{Query, Run};
-use crate::budget::Budget;
+use super::{Query, Run, Running};
 use crate::describe;
-use crate::exact::{self, Delivery, ExactRun};
-use crate::nested::{Online, Planner};
-use crate::online::{Branches, Finding, OnlineRun, expected_partitioned_joins};
-use crate::plan::Union;
 use crate::twin::{Twin, with_group_keys, with_inner_limits_chosen};
-use crate::workers::Workers;
 
 pub(crate) struct Launch {
     pub plan: LogicalPlan,
-    pub state: Arc<SessionState>,
+    pub session: Arc<SessionState>,
     pub explain: Explain,
-    pub budget: Budget,
+    pub memory: Arc<MemoryPool>,
     pub workers: Arc<Workers>,
 }
 
 impl Launch {
-    /// Planning runs any subqueries that must come first, and so may take long.
-    pub fn start(mut self: Box<Self>, query: &mut Query) -> Result<Run> {
-        let (planner, plan) = (self.planner(query, &self.workers), std::mem::take(&mut self.plan));
-        self.plan = self.workers.pool.install(|| planner.with_draws_shared(plan))?;
-        if query.options.exact || self.explain == Explain::Analyze {
-            return self.workers.pool.install(|| self.exact_run(query));
+    pub fn start(mut self, query: &mut Query) -> Result<Run> {
+        let has_twin = query.options.twin && !query.options.exact && self.explain == Explain::No;
+        if has_twin {
+            self.workers = self.workers.halved()?.into();
         }
-        let has_twin = query.options.twin && self.explain == Explain::No;
-        let workers = if has_twin { self.workers.halved()?.into() } else { self.workers.clone() };
-        // All that walks or copies a plan needs the deep stacks of the pool.
-        let online = workers.pool.install(|| match has_twin {
-            true => self.online(&self.start_twin(query, &workers)?, query, &workers),
-            false => self.online(&self.plan, query, &workers),
-        });
-        match online {
-            Ok(run) => {
-                query.fallback = Some(self);
-                Ok(run)
+        let engines = if has_twin { 2 } else { 1 };
+        let (planner, context) = self.context(query, query.handle(), engines);
+        let is_exact = query.options.exact;
+        // All that walks or copies a plan needs the deep stack of a worker.
+        self.workers.clone().install(move || {
+            let shared = || planner.with_draws_shared(self.plan.clone());
+            if self.explain == Explain::Plan {
+                return explained(|| Ok(root(shared()?, is_exact)), &context);
             }
-            Err(refusal) => self.start_exact(refusal, query),
-        }
-    }
-
-    /// Gives the plan that our own engine must run beside the twin.
-    fn start_twin(&self, query: &mut Query, workers: &Arc<Workers>) -> Planned<LogicalPlan> {
-        let plan = with_inner_limits_chosen(&self.plan, &self.planner(query, workers))?;
-        let (plan, group_keys) = with_group_keys(&plan)?;
-        let (state, budget, workers) = (self.state.clone(), self.budget.clone(), workers.clone());
-        let start = move |plan: &LogicalPlan, delivery| {
-            workers.pool.install(|| {
-                ExactRun::start(
-                    plan.clone(),
-                    (*state).clone(),
-                    budget.clone(),
-                    workers.clone(),
-                    delivery,
-                )
-            })
-        };
-        (query.twin, query.group_keys) = (Some(Twin::start(&plan, Box::new(start))?), group_keys);
-        Ok(plan)
-    }
-
-    /// Has the exact engine take over, if the `refusal` allows that.
-    pub fn start_exact(mut self, refusal: Unplanned, query: &mut Query) -> Result<Run> {
-        let has_memory = matches!(refusal, Unplanned::NoEstimate(_));
-        let reason = match refusal {
-            Unplanned::NoEstimate(reason) => reason,
-            Unplanned::Failed(Error::OutOfMemory(what)) => {
-                format!("under this memory limit {what}")
+            let plan = with_dependencies(&context, shared)?;
+            if has_twin {
+                self.start_with_twin(&plan, &planner, &context, query)
+            } else if self.explain == Explain::Analyze {
+                analysed(plan, is_exact, &context)
+            } else {
+                Ok(running(driver(plan, is_exact, &context), &context))
             }
-            Unplanned::Failed(error) => return Err(error),
-        };
-        query.twin = None;
-        query.handle.set_note(format!(
-            "This statement has no estimate and runs exactly, because {reason}."
-        ));
-        let workers = self.workers.clone();
-        workers.pool.install(|| {
-            if has_memory {
-                self.plan = self.planner(query, &workers).with_aggregates_computed(&self.plan)?;
-            }
-            self.exact_run(query)
         })
     }
 
-    fn exact_run(&self, query: &mut Query) -> Result<Run> {
-        if self.explain != Explain::Plan {
-            query.notes.splice(..0, query.handle.note().map(str::to_owned));
-            let mut plan = LogicalPlanBuilder::from(self.plan.clone());
-            if self.explain == Explain::Analyze {
-                plan = plan.explain(false, true)?;
-            }
-            let (state, budget) = ((*self.state).clone(), self.budget.clone());
-            return ExactRun::start(
-                plan.build()?,
-                state,
-                budget,
-                self.workers.clone(),
-                Delivery::Whole,
-            )
-            .map(Run::Exact);
-        }
-        let operators = exact::describe(self.plan.clone(), (*self.state).clone(), &self.workers)?;
-        describe::lines(
-            "plan",
-            query.handle.note().into_iter().chain(operators.lines()).map(str::to_owned).collect(),
-        )
-        .map(Run::Ready)
-    }
-
-    fn planner(&self, query: &Query, workers: &Arc<Workers>) -> Arc<Planner> {
-        Planner::new(
-            self.state.clone(),
-            self.budget.clone(),
-            workers.clone(),
-            query.handle(),
-            !query.options.no_index,
-        )
-    }
-
-    fn online(&self, plan: &LogicalPlan, query: &Query, workers: &Arc<Workers>) -> Planned<Run> {
-        let planner = self.planner(query, workers);
-        let (union, branches) =
-            Union::of(plan).map_or((None, vec![plan]), |(union, branches)| (Some(union), branches));
-        let plans =
-            branches.into_iter().map(|branch| planner.plan(branch)).collect::<Planned<Vec<_>>>()?;
-        if union.is_some() && plans.iter().any(|plan| matches!(plan, Online::Found(_))) {
-            return no_estimate("it is a UNION of more than aggregates");
-        }
-        let (count, interrupt) = (plans.len(), query.handle.interrupt(None));
-        let conditions = |number: u64| {
-            planner.conditions(
-                query.options.clone(),
-                query.seed.wrapping_add(number << 32),
-                query.started,
-                count,
-            )
+    /// The planner and the context for one of so many `engines` that run the statement side by side.
+    fn context(
+        &self,
+        query: &Query,
+        handle: Handle,
+        engines: usize,
+    ) -> (Arc<Planner>, Arc<QueryContext>) {
+        let options = query.options.clone();
+        let budget = self.memory.budget(engines);
+        let deadline = StopRules::new(&options, query.started).deadline(false);
+        let planner = Planner::new(
+            self.session.clone(),
+            budget.clone(),
+            !options.no_index,
+            handle.clone(),
+            deadline,
+        );
+        let planner = Arc::new(planner);
+        let context = QueryContext {
+            seed: query.seed,
+            started: query.started,
+            workers: self.workers.clone(),
+            session: self.session.clone(),
+            results: planner.results().clone(),
+            planner: planner.clone(),
+            profile: if self.explain == Explain::Analyze {
+                Profile::recording()
+            } else {
+                Profile::default()
+            },
+            options,
+            handle,
+            budget,
         };
-        if self.explain == Explain::Plan {
-            let lines = plans.iter().map(|plan| match plan {
-                Online::Estimated(plan) => {
-                    plan.explain(&expected_partitioned_joins(&plan.joins, &conditions(0).budget))
-                }
-                Online::Found(plan) => plan.explain(),
-            });
-            return Ok(Run::Ready(describe::lines(
-                "plan",
-                [lines.collect::<Vec<_>>().join(&"UNION ALL".to_owned()), planner.explain()]
-                    .concat(),
-            )?));
-        }
-        let mut runs = Vec::new();
-        for (plan, number) in plans.into_iter().zip(0..) {
-            match plan {
-                Online::Estimated(plan) => {
-                    runs.push(OnlineRun::new(*plan, conditions(number), interrupt)?)
-                }
-                Online::Found(plan) => {
-                    return Ok(Run::Found(
-                        Finding::new(*plan, conditions(number), interrupt)?.into(),
-                        workers.clone(),
-                    ));
-                }
-            }
-        }
-        Ok(Run::Online(Branches::new(runs, union).into(), workers.clone()))
+        (planner, context.into())
     }
+
+    fn start_with_twin(
+        &self,
+        plan: &LogicalPlan,
+        planner: &Planner,
+        context: &Arc<QueryContext>,
+        query: &mut Query,
+    ) -> Result<Run> {
+        let plan = with_dependencies(context, || with_inner_limits_chosen(plan, planner))?;
+        let (plan, group_keys) = with_group_keys(&plan)?;
+        query.group_keys = group_keys;
+        let twin = Twin::start(&plan, self.context(query, Handle::default(), 2).1)?;
+        let mut driver = driver(plan, false, context);
+        // A query that runs on DataFusion itself needs no twin.
+        if !matches!(driver.resolve()?, Plan::Conventional(_)) {
+            query.twin = Some(twin);
+        }
+        Ok(running(driver, context))
+    }
+}
+
+/// Runs a step of planning that comes before the driver, and any dependencies that it asks for.
+fn with_dependencies(
+    context: &Arc<QueryContext>,
+    step: impl Fn() -> Planned<LogicalPlan>,
+) -> Result<LogicalPlan> {
+    context.with_dependencies(context.handle.interrupt(None), step).map_err(PlanError::into_error)
+}
+
+/// Our own plan is deferred, so that the driver applies the stop rules while it is being made.
+fn root(query: LogicalPlan, is_exact: bool) -> Plan {
+    match is_exact {
+        true => Plan::Conventional(Conventional { query, reason: None }.into()),
+        false => Plan::deferred(Vec::new(), query),
+    }
+}
+
+/// With `is_exact`, the driver runs the `query` on the conventional engine.
+pub(crate) fn driver(query: LogicalPlan, is_exact: bool, context: &Arc<QueryContext>) -> Driver {
+    let schema = query.schema().inner().clone();
+    Driver::new(root(query, is_exact), schema, context.clone())
+}
+
+fn running(driver: Driver, context: &Arc<QueryContext>) -> Run {
+    Run::Running(Running::new(driver, context.clone()))
+}
+
+fn explained(plan: impl Fn() -> Planned<Plan>, context: &QueryContext) -> Result<Run> {
+    describe::lines("plan", explain(plan, context)?).map(Run::Ready)
+}
+
+/// Runs the query without keeping its rows, and gives its plan with what was measured.
+fn analysed(query: LogicalPlan, is_exact: bool, context: &Arc<QueryContext>) -> Result<Run> {
+    let schema = query.schema().inner().clone();
+    let plan = root(query, is_exact);
+    let mut run = Driver::new(plan.clone(), schema, context.clone());
+    if let Plan::Conventional(node) = run.resolve()? {
+        let query = LogicalPlanBuilder::from(node.query.clone()).explain(false, true)?.build()?;
+        return Ok(running(driver(query, true, context), context));
+    }
+    while !matches!(run.next(Snapshots::Last, Delivery::Parts)?, Output::Snapshot(last) if last.state != State::Running)
+    {
+    }
+    explained(|| Ok(plan.clone()), context)
 }

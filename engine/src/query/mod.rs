@@ -1,9 +1,9 @@
 //! A running query, on either engine.
 
 mod launch;
+mod running;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -11,13 +11,12 @@ use arrow::datatypes::Schema;
 use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
+use dbo_executor::driver::{Delivery, Output, Snapshots};
+use dbo_executor::snapshot::{Snapshot, State};
 
-pub(crate) use self::launch::Launch;
-use crate::exact::ExactRun;
-use crate::online::{Branches, Finding};
-use crate::snapshot::{Engine, Snapshot, State};
+pub(crate) use self::launch::{Launch, driver};
+pub(crate) use self::running::Running;
 use crate::twin::{Twin, hide_group_keys};
-use crate::workers::Workers;
 
 /// An iterator of snapshots, of which the last is stopped or exact. An estimated query works only
 /// while it is asked for one. Dropping a query stops it.
@@ -35,17 +34,13 @@ pub struct Query {
     /// Its clock stands still from then until it is first asked for a snapshot.
     pub(crate) bound_in: Duration,
     pub(crate) handle: Handle,
-    /// Starts it again on the exact engine, should it run out of memory in a way that only that can mend.
-    pub(crate) fallback: Option<Box<Launch>>,
     /// What the last snapshot says.
     pub(crate) notes: Vec<String>,
 }
 
 pub(crate) enum Run {
     Unplanned(Box<Launch>),
-    Online(Box<Branches>, Arc<Workers>),
-    Found(Box<Finding>, Arc<Workers>),
-    Exact(ExactRun),
+    Running(Running),
     /// The answer was known when the statement had been planned.
     Ready(RecordBatch),
     Change(Change),
@@ -68,7 +63,6 @@ impl Query {
             started,
             bound_in: Duration::ZERO,
             handle,
-            fallback: None,
             notes: Vec::new(),
         }
     }
@@ -90,7 +84,14 @@ impl Query {
 
     /// The last snapshot, without the work of making those before it. `None` once it was given.
     pub fn next_final(&mut self) -> Option<Result<Snapshot>> {
-        self.guarded(true)
+        self.next_whole(Snapshots::Last)
+    }
+
+    /// Like [`Iterator::next`], or with `to_the_end` like [`Self::next_final`], but a result of more than a
+    /// few megabytes comes in parts and may be of any size. With a twin it comes whole, to be compared.
+    pub fn next_output(&mut self, to_the_end: bool) -> Option<Result<Output>> {
+        let snapshots = if to_the_end { Snapshots::Last } else { Snapshots::Each };
+        self.guarded(snapshots, if self.options.twin { Delivery::Whole } else { Delivery::Parts })
     }
 
     /// Runs the query to its end.
@@ -106,88 +107,87 @@ impl Query {
             Error::OutOfMemory(_) => Error::OutOfMemory("the twin ran out of its half".into()),
             other => other,
         });
-        Some(outcome.and_then(|(rows, ended)| {
-            hide_group_keys(self.exact_snapshot(rows, ended), self.group_keys)
-        }))
+        Some(outcome.and_then(|exact| hide_group_keys(exact, self.group_keys)))
+    }
+
+    /// Plans the query and runs its dependencies, which shows whether it has estimates.
+    pub(crate) fn has_estimates(&mut self) -> Result<bool> {
+        self.launch()?;
+        if let Some(Run::Running(running)) = &mut self.run {
+            running.has_estimates()
+        } else {
+            Ok(false)
+        }
+    }
+
+    /// Hands `consume` the exact rows, in batches that are not empty. The options must have no stop rule.
+    pub(crate) fn for_each_batch(
+        mut self,
+        mut consume: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(output) = self.advance(Snapshots::ExactOnly, Delivery::Parts)? {
+            let (Output::Part(part) | Output::Snapshot(part)) = output;
+            if part.rows.num_rows() > 0 {
+                consume(part.rows)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn next_whole(&mut self, snapshots: Snapshots) -> Option<Result<Snapshot>> {
+        let output = self.guarded(snapshots, Delivery::Whole)?;
+        Some(output.map(|(Output::Part(snapshot) | Output::Snapshot(snapshot))| snapshot))
     }
 
     /// A fault in dbo, or a file with forged checksums, fails the statement and spares the program.
-    fn guarded(&mut self, to_the_end: bool) -> Option<Result<Snapshot>> {
-        catch_unwind(AssertUnwindSafe(|| self.advance(to_the_end)))
-            .unwrap_or_else(|_| Some(Err(Error::internal())))
+    fn guarded(&mut self, snapshots: Snapshots, delivery: Delivery) -> Option<Result<Output>> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.advance(snapshots, delivery)));
+        outcome.unwrap_or_else(|_| Err(Error::internal())).transpose()
     }
 
-    fn advance(&mut self, to_the_end: bool) -> Option<Result<Snapshot>> {
-        Some(match self.run.take()? {
-            Run::Unplanned(launch) => {
-                self.started = Instant::now() - self.bound_in;
-                return self.begin(|query| launch.start(query), to_the_end);
-            }
-            Run::Online(run, workers) => {
-                return self.step(run, workers, Run::Online, Branches::advance, to_the_end);
-            }
-            Run::Found(run, workers) => {
-                return self.step(run, workers, Run::Found, Finding::advance, to_the_end);
-            }
-            Run::Exact(run) => {
-                run.wait(&self.handle).map(|(rows, ended)| self.exact_snapshot(rows, ended))
-            }
-            Run::Change(change) => change(&self.handle).map(|notes| {
-                self.notes = notes;
-                self.exact_snapshot(RecordBatch::new_empty(Schema::empty().into()), Instant::now())
-            }),
-            Run::Ready(rows) => Ok(self.exact_snapshot(rows, Instant::now())),
-        })
-    }
-
-    fn begin(
-        &mut self,
-        start: impl FnOnce(&mut Self) -> Result<Run>,
-        to_the_end: bool,
-    ) -> Option<Result<Snapshot>> {
-        match start(self) {
-            Ok(run) => self.run = Some(run),
-            Err(error) => return Some(Err(error)),
+    fn launch(&mut self) -> Result<()> {
+        if let Some(Run::Unplanned(launch)) =
+            self.run.take_if(|run| matches!(run, Run::Unplanned(_)))
+        {
+            self.started = Instant::now() - self.bound_in;
+            self.run = Some(launch.start(self)?);
         }
-        self.advance(to_the_end)
+        Ok(())
     }
 
-    fn step<R: Send + 'static>(
-        &mut self,
-        mut run: Box<R>,
-        workers: Arc<Workers>,
-        wrap: fn(Box<R>, Arc<Workers>) -> Run,
-        advance: fn(&mut R, &Handle, bool) -> Result<Snapshot>,
-        to_the_end: bool,
-    ) -> Option<Result<Snapshot>> {
-        let outcome = workers.pool.install(|| advance(&mut run, &self.handle, to_the_end));
-        let outcome = outcome.map(|snapshot| Snapshot { engine: Engine::Online, ..snapshot });
-        match outcome.and_then(|snapshot| hide_group_keys(snapshot, self.group_keys)) {
-            Ok(snapshot) if snapshot.state == State::Running => {
-                self.run = Some(wrap(run, workers));
-                Some(Ok(snapshot))
-            }
-            Err(error @ Error::OutOfMemory(_)) if let Some(launch) = self.fallback.take() => {
-                drop(run);
-                self.begin(|query| launch.start_exact(error.into(), query), to_the_end)
-            }
-            last => {
-                // Freeing millions of groups must not hold up the answer.
-                let fallback = self.fallback.take();
-                workers.pool.spawn(|| drop((run, fallback)));
-                if let (Some(twin), Ok(last)) = (&mut self.twin, &last) {
-                    twin.observe_last(last);
+    /// The run is put back only if it has more to give, so an error or the last snapshot ends the query.
+    fn advance(&mut self, snapshots: Snapshots, delivery: Delivery) -> Result<Option<Output>> {
+        self.launch()?;
+        let mut last = match self.run.take() {
+            None | Some(Run::Unplanned(_)) => return Ok(None),
+            Some(Run::Running(mut running)) => match running.next(snapshots, delivery)? {
+                Output::Snapshot(last) if last.state != State::Running => {
+                    hide_group_keys(last, self.group_keys)?
                 }
-                Some(last)
+                output => {
+                    self.run = Some(Run::Running(running));
+                    let Output::Snapshot(estimate) = output else { return Ok(Some(output)) };
+                    return Ok(Some(Output::Snapshot(hide_group_keys(estimate, self.group_keys)?)));
+                }
+            },
+            Some(Run::Change(change)) => {
+                self.notes = change(&self.handle)?;
+                self.exact_snapshot(RecordBatch::new_empty(Schema::empty().into()))
             }
+            Some(Run::Ready(rows)) => self.exact_snapshot(rows),
+        };
+        last.notes.splice(
+            ..0,
+            self.handle.note().map(str::to_owned).into_iter().chain(self.notes.clone()),
+        );
+        if let Some(twin) = &mut self.twin {
+            twin.observe_last(&last);
         }
+        Ok(Some(Output::Snapshot(last)))
     }
 
-    fn exact_snapshot(&self, rows: RecordBatch, ended: Instant) -> Snapshot {
-        Snapshot {
-            notes: self.notes.clone(),
-            ..Snapshot::exact(rows, self.seed, self.options.confidence, ended - self.started)
-        }
+    fn exact_snapshot(&self, rows: RecordBatch) -> Snapshot {
+        Snapshot::exact(rows, self.seed, self.options.confidence, self.started.elapsed())
     }
 }
 
@@ -195,6 +195,6 @@ impl Iterator for Query {
     type Item = Result<Snapshot>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.guarded(false)
+        self.next_whole(Snapshots::Each)
     }
 }

@@ -2,9 +2,9 @@
 
 use arrow::array::Array;
 use dbo_common::error::Result;
+use dbo_executor::snapshot::Snapshot;
 
 use super::pairing::{Identities, is_close, pairs};
-use crate::snapshot::Snapshot;
 
 /// How one snapshot compares with the exact answer.
 #[derive(Clone, Debug)]

@@ -8,27 +8,32 @@ mod comparison;
 mod pairing;
 mod plans;
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::{interleave_record_batch, take_record_batch};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
 use datafusion::logical_expr::LogicalPlan;
-use dbo_common::error::Result;
+use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
+use dbo_executor::context::QueryContext;
+use dbo_executor::driver::{Delivery, Output, Snapshots};
+use dbo_executor::snapshot::Snapshot;
 
 pub use self::comparison::{ComparedCell, Comparison};
 use self::pairing::{Identities, Unpaired, pairs};
 use self::plans::Limited;
 pub(crate) use self::plans::{with_group_keys, with_inner_limits_chosen};
-use crate::exact::{Delivery, ExactRun};
-use crate::snapshot::Snapshot;
+use crate::query::{Running, driver};
 
-/// Starts a plan on the exact engine.
-type Starter = Box<dyn Fn(&LogicalPlan, Delivery) -> Result<ExactRun> + Send + Sync>;
+const CANCEL_POLL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Twin {
-    run: ExactRun,
-    start: Starter,
+    /// The twin's answer comes here from a thread of its own.
+    answer: Receiver<Result<Snapshot>>,
+    /// It has a handle of its own, which is cancelled when the twin is dropped.
+    context: Arc<QueryContext>,
     limited: Option<Limited>,
     /// The columns of the plan, hidden keys included. The keys of a LIMIT's order come after them.
     width: usize,
@@ -37,30 +42,64 @@ pub(crate) struct Twin {
 }
 
 impl Twin {
-    pub fn start(plan: &LogicalPlan, start: Starter) -> Result<Self> {
+    pub fn start(plan: &LogicalPlan, context: Arc<QueryContext>) -> Result<Self> {
         let limited = Limited::of(plan)?;
         let first = limited.as_ref().map_or(plan, |limited| &limited.with_next_row);
-        let (run, width) = (start(first, Delivery::Whole)?, plan.schema().fields().len());
-        Ok(Self { run, start, limited, width, own: None })
+        let mut run = Running::new(driver(first.clone(), true, &context), context.clone());
+        let (sender, answer) = crossbeam_channel::bounded(1);
+        let wait = move || {
+            let output = run.next(Snapshots::Last, Delivery::Whole);
+            // Nobody listens once the twin has been dropped.
+            let _ =
+                sender.send(output.map(|(Output::Part(exact) | Output::Snapshot(exact))| exact));
+        };
+        std::thread::Builder::new()
+            .spawn(wait)
+            .map_err(|error| Error::Execution(format!("cannot start a thread: {error}")))?;
+        Ok(Self { answer, context, limited, width: plan.schema().fields().len(), own: None })
     }
 
     pub fn observe_last(&mut self, own: &Snapshot) {
         self.own = self.limited.is_some().then(|| own.clone());
     }
 
-    /// The exact rows, and when they were first known.
-    pub fn wait(self, handle: &Handle) -> Result<(RecordBatch, Instant)> {
-        let Self { run, start, limited, width, own } = self;
-        let (mut rows, ended) = run.wait(handle)?;
-        if let Some(Limited { skip, fetch, unlimited, .. }) = limited {
-            let has_choice = skip > 0 || ties_with_previous(&rows, fetch, width)?;
-            rows = rows.slice(0, fetch.min(rows.num_rows()));
-            if let Some(own) = own.filter(|_| has_choice) {
-                let candidates = || start(&unlimited, Delivery::Batches);
-                rows = with_own_choice(rows, &own, width, candidates, handle)?;
+    /// The exact answer, with the time at which it was first known.
+    pub fn wait(self, handle: &Handle) -> Result<Snapshot> {
+        let exact = loop {
+            handle.interrupt(None).check()?;
+            match self.answer.recv_timeout(CANCEL_POLL) {
+                Err(RecvTimeoutError::Timeout) => {}
+                answer => break answer.map_err(|_| Error::internal())??,
+            }
+        };
+        let Self { context, width, .. } = &self;
+        let mut rows = exact.rows;
+        if let Some(Limited { skip, fetch, unlimited, .. }) = &self.limited {
+            let has_choice = *skip > 0 || ties_with_previous(&rows, *fetch, *width)?;
+            rows = rows.slice(0, rows.num_rows().min(*fetch));
+            if let Some(own) = self.own.as_ref().filter(|_| has_choice) {
+                let driver = context.workers.install(|| driver(unlimited.clone(), true, context));
+                rows = with_own_choice(
+                    rows,
+                    own,
+                    *width,
+                    Running::new(driver, context.clone()),
+                    handle,
+                )?;
             }
         }
-        Ok((rows.project(&Vec::from_iter(0..width))?, ended))
+        Ok(Snapshot::exact(
+            rows.project(&Vec::from_iter(0..*width))?,
+            exact.seed,
+            exact.confidence,
+            exact.elapsed,
+        ))
+    }
+}
+
+impl Drop for Twin {
+    fn drop(&mut self) {
+        self.context.handle.cancel();
     }
 }
 
@@ -93,7 +132,7 @@ fn with_own_choice(
     exact: RecordBatch,
     own: &Snapshot,
     width: usize,
-    candidates: impl FnOnce() -> Result<ExactRun>,
+    mut candidates: Running,
     handle: &Handle,
 ) -> Result<RecordBatch> {
     let (len, shown) = (own.rows.num_rows(), own.rows.num_columns());
@@ -115,9 +154,18 @@ fn with_own_choice(
     let mut sources: Vec<_> = std::iter::repeat_n((0, 0), len).chain(filling).collect();
 
     let wanted = ours(&exact.slice(0, len).columns()[width..])?;
-    let (mut unpaired, mut run, mut batches) = (Unpaired::new(&wanted), candidates()?, vec![exact]);
+    let mut unpaired = Unpaired::new(&wanted);
+    let mut batches = vec![exact];
+    let mut has_more = true;
     while !unpaired.is_empty() {
-        let Some((batch, _)) = run.next(handle)? else { return Ok(batches.swap_remove(0)) };
+        if !has_more {
+            return Ok(batches.swap_remove(0));
+        }
+        handle.interrupt(None).check()?;
+        let output = candidates.next(Snapshots::ExactOnly, Delivery::Parts)?;
+        has_more = matches!(output, Output::Part(_));
+        let (Output::Part(Snapshot { rows: batch, .. })
+        | Output::Snapshot(Snapshot { rows: batch, .. })) = output;
         let found = unpaired.take(&theirs(&batch, &batch.columns()[width..])?);
         for (position, &(own_row, _)) in found.iter().enumerate() {
             sources[own_row] = (batches.len(), position);

@@ -8,10 +8,9 @@ use arrow::compute::cast;
 use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, Rows, SortField};
 use dbo_common::error::Result;
+use dbo_executor::snapshot::{Snapshot, State};
 use dbo_kernels::canonical::canonical;
 use dbo_kernels::doubles;
-
-use crate::snapshot::{Snapshot, State};
 
 /// Sums of doubles differ by about this share when they are added in another order.
 const ROUNDING: f64 = 1e-9;

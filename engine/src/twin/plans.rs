@@ -8,22 +8,22 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, FetchType, Limit, LogicalPlan, Projection, SkipType, Union, lit,
 };
-use dbo_common::unplanned::{Planned, rewriting};
+use dbo_executor::plan::Planned;
+use dbo_planner::Planner;
+use dbo_sql::exprs::rewriting;
 use dbo_sql::tables::stored_table;
-
-use crate::nested::Planner;
 
 /// A subquery with a LIMIT and no order may give any of its rows. Each is run here, so that both
 /// engines go on from the same ones.
 pub(crate) fn with_inner_limits_chosen(
     plan: &LogicalPlan,
-    planner: &Arc<Planner>,
+    planner: &Planner,
 ) -> Planned<LogicalPlan> {
     let choose = |node: LogicalPlan| {
         if !matches!(node, LogicalPlan::Limit(_)) || node == *top(plan) || !can_be_stored(&node)? {
             return Ok(Transformed::no(node));
         }
-        Ok(Transformed::new(planner.computed("limited", &node)?, true, TreeNodeRecursion::Jump))
+        Ok(Transformed::new(planner.materialised("limited", &node)?, true, TreeNodeRecursion::Jump))
     };
     rewriting(choose, |choose| plan.clone().transform_down_with_subqueries(choose).data())
 }

@@ -15,12 +15,11 @@ use datafusion::logical_expr::{
     LogicalPlan, LogicalPlanBuilder, SkipType, SortExpr, Subquery, WindowFrame, lit, when,
 };
 use dbo_common::error::{Error, Result};
-use dbo_common::unplanned::{Unplanned, rewriting};
 
 use super::columns::{columns, hidden, hidden_all, named_as};
 use super::markers::{self, SOURCE};
 use crate::dialect::is_at_most_one;
-use crate::exprs::{as_outer, inline, or_empty, same};
+use crate::exprs::{as_outer, inline, or_empty, rewriting, same};
 use crate::inspect::obstacle;
 
 /// A plan for all groups at once. It has all the columns of the plan for one group, and some hidden
@@ -409,10 +408,10 @@ impl Lowering<'_> {
                 (plan.all_out_ref_exprs(), plan.into());
             Ok(Transformed::yes(part))
         };
-        let exprs = rewriting(of_part, |of_part| {
+        let exprs: Result<_> = rewriting(of_part, |of_part| {
             exprs.into_iter().map(|expr| expr.transform_up(&mut *of_part).data()).collect()
         });
-        Ok((keyed, exprs.map_err(Unplanned::into_error)?))
+        Ok((keyed, exprs?))
     }
 
     /// Confines `subquery` to the group of the row of `outer` that evaluates it.
@@ -451,10 +450,9 @@ impl Lowering<'_> {
             Ok(Transformed::new(restricted.plan, true, TreeNodeRecursion::Jump))
         };
         let with_hidden = |node: LogicalPlan| node.recompute_schema().map(Transformed::yes);
-        let plan = rewriting(restrict, |restrict| {
+        let plan = rewriting::<_, _, Error>(restrict, |restrict| {
             (*subquery.subquery).clone().transform_down_with_subqueries(restrict).data()
-        })
-        .map_err(Unplanned::into_error)?;
+        })?;
         let plan = plan.transform_up_with_subqueries(with_hidden).data()?;
         if plan.schema().fields().len() == subquery.subquery.schema().fields().len() {
             return Ok(plan);

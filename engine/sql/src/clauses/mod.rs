@@ -26,10 +26,10 @@ use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use dbo_common::error::{Error, Result};
-use dbo_common::unplanned::{Unplanned, rewriting};
 use sqlparser::ast::{self, VisitMut, VisitorMut};
 pub(super) use tokens::rewrite_tokens;
 
+use crate::exprs::rewriting;
 use crate::ordered::Analysis;
 
 /// Teaches DataFusion's binder the markers.
@@ -167,5 +167,4 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(lowered.map_or(Transformed::no(node), Transformed::yes))
     };
     rewriting(of_node, |of_node| plan.transform_up_with_subqueries(of_node).data())
-        .map_err(Unplanned::into_error)
 }

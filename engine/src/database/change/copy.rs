@@ -5,6 +5,7 @@ use std::path::Path;
 use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
+use dbo_executor::snapshot::{Snapshot, State};
 use dbo_formats::{FileOptions, FileWriter, Format, WriteError};
 use dbo_sql::{Bound, select_from, table_name};
 use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
@@ -12,8 +13,6 @@ use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
 use super::{Load, LoadMode, rows_text};
 use crate::database::Database;
 use crate::export::{VERBATIM_CSV, formula_note, with_bounds};
-use crate::query::Run;
-use crate::snapshot::{Snapshot, State};
 
 pub(super) struct Copy {
     pub source: CopySource,
@@ -102,10 +101,7 @@ fn estimate(
 ) -> Result<Option<Snapshot>> {
     let mut query = database.query_of(bound.clone(), options, handle)?;
     // Planning alone shows whether it aggregates, and so spares any other query being held in memory.
-    if let Some(Run::Unplanned(launch)) = query.run.take().filter(|_| !options.exact) {
-        query.run = Some(launch.start(&mut query)?);
-    }
-    if !matches!(query.run, Some(Run::Online(..))) {
+    if options.exact || !query.has_estimates()? {
         return Ok(None);
     }
     let last = query.finish()?;

@@ -56,7 +56,7 @@ impl Change {
         // This thread waits for queries, so it is none of the workers, but needs a stack like theirs.
         let outcome = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new()
-                .stack_size(self.database.workers.stack_bytes)
+                .stack_size(self.database.workers.threads.stack_bytes)
                 .spawn_scoped(scope, || self.apply(handle));
             let thread = thread
                 .map_err(|error| Error::Execution(format!("cannot start a thread: {error}")))?;

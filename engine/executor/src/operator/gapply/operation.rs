@@ -1,0 +1,282 @@
+//! What a stage does with the groups of a slice.
+
+use arrow::array::ArrayRef;
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::Expr;
+use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
+use dbo_sql::inspect::list;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::ordered::{Run, Starts, Value, groups_of};
+
+use super::Aggregates;
+use super::arrangement::{Arranged, Arrangement, Order};
+use super::programs::VectorCall;
+use super::window::{Windows, as_aggregate};
+use crate::expr::{Compiler, Tuples, Values};
+use crate::grouping::{Grouping, ids_of_numbers};
+use crate::plan::{Planned, unsupported};
+
+const USUAL_SKYLINE_TUPLES: usize = 32;
+
+pub struct Operation {
+    grouping: Grouping,
+    /// A computed input that has a row for each of the same groups already.
+    pub grouped_as: Option<usize>,
+    kind: Kind,
+    /// The computed input that gets the results, and its columns.
+    pub output: usize,
+    schema: SchemaRef,
+    /// For EXPLAIN.
+    pub text: String,
+}
+
+enum Kind {
+    /// One tuple is left of each group. For each call, its program unless it is one of the aggregates.
+    Reduce(Aggregates, Vec<Option<VectorCall>>, Arrangement),
+    /// Each tuple gets the aggregates of its group.
+    Annotate(Aggregates),
+    Windows(Windows),
+    /// Each tuple is repeated for each element of its lists, which are equally long.
+    Unnest(Vec<Values>),
+}
+
+/// The order that a call asks for.
+pub fn order_of(call: &Expr) -> Order {
+    match (call, VectorFunction::of(call)) {
+        (Expr::WindowFunction(call), _) => call
+            .params
+            .order_by
+            .iter()
+            .map(|key| (key.expr.clone(), SortOptions::new(!key.asc, key.nulls_first)))
+            .collect(),
+        (_, Some((function, arguments))) => arguments[function.program.leaves.len()..]
+            .iter()
+            .cloned()
+            .zip(function.order.iter().copied())
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+impl Operation {
+    /// The tuples that come out must pass the `later` conditions.
+    pub fn new(
+        kind: StageKind,
+        keys: &[Expr],
+        calls: &[Expr],
+        order: &Order,
+        output: usize,
+        later: &[Expr],
+        compiler: &mut Compiler,
+    ) -> Planned<Self> {
+        let text = match (kind, calls) {
+            (StageKind::Aggregate, []) => format!("one tuple for each {}", list(keys, ", ")),
+            (StageKind::Aggregate, _) => {
+                format!("{} for each {}", list(calls, ", "), list(keys, ", "))
+            }
+            (StageKind::Window, []) => "the tuples in order".into(),
+            (StageKind::Window, _) => list(calls, ", "),
+            (StageKind::Unnest, _) => format!("flatten {}", list(calls, ", ")),
+        };
+        let kind = match (kind, calls.iter().map(as_aggregate).collect::<Option<Vec<_>>>()) {
+            (StageKind::Aggregate, _) => {
+                let (vectors, others): (Vec<_>, Vec<_>) =
+                    calls.iter().cloned().partition(|call| VectorFunction::of(call).is_some());
+                if vectors.iter().any(|call| order_of(call) != *order) {
+                    return unsupported("it has vector functions in several orders");
+                }
+                let programs = calls
+                    .iter()
+                    .map(|call| VectorCall::new(call, compiler))
+                    .collect::<Result<Vec<_>>>()?;
+                let ends = programs.iter().flatten().try_fold([0, 0], |[first, last], call| {
+                    call.compiled.ends().map(|own| [first.max(own[0]), last.max(own[1])])
+                });
+                Kind::Reduce(
+                    Aggregates::new(&others, compiler)?,
+                    programs,
+                    Arrangement::new(order, keys, ends, compiler)?,
+                )
+            }
+            (StageKind::Unnest, _) => Kind::Unnest(
+                calls.iter().map(|list| Values::new(list, compiler)).collect::<Result<_>>()?,
+            ),
+            (_, Some(aggregates)) if !calls.is_empty() => {
+                Kind::Annotate(Aggregates::new(&aggregates, compiler)?)
+            }
+            _ => Kind::Windows(Windows::new(calls, keys, order, output, later, compiler)?),
+        };
+        let input = &compiler.inputs.list[output];
+        Ok(Self {
+            schema: input.table.schema().clone(),
+            text: format!("{}: {text}", input.name),
+            grouping: Grouping::new(keys, Vec::new(), compiler)?,
+            grouped_as: None,
+            kind,
+            output,
+        })
+    }
+
+    /// Whether its output has one row for each group.
+    pub fn has_row_per_group(&self) -> bool {
+        matches!(self.kind, Kind::Reduce(..) | Kind::Annotate(_))
+    }
+
+    pub fn is_unnest(&self) -> bool {
+        matches!(self.kind, Kind::Unnest(_))
+    }
+
+    /// If it needs its groups in some order.
+    pub fn arrangement(&self) -> Option<&Arrangement> {
+        match &self.kind {
+            Kind::Reduce(.., arrangement) | Kind::Windows(Windows { arrangement, .. }) => {
+                Some(arrangement).filter(|arrangement| !arrangement.order.is_empty())
+            }
+            _ => None,
+        }
+    }
+
+    /// Tells it that each group comes in its order.
+    pub fn skip_sort(&mut self) {
+        if let Kind::Reduce(.., arrangement) | Kind::Windows(Windows { arrangement, .. }) =
+            &mut self.kind
+        {
+            arrangement.is_given = true;
+        }
+    }
+
+    /// If it keeps only so many first tuples of each group.
+    fn kept(&self) -> Option<usize> {
+        if let Kind::Windows(windows) = &self.kind {
+            windows.arrangement.ends.map(|[first, _]| first)
+        } else {
+            None
+        }
+    }
+
+    /// About how many tuples of a group it leaves, if those are also among what it leaves of any part of one.
+    pub fn leaders(&self) -> Option<usize> {
+        let is_skyline = matches!(&self.kind, Kind::Windows(windows) if windows.is_skyline());
+        if is_skyline { Some(USUAL_SKYLINE_TUPLES) } else { self.kept() }
+    }
+
+    /// The most tuples that it leaves of one of its groups.
+    pub fn max_tuples(&self) -> Option<f64> {
+        if matches!(self.kind, Kind::Reduce(..)) {
+            Some(1.0)
+        } else {
+            self.kept().map(|kept| kept.max(1) as f64)
+        }
+    }
+
+    pub fn apply(&self, tuples: Tuples, interrupt: Interrupt) -> Result<Tuples> {
+        let (ids, firsts) = match self.grouped_as.map(|input| tuples.row_list(input)) {
+            Some(rows) => ids_of_numbers(rows.into_iter().map(i64::from).collect()),
+            None => self.grouping.ids(&tuples)?,
+        };
+        match &self.kind {
+            Kind::Reduce(aggregates, programs, arrangement) => {
+                let (mut columns, mut sorted) =
+                    (aggregates.of_groups(&tuples, &ids, firsts.len())?, None);
+                for (position, call) in programs
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(position, call)| Some((position, call.as_ref()?)))
+                {
+                    let (sorted, starts): &(Tuples, Starts) = match &mut sorted {
+                        Some(sorted) => sorted,
+                        none => {
+                            let Arranged { places, starts } =
+                                arrangement.arrange(&tuples, &ids, firsts.len())?;
+                            none.insert((tuples.take(&places), starts.into()))
+                        }
+                    };
+                    columns.insert(
+                        position,
+                        call.run(&mut Run::default(), &call.read(sorted)?, starts)?
+                            .into_column()?,
+                    );
+                }
+                self.extend(tuples.take(&firsts), columns)
+            }
+            Kind::Annotate(aggregates) => {
+                let columns = self.typed(aggregates.of_groups(&tuples, &ids, firsts.len())?)?;
+                Ok(tuples.joined(self.output, ids).with_columns(self.output, columns))
+            }
+            Kind::Windows(windows) => windows
+                .apply(&tuples, &ids, firsts.len(), interrupt)
+                .and_then(|(tuples, columns)| self.extend(tuples, columns)),
+            Kind::Unnest(lists) => {
+                let lists = lists
+                    .iter()
+                    .map(|lists| Value::of_column(&lists.evaluate(&tuples)?))
+                    .collect::<Result<Vec<_>>>()?;
+                let starts = lists.iter().find_map(Value::starts).cloned().unwrap_or([0].into());
+                self.extend(
+                    tuples.take(&groups_of(&starts)),
+                    lists.iter().map(|list| list.along(&starts)).collect::<Result<_>>()?,
+                )
+            }
+        }
+    }
+
+    /// Whether it can take all tuples as one vector, piece by piece.
+    pub fn is_causal(&self) -> bool {
+        matches!(&self.kind, Kind::Windows(windows) if windows.causal().is_some())
+    }
+
+    /// For a causal operation: puts a piece in order, and reads what each function needs of it.
+    pub fn begin_piece(&self, mut tuples: Tuples) -> Result<(Tuples, Vec<Vec<ArrayRef>>)> {
+        let Kind::Windows(windows) = &self.kind else { unreachable!("only windows are causal") };
+        if !windows.arrangement.is_given {
+            tuples = tuples
+                .take(&windows.arrangement.arrange(&tuples, &vec![0; tuples.len()], 1)?.places);
+        }
+        let leaves = windows
+            .causal()
+            .into_iter()
+            .flatten()
+            .map(|call| call.read(&tuples))
+            .collect::<Result<_>>()?;
+        Ok((tuples, leaves))
+    }
+
+    /// Pieces must come here in their order. `runs` carry each function from one to the next.
+    pub fn end_piece(
+        &self,
+        (tuples, leaves): (Tuples, Vec<Vec<ArrayRef>>),
+        runs: &mut Vec<Run>,
+    ) -> Result<Tuples> {
+        let Kind::Windows(windows) = &self.kind else { unreachable!("only windows are causal") };
+        let starts: Starts = [0, tuples.len() as u32].into();
+        runs.resize_with(leaves.len(), Run::default);
+        let calls = windows.causal().into_iter().flatten().zip(runs).zip(leaves);
+        self.extend(
+            tuples,
+            calls
+                .map(|((call, run), leaves)| call.run(run, &leaves, &starts)?.along(&starts))
+                .collect::<Result<_>>()?,
+        )
+    }
+
+    fn extend(&self, tuples: Tuples, columns: Vec<ArrayRef>) -> Result<Tuples> {
+        Ok(tuples.extended(self.output, self.typed(columns)?))
+    }
+
+    fn typed(&self, columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        columns
+            .iter()
+            .zip(self.schema.fields())
+            .map(|(values, field)| Ok(cast(values, field.data_type())?))
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StageKind {
+    Aggregate,
+    Window,
+    Unnest,
+}

@@ -1,0 +1,69 @@
+//! The plan of a groupwise query: how whole groups are fetched, and the stages that they go through.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion::logical_expr::Expr;
+use dbo_storage::{Column, Index, Table};
+
+use crate::operator::gapply::Operation;
+use crate::plan::{Grouping, Inputs, Joins, Values};
+
+/// A nested query that runs on whole groups of one table's rows.
+pub struct GApply {
+    pub table: Arc<Table>,
+    pub key: GApplyKey,
+    pub fetch: Fetch,
+    pub stages: Vec<Stage>,
+    /// About the bytes of text and other long values that the stages read for one tuple.
+    pub row_bytes: usize,
+}
+
+/// What slices keep together.
+#[derive(Clone)]
+pub struct GApplyKey {
+    /// The stored input on which `exprs` rest.
+    pub input: usize,
+    /// With none, there is one slice.
+    pub exprs: Vec<Expr>,
+    /// Those, and all that are equal to one of them.
+    pub equals: Vec<Expr>,
+    pub index: Option<Indexed>,
+    pub groups: f64,
+    /// Whether all tuples are one long vector, whose order begins with `exprs`, and a slice is a range of it.
+    pub is_ordered: bool,
+}
+
+impl GApplyKey {
+    pub fn is_unique(&self) -> bool {
+        !self.is_ordered && self.index.as_ref().is_some_and(|(index, _)| index.max_fan_out() <= 1)
+    }
+
+    /// Whether `expr` has one value throughout each group.
+    pub fn settles(&self, expr: &Expr, inputs: &Inputs) -> bool {
+        self.equals.contains(expr)
+            || self.is_unique() && inputs.used_by(expr) & !(1 << self.input) == 0
+    }
+}
+
+pub type Indexed = (Arc<Index>, Arc<Column>);
+
+/// How the rows of a group are found.
+pub enum Fetch {
+    /// Each row is a group.
+    Rows,
+    Index(Indexed),
+    /// After one pass that partitions the rows by a hash of this key, and takes them in the order of any index.
+    Partitions(Grouping, Option<Indexed>),
+    /// For one long vector: ranges of an index, from its end if the order descends.
+    IndexOrder(Indexed, bool),
+    /// For one long vector: after one pass that partitions the rows by ranges of these keys.
+    Ranges(Vec<(Values, SortOptions)>),
+}
+
+pub struct Stage {
+    pub joins: Joins,
+    pub operation: Operation,
+    /// The most tuples that one group can give any one cell after it, if the operation limits them.
+    pub max_tuples: Option<f64>,
+}

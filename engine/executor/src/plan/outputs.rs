@@ -1,0 +1,81 @@
+//! The expressions above an aggregate: how each is computed, and what can be said of its error.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::PhysicalExpr;
+use dbo_estimator::{Formula, Layout};
+
+use super::windows::Window;
+
+pub struct Outputs {
+    /// The keys and then the aggregates of each group.
+    pub group_schema: SchemaRef,
+    pub windows: Vec<Window>,
+    /// Those columns, and then any that windows add.
+    pub row_schema: SchemaRef,
+    pub qualify: Option<Arc<dyn PhysicalExpr>>,
+    pub schema: SchemaRef,
+    pub columns: Vec<Output>,
+    pub having: Option<Arc<dyn PhysicalExpr>>,
+    /// For each comparison in HAVING, the difference of its sides. A group's place is decided once
+    /// all their bounds exclude zero.
+    pub margins: Vec<Certainty>,
+    pub order: Vec<(Output, SortOptions)>,
+    pub skip: usize,
+    pub fetch: Option<usize>,
+    /// For each window, whether it has bounds only once every group has been seen.
+    pub needs_all_groups: Vec<bool>,
+    /// The doubles to which [`Formula::Known`] refers.
+    pub known: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+pub struct Output {
+    pub expr: Arc<dyn PhysicalExpr>,
+    pub certainty: Certainty,
+}
+
+#[derive(PartialEq)]
+pub enum Certainty {
+    /// It depends on the group's keys alone.
+    Exact,
+    Bounded(Formula),
+    /// It is the pick with this number, which has bounds of its own.
+    Picked(usize),
+    /// It depends on estimates in a way for which there are no valid bounds.
+    Unbounded,
+}
+
+impl Outputs {
+    /// How many groups of any part could be in the result. A window needs them all.
+    pub fn leaders(&self) -> Option<usize> {
+        self.fetch.filter(|_| self.windows.is_empty()).map(|fetch| self.skip.saturating_add(fetch))
+    }
+
+    /// Whether it matters to `formula` which groups there are, and not just what their tuples add up to.
+    pub fn needs_all_groups(&self, formula: &Formula) -> bool {
+        formula.frames().into_iter().any(|window| self.needs_all_groups[window])
+    }
+
+    /// Whether a group's place in an order decides whether it is in the result.
+    pub fn is_cut(&self) -> bool {
+        !self.order.is_empty() && (self.skip > 0 || self.fetch.is_some())
+    }
+
+    /// The moments that each group must keep.
+    pub fn layout(&self, totals: usize) -> Layout {
+        let outputs = self.columns.iter().chain(self.order.iter().map(|(key, _)| key));
+        let certainties = outputs.map(|output| &output.certainty).chain(&self.margins);
+        Layout::new(totals, certainties.filter_map(Certainty::formula))
+    }
+}
+
+impl Certainty {
+    pub fn formula(&self) -> Option<&Formula> {
+        match self {
+            Self::Bounded(formula) => Some(formula),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Aggregate functions as the executor computes them: totals, each of which adds up one number for each
+//! tuple, and order statistics, each of which chooses the value of one tuple.
+
+use datafusion::logical_expr::Expr;
+use dbo_estimator::{Formula, TupleRange};
+
+use crate::expr::{Fallback, KeyBytes};
+use crate::plan::Scalar;
+
+pub struct Totals {
+    pub list: Vec<Total>,
+    pub picks: Vec<Pick>,
+    /// The functions of the query, in its order.
+    pub aggregates: Vec<Aggregate>,
+}
+
+impl Totals {
+    /// The number of its quantiles, which keep many values for each group.
+    pub fn quantiles(&self) -> usize {
+        self.picks.iter().filter(|pick| matches!(pick, Pick::Quantile { .. })).count()
+    }
+
+    /// The total that counts tuples. Every query has it: a group exists if it is not zero.
+    pub const TUPLES: usize = 0;
+
+    /// Whether they may be computed on tuples that the query rejects.
+    pub fn are_infallible(&self) -> bool {
+        self.picks.is_empty()
+            && self.list.iter().all(|total| match &total.addend {
+                Addend::One => true,
+                Addend::Present(scalar) | Addend::Words(scalar) => scalar.is_infallible(),
+                Addend::Decimals(_) | Addend::Product(..) => false,
+            })
+    }
+}
+
+pub struct Total {
+    pub addend: Addend,
+    /// The sum of the addends, divided by this, is the value.
+    pub divisor: f64,
+    /// What one tuple can add to the value. It has no limits until they are derived.
+    pub range: TupleRange,
+    /// A tuple adds the product of these expressions, each less a constant. A count has none.
+    pub terms: Vec<(Expr, f64)>,
+}
+
+/// What a tuple adds to a total. A NULL adds nothing.
+pub enum Addend {
+    One,
+    /// One, unless the scalar is NULL.
+    Present(Scalar),
+    /// An integer, the digits of a decimal, or a double.
+    Words(Scalar),
+    /// The digits of a decimal that may outgrow a word.
+    Decimals(Fallback),
+    /// Two numbers to these powers, which add up to 2 at most, unless one of them is NULL.
+    Product([Factor; 2], [u8; 2]),
+}
+
+/// An integer, the digits of a decimal, or a double, less a constant that keeps it small.
+#[derive(Clone)]
+pub struct Factor {
+    pub scalar: Scalar,
+    /// The word of that constant.
+    pub shift: i64,
+}
+
+pub enum Pick {
+    /// MIN or MAX of words that order as their values do.
+    Extreme {
+        scalar: Scalar,
+        is_max: bool,
+        argument: Expr,
+        limits: TupleRange,
+    },
+    ExtremeBytes {
+        encoding: KeyBytes,
+        is_max: bool,
+        argument: Expr,
+        limits: TupleRange,
+    },
+    Quantile {
+        scalar: Scalar,
+        share: f64,
+        is_discrete: bool,
+    },
+}
+
+/// An aggregate function, by the numbers of its totals. With a count of zero, the others are NULL.
+pub enum Aggregate {
+    Count { count: usize },
+    Sum { sum: usize, count: usize },
+    Average { sum: usize, count: usize },
+    Statistic(Formula),
+    Pick(usize),
+}
+
+impl Aggregate {
+    pub fn formula(&self) -> Option<Formula> {
+        match *self {
+            Self::Count { count: total } | Self::Sum { sum: total, .. } => {
+                Some(Formula::Total(total))
+            }
+            Self::Average { sum, count } => Some(Formula::Total(sum) / Formula::Total(count)),
+            Self::Statistic(ref formula) => Some(formula.clone()),
+            Self::Pick(_) => None,
+        }
+    }
+}

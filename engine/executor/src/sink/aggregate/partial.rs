@@ -1,0 +1,270 @@
+//! Adding up the tuples of one morsel, exactly, for each group.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Decimal128Type;
+use dbo_common::error::Result;
+use dbo_estimator::Interval;
+use dbo_kernels::group_table::{GroupTable, KeyList};
+use dbo_kernels::sums::Sums;
+use dbo_kernels::vector::Vector;
+use dbo_kernels::{arithmetic, mask};
+use dbo_storage::float_from_word;
+
+use super::directory::{PARTITIONS, partition_of};
+use super::order_statistics::Picked;
+use crate::expr::{Frame, Survivors};
+use crate::grouping::{Keys, hash_of};
+use crate::plan::{Addend, Factor, Totals};
+use crate::sink::aggregate::Aggregation;
+use crate::source::Unit;
+
+/// Groups are their own slots while there are this many rows for each that could exist.
+const ROWS_PER_DIRECT_SLOT: u64 = 4;
+const MIN_DIRECT_SLOTS: u64 = 64;
+
+/// The totals of one morsel.
+pub(crate) struct Partial {
+    /// Its slots, by the partition of their groups.
+    pub entries: [Vec<Entry>; PARTITIONS],
+    /// The key of each slot, if keys are bytes.
+    pub bytes: KeyList,
+    /// For each total, its sum in each slot.
+    pub sums: Vec<Sums>,
+    /// For each total with no range known beforehand, the range of its addends.
+    pub seen: Vec<Interval>,
+    pub picks: Vec<Picked>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    /// The group's number, or the hash of its bytes.
+    pub key: i64,
+    pub slot: u32,
+}
+
+enum Slots {
+    Single,
+    /// A group's number is its slot. One more, at this number, takes the rejected tuples.
+    Direct(i64),
+    Table(GroupTable),
+}
+
+pub(crate) struct Aggregator<'a> {
+    plan: &'a Aggregation,
+    slots: Slots,
+    partial: Partial,
+    /// Whether rejected tuples may stay in their vectors.
+    takes_masks: bool,
+}
+
+/// Empty sums for the totals of `plan`, wide enough for so many tuples.
+pub(crate) fn empty_sums(plan: &Aggregation, max_tuples: f64) -> Vec<Sums> {
+    let for_total = |addend: &Addend| match addend {
+        Addend::One | Addend::Present(_) => Sums::Narrow(Vec::new()),
+        Addend::Words(scalar) if scalar.data_type.is_floating() => Sums::Float(Vec::new()),
+        Addend::Words(scalar) if scalar.range.magnitude() as f64 * max_tuples < 2f64.powi(62) => {
+            Sums::Narrow(Vec::new())
+        }
+        Addend::Words(_) | Addend::Decimals(_) => Sums::Wide(Vec::new()),
+        Addend::Product(..) => Sums::Precise(Vec::new()),
+    };
+    plan.totals.list.iter().map(|total| for_total(&total.addend)).collect()
+}
+
+impl<'a> Aggregator<'a> {
+    /// For a morsel of so many `rows`, which adds at most `max_tuples` to any one slot. It is expected to
+    /// meet so many `groups`.
+    pub fn new(
+        plan: &'a Aggregation,
+        rows: u64,
+        unit: Unit,
+        max_tuples: f64,
+        groups: usize,
+    ) -> Self {
+        let max_direct_slots = (rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
+        let (slots, takes_masks) = match &plan.grouping.keys {
+            _ if unit == Unit::Row => (Slots::Table(GroupTable::without_lookup()), false),
+            _ if !plan.grouping.has_keys() => (Slots::Single, true),
+            Keys::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
+                (Slots::Direct(numbering.domain), numbering.is_infallible())
+            }
+            Keys::Numbered(numbering) => {
+                (Slots::Table(GroupTable::of_numbers(numbering.domain as u64, groups)), false)
+            }
+            Keys::Bytes(_) => (Slots::Table(GroupTable::of_bytes()), false),
+        };
+        let sums = empty_sums(plan, max_tuples);
+        let partial = Partial {
+            entries: Default::default(),
+            bytes: KeyList::default(),
+            seen: vec![Interval::EMPTY; sums.len()],
+            picks: plan.totals.picks.iter().map(|pick| Picked::new(pick, true)).collect(),
+            sums,
+        };
+        let takes_masks = takes_masks && plan.totals.are_infallible();
+        Self { plan, slots, partial, takes_masks }
+    }
+
+    pub fn add(&mut self, survivors: Survivors) -> Result<()> {
+        self.add_to_sets(survivors, 0..self.plan.grouping.set_count())
+    }
+
+    pub fn add_to_sets(&mut self, survivors: Survivors, mut sets: Range<usize>) -> Result<()> {
+        let (tuples, mask) = match self.takes_masks {
+            true => (survivors.tuples, survivors.mask),
+            false => (survivors.selected(), None),
+        };
+        let mut frame = Frame::new(&tuples);
+        sets.try_for_each(|set| self.add_to_set(&mut frame, mask.as_deref(), set))
+    }
+
+    fn add_to_set(&mut self, frame: &mut Frame, mask: Option<&[u8]>, set: usize) -> Result<()> {
+        let (slots, tuples) = (self.assign_slots(frame, mask, set)?, frame.tuples);
+        // With slots, rejected tuples have gone to one of their own.
+        let (slots, mask) = (slots.as_deref(), mask.filter(|_| slots.is_none()));
+        let slot_count = match &self.slots {
+            Slots::Single => 1,
+            Slots::Direct(rejected) => *rejected as usize + 1,
+            Slots::Table(table) => table.keys().len(),
+        };
+        for ((total, sums), seen) in
+            self.plan.totals.list.iter().zip(&mut self.partial.sums).zip(&mut self.partial.seen)
+        {
+            sums.resize(slot_count);
+            let mut words = match &total.addend {
+                Addend::Words(scalar) => frame.words_or(scalar, 0)?,
+                Addend::One => {
+                    sums.count(slots, mask, tuples.len());
+                    continue;
+                }
+                Addend::Present(scalar) => {
+                    let mut counted = frame.words(scalar)?.validity();
+                    mask.iter().for_each(|mask| mask::and(&mut counted, mask));
+                    sums.count(slots, Some(&counted), tuples.len());
+                    continue;
+                }
+                Addend::Product(factors, powers) => {
+                    let [a, b] = product_terms(factors, *powers, frame)?;
+                    if !total.range.any.is_limited() {
+                        *seen = a.iter().zip(&b).fold(*seen, |seen, (a, b)| seen.including(a * b));
+                    }
+                    sums.add_products(slots, &a, &b);
+                    continue;
+                }
+                Addend::Decimals(fallback) => {
+                    let decimals = fallback.evaluate(tuples)?;
+                    let digits = decimals
+                        .as_primitive::<Decimal128Type>()
+                        .iter()
+                        .map(Option::unwrap_or_default);
+                    sums.add_decimals(
+                        slots,
+                        digits.inspect(|&digits| *seen = seen.including(digits as f64)),
+                    )?;
+                    continue;
+                }
+            };
+            if let Some(mask) = mask {
+                arithmetic::replace_unless(mask, &mut Rc::make_mut(&mut words).values, 0);
+            }
+            if !total.range.any.is_limited() {
+                let value = |word| {
+                    if matches!(sums, Sums::Float(_)) { float_from_word(word) } else { word as f64 }
+                };
+                let ends = words.values.iter().min().into_iter().chain(words.values.iter().max());
+                *seen = ends.fold(*seen, |seen, &word| seen.including(value(word)));
+            }
+            sums.add_words(slots, &words.values);
+        }
+        for (pick, picked) in self.plan.totals.picks.iter().zip(&mut self.partial.picks) {
+            picked.resize(slot_count);
+            picked.add(pick, frame, slots)?;
+        }
+        Ok(())
+    }
+
+    fn assign_slots(
+        &mut self,
+        frame: &mut Frame,
+        mask: Option<&[u8]>,
+        set: usize,
+    ) -> Result<Option<Vector>> {
+        let grouping = &self.plan.grouping;
+        Ok(Some(match (&mut self.slots, &grouping.keys) {
+            (Slots::Single, _) => return Ok(None),
+            (slots, Keys::Numbered(numbering)) => {
+                let mut numbers = grouping.numbers(numbering, set, frame)?;
+                match (slots, mask) {
+                    (Slots::Direct(rejected), Some(mask)) => {
+                        arithmetic::replace_unless(mask, &mut numbers, *rejected)
+                    }
+                    (Slots::Table(table), _) => table.assign_numbers(&mut numbers),
+                    _ => {}
+                }
+                numbers
+            }
+            (Slots::Table(table), Keys::Bytes(encoding)) => {
+                let rows = grouping.bytes(encoding, set, encoding.values(frame.tuples)?)?;
+                Vector::from_words(
+                    rows.iter()
+                        .map(|row| table.assign_bytes(hash_of(row.data()), row.data()).into()),
+                )
+            }
+            (Slots::Direct(_), Keys::Bytes(_)) => unreachable!("only numbers are their own slots"),
+        }))
+    }
+
+    pub fn finish(mut self) -> Partial {
+        let Partial { entries, sums, picks, .. } = &mut self.partial;
+        let Sums::Narrow(counts) = &sums[Totals::TUPLES] else { unreachable!("counts are narrow") };
+        let keys = if let Slots::Table(table) = &self.slots { table.keys() } else { &[] };
+        entries.iter_mut().for_each(|entries| entries.reserve(keys.len() / (PARTITIONS - 2)));
+        let mut note =
+            |(slot, key): (u32, i64)| entries[partition_of(key)].push(Entry { key, slot });
+        let own_slots = match self.slots {
+            Slots::Single => 1,
+            Slots::Direct(domain) => domain,
+            _ => 0,
+        };
+        (0..own_slots)
+            .zip(counts)
+            .filter(|(_, count)| **count > 0)
+            .for_each(|(key, _)| note((key as u32, key)));
+        (0..).zip(keys.iter().copied()).for_each(note);
+        picks.iter_mut().for_each(|picked| picked.deal(counts.len(), entries));
+        if let Slots::Table(table) = self.slots {
+            self.partial.bytes = table.into_key_bytes();
+        }
+        self.partial
+    }
+}
+
+/// For each tuple, two numbers whose product is that of the factors to these powers, or 0 for a NULL.
+fn product_terms(
+    factors: &[Factor; 2],
+    powers: [u8; 2],
+    frame: &mut Frame,
+) -> Result<[Vec<f64>; 2]> {
+    let words = [frame.words(&factors[0].scalar)?, frame.words(&factors[1].scalar)?];
+    let mut used = (0..2).flat_map(|side| std::iter::repeat_n(side, powers[side].into()));
+    let mut terms = [used.next(), used.next()].map(|side| {
+        let Some(side) = side else { return vec![1.0; frame.tuples.len()] };
+        let (Factor { scalar, shift }, words) = (&factors[side], words[side].values.iter());
+        match scalar.data_type.is_floating() {
+            true => words.map(|&word| float_from_word(word) - float_from_word(*shift)).collect(),
+            false => words.map(|&word| word.wrapping_sub(*shift) as f64).collect::<Vec<_>>(),
+        }
+    });
+    for valid in words.iter().filter_map(|words| words.valid.as_ref()) {
+        for terms in &mut terms {
+            terms
+                .iter_mut()
+                .zip(valid)
+                .for_each(|(term, &is_valid)| *term = if is_valid == 1 { *term } else { 0.0 });
+        }
+    }
+    Ok(terms)
+}

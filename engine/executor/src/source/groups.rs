@@ -1,0 +1,332 @@
+//! Where the groups of a groupwise query lie. Each *place* stands for the rows of whole groups: of one
+//! row, of one key of an index, or of a partition. For one long vector it stands for a range of its order.
+//!
+//! An estimate would hang on a group that is far larger than the rest, or that holds one of the table's
+//! head rows. For a random order, those are set apart as the head.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use dbo_common::error::Result;
+use dbo_storage::{Column, Index, Rows, Table};
+use foldhash::quality::FixedState;
+use hashbrown::HashSet;
+
+use super::ranges::{IndexRanges, Splitters};
+use super::schedule::{Morsel, Part, Schedule, Unit};
+use crate::expr::{Selection, Tuples, Values, split};
+use crate::grouping::Grouping;
+use crate::levelwise::scramble;
+use crate::memory::Budget;
+use crate::sink::morsel_rows;
+use crate::spill::{MAX_PARTITIONS, Spill, bucket_of};
+
+/// The tuples of a slice, unless a group has more. What they read then stays in the cache.
+pub(crate) const SLICE_TUPLES: f64 = 16_384.0;
+/// A group with so many times the mean rows is head, if it is among so many of the largest.
+const CROWD_FACTOR: u64 = 4;
+const MAX_CROWDS: usize = 4096;
+const SAMPLE_ROWS: u32 = 1 << 16;
+/// Without an index, a crowd is a key that the sample holds so often.
+const MIN_CROWD_COUNT: usize = 8;
+const MIN_PARTITIONS: usize = 256;
+const HEAD_PARTITIONS: usize = 64;
+const TASK_ROWS: u32 = 1 << 20;
+
+type Scan<'a> = &'a (dyn Fn(&Selection, &mut dyn FnMut(Tuples) -> Result<()>) -> Result<()> + Sync);
+
+pub(crate) enum Units {
+    Rows(Arc<Table>),
+    Keys(IndexedKeys),
+    Ranges(IndexRanges),
+    Partitions { spill: Box<Spill>, sizes: Vec<u64> },
+}
+
+pub(crate) struct IndexedKeys {
+    index: Arc<Index>,
+    column: Arc<Column>,
+    /// Scrambles the ranks of the keys, unless they are taken in order.
+    order: Option<FixedState>,
+    /// In order. Their places come after those of all ranks.
+    head: Vec<i64>,
+    max_rows: u64,
+}
+
+/// One pass over a table.
+pub(crate) struct Pass<'a> {
+    pub table: &'a Table,
+    pub input: usize,
+    /// Hands on those of some rows that count, which are about this `share`.
+    pub scan: Scan<'a>,
+    pub share: f64,
+    pub slice_tuples: f64,
+    pub budget: &'a Budget,
+}
+
+impl Pass<'_> {
+    fn partitions(&self) -> usize {
+        ((f64::from(self.table.rows()) * self.share / self.slice_tuples) as usize)
+            .clamp(1, MAX_PARTITIONS)
+    }
+
+    fn passing(&self, stretches: Vec<Range<u32>>) -> Result<Tuples> {
+        let mut rows = Vec::new();
+        (self.scan)(&stretches.into(), &mut |tuples| {
+            rows.extend(tuples.row_list(self.input));
+            Ok(())
+        })?;
+        Ok(Tuples::list(self.input, rows))
+    }
+
+    fn sample(&self) -> Result<Tuples> {
+        let share = (f64::from(SAMPLE_ROWS) / f64::from(self.table.rows())).min(1.0);
+        let firsts = self
+            .table
+            .segments()
+            .iter()
+            .map(|segment| segment.shuffled())
+            .map(|rows| rows.start..rows.start + (rows.len() as f64 * share) as u32);
+        self.passing(firsts.collect())
+    }
+
+    fn run(
+        &self,
+        partitions: usize,
+        order: Option<&IndexRanges>,
+        partitions_of: impl Fn(&Tuples) -> Result<Vec<usize>> + Sync,
+    ) -> Result<Units> {
+        let spill = Spill::new(partitions, self.budget, self.budget.partition_bytes());
+        let tasks: Vec<_> = order
+            .map_or(split(0..self.table.rows(), TASK_ROWS), |order| {
+                split(0..order.len(), TASK_ROWS / SLICE_TUPLES as u32)
+            })
+            .collect();
+        spill.write_in_parallel(&tasks, 0, |task, writer| {
+            let rows = order.map_or(Ok(task.clone().into()), |order| order.rows(task.clone()))?;
+            (self.scan)(&rows, &mut |tuples| writer.push(&tuples, &partitions_of(&tuples)?))
+        })?;
+        Ok(Units::Partitions { sizes: spill.sizes(), spill: spill.into() })
+    }
+}
+
+fn head_rows(table: &Table) -> impl Iterator<Item = Range<u32>> {
+    table.segments().iter().map(|segment| segment.head())
+}
+
+impl Units {
+    /// With a `seed` they are in random order.
+    pub fn of_index(
+        table: &Table,
+        index: Arc<Index>,
+        column: Arc<Column>,
+        seed: Option<u64>,
+    ) -> Result<Self> {
+        let (mut head, mut max_rows) = (Vec::new(), index.max_fan_out());
+        if seed.is_some() {
+            let mut usual =
+                CROWD_FACTOR * u64::from(table.rows()).div_ceil(index.distinct_keys().max(1));
+            let mut crowds = index.crowded_ranks(usual.min(u32::MAX.into()) as u32)?;
+            crowds.sort_unstable_by_key(|&(rank, rows)| (std::cmp::Reverse(rows), rank));
+            usual = crowds.get(MAX_CROWDS).map_or(usual, |&(_, rows)| rows.into());
+            let mut ranks: Vec<_> = crowds.iter().take(MAX_CROWDS).map(|&(rank, _)| rank).collect();
+            ranks.sort_unstable();
+            head = index.keys_at(&ranks, &column)?.into_iter().map(|(key, _)| key).collect();
+            for rows in head_rows(table) {
+                let known = head.len();
+                head.resize(known + rows.len(), 0);
+                column.read_words(&Rows::Range(rows), &mut head[known..])?;
+            }
+            head.sort_unstable();
+            head.dedup();
+            max_rows = max_rows.min(usual * table.segments().len() as u64);
+        }
+        Ok(Self::Keys(IndexedKeys {
+            index,
+            column,
+            order: seed.map(FixedState::with_seed),
+            head,
+            max_rows,
+        }))
+    }
+
+    /// With a `seed` they are fit to be sampled. With an `order`, each has its rows in that.
+    pub fn of_partitions(
+        pass: &Pass,
+        key: &Grouping,
+        order: Option<&IndexRanges>,
+        seed: Option<u64>,
+    ) -> Result<Self> {
+        let mut head: HashSet<i64> = HashSet::new();
+        if seed.is_some() {
+            let mut sample = key.words(&pass.sample()?, 0)?;
+            sample.sort_unstable();
+            let runs = || sample.chunk_by(i64::eq);
+            let crowd = MIN_CROWD_COUNT
+                .max(CROWD_FACTOR as usize * sample.len().div_ceil(runs().count().max(1)));
+            head.extend(runs().filter(|run| run.len() > crowd).map(|run| run[0]));
+            head.extend(key.words(&pass.passing(head_rows(pass.table).collect())?, 0)?);
+        }
+        let (partitions, hasher) = (
+            pass.partitions().max(if seed.is_some() { MIN_PARTITIONS } else { 1 }),
+            FixedState::with_seed(seed.unwrap_or(0)),
+        );
+        let partition_of = |word| match !head.is_empty() && head.contains(&word) {
+            true => bucket_of(hasher.hash_one(word), HEAD_PARTITIONS),
+            false => HEAD_PARTITIONS + bucket_of(hasher.hash_one(word), partitions),
+        };
+        pass.run(HEAD_PARTITIONS + partitions, order, |tuples| {
+            Ok(key.words(tuples, 0)?.into_iter().map(partition_of).collect())
+        })
+    }
+
+    /// Partitions that are ranges of `keys`, in their order.
+    pub fn of_ranges(pass: &Pass, keys: &[(Values, SortOptions)]) -> Result<Self> {
+        let splitters = Splitters::new(keys, &pass.sample()?, pass.partitions())?;
+        pass.run(pass.partitions(), None, |tuples| splitters.ranges(tuples))
+    }
+
+    /// Without those of the head keys of an index.
+    pub fn len(&self) -> u32 {
+        match self {
+            Self::Rows(table) => table.rows(),
+            Self::Keys(keys) => keys.index.distinct_keys() as u32,
+            Self::Ranges(ranges) => ranges.len(),
+            Self::Partitions { sizes, .. } => sizes.len() as u32,
+        }
+    }
+
+    /// The rows in all of them.
+    pub fn rows(&self, table: &Table) -> u64 {
+        if let Self::Partitions { sizes, .. } = self {
+            sizes.iter().sum()
+        } else {
+            table.rows().into()
+        }
+    }
+
+    /// The order in which to sample them, and about the most rows that a group outside its head has.
+    pub fn schedule(&self, seed: u64) -> (Schedule, u64) {
+        let sizes = match self {
+            Self::Rows(table) => return (Schedule::new(table, seed), 1),
+            Self::Keys(keys) => {
+                return (Schedule::of_groups(self.len(), keys.head.len() as u32), keys.max_rows);
+            }
+            Self::Ranges(_) => return (self.whole_schedule(), 1),
+            Self::Partitions { sizes, .. } => sizes,
+        };
+        let mut usual = sizes[HEAD_PARTITIONS..].to_vec();
+        usual.sort_unstable();
+        let (median, mean) =
+            (usual[usual.len() / 2], usual.iter().sum::<u64>().div_ceil(usual.len() as u64));
+        // The hash has put them in random order. Each is one draw, whatever its size, so all count alike.
+        let morsel = |place: u32| Morsel {
+            part: Part::Rows((place..place + 1).into()),
+            rows: mean.max(1),
+            unit: if (place as usize) < HEAD_PARTITIONS { Unit::Head } else { Unit::Morsel },
+        };
+        let places = (0..self.len())
+            .filter(|&place| place as usize >= HEAD_PARTITIONS || sizes[place as usize] > 0);
+        // A group makes its partition larger by its rows.
+        (
+            Schedule::of_partitions(places.map(morsel).collect()),
+            (usual[usual.len() - 1] - median).max(2),
+        )
+    }
+
+    /// All in their order, with no sample among them.
+    pub fn whole_schedule(&self) -> Schedule {
+        Schedule::of_partitions(
+            (0..self.len())
+                .rev()
+                .map(|place| Morsel {
+                    part: Part::Rows((place..place + 1).into()),
+                    rows: 1,
+                    unit: Unit::Head,
+                })
+                .collect(),
+        )
+    }
+
+    /// Hands `visit` the rows of these `places`, in slices of about so many rows.
+    pub fn for_each_slice(
+        &self,
+        places: &Selection,
+        input: usize,
+        slice_rows: u32,
+        mut visit: impl FnMut(Selection) -> Result<()>,
+    ) -> Result<()> {
+        let mut numbers = places.stretches.iter().cloned();
+        match self {
+            Self::Rows(_) => places.split(slice_rows).into_iter().try_for_each(visit),
+            Self::Keys(keys) => {
+                numbers.try_for_each(|places| keys.for_each_slice(places, slice_rows, &mut visit))
+            }
+            Self::Ranges(ranges) => numbers.try_for_each(|places| visit(ranges.rows(places)?)),
+            Self::Partitions { spill, .. } => numbers.flatten().try_for_each(|partition| {
+                spill.read(partition as usize, usize::MAX, |tuples| {
+                    visit(Selection { stretches: Vec::new(), rows: tuples.row_list(input) })
+                })
+            }),
+        }
+    }
+}
+
+impl IndexedKeys {
+    fn for_each_slice(
+        &self,
+        places: Range<u32>,
+        slice_rows: u32,
+        mut visit: impl FnMut(Selection) -> Result<()>,
+    ) -> Result<()> {
+        let count = self.index.distinct_keys() as u32;
+        for places in split(places, SLICE_TUPLES as u32) {
+            let keys = match (places.start.checked_sub(count), &self.order) {
+                (Some(first), _) => self.head[first as usize..][..places.len()].to_vec(),
+                (None, order) => {
+                    let rank = |place: u32| {
+                        order.as_ref().map_or(place, |order| {
+                            scramble(place.into(), count.into(), order) as u32
+                        })
+                    };
+                    let mut ranks: Vec<u32> = places.map(rank).collect();
+                    ranks.sort_unstable();
+                    let keys = self.index.keys_at(&ranks, &self.column)?.into_iter();
+                    keys.filter(|(key, is_first)| {
+                        *is_first && self.head.binary_search(key).is_err()
+                    })
+                    .map(|(key, _)| key)
+                    .collect()
+                }
+            };
+            let (counts, mut start, mut len) = (self.index.counts(&keys)?, 0, 0);
+            for (end, count) in (1..).zip(counts) {
+                len += count;
+                if len >= slice_rows || end == keys.len() {
+                    let mut rows = Vec::with_capacity(len as usize);
+                    self.index.probe(&keys[start..end], |matches| -> Result<()> {
+                        rows.extend(matches.rows);
+                        Ok(())
+                    })?;
+                    visit(Selection { stretches: Vec::new(), rows })?;
+                    (start, len) = (end, 0);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The tuples of a slice, when the values of each take so many bytes.
+pub(crate) fn slice_tuples(row_bytes: usize) -> f64 {
+    SLICE_TUPLES.min(morsel_rows(row_bytes) as f64)
+}
+
+/// A scan takes as long for so many rows as the rest of a slice's work does for one tuple.
+const MAX_ROWS_PER_TUPLE: f64 = 16.0;
+
+/// How many rows make about a slice's worth of tuples.
+pub(crate) fn slice_rows(tuples_per_row: f64) -> u32 {
+    (SLICE_TUPLES / tuples_per_row.max(MAX_ROWS_PER_TUPLE.recip())).ceil() as u32
+}

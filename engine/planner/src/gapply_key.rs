@@ -1,0 +1,242 @@
+//! Finding the nested queries that can run group by group, and the key that makes their groups.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use dbo_common::error::Result;
+use dbo_executor::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
+use dbo_executor::operator::gapply::{StageKind, within};
+use dbo_executor::plan::{GApplyKey, Indexed, MIN_SAMPLED_ROWS, Planned};
+use dbo_sql::dialect::AggregateKind;
+use dbo_sql::ordered::is_flatten;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::skylines::Skyline;
+use dbo_sql::tables::stored_table;
+
+use crate::cardinality::Cardinality;
+use crate::flatten::{Body, FlatStage, inputs_in_block};
+use crate::joins::conjuncts::{equals_of, join_columns};
+
+/// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
+pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
+/// A range of an index holds all the rows of its keys.
+const MAX_TIED_ROWS: u64 = 1 << 17;
+
+/// If `key` is a column whose index lists all its rows. Floats have two words for zero.
+pub(crate) fn index_on(key: &Expr, inputs: &Inputs) -> Result<Option<Indexed>> {
+    let Some(position) = inputs.position_of(key) else { return Ok(None) };
+    let table = &inputs.list[inputs.used_by(key).trailing_zeros() as usize].table;
+    let column = table.column(position)?;
+    Ok(table
+        .index(position)?
+        .filter(|_| !column.has_nulls() && !column.data_type().is_floating())
+        .map(|index| (index.clone(), column.clone())))
+}
+
+pub(crate) fn largest_table(plan: &LogicalPlan) -> Result<u32> {
+    let mut rows = 0;
+    plan.apply(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            rows = stored_table(scan).map_or(rows, |table| table.rows().max(rows));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(rows)
+}
+
+/// That of the `keys` on the rows of `input`.
+pub(crate) fn cardinality(
+    keys: &[Expr],
+    input: &LogicalPlan,
+    state: &SessionState,
+) -> Planned<Cardinality> {
+    let body = Body::new(input, &[])?;
+    let inputs = Inputs::new(body.inputs.clone())?;
+    Ok(Cardinality::of_all(
+        &body.resolve_all(keys)?,
+        &mut Compiler::new(&inputs, state.execution_props()),
+    )?)
+}
+
+/// The name of the first of its functions that has no estimator.
+pub(crate) fn inestimable(aggregate: &Aggregate) -> Option<String> {
+    aggregate.aggr_expr.iter().find_map(|call| match call.clone().unalias_nested().data {
+        Expr::AggregateFunction(call) if AggregateKind::of(call.func.name()).is_some() => None,
+        Expr::AggregateFunction(call) => Some(format!("{}()", call.func.name())),
+        other => Some(other.to_string()),
+    })
+}
+
+/// The aggregates and windows between `block` and its largest table, from the outermost, as far as
+/// each could run on slices.
+pub(crate) fn nested_queries<'a>(
+    block: &'a LogicalPlan,
+    state: &SessionState,
+) -> Planned<Vec<&'a LogicalPlan>> {
+    let (mut pending, mut leaves) = (vec![(block, false)], Vec::new());
+    while let Some((node, is_optional)) = pending.pop() {
+        match inputs_in_block(node).filter(|inputs| !is_optional && !inputs.is_empty()) {
+            Some(inputs) => pending.extend(inputs),
+            None => {
+                let is_nested = !is_optional
+                    && matches!(
+                        node,
+                        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_)
+                    );
+                leaves.push(((largest_table(node)?, is_nested), node));
+            }
+        }
+    }
+    let Some(((_, true), node)) = leaves.into_iter().max_by_key(|(rank, _)| *rank) else {
+        return Ok(Vec::new());
+    };
+    let inner = nested_queries(node.inputs()[0], state)?;
+    let is_sliced = match node {
+        LogicalPlan::Aggregate(aggregate) => match &aggregate.group_expr[..] {
+            [] | [Expr::GroupingSet(_)] => false,
+            keys => {
+                !inner.is_empty()
+                    || inestimable(aggregate).is_some()
+                    || cardinality(keys, &aggregate.input, state)?.groups >= MIN_SLICED_GROUPS
+            }
+        },
+        LogicalPlan::Unnest(unnest) => !inner.is_empty() && is_flatten(unnest),
+        _ => true,
+    };
+    Ok(if is_sliced { [vec![node], inner].concat() } else { Vec::new() })
+}
+
+/// The best key that all the stages of `body` share, if they share one.
+pub(crate) fn gapply_key(
+    body: &Body,
+    uses_indexes: bool,
+    state: &SessionState,
+) -> Result<Option<GApplyKey>> {
+    let ([first, later @ ..], inputs) = (&body.stages[..], Inputs::new(body.inputs.clone())?)
+    else {
+        return Ok(None);
+    };
+    let is_sliceable = |input: usize| -> Result<bool> {
+        let is_stored = body.wholes.iter().all(|(whole, _)| *whole != input)
+            && first.block.inputs & 1 << input != 0;
+        Ok(is_stored
+            && !inputs.list[input].is_optional
+            && reaches_large_tables(input, body, uses_indexes, &inputs)?)
+    };
+    if first.keys.is_empty() && first.calls.iter().any(|call| Skyline::of(call).is_some()) {
+        let input = members(first.block.inputs)
+            .max_by_key(|&input| inputs.list[input].table.rows())
+            .unwrap_or(0);
+        let all = GApplyKey {
+            input,
+            exprs: Vec::new(),
+            equals: Vec::new(),
+            index: None,
+            groups: 1.0,
+            is_ordered: false,
+        };
+        return Ok(is_sliceable(input)?.then_some(all));
+    } else if first.keys.is_empty() {
+        let order = within(&first.order, &[]);
+        let is_alike = |stage: &FlatStage| {
+            stage.kind == StageKind::Window
+                && stage.keys.is_empty()
+                && within(&stage.order, &[]) == order
+                && stage.calls.iter().all(|call| VectorFunction::of(call).is_some())
+        };
+        let used = order.first().map_or(0, |(key, _)| inputs.used_by(key));
+        let exprs: Vec<_> = order
+            .iter()
+            .map(|(key, _)| key)
+            .take_while(|key| inputs.used_by(key) == used && !calls_subquery(key))
+            .cloned()
+            .collect();
+        let input = used.trailing_zeros() as usize;
+        if !used.is_power_of_two()
+            || exprs.is_empty()
+            || !body.stages.iter().all(is_alike)
+            || !is_sliceable(input)?
+        {
+            return Ok(None);
+        }
+        let index = index_on(&exprs[0], &inputs)?
+            .filter(|(index, _)| uses_indexes && index.max_fan_out() <= MAX_TIED_ROWS);
+        return Ok(Some(GApplyKey {
+            input,
+            exprs,
+            equals: Vec::new(),
+            index,
+            groups: 1.0,
+            is_ordered: true,
+        }));
+    }
+    let (mut compiler, later) = (
+        Compiler::new(&inputs, state.execution_props()),
+        later.iter().filter(|stage| stage.kind != StageKind::Unnest),
+    );
+    let classes = first.keys.iter().map(|key| equals_of(key, &first.block.conditions, &inputs));
+    let shared: Vec<_> = classes
+        .filter(|equals| {
+            later.clone().all(|stage| stage.keys.iter().any(|key| equals.contains(key)))
+        })
+        .collect();
+
+    let mut candidates = Vec::new();
+    for input in members(first.block.inputs) {
+        if !is_sliceable(input)? {
+            continue;
+        }
+        let is_own = |expr: &&Expr| inputs.used_by(expr) == 1 << input && !calls_subquery(expr);
+        let own: Vec<_> = shared
+            .iter()
+            .filter_map(|equals| Some((equals.iter().find(is_own)?, equals)))
+            .collect();
+        for keys in own.chunks(1).chain((own.len() > 1).then_some(&own[..])) {
+            let exprs: Vec<_> = keys.iter().map(|&(key, _)| key.clone()).collect();
+            let index = index_on(&exprs[0], &inputs)?.filter(|_| uses_indexes && exprs.len() == 1);
+            let groups = Cardinality::of(&exprs, input, &mut compiler)?.groups;
+            candidates.push(GApplyKey {
+                input,
+                exprs,
+                equals: keys.iter().flat_map(|&(_, equals)| equals.clone()).collect(),
+                index,
+                groups,
+                is_ordered: false,
+            });
+        }
+    }
+    Ok(candidates.into_iter().max_by_key(|key| {
+        let is_fine = key.groups >= MIN_SLICED_GROUPS;
+        (is_fine, is_fine && key.is_unique(), is_fine && key.index.is_some(), key.groups as u64)
+    }))
+}
+
+/// Whether, with slices of the input `sliced`, every large table could be joined by an index.
+fn reaches_large_tables(
+    sliced: usize,
+    body: &Body,
+    uses_indexes: bool,
+    inputs: &Inputs,
+) -> Result<bool> {
+    let rows = |input: usize| inputs.list[input].table.rows();
+    let blocks = body.stages.iter().map(|stage| &stage.block).chain([&body.block]);
+    for (block, number) in blocks.zip(0..) {
+        // After a stage, the table could be streamed instead, beside the whole result of the stage.
+        let most = MIN_SAMPLED_ROWS.max(if number == 0 { rows(sliced) } else { rows(sliced) / 2 });
+        let others: InputSet = block.inputs & !(1 << sliced);
+        for input in members(others).filter(|&input| rows(input) > most) {
+            let columns = join_columns(
+                input,
+                block.conditions.iter().chain(&body.outer_conditions[input]),
+                inputs,
+            );
+            let indexes =
+                columns.into_iter().map(|position| inputs.list[input].table.index(position));
+            if !uses_indexes || indexes.collect::<Result<Vec<_>, _>>()?.iter().all(Option::is_none)
+            {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,156 @@
+//! The conditions of a query as a list, with those added that they imply and that a join can use.
+
+use datafusion::logical_expr::utils::{
+    conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned,
+};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
+use dbo_common::error::Result;
+
+use dbo_executor::expr::{Compiler, InputSet, Inputs, calls_subquery};
+
+#[derive(Clone)]
+pub(crate) struct Conjunct {
+    pub expr: Expr,
+    pub inputs: InputSet,
+}
+
+pub(crate) struct Conjuncts {
+    /// Those that every tuple must pass.
+    pub inner: Vec<Conjunct>,
+    /// For each input, those that decide whether its outer join finds a row.
+    pub outer: Vec<Vec<Conjunct>>,
+    /// Those of `inner` that run a subquery. They wait for the place where the fewest tuples pass.
+    pub costly: Vec<Conjunct>,
+}
+
+impl Conjuncts {
+    pub fn new(inner: Vec<Expr>, outer: Vec<Vec<Expr>>, compiler: &mut Compiler) -> Result<Self> {
+        let inputs = compiler.inputs;
+        let mut inner = split(inner, inputs);
+        let costly = inner.extract_if(.., |conjunct| calls_subquery(&conjunct.expr)).collect();
+        let mut implied = transitive_equalities(&inner, inputs);
+        for conjunct in inner.iter().filter(|conjunct| conjunct.inputs.count_ones() > 1) {
+            for expr in (0..inputs.list.len())
+                .filter_map(|input| implied_by_or(&conjunct.expr, input, inputs))
+            {
+                // Alone, it would run on rows from which the rest of its branch guards it.
+                if compiler.predicate(&expr)?.is_infallible() {
+                    implied.push(expr);
+                }
+            }
+        }
+        inner.extend(split(implied, inputs));
+        Ok(Self {
+            inner,
+            costly,
+            outer: outer.into_iter().map(|exprs| split(exprs, inputs)).collect(),
+        })
+    }
+
+    /// Those that can be tested when `input` is joined to the inputs of `joined`. `None` if it is
+    /// optional and must wait for more of them.
+    pub fn ready_for(
+        &self,
+        input: usize,
+        joined: InputSet,
+        inputs: &Inputs,
+    ) -> Option<impl Iterator<Item = &Conjunct>> {
+        let is_ready = move |conjunct: &&Conjunct| conjunct.inputs & !(joined | 1 << input) == 0;
+        let source = if inputs.list[input].is_optional { &self.outer[input] } else { &self.inner };
+        self.outer[input]
+            .iter()
+            .all(|conjunct| is_ready(&conjunct))
+            .then(|| source.iter().filter(is_ready))
+    }
+}
+
+impl Conjunct {
+    /// For an equality of which just one side uses `input`, and nothing else: the other side, and
+    /// that one.
+    pub fn key_for(&self, input: usize, inputs: &Inputs) -> Option<(&Expr, &Expr)> {
+        let (left, right) = self.sides()?;
+        let is_key = |(probe, build): &(&Expr, &Expr)| {
+            let others = inputs.used_by(probe);
+            inputs.used_by(build) == 1 << input && others != 0 && others & 1 << input == 0
+        };
+        [(left, right), (right, left)].into_iter().find(is_key)
+    }
+
+    fn sides(&self) -> Option<(&Expr, &Expr)> {
+        match &self.expr {
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => Some((left, right)),
+            _ => None,
+        }
+    }
+}
+
+fn split(exprs: Vec<Expr>, inputs: &Inputs) -> Vec<Conjunct> {
+    let parts =
+        exprs.into_iter().flat_map(split_conjunction_owned).filter(|expr| *expr != lit(true));
+    parts.map(|expr| Conjunct { inputs: inputs.used_by(&expr), expr }).collect()
+}
+
+/// The expressions that the `conditions` make equal to `expr`, and itself first.
+pub(crate) fn equals_of(expr: &Expr, conditions: &[Expr], inputs: &Inputs) -> Vec<Expr> {
+    let (conjuncts, mut equals) = (split(conditions.to_vec(), inputs), vec![expr.clone()]);
+    let pairs = || conjuncts.iter().filter_map(Conjunct::sides).flat_map(|(a, b)| [(a, b), (b, a)]);
+    while let Some((_, other)) = pairs().find(|(a, b)| equals.contains(a) && !equals.contains(b)) {
+        equals.push(other.clone());
+    }
+    equals
+}
+
+/// The columns of `input` that the `conditions` make equal to values of other inputs.
+pub(crate) fn join_columns<'a>(
+    input: usize,
+    conditions: impl IntoIterator<Item = &'a Expr>,
+    inputs: &Inputs,
+) -> Vec<usize> {
+    let conjuncts = split(conditions.into_iter().cloned().collect(), inputs);
+    conjuncts
+        .iter()
+        .filter_map(|conjunct| inputs.position_of(conjunct.key_for(input, inputs)?.1))
+        .collect()
+}
+
+/// `a = c` wherever `a = b` and `b = c` join three inputs.
+fn transitive_equalities(conjuncts: &[Conjunct], inputs: &Inputs) -> Vec<Expr> {
+    let is_of_one_input = |side: &Expr| inputs.used_by(side).count_ones() == 1;
+    let joining = conjuncts
+        .iter()
+        .filter(|conjunct| conjunct.inputs.count_ones() == 2)
+        .filter_map(Conjunct::sides);
+    let stated: Vec<_> =
+        joining.filter(|(a, b)| is_of_one_input(a) && is_of_one_input(b)).collect();
+    let mut classes: Vec<Vec<&Expr>> = Vec::new();
+    for &(a, b) in &stated {
+        let touched = classes.extract_if(.., |class| class.contains(&a) || class.contains(&b));
+        let mut class: Vec<_> =
+            touched.flatten().filter(|&member| member != a && member != b).collect();
+        class.extend([a, b]);
+        classes.push(class);
+    }
+    let mut implied = Vec::new();
+    for class in classes {
+        for (position, &a) in class.iter().enumerate() {
+            let unstated = class[..position]
+                .iter()
+                .filter(|&&b| !stated.contains(&(a, b)) && !stated.contains(&(b, a)));
+            implied.extend(unstated.map(|&b| a.clone().eq(b.clone())));
+        }
+    }
+    implied
+}
+
+/// From `(a.x AND b.y) OR (a.z AND b.w)`, the condition `a.x OR a.z` on input `a` alone.
+fn implied_by_or(expr: &Expr, input: usize, inputs: &Inputs) -> Option<Expr> {
+    let branches = split_binary(expr, Operator::Or).into_iter().map(|branch| {
+        conjunction(
+            split_conjunction(branch)
+                .into_iter()
+                .filter(|part| inputs.used_by(part) == 1 << input)
+                .cloned(),
+        )
+    });
+    disjunction(branches.collect::<Option<Vec<_>>>()?)
+}

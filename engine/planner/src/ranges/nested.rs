@@ -1,0 +1,182 @@
+//! The ranges of what nested queries compute: aggregates, window functions and vector functions.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use dbo_common::error::Result;
+use dbo_estimator::Interval;
+use dbo_executor::expr::{Compiler, Inputs};
+use dbo_executor::plan::{Joins, Stage};
+use dbo_sql::dialect::Simplifier;
+use dbo_sql::ordered::udfs::VectorFunction;
+use dbo_sql::ordered::{Call, Function, Statistic};
+use dbo_storage::SECONDS_PER_DAY;
+
+use super::Ranges;
+use super::arithmetic::{difference_range, hull, mapped, product_range, quotient_range};
+use crate::flatten::{FlatStage, simplify_all};
+
+/// Where the tuples of a query come from, as far as their ranges depend on it.
+#[derive(Default)]
+pub(crate) struct Origins {
+    /// What every tuple has passed, in the order of the blocks.
+    pub conditions: Vec<Expr>,
+    stages: Vec<StageOrigin>,
+}
+
+struct StageOrigin {
+    /// The computed input that has a column for each call.
+    output: usize,
+    calls: Vec<Expr>,
+    /// So many of the conditions come before the stage.
+    conditions: usize,
+}
+
+impl Origins {
+    /// Each stage comes as it was bound and as it was compiled. The `last` joins follow them.
+    pub fn new<'a>(
+        stages: impl Iterator<Item = (&'a FlatStage, &'a Stage)>,
+        last: &Joins,
+        inputs: &Inputs,
+        simplifier: &Simplifier,
+    ) -> Result<Self> {
+        let mut origins = Self::default();
+        for (FlatStage { output, calls, .. }, Stage { joins, .. }) in stages {
+            origins.add_conditions(joins, inputs);
+            origins.stages.push(StageOrigin {
+                output: *output,
+                calls: simplify_all(calls, simplifier)?,
+                conditions: origins.conditions.len(),
+            });
+        }
+        origins.add_conditions(last, inputs);
+        Ok(origins)
+    }
+
+    /// A tuple for which an outer join found no row has not passed that input's conditions.
+    fn add_conditions(&mut self, joins: &Joins, inputs: &Inputs) {
+        let filters =
+            joins.filter_exprs.iter().zip(&inputs.list).filter(|(_, input)| !input.is_optional);
+        self.conditions.extend(filters.flat_map(|(conditions, _)| conditions.clone()));
+    }
+}
+
+/// The range of an expression of aggregates, each of which takes at most so many `tuples`, if it has one.
+pub(crate) fn aggregated_range(
+    expr: &Expr,
+    tuples: f64,
+    compiler: &mut Compiler,
+) -> Option<Interval> {
+    let origins = Origins::default();
+    let range =
+        Ranges { tuples: hull([0.0, tuples]), ..Ranges::new(&origins, &[], compiler) }.of(expr);
+    Some(if range.is_empty() { hull([0.0]) } else { range }).filter(Interval::is_limited)
+}
+
+impl Ranges<'_, '_> {
+    /// `None` unless a stage computes the `column`. A list stands for its elements.
+    pub(crate) fn of_computed(&mut self, column: &Expr) -> Option<Interval> {
+        let (inputs, origins) = (self.compiler.inputs, self.origins);
+        let number =
+            origins.stages.iter().position(|stage| inputs.used_by(column) == 1 << stage.output)?;
+        let stage = &origins.stages[number];
+        // The call also saw tuples that later conditions reject.
+        let mut inner = Ranges {
+            compiler: self.compiler,
+            facts: Vec::new(),
+            tuples: hull([1.0, self.group_tuples.get(number).copied().unwrap_or(f64::INFINITY)]),
+            ..*self
+        };
+        origins.conditions[..stage.conditions]
+            .iter()
+            .for_each(|condition| inner.assume(condition, true));
+        Some(inner.of(stage.calls.get(inputs.position_of(column)?)?))
+    }
+
+    /// `None` unless `expr` calls a function of a group's tuples.
+    pub(crate) fn of_group_function(&mut self, expr: &Expr) -> Option<Interval> {
+        Some(match expr {
+            _ if let Some((function, arguments)) = VectorFunction::of(expr) => function
+                .program
+                .inlined(arguments)
+                .map_or(Interval::EVERYTHING, |expr| self.of(&expr)),
+            Expr::AggregateFunction(call)
+                if call.func.name() == "count"
+                    && call.params.filter.is_none()
+                    && call.params.args.iter().all(|x| {
+                        x.nullable(&self.compiler.inputs.schema)
+                            .is_ok_and(|is_nullable| !is_nullable)
+                    }) =>
+            {
+                self.tuples
+            }
+            Expr::AggregateFunction(call) => self.of_aggregate(call.func.name(), &call.params.args),
+            Expr::WindowFunction(call) => self.of_aggregate(call.fun.name(), &call.params.args),
+            _ => Call::of(expr)
+                .map(|(function, arguments)| self.of_vector_function(function, arguments))?,
+        })
+    }
+
+    /// The function with this `name` may be an aggregate or a window function.
+    fn of_aggregate(&mut self, name: &str, arguments: &[Expr]) -> Interval {
+        let ranks = hull([1.0, self.tuples.high]);
+        match (name, arguments) {
+            ("count" | "regr_count", _) => ranks.including(0.0),
+            ("row_number" | "rank" | "dense_rank" | "ntile", _) => ranks,
+            ("percent_rank" | "cume_dist" | "regr_r2", _) => hull([0.0, 1.0]),
+            ("corr", _) => hull([-1.0, 1.0]),
+            ("sum", [x]) => product_range(self.of(x), ranks),
+            ("lag" | "lead", [x, rest @ ..]) => self.of_any([x].into_iter().chain(rest.get(1))),
+            (
+                "min" | "max" | "min_interval" | "max_interval" | "avg" | "median"
+                | "percentile_cont" | "percentile_disc" | "approx_median" | "first_value"
+                | "last_value" | "nth_value" | "any_value" | "array_agg",
+                [x, ..],
+            ) => self.of(x),
+            ("stddev" | "stddev_pop", [x]) => mapped(self.of_spread(x), f64::abs),
+            ("var" | "var_pop", [x]) => mapped(self.of_spread(x), |spread| spread * spread),
+            _ => Interval::EVERYTHING,
+        }
+    }
+
+    fn of_vector_function(&mut self, function: &Function, arguments: &[Expr]) -> Interval {
+        // A window or a count comes before the values.
+        let last = &arguments[arguments.len() - 1..];
+        match function {
+            Function::Aggregate { function, .. } => {
+                self.of_aggregate(function.name(), &arguments[..arguments.len() - 1])
+            }
+            Function::Running(Statistic::Sum) => self.of_aggregate("sum", last),
+            Function::Running(Statistic::Variance) => self.of_aggregate("var", last),
+            Function::Running(Statistic::Deviation) => self.of_aggregate("stddev", last),
+            Function::Range | Function::Index => self.of_aggregate("count", last),
+            Function::Running(Statistic::Mean | Statistic::Least | Statistic::Greatest)
+            | Function::Fills
+            | Function::Prev
+            | Function::Next
+            | Function::First
+            | Function::Last
+            | Function::Drop
+            | Function::Elements => self.of(&last[0]),
+            Function::At => self.of(&arguments[0]),
+            Function::Deltas => {
+                let unit = if self.data_type(&last[0]) == Some(DataType::Date32) {
+                    SECONDS_PER_DAY
+                } else {
+                    1.0
+                };
+                mapped(self.of_spread(&last[0]), |difference| difference / unit)
+            }
+            Function::Ratios => match self.of(&last[0]) {
+                range if range.contains(0.0) => Interval::EVERYTHING,
+                range => quotient_range(range, range),
+            },
+            Function::Running(Statistic::Product) => Interval::EVERYTHING,
+        }
+    }
+
+    /// The range of the difference between any two values of `x`.
+    fn of_spread(&mut self, x: &Expr) -> Interval {
+        let range = self.of(x);
+        difference_range(range, range)
+    }
+}
