@@ -11,7 +11,7 @@ use dbo_common::error::Result;
 use dbo_kernels::mask::WordRange;
 use dbo_kernels::vector::Vector;
 use dbo_sql::tables::schema_with_rowid;
-use dbo_storage::{Column, PackedSlice, Rows, Table, array_to_words};
+use dbo_storage::{Column, PackedSlice, Rows, Table, array_to_words, split_rows};
 
 use super::compile::type_range;
 use super::{NO_ROW, Tuples, Words};
@@ -102,6 +102,31 @@ impl Inputs {
             Ok(self.list[input].table.column(position)?.mean_value_bytes())
         };
         columns.iter().map(bytes).sum()
+    }
+
+    /// How many of the first `tuples` fit in `max_bytes` of each input's `columns`. It is at least one. The
+    /// mean size would not tell, as the longest values of a table lie together in its head.
+    pub fn tuples_within(
+        &self,
+        columns: &[(usize, usize)],
+        tuples: &Tuples,
+        max_bytes: usize,
+    ) -> Result<usize> {
+        let mut len = tuples.len();
+        for own in columns.chunk_by(|a, b| a.0 == b.0) {
+            let input = own[0].0;
+            let Input { table, is_computed, is_optional, .. } = &self.list[input];
+            let rows = tuples.rows(input);
+            if *is_computed
+                || *is_optional && matches!(rows, Rows::List(list) if list.contains(&NO_ROW))
+            {
+                continue;
+            }
+            let stored = own.iter().map(|&(_, position)| table.column(position).map(AsRef::as_ref));
+            let batches = split_rows(stored.collect::<Result<Vec<_>, _>>()?, &rows, max_bytes)?;
+            len = batches.first().map_or(len, |first| len.min(first.len()));
+        }
+        Ok(len)
     }
 
     pub fn is_computed(&self, expr: &Expr) -> bool {

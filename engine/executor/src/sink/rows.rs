@@ -15,7 +15,7 @@ use dbo_kernels::batch::{batch_bytes, batch_of};
 use dbo_kernels::sort::SortKeys;
 use rayon::prelude::*;
 
-use super::{Feed, Preview, Sorter, WaveSink, morsel_rows};
+use super::{Feed, MORSEL_BYTES, Preview, Sorter, WaveSink, morsel_rows};
 use crate::context::QueryContext;
 use crate::expr::{Predicate, Tuples};
 use crate::memory::Budget;
@@ -26,6 +26,8 @@ use crate::spill::Spill;
 
 /// The columns of at most so many tuples are computed together.
 const MAX_BATCH_TUPLES: usize = 1 << 15;
+/// Storage knows only an upper limit of the size of compressed text, which may be several times too large.
+const MAX_BATCH_BYTES: usize = 4 * MORSEL_BYTES;
 /// The first batch is this small, as an expression can make rows of any size.
 const FIRST_BATCH_TUPLES: usize = 64;
 /// The rows of one wave take an eighth of the query's memory, within these limits.
@@ -89,12 +91,11 @@ impl RowSink {
 
     /// Hands the sorter a wave's worth of the backlog, and gives the rows of the result that are ready.
     pub fn drain(&mut self, interrupt: Interrupt) -> Result<Vec<RecordBatch>> {
-        let batch_tuples = self.batch_tuples();
-        let mut room = self.max_wave_bytes / self.row_bytes.load(Relaxed).max(1);
+        // The number of batches that may still be computed.
+        let mut room = (self.max_wave_bytes / MORSEL_BYTES).max(rayon::current_num_threads());
         let mut pieces = Vec::new();
-        while let Some(piece) = self
-            .backlog
-            .pop_front_if(|next| room > 0 || matches!(next, Piece::Rows(_)) || pieces.is_empty())
+        while let Some(piece) =
+            self.backlog.pop_front_if(|next| room > 0 || matches!(next, Piece::Rows(_)))
         {
             match piece {
                 Piece::Spilled(spill, chunk) => {
@@ -103,16 +104,15 @@ impl RowSink {
                         self.backlog.push_front(Piece::Tuples(tuples));
                     }
                 }
-                Piece::Tuples(tuples) if tuples.len() > batch_tuples => {
-                    let batches: Vec<_> = tuples.chunks(batch_tuples).collect();
-                    batches
-                        .into_iter()
-                        .rev()
-                        .for_each(|tuples| self.backlog.push_front(Piece::Tuples(tuples)));
-                }
-                Piece::Tuples(ref tuples) => {
-                    room = room.saturating_sub(tuples.len());
-                    pieces.push(piece);
+                Piece::Tuples(tuples) => {
+                    let batch = self.batch_at(&tuples, 0)?;
+                    if batch.len() < tuples.len() {
+                        self.backlog.push_front(Piece::Tuples(
+                            tuples.slice(batch.len() as u32..tuples.len() as u32),
+                        ));
+                    }
+                    pieces.push(Piece::Tuples(batch));
+                    room -= 1;
                 }
                 Piece::Rows(_) => pieces.push(piece),
             }
@@ -174,11 +174,15 @@ impl RowSink {
         Ok(batch_of(schema, rows.columns()[..schema.fields().len()].to_vec(), rows.num_rows())?)
     }
 
-    /// How many tuples make a batch of a good size.
-    fn batch_tuples(&self) -> usize {
+    /// The `tuples` from `start` on that make a batch of a good size.
+    fn batch_at(&self, tuples: &Tuples, start: usize) -> Result<Tuples> {
+        let Pipeline { inputs, sink_columns, row_bytes, .. } = &*self.pipeline;
         let measured = self.row_bytes.load(Relaxed);
         let most = if measured == 0 { FIRST_BATCH_TUPLES } else { MAX_BATCH_TUPLES };
-        morsel_rows(measured.max(self.pipeline.row_bytes)).min(most)
+        let len = morsel_rows(measured.max(*row_bytes)).min(most).min(tuples.len() - start);
+        let batch = tuples.slice(start as u32..(start + len) as u32);
+        let fitting = inputs.tuples_within(sink_columns, &batch, MAX_BATCH_BYTES)?;
+        Ok(if fitting < len { batch.slice(0..fitting as u32) } else { batch })
     }
 
     /// Other columns than the keys are read only for the tuples that could be within the limit.
@@ -205,9 +209,9 @@ impl RowSink {
         let Some(tuples) = Tuples::concat(std::mem::take(waiting)) else { return Ok(()) };
         let mut start = 0;
         while start < tuples.len() && self.wave_bytes.load(Relaxed) < self.max_wave_bytes {
-            let end = tuples.len().min(start + self.batch_tuples());
-            pieces.push(Piece::Rows(self.evaluate(tuples.slice(start as u32..end as u32))?));
-            start = end;
+            let batch = self.batch_at(&tuples, start)?;
+            start += batch.len();
+            pieces.push(Piece::Rows(self.evaluate(batch)?));
         }
         if start == tuples.len() {
             return Ok(());
