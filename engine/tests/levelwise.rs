@@ -1,8 +1,8 @@
 //! Joins of large tables without indexes, while all are sampled, and when they do not fit in memory.
 
-use dbo_engine::{Database, Interval, Options, Resources, Snapshot, State};
+use dbo_engine::{Database, Interval, Options,            Snapshot, State};
 
-use crate::support::{
+use crate::support::{limited, 
     Scratch, assert_same_rows, exact, run, run_online, seeded, small_tpch, texts,
 };
 
@@ -189,13 +189,6 @@ fn the_stream_takes_over_and_ends_exact_on_any_number_of_threads() {
     }
 }
 
-fn limited(database: &Database, memory_bytes: usize) -> Database {
-    Database::open_with(
-        database.store().directory(),
-        Resources { memory_bytes, ..database.resources() },
-    )
-    .unwrap()
-}
 
 fn cramped(database: &Database) -> Database {
     limited(database, 1 << 20)

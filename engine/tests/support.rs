@@ -163,3 +163,12 @@ pub fn keyed_tables(rows: u64, seed: u64) -> Scratch {
 pub fn explain(database: &Database, sql: &str) -> String {
     texts(&run(database, &format!("EXPLAIN {sql}"), &seeded(1)).rows).concat().join("\n")
 }
+
+/// The same tables under another memory limit.
+pub fn limited(database: &Database, memory_bytes: usize) -> Database {
+    Database::open_with(
+        database.store().directory(),
+        Resources { memory_bytes, ..database.resources() },
+    )
+    .unwrap()
+}

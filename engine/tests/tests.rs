@@ -3,6 +3,7 @@
 mod appends;
 mod coverage;
 mod draws;
+mod driver;
 mod export;
 mod files;
 mod format1;
@@ -19,6 +20,7 @@ mod rare;
 mod rare_cases;
 mod skewed;
 mod skyline;
+mod spilling;
 mod stopping;
 mod support;
 mod texts;

@@ -183,7 +183,8 @@ impl Driver {
 
     fn step(&mut self, snapshots: Snapshots, delivery: Delivery) -> Result<Option<Output>> {
         let context = self.context.clone();
-        let interrupt = context.handle.interrupt(self.rules.deadline(self.has_something_to_show()));
+        let can_stop = self.rules.has_time_limit() && self.has_something_to_show();
+        let interrupt = context.handle.interrupt(self.rules.deadline(can_stop));
         let Some(task) = &mut self.task else {
             return self.start(snapshots, interrupt).map(|()| None);
         };

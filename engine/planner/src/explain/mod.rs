@@ -25,7 +25,7 @@ pub fn explain(
         context,
         dependencies: Vec::new(),
         ids: HashSet::new(),
-        placeholders: Vec::new(),
+        placeholders: Vec::new(), is_dependency: false,
     };
     let plan = loop {
         match make_plan() {
@@ -36,6 +36,7 @@ pub fn explain(
     let mut lines = explainer.plan(&plan)?;
     // Describing one dependency can add further ones.
     let mut described = 0;
+    explainer.is_dependency = true;
     while let Some(dependency) = explainer.dependencies.get(described).cloned() {
         lines.extend(match dependency {
             Dependency::Materialise(node) => explainer.materialise(&node)?,
@@ -53,6 +54,8 @@ struct Explainer<'a> {
     ids: HashSet<usize>,
     /// The empty tables that stand for results which have not been computed.
     placeholders: Vec<Arc<Table>>,
+    /// Whether the plan at hand is that of a dependency, of which no estimate is ever made.
+    is_dependency: bool,
 }
 
 impl Explainer<'_> {

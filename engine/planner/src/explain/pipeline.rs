@@ -21,9 +21,16 @@ impl Explainer<'_> {
     pub(super) fn pipeline(&self, pipeline: &Arc<Pipeline>) -> Vec<String> {
         let meters = self.context.profile.meters(pipeline);
         let mut lines = match &pipeline.sink {
+            Sink::Aggregate(aggregation) if self.is_dependency => {
+                let mut lines = vec!["Exact aggregation".to_owned()];
+                lines.extend(self.source(pipeline, "streamed", &meters, |_| None));
+                lines.extend(describe_keys(aggregation));
+                lines
+            }
             Sink::Aggregate(aggregation) => self.aggregate(pipeline, aggregation, &meters),
             Sink::Rows(output) => {
-                let mut lines = vec!["Exact rows, shown as they are found".to_owned()];
+                let heading = if self.is_dependency { "Exact rows" } else { "Exact rows, shown as they are found" };
+                let mut lines = vec![heading.to_owned()];
                 lines.extend(self.source(pipeline, "streamed", &meters, |_| None));
                 lines.extend(describe_sort(&output.sort));
                 lines
@@ -84,9 +91,7 @@ impl Explainer<'_> {
                 ),
             }
         }));
-        if !aggregation.keys.is_empty() {
-            lines.push(format!("  group by {}", list(&aggregation.keys, ", ")));
-        }
+        lines.extend(describe_keys(aggregation));
         for (column, field) in
             aggregation.outputs.columns.iter().zip(aggregation.outputs.schema.fields())
         {
@@ -244,4 +249,8 @@ impl Explainer<'_> {
     fn is_placeholder(&self, table: &Arc<Table>) -> bool {
         self.placeholders.iter().any(|other| Arc::ptr_eq(other, table))
     }
+}
+
+fn describe_keys(aggregation: &Aggregation) -> Option<String> {
+    (!aggregation.keys.is_empty()).then(|| format!("  group by {}", list(&aggregation.keys, ", ")))
 }
