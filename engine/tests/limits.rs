@@ -177,6 +177,7 @@ fn deeply_nested_queries_are_answered() {
         ("SELECT x FROM t WHERE x IN (@)", "SELECT 2", "2"),
         ("SELECT x FROM t WHERE EXISTS (@)", "SELECT 2", "6"),
         ("SELECT max(x) AS x FROM t WHERE x <= (@)", "SELECT 2", "2"),
+        ("SELECT (@) + 1 AS x", "SELECT max(x) FROM t", "43"),
         ("SELECT x + x - x AS x FROM (@) WHERE x > 1", "SELECT x FROM t", "5"),
     ] {
         assert_answer(&database, &format!("SELECT sum(x) FROM ({})", nested(40, form, inner)), sum);

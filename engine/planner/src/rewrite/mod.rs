@@ -6,17 +6,12 @@ mod partitions;
 mod shared;
 pub(crate) mod unions;
 
-use std::sync::Arc;
-
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use dbo_common::error::Result;
 use dbo_executor::plan::Planned;
-use dbo_sql::dialect::PushDownRule;
+use dbo_sql::dialect::prune;
 
 use self::distinct::without_distinct;
 use super::Planner;
@@ -64,18 +59,13 @@ impl Planner {
         if plan.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_))))? {
             return Ok(plan);
         }
-        let rules = Optimizer::with_rules(vec![
-            Arc::new(OptimizeUnions::new()),
-            Arc::new(PushDownRule::default()),
-            Arc::new(OptimizeProjections::new()),
-        ]);
         // A branch of a UNION has the schema of the whole.
         let plan = if matches!(plan, LogicalPlan::Projection(_)) {
             plan.recompute_schema()?
         } else {
             plan
         };
-        Ok(rules.optimize(plan, &*self.session, |_, _| {})?)
+        Ok(prune(plan, &self.session)?)
     }
 }
 

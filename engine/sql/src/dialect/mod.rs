@@ -55,7 +55,7 @@ pub use intervals::days_and_nanoseconds;
 pub(crate) use lookups::is_at_most_one;
 pub use lowering::{Simplifier, physical, physical_aggregate, physical_plan, physical_window};
 pub(crate) use nested_cases::MAX_CASE_LEVELS;
-pub use optimiser::{PushDownRule, prune};
+pub use optimiser::prune;
 pub use pass::rewrite_expressions;
 pub(crate) use planner::{CAST, NEGATION};
 pub use quantile::{discrete_rank, is_descending};

@@ -249,7 +249,7 @@ impl OptimizerRule for AfterLateral {
 
 /// Moves filters towards the scans, unless `must_stay` holds them.
 #[derive(Debug, Default)]
-pub struct PushDownRule(PushDownFilter);
+struct PushDownRule(PushDownFilter);
 
 impl OptimizerRule for PushDownRule {
     fn name(&self) -> &str {
