@@ -9,6 +9,7 @@ mod files;
 mod format1;
 mod fuzz;
 mod gapply;
+mod large_groups;
 mod levelwise;
 mod limits;
 mod nested;

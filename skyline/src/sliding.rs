@@ -165,8 +165,15 @@ impl<V: Value, T> SlidingSkyline<V, T> {
 
     /// Counts the elements that a window could still need. At most about twice as many are held.
     pub fn kept(&self) -> usize {
+        self.kept_arrivals().count()
+    }
+
+    /// The arrivals of the elements that a window could still need, from the oldest. No other
+    /// element can be part of a later change.
+    pub fn kept_arrivals(&self) -> impl Iterator<Item = u64> {
         let (_, is_needed) = self.retention();
-        self.intervals.elements.iter().filter(|element| is_needed(element)).count()
+        let kept = self.intervals.elements.iter().filter(move |element| is_needed(element));
+        kept.map(|element| element.arrival)
     }
 
     fn latest_time(&self) -> i128 {

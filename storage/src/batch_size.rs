@@ -61,7 +61,7 @@ pub(crate) fn slice(columns: &[ArrayRef], rows: Range<usize>) -> Result<Vec<Arra
 }
 
 /// The bytes that these `rows` of an array take when each value is written out in full.
-fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
+pub fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     fn span<Offset: OffsetSizeTrait>(offsets: &[Offset], rows: &Range<usize>) -> Range<usize> {
         offsets[rows.start].as_usize()..offsets[rows.end].as_usize()
     }

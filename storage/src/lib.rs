@@ -34,7 +34,7 @@ mod types;
 mod waves;
 mod write;
 
-pub use batch_size::split_batch;
+pub use batch_size::{split_batch, value_bytes};
 pub use catalog::Catalog;
 pub use error::{Error, Result};
 pub use manifest::Constraints;

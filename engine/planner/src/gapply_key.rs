@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use dbo_common::error::Result;
 use dbo_executor::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
 use dbo_executor::operator::gapply::{StageKind, within};
@@ -19,10 +19,11 @@ use crate::joins::conjuncts::{equals_of, join_columns};
 
 /// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
 pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
-/// A range of an index holds all the rows of its keys.
+/// An index gives no ranges if a key has more rows than this, as a range holds all the rows of its keys.
 const MAX_TIED_ROWS: u64 = 1 << 17;
 
-/// If `key` is a column whose index lists all its rows. Floats have two words for zero.
+/// The index on `key`, if that is a column whose index lists all its rows. An index on floats will
+/// not do, as zero has two words there.
 pub(crate) fn index_on(key: &Expr, inputs: &Inputs) -> Result<Option<Indexed>> {
     let Some(position) = inputs.position_of(key) else { return Ok(None) };
     let table = &inputs.list[inputs.used_by(key).trailing_zeros() as usize].table;
@@ -33,6 +34,7 @@ pub(crate) fn index_on(key: &Expr, inputs: &Inputs) -> Result<Option<Indexed>> {
         .map(|index| (index.clone(), column.clone())))
 }
 
+/// The rows of the largest stored table under `plan`.
 pub(crate) fn largest_table(plan: &LogicalPlan) -> Result<u32> {
     let mut rows = 0;
     plan.apply(|node| {
@@ -44,7 +46,7 @@ pub(crate) fn largest_table(plan: &LogicalPlan) -> Result<u32> {
     Ok(rows)
 }
 
-/// That of the `keys` on the rows of `input`.
+/// How many groups the `keys` make of the rows of `input`.
 pub(crate) fn cardinality(
     keys: &[Expr],
     input: &LogicalPlan,
@@ -64,6 +66,17 @@ pub(crate) fn inestimable(aggregate: &Aggregate) -> Option<String> {
         Expr::AggregateFunction(call) if AggregateKind::of(call.func.name()).is_some() => None,
         Expr::AggregateFunction(call) => Some(format!("{}()", call.func.name())),
         other => Some(other.to_string()),
+    })
+}
+
+/// Whether it has a vector program that looks at more than the ends of its vector, and for which
+/// DataFusion would hold all rows.
+fn needs_whole_vector(aggregate: &Aggregate) -> bool {
+    let mut calls = aggregate.aggr_expr.iter().filter_map(VectorFunction::of);
+    calls.any(|(function, arguments)| {
+        let types = arguments.iter().map(|argument| argument.get_type(aggregate.input.schema()));
+        let compiled = types.collect::<Result<Vec<_>, _>>().map(|types| function.compile(&types));
+        matches!(compiled, Ok(Ok(compiled)) if compiled.ends().is_none())
     })
 }
 
@@ -93,7 +106,8 @@ pub(crate) fn nested_queries<'a>(
     let inner = nested_queries(node.inputs()[0], state)?;
     let is_sliced = match node {
         LogicalPlan::Aggregate(aggregate) => match &aggregate.group_expr[..] {
-            [] | [Expr::GroupingSet(_)] => false,
+            [] => needs_whole_vector(aggregate),
+            [Expr::GroupingSet(_)] => false,
             keys => {
                 !inner.is_empty()
                     || inestimable(aggregate).is_some()
@@ -123,52 +137,25 @@ pub(crate) fn gapply_key(
             && !inputs.list[input].is_optional
             && reaches_large_tables(input, body, uses_indexes, &inputs)?)
     };
-    if first.keys.is_empty() && first.calls.iter().any(|call| Skyline::of(call).is_some()) {
-        let input = members(first.block.inputs)
-            .max_by_key(|&input| inputs.list[input].table.rows())
-            .unwrap_or(0);
-        let all = GApplyKey {
-            input,
-            exprs: Vec::new(),
-            equals: Vec::new(),
-            index: None,
-            groups: 1.0,
-            is_ordered: false,
-        };
-        return Ok(is_sliceable(input)?.then_some(all));
-    } else if first.keys.is_empty() {
-        let order = within(&first.order, &[]);
-        let is_alike = |stage: &FlatStage| {
-            stage.kind == StageKind::Window
-                && stage.keys.is_empty()
-                && within(&stage.order, &[]) == order
-                && stage.calls.iter().all(|call| VectorFunction::of(call).is_some())
-        };
-        let used = order.first().map_or(0, |(key, _)| inputs.used_by(key));
-        let exprs: Vec<_> = order
-            .iter()
-            .map(|(key, _)| key)
-            .take_while(|key| inputs.used_by(key) == used && !calls_subquery(key))
-            .cloned()
-            .collect();
-        let input = used.trailing_zeros() as usize;
-        if !used.is_power_of_two()
-            || exprs.is_empty()
-            || !body.stages.iter().all(is_alike)
-            || !is_sliceable(input)?
-        {
-            return Ok(None);
+    if first.keys.is_empty() {
+        let largest =
+            members(first.block.inputs).max_by_key(|&input| inputs.list[input].table.rows());
+        let all_rows = GApplyKey::of_all_rows(largest.unwrap_or(0));
+        let is_skyline = first.calls.iter().any(|call| Skyline::of(call).is_some());
+        if !is_skyline {
+            // A stage with keys is better run on a sample of its groups, once the rest is whole. With
+            // no order at all, DataFusion streams the rows as they were loaded.
+            let has_keys = body.stages.iter().any(|stage| !stage.keys.is_empty());
+            if has_keys || within(&first.order, &[]).is_empty() {
+                return Ok(None);
+            }
+            if let Some(key) = order_key(&body.stages, uses_indexes, &inputs)?
+                && is_sliceable(key.input)?
+            {
+                return Ok(Some(key));
+            }
         }
-        let index = index_on(&exprs[0], &inputs)?
-            .filter(|(index, _)| uses_indexes && index.max_fan_out() <= MAX_TIED_ROWS);
-        return Ok(Some(GApplyKey {
-            input,
-            exprs,
-            equals: Vec::new(),
-            index,
-            groups: 1.0,
-            is_ordered: true,
-        }));
+        return Ok((!first.calls.is_empty() && is_sliceable(all_rows.input)?).then_some(all_rows));
     }
     let (mut compiler, later) = (
         Compiler::new(&inputs, state.execution_props()),
@@ -209,6 +196,34 @@ pub(crate) fn gapply_key(
         let is_fine = key.groups >= MIN_SLICED_GROUPS;
         (is_fine, is_fine && key.is_unique(), is_fine && key.index.is_some(), key.groups as u64)
     }))
+}
+
+/// The key for ranges of the one order that all the `stages` have, if it begins with keys of one input.
+fn order_key(
+    stages: &[FlatStage],
+    uses_indexes: bool,
+    inputs: &Inputs,
+) -> Result<Option<GApplyKey>> {
+    let order = within(&stages[0].order, &[]);
+    let windows = match stages {
+        [windows @ .., last] if last.kind == StageKind::Unnest => windows,
+        all => all,
+    };
+    let is_alike =
+        |stage: &FlatStage| stage.kind == StageKind::Window && within(&stage.order, &[]) == order;
+    let used = order.first().map_or(0, |(key, _)| inputs.used_by(key));
+    let keys = order.iter().map(|(key, _)| key);
+    let exprs: Vec<_> = keys
+        .take_while(|key| inputs.used_by(key) == used && !calls_subquery(key))
+        .cloned()
+        .collect();
+    if !used.is_power_of_two() || exprs.is_empty() || !windows.iter().all(is_alike) {
+        return Ok(None);
+    }
+    let index = index_on(&exprs[0], inputs)?
+        .filter(|(index, _)| uses_indexes && index.max_fan_out() <= MAX_TIED_ROWS);
+    let all_rows = GApplyKey::of_all_rows(used.trailing_zeros() as usize);
+    Ok(Some(GApplyKey { exprs, index, is_ordered: true, ..all_rows }))
 }
 
 /// Whether, with slices of the input `sliced`, every large table could be joined by an index.

@@ -11,7 +11,6 @@ use dbo_executor::grouping::Grouping;
 use dbo_executor::operator::gapply::{Operation, StageKind, is_rowid, within};
 use dbo_executor::plan::{
     Dependency, Fetch, GApply, GApplyKey, Joins, Pipeline, PlanError, Planned, Sink, Source, Stage,
-    unsupported,
 };
 use dbo_sql::dialect::Simplifier;
 
@@ -75,9 +74,6 @@ impl SourceSpec<'_> {
                 &later?,
                 compiler,
             )?;
-            if self.key.as_ref().is_some_and(|key| key.is_ordered) && !operation.is_causal() {
-                return unsupported("a function needs all rows at once");
-            }
             // A window leaves its tuples in its order, and a filter keeps that.
             let before = number
                 .checked_sub(1)
@@ -110,9 +106,14 @@ impl SourceSpec<'_> {
             (streamed, earlier) = (Some(stage.output), earlier | stage.block.inputs);
         }
         let joins = self.joins(&body.block, streamed, earlier, simplifier, compiler)?;
-        let Some(key) = self.key.clone() else { return Ok((None, joins)) };
+        let Some(mut key) = self.key.clone() else { return Ok((None, joins)) };
+        if key.is_ordered && !stages.iter().all(|stage| stage.operation.can_stream()) {
+            key = GApplyKey::of_all_rows(key.input);
+        }
         let fetch = self.fetch(&key, &mut stages[0], simplifier, compiler)?;
-        let exprs = body.stages.iter().flat_map(|stage| stage.keys.iter().chain(&stage.calls));
+        let exprs = body.stages.iter().flat_map(|stage| {
+            stage.keys.iter().chain(&stage.calls).chain(stage.order.iter().map(|(key, _)| key))
+        });
         let row_bytes = compiler.inputs.row_bytes(&compiler.inputs.columns_of(exprs))?;
         let table = body.inputs[key.input].table.clone();
         Ok((Some(GApply { table, key, fetch, stages, row_bytes }), joins))

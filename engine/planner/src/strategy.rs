@@ -11,7 +11,6 @@ use dbo_executor::operator::expected_partitioned_joins;
 use dbo_executor::plan::{
     GApplyKey, Pipeline, PlanError, Planned, Sink, Source, Stage, unsupported,
 };
-use dbo_sql::ordered::udfs::VectorFunction;
 use dbo_sql::skylines::Skyline;
 
 use crate::Planner;
@@ -110,18 +109,19 @@ impl Planner {
             return Ok((body, key));
         }
         // Groups can be taken from what one long vector gives, once that is whole.
-        let is_of_all_rows = |node: &&&LogicalPlan| {
-            matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().all(|call| VectorFunction::of(call).is_some()))
-                && body.stages[0].keys.is_empty()
-        };
+        let is_of_all_rows = |node: &&&LogicalPlan| matches!(node, LogicalPlan::Window(window) if !window.window_expr.iter().any(has_partition_keys));
         let grouped = nested.len() - nested.iter().rev().take_while(is_of_all_rows).count();
-        // A skyline can be taken from any rows, once they are whole.
-        let is_skyline = |node: &&LogicalPlan| matches!(node, LogicalPlan::Window(window) if Skyline::of(&window.window_expr[0]).is_some());
-        let to_skyline = nested.iter().rposition(is_skyline).map(|place| place + 1);
+        // A skyline or one long vector can be taken from any rows, once they are whole.
+        let takes_any_rows = |node: &&LogicalPlan| match node {
+            LogicalPlan::Window(window) => Skyline::of(&window.window_expr[0]).is_some(),
+            LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+            _ => false,
+        };
+        let to_any_rows = nested.iter().rposition(takes_any_rows).map(|position| position + 1);
         for stages in Some(grouped)
             .filter(|grouped| (1..nested.len()).contains(grouped))
             .into_iter()
-            .chain(to_skyline)
+            .chain(to_any_rows)
             .chain(is_partitioned_window(nested[0]).then_some(1))
         {
             let mut body = Body::new(plan, &nested[..stages])?;
@@ -210,6 +210,10 @@ impl Planner {
 
 /// Such a window can run on whole groups of any rows, once those are materialised.
 fn is_partitioned_window(node: &LogicalPlan) -> bool {
-    let has_keys = |call: &Expr| matches!(call.clone().unalias_nested().data, Expr::WindowFunction(call) if !call.params.partition_by.is_empty());
-    matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().all(has_keys))
+    matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().all(has_partition_keys))
+}
+
+fn has_partition_keys(call: &Expr) -> bool {
+    let call = call.clone().unalias_nested().data;
+    matches!(call, Expr::WindowFunction(call) if !call.params.partition_by.is_empty())
 }

@@ -69,7 +69,7 @@ impl SampledScan {
         let (typical, largest) = level.map_or((1.0, 1.0), Level::key_sizes);
         if let Some(gapply) = stream.gapply() {
             fan_out *= gapply.max_tuples_per_unit();
-            typical_fan_out *= gapply.tuples_per_place().max(1.0) * GROUPED_TUPLE_COST;
+            typical_fan_out *= gapply.tuples_per_unit().max(1.0) * GROUPED_TUPLE_COST;
             // A head group may be of any size.
             own_fan_out = f64::INFINITY;
         }

@@ -60,7 +60,7 @@ impl Columns {
         morsel_rows(self.readers.iter().map(|reader| reader.column.mean_value_bytes()).sum())
     }
 
-    fn batch(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
+    pub fn batch(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(len));
         Ok(RecordBatch::try_new_with_options(self.schema.inner().clone(), arrays, &options)?)
     }

@@ -9,7 +9,7 @@ pub fn split(rows: Range<u32>, len: u32) -> impl Iterator<Item = Range<u32>> {
         .map(move |start| start..rows.end.min(start.saturating_add(len)))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Selection {
     pub stretches: Vec<Range<u32>>,
     /// Rows that lie apart.

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, UInt32Array};
-use arrow::compute::take;
+use arrow::compute::{concat, take};
 use dbo_common::error::Result;
+use dbo_kernels::compact::compact;
 use dbo_kernels::mask;
-use dbo_storage::Rows;
+use dbo_storage::{Rows, value_bytes};
 
 use super::{Inputs, split};
 
@@ -37,12 +38,12 @@ impl Tuples {
         Self { parts: vec![(input, RowNumbers::List(rows))], computed: Vec::new() }
     }
 
-    /// Of tuples that came from the same ones through the same joins. `None` if there are none.
+    /// Joins pieces that came through the same joins end to end. `None` if there are none.
     pub fn concat(mut pieces: Vec<Self>) -> Option<Self> {
         if pieces.len() < 2 {
             return pieces.pop();
         }
-        let len = pieces.iter().map(Self::len).sum();
+        let len: usize = pieces.iter().map(Self::len).sum();
         let parts = pieces[0].inputs().map(|input| {
             let mut all = Vec::with_capacity(len);
             pieces.iter().for_each(|piece| match piece.rows(input) {
@@ -51,7 +52,52 @@ impl Tuples {
             });
             (input, RowNumbers::List(all))
         });
-        Some(Self { parts: parts.collect(), computed: pieces[0].computed.clone() })
+        let mut all = Self { parts: parts.collect(), computed: pieces[0].computed.clone() };
+        if pieces.iter().any(|piece| !piece.has_computed_columns_of(&all)) {
+            all.gather_computed(&pieces);
+        }
+        Some(all)
+    }
+
+    /// The same tuples with a copy of just their own computed values, so that they keep no others alive.
+    pub fn detached(&self) -> Self {
+        let mut own = self.clone();
+        own.gather_computed(std::slice::from_ref(self));
+        own
+    }
+
+    /// Gives each tuple a row of its own in each computed input. The tuples are those of `pieces`.
+    fn gather_computed(&mut self, pieces: &[Self]) {
+        let len = self.len() as u32;
+        for (input, columns) in &mut self.computed {
+            let rows = pieces.iter().map(|piece| UInt32Array::from(piece.row_list(*input)));
+            let rows: Vec<_> = rows.collect();
+            let column = |position: usize| {
+                let parts = pieces.iter().zip(&rows).map(|(piece, rows)| {
+                    let values = take(piece.computed_column(*input, position), rows, None);
+                    compact(&values.expect("the rows are within their input"))
+                });
+                let parts: Vec<_> = parts.collect();
+                concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+                    .expect("an input has the same types in every piece")
+            };
+            *columns = (0..columns.len()).map(column).collect();
+            for (_, rows) in self.parts.iter_mut().filter(|(joined, _)| joined == input) {
+                *rows = RowNumbers::Range(0..len);
+            }
+        }
+    }
+
+    /// About the memory that they keep alive.
+    pub fn bytes(&self) -> usize {
+        let columns = self.computed.iter().flat_map(|(_, columns)| columns.iter());
+        let values: usize = columns.map(|values| value_bytes(values, 0..values.len())).sum();
+        self.len() * self.parts.len() * size_of::<u32>() + values
+    }
+
+    /// The last tuple alone.
+    pub fn last(&self) -> Self {
+        self.take(&[self.len() as u32 - 1])
     }
 
     /// The same tuples, at most `len` at a time.
@@ -84,7 +130,7 @@ impl Tuples {
         self.computed.iter().map(|(input, columns)| (*input, &**columns))
     }
 
-    /// Whether the rows of both refer to the same computed values, so that they can be concatenated.
+    /// Whether the rows of both refer to the same computed values, so that concatenating them copies none.
     pub fn has_computed_columns_of(&self, other: &Self) -> bool {
         self.computed
             .iter()

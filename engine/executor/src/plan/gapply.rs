@@ -26,7 +26,7 @@ pub struct GApplyKey {
     pub input: usize,
     /// With none, there is one slice.
     pub exprs: Vec<Expr>,
-    /// Those, and all that are equal to one of them.
+    /// The `exprs`, and every expression that is equal to one of them.
     pub equals: Vec<Expr>,
     pub index: Option<Indexed>,
     pub groups: f64,
@@ -35,6 +35,18 @@ pub struct GApplyKey {
 }
 
 impl GApplyKey {
+    /// The key that makes one slice of all the rows of an input.
+    pub fn of_all_rows(input: usize) -> Self {
+        Self {
+            input,
+            exprs: Vec::new(),
+            equals: Vec::new(),
+            index: None,
+            groups: 1.0,
+            is_ordered: false,
+        }
+    }
+
     pub fn is_unique(&self) -> bool {
         !self.is_ordered && self.index.as_ref().is_some_and(|(index, _)| index.max_fan_out() <= 1)
     }

@@ -1,10 +1,9 @@
 //! Window functions above the aggregate, which DataFusion computes on the groups of each snapshot.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{SortOptions, concat, partition, take, take_record_batch};
+use arrow::compute::{SortOptions, take, take_record_batch};
 use arrow::datatypes::{SchemaRef, UInt32Type};
 use datafusion::common::{Column, DFSchema};
 use datafusion::execution::context::ExecutionProps;
@@ -13,12 +12,13 @@ use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
 use datafusion::physical_expr::window::WindowExpr;
 use dbo_common::error::Result;
-use dbo_kernels::canonical::canonical;
 use dbo_kernels::sort::SortKeys;
 use dbo_sql::dialect::physical_window;
 use dbo_sql::evaluate::evaluate;
 
-/// The last column of the rows that windows see: each row's place in the window's order.
+use crate::operator::gapply::evaluate_partitions;
+
+/// The last column of the rows that windows see: each row's position in the window's order.
 pub const PLACE: &str = "place in window";
 
 pub fn column_name(window: usize) -> String {
@@ -27,7 +27,7 @@ pub fn column_name(window: usize) -> String {
 
 pub struct Window {
     function: Arc<dyn WindowExpr>,
-    /// If it has bounds, functions for the first and the last place that each value comes from.
+    /// If it has bounds, functions for the first and the last position that each value comes from.
     ends: Option<[Arc<dyn WindowExpr>; 2]>,
 }
 
@@ -58,27 +58,22 @@ impl Window {
         Ok(Self { function: physical(call.clone())?, ends })
     }
 
-    /// The order of `rows`, and the stretches of it that are partitions.
-    fn arrange(&self, rows: &RecordBatch) -> Result<(UInt32Array, Vec<Range<usize>>)> {
+    /// The positions of the `rows` by partition and in order, and where each partition starts among them.
+    fn arrange(&self, rows: &RecordBatch) -> Result<(UInt32Array, Vec<u32>)> {
         let partition_keys =
             self.function.partition_by().iter().map(|key| (key, SortOptions::default()));
         let keys = partition_keys
             .chain(self.function.order_by().iter().map(|key| (&key.expr, key.options)));
-        let keys = keys.map(|(key, options)| Ok((canonical(&evaluate(key, rows)?), options)));
+        let keys = keys.map(|(key, options)| Ok((evaluate(key, rows)?, options)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let order = UInt32Array::from(SortKeys::first_places(&keys, rows.num_rows(), usize::MAX)?);
-        let sorted = keys[..self.function.partition_by().len()]
-            .iter()
-            .map(|(values, _)| take(values, &order, None));
-        let sorted = sorted.collect::<Result<Vec<_>, _>>()?;
-        Ok((
-            order,
-            if sorted.is_empty() {
-                std::iter::once(0..rows.num_rows()).collect()
-            } else {
-                partition(&sorted)?.ranges()
-            },
-        ))
+        let len = rows.num_rows();
+        let order = SortKeys::first_places(&keys, len, len)?;
+        let partitions = SortKeys::new(&keys[..self.function.partition_by().len()], len)?;
+        let mut starts = vec![0];
+        for partition in order.chunk_by(|&a, &b| partitions.are_equal(a, b)) {
+            starts.push(starts[starts.len() - 1] + partition.len() as u32);
+        }
+        Ok((order.into(), starts))
     }
 }
 
@@ -89,7 +84,8 @@ pub fn apply(
     groups: &RecordBatch,
     wants_frames: bool,
 ) -> Result<(RecordBatch, Frames)> {
-    let (len, first) = (groups.num_rows(), groups.num_columns());
+    let len = groups.num_rows();
+    let first = groups.num_columns();
     let mut columns = groups.columns().to_vec();
     columns.extend(
         schema.fields()[first..].iter().map(|field| new_null_array(field.data_type(), len)),
@@ -97,18 +93,19 @@ pub fn apply(
     let mut frames = vec![vec![Vec::new(); windows.len()]; if wants_frames { len } else { 0 }];
     for (number, window) in windows.iter().enumerate().filter(|_| len > 0) {
         let rows = RecordBatch::try_new(schema.clone(), columns.clone())?;
-        let (order, partitions) = window.arrange(&rows)?;
+        let (order, starts) = window.arrange(&rows)?;
         let mut sorted = take_record_batch(&rows, &order)?.columns().to_vec();
         sorted[first + windows.len()] = Arc::new(UInt32Array::from_iter_values(0..len as u32));
-        let (sorted, mut places) = (RecordBatch::try_new(schema.clone(), sorted)?, vec![0; len]);
-        order.values().iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place);
-        let places = UInt32Array::from(places);
+        let sorted = RecordBatch::try_new(schema.clone(), sorted)?;
+        let mut positions = vec![0; len];
+        order
+            .values()
+            .iter()
+            .zip(0..)
+            .for_each(|(&row, position)| positions[row as usize] = position);
+        let positions = UInt32Array::from(positions);
         let values_of = |function: &Arc<dyn WindowExpr>| -> Result<ArrayRef> {
-            let parts = partitions
-                .iter()
-                .map(|rows| function.evaluate(&sorted.slice(rows.start, rows.len())));
-            let parts = parts.collect::<Result<Vec<_>, _>>()?;
-            Ok(take(&concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?, &places, None)?)
+            Ok(take(&evaluate_partitions(function.as_ref(), &sorted, &starts)?, &positions, None)?)
         };
         columns[first + number] = arrow::compute::cast(
             &values_of(&window.function)?,

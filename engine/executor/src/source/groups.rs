@@ -1,4 +1,4 @@
-//! Where the groups of a groupwise query lie. Each *place* stands for the rows of whole groups: of one
+//! Where the groups of a groupwise query lie. Each *unit* stands for the rows of whole groups: of one
 //! row, of one key of an index, or of a partition. For one long vector it stands for a range of its order.
 //!
 //! An estimate would hang on a group that is far larger than the rest, or that holds one of the table's
@@ -34,6 +34,13 @@ const MIN_CROWD_COUNT: usize = 8;
 const MIN_PARTITIONS: usize = 256;
 const HEAD_PARTITIONS: usize = 64;
 const TASK_ROWS: u32 = 1 << 20;
+/// The rows of a slice are handed over in parts of about this many at most.
+const MAX_PART_ROWS: usize = 1 << 18;
+/// A sample of long keys has at most as many rows as so many slices.
+const MAX_SAMPLE_SLICES: f64 = 4.0;
+
+/// Hands the rows of one slice to a visitor, in one part or, if they are many, in several.
+pub(crate) type Slice<'a> = &'a dyn Fn(&mut dyn FnMut(Selection) -> Result<()>) -> Result<()>;
 
 type Scan<'a> = &'a (dyn Fn(&Selection, &mut dyn FnMut(Tuples) -> Result<()>) -> Result<()> + Sync);
 
@@ -49,7 +56,7 @@ pub(crate) struct IndexedKeys {
     column: Arc<Column>,
     /// Scrambles the ranks of the keys, unless they are taken in order.
     order: Option<FixedState>,
-    /// In order. Their places come after those of all ranks.
+    /// The keys of the head, sorted. Their units come after those of all the ranks.
     head: Vec<i64>,
     max_rows: u64,
 }
@@ -58,7 +65,7 @@ pub(crate) struct IndexedKeys {
 pub(crate) struct Pass<'a> {
     pub table: &'a Table,
     pub input: usize,
-    /// Hands on those of some rows that count, which are about this `share`.
+    /// Filters some rows, and hands on those that pass, which are about this `share`.
     pub scan: Scan<'a>,
     pub share: f64,
     pub slice_tuples: f64,
@@ -80,8 +87,10 @@ impl Pass<'_> {
         Ok(Tuples::list(self.input, rows))
     }
 
+    /// The rows that pass, among some random ones.
     fn sample(&self) -> Result<Tuples> {
-        let share = (f64::from(SAMPLE_ROWS) / f64::from(self.table.rows())).min(1.0);
+        let rows = f64::from(SAMPLE_ROWS).min(MAX_SAMPLE_SLICES * self.slice_tuples);
+        let share = (rows / f64::from(self.table.rows())).min(1.0);
         let firsts = self
             .table
             .segments()
@@ -116,14 +125,15 @@ fn head_rows(table: &Table) -> impl Iterator<Item = Range<u32>> {
 }
 
 impl Units {
-    /// With a `seed` they are in random order.
+    /// A unit for each key of an index. With a `seed` the units are in random order.
     pub fn of_index(
         table: &Table,
         index: Arc<Index>,
         column: Arc<Column>,
         seed: Option<u64>,
     ) -> Result<Self> {
-        let (mut head, mut max_rows) = (Vec::new(), index.max_fan_out());
+        let mut head = Vec::new();
+        let mut max_rows = index.max_fan_out();
         if seed.is_some() {
             let mut usual =
                 CROWD_FACTOR * u64::from(table.rows()).div_ceil(index.distinct_keys().max(1));
@@ -151,13 +161,17 @@ impl Units {
         }))
     }
 
-    /// With a `seed` they are fit to be sampled. With an `order`, each has its rows in that.
+    /// A unit for each partition by a hash of `key`. With a `seed` the units are fit to be sampled, and
+    /// with an `order` each has its rows in that order.
     pub fn of_partitions(
         pass: &Pass,
         key: &Grouping,
         order: Option<&IndexRanges>,
         seed: Option<u64>,
     ) -> Result<Self> {
+        if !key.has_keys() {
+            return pass.run(1, order, |tuples| Ok(vec![0; tuples.len()]));
+        }
         let mut head: HashSet<i64> = HashSet::new();
         if seed.is_some() {
             let mut sample = key.words(&pass.sample()?, 0)?;
@@ -168,10 +182,8 @@ impl Units {
             head.extend(runs().filter(|run| run.len() > crowd).map(|run| run[0]));
             head.extend(key.words(&pass.passing(head_rows(pass.table).collect())?, 0)?);
         }
-        let (partitions, hasher) = (
-            pass.partitions().max(if seed.is_some() { MIN_PARTITIONS } else { 1 }),
-            FixedState::with_seed(seed.unwrap_or(0)),
-        );
+        let partitions = pass.partitions().max(if seed.is_some() { MIN_PARTITIONS } else { 1 });
+        let hasher = FixedState::with_seed(seed.unwrap_or(0));
         let partition_of = |word| match !head.is_empty() && head.contains(&word) {
             true => bucket_of(hasher.hash_one(word), HEAD_PARTITIONS),
             false => HEAD_PARTITIONS + bucket_of(hasher.hash_one(word), partitions),
@@ -184,10 +196,10 @@ impl Units {
     /// Partitions that are ranges of `keys`, in their order.
     pub fn of_ranges(pass: &Pass, keys: &[(Values, SortOptions)]) -> Result<Self> {
         let splitters = Splitters::new(keys, &pass.sample()?, pass.partitions())?;
-        pass.run(pass.partitions(), None, |tuples| splitters.ranges(tuples))
+        pass.run(splitters.len(), None, |tuples| splitters.ranges(tuples))
     }
 
-    /// Without those of the head keys of an index.
+    /// The number of units to sample. Keys in the head are not counted, as they are always read.
     pub fn len(&self) -> u32 {
         match self {
             Self::Rows(table) => table.rows(),
@@ -197,7 +209,7 @@ impl Units {
         }
     }
 
-    /// The rows in all of them.
+    /// The rows in all the units.
     pub fn rows(&self, table: &Table) -> u64 {
         if let Self::Partitions { sizes, .. } = self {
             sizes.iter().sum()
@@ -206,7 +218,7 @@ impl Units {
         }
     }
 
-    /// The order in which to sample them, and about the most rows that a group outside its head has.
+    /// The order in which to sample the units, and about the most rows that a group outside its head has.
     pub fn schedule(&self, seed: u64) -> (Schedule, u64) {
         let sizes = match self {
             Self::Rows(table) => return (Schedule::new(table, seed), 1),
@@ -221,27 +233,27 @@ impl Units {
         let (median, mean) =
             (usual[usual.len() / 2], usual.iter().sum::<u64>().div_ceil(usual.len() as u64));
         // The hash has put them in random order. Each is one draw, whatever its size, so all count alike.
-        let morsel = |place: u32| Morsel {
-            part: Part::Rows((place..place + 1).into()),
+        let morsel = |unit: u32| Morsel {
+            part: Part::Rows((unit..unit + 1).into()),
             rows: mean.max(1),
-            unit: if (place as usize) < HEAD_PARTITIONS { Unit::Head } else { Unit::Morsel },
+            unit: if (unit as usize) < HEAD_PARTITIONS { Unit::Head } else { Unit::Morsel },
         };
-        let places = (0..self.len())
-            .filter(|&place| place as usize >= HEAD_PARTITIONS || sizes[place as usize] > 0);
+        let units = (0..self.len())
+            .filter(|&unit| unit as usize >= HEAD_PARTITIONS || sizes[unit as usize] > 0);
         // A group makes its partition larger by its rows.
         (
-            Schedule::of_partitions(places.map(morsel).collect()),
+            Schedule::of_partitions(units.map(morsel).collect()),
             (usual[usual.len() - 1] - median).max(2),
         )
     }
 
-    /// All in their order, with no sample among them.
+    /// All the units in their order, each as part of the head.
     pub fn whole_schedule(&self) -> Schedule {
         Schedule::of_partitions(
             (0..self.len())
                 .rev()
-                .map(|place| Morsel {
-                    part: Part::Rows((place..place + 1).into()),
+                .map(|unit| Morsel {
+                    part: Part::Rows((unit..unit + 1).into()),
                     rows: 1,
                     unit: Unit::Head,
                 })
@@ -249,24 +261,31 @@ impl Units {
         )
     }
 
-    /// Hands `visit` the rows of these `places`, in slices of about so many rows.
+    /// Hands `visit` the rows of these `units`, in slices of about so many rows.
     pub fn for_each_slice(
         &self,
-        places: &Selection,
+        units: &Selection,
         input: usize,
         slice_rows: u32,
-        mut visit: impl FnMut(Selection) -> Result<()>,
+        mut visit: impl FnMut(Slice) -> Result<()>,
     ) -> Result<()> {
-        let mut numbers = places.stretches.iter().cloned();
+        let mut numbers = units.stretches.iter().cloned();
         match self {
-            Self::Rows(_) => places.split(slice_rows).into_iter().try_for_each(visit),
+            Self::Rows(_) => units
+                .split(slice_rows)
+                .into_iter()
+                .try_for_each(|rows| visit(&|part| part(rows.clone()))),
             Self::Keys(keys) => {
-                numbers.try_for_each(|places| keys.for_each_slice(places, slice_rows, &mut visit))
+                numbers.try_for_each(|units| keys.for_each_slice(units, slice_rows, &mut visit))
             }
-            Self::Ranges(ranges) => numbers.try_for_each(|places| visit(ranges.rows(places)?)),
+            Self::Ranges(ranges) => {
+                numbers.try_for_each(|units| visit(&|part| part(ranges.rows(units.clone())?)))
+            }
             Self::Partitions { spill, .. } => numbers.flatten().try_for_each(|partition| {
-                spill.read(partition as usize, usize::MAX, |tuples| {
-                    visit(Selection { stretches: Vec::new(), rows: tuples.row_list(input) })
+                visit(&|part| {
+                    spill.read(partition as usize, MAX_PART_ROWS, |tuples| {
+                        part(Selection { stretches: Vec::new(), rows: tuples.row_list(input) })
+                    })
                 })
             }),
         }
@@ -276,21 +295,21 @@ impl Units {
 impl IndexedKeys {
     fn for_each_slice(
         &self,
-        places: Range<u32>,
+        units: Range<u32>,
         slice_rows: u32,
-        mut visit: impl FnMut(Selection) -> Result<()>,
+        mut visit: impl FnMut(Slice) -> Result<()>,
     ) -> Result<()> {
         let count = self.index.distinct_keys() as u32;
-        for places in split(places, SLICE_TUPLES as u32) {
-            let keys = match (places.start.checked_sub(count), &self.order) {
-                (Some(first), _) => self.head[first as usize..][..places.len()].to_vec(),
+        for units in split(units, SLICE_TUPLES as u32) {
+            let keys = match (units.start.checked_sub(count), &self.order) {
+                (Some(first), _) => self.head[first as usize..][..units.len()].to_vec(),
                 (None, order) => {
-                    let rank = |place: u32| {
-                        order.as_ref().map_or(place, |order| {
-                            scramble(place.into(), count.into(), order) as u32
-                        })
+                    let rank = |unit: u32| {
+                        order
+                            .as_ref()
+                            .map_or(unit, |order| scramble(unit.into(), count.into(), order) as u32)
                     };
-                    let mut ranks: Vec<u32> = places.map(rank).collect();
+                    let mut ranks: Vec<u32> = units.map(rank).collect();
                     ranks.sort_unstable();
                     let keys = self.index.keys_at(&ranks, &self.column)?.into_iter();
                     keys.filter(|(key, is_first)| {
@@ -300,21 +319,36 @@ impl IndexedKeys {
                     .collect()
                 }
             };
-            let (counts, mut start, mut len) = (self.index.counts(&keys)?, 0, 0);
+            let counts = self.index.counts(&keys)?;
+            let mut start = 0;
+            let mut len = 0;
             for (end, count) in (1..).zip(counts) {
                 len += count;
                 if len >= slice_rows || end == keys.len() {
-                    let mut rows = Vec::with_capacity(len as usize);
-                    self.index.probe(&keys[start..end], |matches| -> Result<()> {
-                        rows.extend(matches.rows);
-                        Ok(())
-                    })?;
-                    visit(Selection { stretches: Vec::new(), rows })?;
+                    visit(&|part| self.fetch(&keys[start..end], len as usize, part))?;
                     (start, len) = (end, 0);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Hands `visit` the `len` rows of some keys, in parts.
+    fn fetch(
+        &self,
+        keys: &[i64],
+        len: usize,
+        visit: &mut dyn FnMut(Selection) -> Result<()>,
+    ) -> Result<()> {
+        let mut rows = Vec::with_capacity(len.min(MAX_PART_ROWS));
+        self.index.probe(keys, |matches| {
+            rows.extend(matches.rows);
+            if rows.len() < MAX_PART_ROWS {
+                return Ok(());
+            }
+            visit(Selection { stretches: Vec::new(), rows: std::mem::take(&mut rows) })
+        })?;
+        visit(Selection { stretches: Vec::new(), rows })
     }
 }
 

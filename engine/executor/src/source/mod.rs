@@ -12,8 +12,8 @@ use dbo_common::handle::Interrupt;
 use rand::prelude::*;
 use rayon::prelude::*;
 
-pub(crate) use self::groups::{Pass, SLICE_TUPLES, Units, slice_rows, slice_tuples};
-pub(crate) use self::ranges::IndexRanges;
+pub(crate) use self::groups::{Pass, SLICE_TUPLES, Slice, Units, slice_rows, slice_tuples};
+pub(crate) use self::ranges::{IndexRanges, Splitters};
 pub(crate) use self::schedule::{MAX_MORSEL_ROWS, Morsel, Part, Schedule, Unit};
 use crate::context::QueryContext;
 use crate::levelwise::Level;
@@ -83,7 +83,7 @@ impl Stream {
     /// The most tuples that a unit is expected to be at any point on its way.
     pub fn tuples_per_unit(&self) -> f64 {
         match self.gapply() {
-            Some(gapply) => gapply.tuples_per_place(),
+            Some(gapply) => gapply.tuples_per_unit(),
             None => self.joiner.joins.tuples_per_row().into_iter().fold(0.0, f64::max),
         }
     }

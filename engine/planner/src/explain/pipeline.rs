@@ -97,11 +97,12 @@ impl Explainer<'_> {
         {
             match column.certainty {
                 Certainty::Exact => {}
-                _ if matches!(source, Source::Groups(gapply) if gapply.key.is_ordered) => lines
-                    .push(format!(
+                _ if matches!(source, Source::Groups(gapply) if gapply.key.is_ordered || gapply.key.exprs.is_empty()) => {
+                    lines.push(format!(
                         "  compute {}, which no sample of an order could estimate",
                         field.name()
-                    )),
+                    ))
+                }
                 Certainty::Bounded(_) | Certainty::Picked(_) => {
                     lines.push(format!("  estimate {}, with bounds", field.name()))
                 }
@@ -134,7 +135,10 @@ impl Explainer<'_> {
         let GApply { key, fetch, stages, .. } = &**gapply;
         let keys = list(&key.exprs, ", ");
         let arrival = match fetch {
-            _ if keys.is_empty() => "in one pass that keeps the skyline of each part".to_owned(),
+            _ if keys.is_empty() && stages[0].operation.leaders().is_some() => {
+                "in one pass that keeps the candidates of each part".to_owned()
+            }
+            _ if keys.is_empty() => "as one group, in pieces if it is large".to_owned(),
             Fetch::Rows => format!("groupwise on {keys}, in whole groups of one row each"),
             Fetch::Index(..) => {
                 format!("groupwise on {keys}, in whole groups fetched by its index")

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
     Distinct, Expr, Join, JoinType, LogicalPlan, Operator, TableScan, binary_expr, cast, lit, when,
 };
 use dbo_executor::expr::{Input, InputSet, Inputs};
-use dbo_executor::operator::gapply::{Order, StageKind, order_of};
+use dbo_executor::operator::gapply::{Order, StageKind, order_of, with_growing_frames};
 use dbo_executor::plan::{Planned, unsupported};
 use dbo_sql::tables::{ROWID, schema_with_rowid, stored_table};
 use dbo_storage::{Table, stored_type};
@@ -260,7 +260,8 @@ impl<'a> Body<'a> {
                     .concat()
             }
             LogicalPlan::Window(window) => {
-                let (calls, mut all) = (resolve(&window.window_expr)?, columns.clone());
+                let (calls, mut all) =
+                    (with_growing_frames(&resolve(&window.window_expr)?), columns.clone());
                 let (mut fields, arrangement) =
                     (fields(calls.len()).iter(), |call: &Expr| match call {
                         Expr::WindowFunction(call) => {

@@ -25,6 +25,7 @@ use crate::dialect::AggregateKind;
 use crate::ordered::udfs::VectorFunction;
 use crate::ordered::{Analysis, Call, Function, Program, Shape, Statistic, element_type, shape_of};
 
+/// Plans the table functions that stand for ASSUMING ORDER, FLATTEN and SKYLINE OF.
 #[derive(Debug)]
 pub(super) struct OwnRelations(pub Arc<Analysis>);
 
@@ -56,7 +57,7 @@ impl RelationPlanner for OwnRelations {
     }
 }
 
-/// A row for each element of the `lists`, which are columns.
+/// Repeats each row for each element of its `lists`, which are columns.
 pub(super) fn unnest(rows: LogicalPlanBuilder, lists: &[Expr]) -> Result<LogicalPlanBuilder> {
     let columns = lists.iter().filter_map(|list| list.try_as_col().cloned()).collect();
     Ok(rows.unnest_columns_with_options(
@@ -65,11 +66,13 @@ pub(super) fn unnest(rows: LogicalPlanBuilder, lists: &[Expr]) -> Result<Logical
     )?)
 }
 
+/// FLATTEN: turns the lists of each row into rows, side by side and in order.
 fn flatten(plan: &LogicalPlan, analysis: &Arc<Analysis>) -> Result<LogicalPlan> {
     let is_list = |column: &Expr| {
         column.get_type(plan.schema()).is_ok_and(|data_type| element_type(&data_type).is_some())
     };
-    let (all, Arriving { rows, mut order }) = (columns(plan.schema()), Arriving::of(plan)?);
+    let all = columns(plan.schema());
+    let Arriving { rows, mut order } = Arriving::of(plan)?;
     let lists: Vec<_> = all.iter().filter(|column| is_list(column)).cloned().collect();
     if lists.is_empty() {
         return Ok(plan.clone());
@@ -93,6 +96,7 @@ fn flatten(plan: &LogicalPlan, analysis: &Arc<Analysis>) -> Result<LogicalPlan> 
     Ok(rows.sort(order)?.project(elements)?.build()?)
 }
 
+/// A query with ASSUMING ORDER, while its plan is being built.
 struct OrderedQuery<'a> {
     rows: LogicalPlanBuilder,
     /// The assumed keys, and then all that break their ties.
@@ -101,20 +105,14 @@ struct OrderedQuery<'a> {
 }
 
 impl OrderedQuery<'_> {
-    /// `plan` is the SELECT of [`super::assuming`].
+    /// Builds the real plan from `plan`, which is the stand-in SELECT that [`super::assuming`] wrote.
     fn lower(plan: &LogicalPlan, analysis: &Arc<Analysis>) -> Result<LogicalPlan> {
-        let (LogicalPlan::Projection(select), false) = (
-            plan,
-            plan.inputs().iter().any(|input| {
-                matches!(
-                    input,
-                    LogicalPlan::Window(_)
-                        | LogicalPlan::Aggregate(_)
-                        | LogicalPlan::Unnest(_)
-                        | LogicalPlan::Filter(_)
-                )
-            }),
-        ) else {
+        let is_own_step = |input: &&LogicalPlan| {
+            use LogicalPlan::{Aggregate, Filter, Unnest, Window};
+            matches!(input, Window(_) | Aggregate(_) | Unnest(_) | Filter(_))
+        };
+        let has_own_steps = plan.inputs().iter().any(is_own_step);
+        let (LogicalPlan::Projection(select), false) = (plan, has_own_steps) else {
             return Err(Error::refused(
                 "OVER, UNNEST and aggregates with an order of their own are not supported in an ordered query; put one of the two in a subquery",
             ));
@@ -136,7 +134,8 @@ impl OrderedQuery<'_> {
                 .ok_or_else(|| Error::refused(format!("the select list has no column {position}"))),
             other => Ok(other),
         };
-        let (mut assumed, mut sorted) = (Vec::new(), Vec::new());
+        let mut assumed = Vec::new();
+        let mut sorted = Vec::new();
         for (part, expr) in all.iter().cloned() {
             match part {
                 Some(Part::Assumed(..)) if Call::is_in(&expr) || !expr.any_column_refs() => {
@@ -164,10 +163,8 @@ impl OrderedQuery<'_> {
             }
         }
 
-        let (keys, having) = (
-            of(Some(Part::Key)).map(by_position).collect::<Result<Vec<_>>>()?,
-            of(Some(Part::Having)).next(),
-        );
+        let keys = of(Some(Part::Key)).map(by_position).collect::<Result<Vec<_>>>()?;
+        let having = of(Some(Part::Having)).next();
         let mut results: Vec<_> =
             items.iter().cloned().chain(sorted.iter().map(|key| key.expr.clone())).collect();
         let are_scalars = results.iter().all(|expr| shape_of(expr, &[]) == Shape::Scalar)
@@ -202,7 +199,8 @@ impl OrderedQuery<'_> {
 
     /// Adds a window for each vector function in `exprs`, and gives them in terms of those.
     fn of_rows(&mut self, exprs: Vec<Expr>, partition: &[Expr]) -> Result<Vec<Expr>> {
-        let (mut known, mut windows) = (Vec::<(Expr, Expr)>::new(), Vec::new());
+        let mut known = Vec::<(Expr, Expr)>::new();
+        let mut windows = Vec::new();
         let mut replace = |part: Expr| {
             // Vectors of other lengths may be combined before they meet the rows.
             if Call::of(&part).is_none() && shape_of(&part, &[]) != Shape::Other {
@@ -232,6 +230,8 @@ impl OrderedQuery<'_> {
         Ok(exprs)
     }
 
+    /// The keys by which the windows of the other `keys` can be partitioned, which makes the query groupwise.
+    ///
     /// A key such as `sums(deltas(time) > 120)` only cuts the rows into runs. If the order begins with other
     /// keys, and no result shows its value, it can as well start afresh for each value of those.
     fn restarting_keys(&self, keys: &[Expr], results: &[Expr]) -> Vec<Expr> {
@@ -257,8 +257,8 @@ impl OrderedQuery<'_> {
         leading.filter(|_| keys.iter().all(cuts)).cloned().collect()
     }
 
-    /// Groups the rows, and gives the `results` in terms of the groups. With `keeps_order` they come in that
-    /// of their first rows.
+    /// Groups the rows, and gives the `results` in terms of the groups. With `keeps_order` the groups
+    /// come in the order of their first rows.
     fn of_groups(
         &mut self,
         mut results: Vec<Expr>,
@@ -279,7 +279,9 @@ impl OrderedQuery<'_> {
             // A subquery may refer to a key that is a column.
             let (named, column) =
                 if matches!(key, Expr::Column(_)) { (key.clone(), key) } else { hidden(key) };
-            named_keys.extend((!named_keys.contains(&named)).then_some(named));
+            if !named_keys.contains(&named) {
+                named_keys.push(named);
+            }
             groups.key_columns.push(column);
         }
         let mut results =
@@ -320,18 +322,20 @@ impl OrderedQuery<'_> {
     }
 }
 
+/// The aggregate of an ordered query, while its calls are being collected.
 struct Groups<'a, 'b> {
     query: &'a mut OrderedQuery<'b>,
-    /// As they were written, for each row, and for each group.
+    /// The keys as they were written.
     keys: &'a [Expr],
+    /// The same keys in terms of the aggregate's input, and of its output.
     key_values: Vec<Expr>,
     key_columns: Vec<Expr>,
-    /// Each aggregate so far, under its name too, and its column.
+    /// Each call so far, the same under its hidden name, and the column of that name.
     calls: Vec<(Expr, Expr, Expr)>,
 }
 
 impl Groups<'_, '_> {
-    /// `expr` in terms of the aggregate's columns.
+    /// Gives `expr` in terms of the aggregate's columns, and adds the calls that it needs.
     fn value(&mut self, expr: &Expr) -> Result<Expr> {
         if let Some(position) = self.keys.iter().position(|key| key == expr) {
             return Ok(self.key_columns[position].clone());
@@ -365,21 +369,12 @@ impl Groups<'_, '_> {
                 let (program, leaves) = Program::new(expr, self.keys, self.query.analysis)?;
                 let of_row = |(leaf, shape): (Expr, &Shape)| {
                     let to_value = |part: Expr| {
-                        Ok(
-                            match self
-                                .keys
-                                .iter()
-                                .position(|key| *key == part)
-                                .filter(|_| *shape == Shape::Scalar)
-                            {
-                                Some(position) => Transformed::new(
-                                    self.key_values[position].clone(),
-                                    true,
-                                    TreeNodeRecursion::Jump,
-                                ),
-                                None => Transformed::no(part),
-                            },
-                        )
+                        let position = self.keys.iter().position(|key| *key == part);
+                        let Some(position) = position.filter(|_| *shape == Shape::Scalar) else {
+                            return Ok(Transformed::no(part));
+                        };
+                        let value = self.key_values[position].clone();
+                        Ok(Transformed::new(value, true, TreeNodeRecursion::Jump))
                     };
                     Ok(leaf.transform_down(to_value)?.data)
                 };
@@ -396,8 +391,8 @@ impl Groups<'_, '_> {
         Ok(column)
     }
 
-    /// Whether an aggregate of these arguments needs no vector of its own. All rows are one vector, which
-    /// windows can take piece by piece.
+    /// Whether an aggregate of these arguments needs no vector of its own. Without GROUP BY, any vector
+    /// functions among them become windows under the aggregate.
     fn is_ordinary(&self, ignores_order: bool, arguments: &[Expr]) -> bool {
         ignores_order
             && arguments.iter().all(|argument| {

@@ -27,7 +27,7 @@ use crate::skylines::Skyline;
 const ARRIVAL: &str = "arrival";
 const CHANGE: &str = "change";
 
-/// The marker's arguments, among which the clause's keywords stand as texts.
+/// The clause, as read from its marker's arguments, among which the keywords stand as texts.
 struct Clause<'a> {
     is_distinct: bool,
     dimensions: Vec<(&'a ast::Expr, Goal)>,
@@ -37,8 +37,10 @@ struct Clause<'a> {
     is_ordered: bool,
 }
 
+/// The window after OVER LAST.
 #[derive(Clone, Copy)]
 enum Last<'a> {
+    /// From the n1-th youngest row to the n2-th.
     Rows(u64, u64),
     Time(&'a ast::Expr),
 }
@@ -61,14 +63,16 @@ impl<'a> Clause<'a> {
         let ends = |rest: &mut &[ast::Expr], word| {
             rest.last().and_then(text) == Some(word) && rest.split_off_last().is_some()
         };
-        let (is_distinct, mut dimensions) = (starts(&mut rest, "distinct"), Vec::new());
+        let is_distinct = starts(&mut rest, "distinct");
+        let mut dimensions = Vec::new();
         while let [expr, goal, after @ ..] = rest
             && let Some(goal) = text(goal).and_then(Goal::named)
         {
             dimensions.push((expr, goal));
             rest = after;
         }
-        let (is_ordered, emits_changes) = (ends(&mut rest, ASSUMING), ends(&mut rest, "emit"));
+        let is_ordered = ends(&mut rest, ASSUMING);
+        let emits_changes = ends(&mut rest, "emit");
         let count = |expr: &ast::Expr| expr.to_string().parse().ok();
         let last = match (starts(&mut rest, "over"), ends(&mut rest, "rows"), rest) {
             (false, false, []) => None,
@@ -89,7 +93,7 @@ impl<'a> Clause<'a> {
     }
 }
 
-/// The marker's arguments, if the query has the clause, which is taken off.
+/// Takes the clause's marker off a query, and gives its arguments. `None` if there is no such clause.
 pub(super) fn take(select: &mut ast::Select) -> Option<Vec<ast::Expr>> {
     let (before, marker) = match select.qualify.as_ref()? {
         ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Or, right } => {
@@ -146,7 +150,9 @@ pub(super) fn arrange(
     }
 
     name_items(select);
-    let (distinct, mut items, mut excluded) = (select.distinct.take(), Vec::new(), Vec::new());
+    let distinct = select.distinct.take();
+    let mut items = Vec::new();
+    let mut excluded = Vec::new();
     let mut add = |mut expr: ast::Expr| {
         resolve_aliases(&mut expr, &select.projection);
         let alias = Ident::with_quote('"', format!("{SKYLINE} {}", items.len()));
@@ -168,11 +174,15 @@ pub(super) fn arrange(
             }
         }
     }
-    clause.dimensions.iter().for_each(|&(expr, _)| drop(add(expr.clone())));
+    for &(expr, _) in &clause.dimensions {
+        add(expr.clone());
+    }
     select.projection.extend(items);
     arrange_rest(select)?;
 
-    let (first, count) = (usize::from(clause.is_distinct), clause.dimensions.len());
+    // The dimensions are columns of the query now, and could not be bound as arguments.
+    let first = usize::from(clause.is_distinct);
+    let count = clause.dimensions.len();
     arguments[first..]
         .iter_mut()
         .step_by(2)
@@ -186,7 +196,8 @@ pub(super) fn arrange(
     Ok(())
 }
 
-/// The dimensions are the last columns of `plan`, and are left out of what it gives.
+/// Builds the plan of the clause. The dimensions are the last columns of `plan`, and are left out of
+/// the result.
 pub(super) fn lower(
     plan: &LogicalPlan,
     call: &TableFactor,
@@ -230,7 +241,8 @@ pub(super) fn lower(
             Vec::new(),
             order.clone(),
         ));
-        let (arrival, is_added) = (abs(events.clone()), events.clone().gt(lit(0i64)));
+        let arrival = abs(events.clone());
+        let is_added = events.clone().gt(lit(0i64));
         let change = when(is_added.clone(), lit("+")).otherwise(lit("-"))?;
         order.splice(..0, [arrival.clone().sort(true, false), is_added.sort(true, false)]);
         if plan.schema().iter().any(|(table, field)| {
@@ -265,10 +277,8 @@ pub(super) fn lower(
             .map(|(column, _)| column.clone())
             .collect()
     };
-    let (criteria, ties) = (
-        clause.criteria(|goal| goal != Goal::Diff),
-        if clause.is_distinct { order.clone() } else { Vec::new() },
-    );
+    let criteria = clause.criteria(|goal| goal != Goal::Diff);
+    let ties = if clause.is_distinct { order.clone() } else { Vec::new() };
     let (named, is_member) =
         hidden(Skyline::call(criteria, None, with_goal(false), with_goal(true), ties));
     let rows: LogicalPlanBuilder = rows.window([named])?.filter(is_member)?;

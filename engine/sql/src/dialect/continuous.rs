@@ -18,7 +18,7 @@ use super::aggregates::function_and_arguments;
 use super::quantile::share_of;
 
 /// The value that lies a `fraction` of the way from `low` to `high`.
-fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
+pub fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
     if low == high || fraction == 0.0 { low } else { low * (1.0 - fraction) + high * fraction }
 }
 

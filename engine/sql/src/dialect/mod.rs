@@ -46,6 +46,7 @@ pub(crate) use analyser::analyse;
 pub use arithmetic::{arithmetic_parts, checked_parts};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 pub(crate) use coercion::unify_early;
+pub use continuous::interpolate;
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;

@@ -1,51 +1,57 @@
-//! Running a program whose types are known.
+//! A program whose types are known, and running it on whole vectors.
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_empty_array,
-};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_empty_array};
 use arrow::compute::prep_null_mask_filter;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{EmitTo, Expr, cast};
+use datafusion::logical_expr::{EmitTo, Expr, GroupsAccumulator, cast};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use dbo_common::error::{Error, Result};
 
 use super::program::{Node, child};
 use super::vectors::groups_of;
-use super::{Analysis, Function, Starts, Value, neighbours, positions, running};
+use super::{Analysis, Function, Shape, Starts, Value, neighbours, positions, running};
 use crate::dialect::{physical, physical_aggregate};
 use crate::evaluate::{accumulator, evaluate};
 
-/// A function that gives each row a value from that row and those before it.
+/// A *causal* function: one that gives each row a value from that row and those before it.
 ///
 /// It starts afresh at each vector but the first of a call, which goes on from where the call before
 /// ended. So one long vector can be handed to it a piece at a time.
 pub(super) trait Kernel: Send {
     /// The last of `arguments` are the values.
     fn run(&mut self, arguments: &[ArrayRef], starts: &[u32]) -> Result<ArrayRef>;
+
+    /// The memory that it keeps of earlier rows.
+    fn bytes(&self) -> usize;
 }
 
 pub(super) type MakeKernel = Box<dyn Fn() -> Box<dyn Kernel> + Send + Sync>;
 
+/// A node of a program, with its descendants.
 pub struct Compiled {
-    operation: Operation,
-    children: Vec<Compiled>,
-    /// That of one element.
+    pub(super) operation: Operation,
+    pub(super) children: Vec<Compiled>,
+    /// The type of one element of its result.
     pub data_type: DataType,
+    /// Whether it gives each group one value, and not a vector.
+    pub is_scalar: bool,
 }
 
-enum Operation {
+pub(super) enum Operation {
     Leaf(usize),
     Constant(ScalarValue),
+    /// An ordinary expression, of which the children are the columns.
     Map(Arc<dyn PhysicalExpr>, SchemaRef),
     Causal(MakeKernel),
-    /// With its constant, if it has one.
+    /// A function that picks values by position, and its constant argument if it has one.
     ByPosition(Function, Option<i64>),
+    /// The last child is the condition of its FILTER.
     Aggregate(Arc<AggregateFunctionExpr>, SchemaRef),
 }
 
@@ -56,81 +62,64 @@ impl std::fmt::Debug for Compiled {
 }
 
 impl Compiled {
-    pub(super) fn new(node: &Node, leaves: &[DataType], analysis: &Analysis) -> Result<Self> {
+    /// `leaves` has the element type and the shape of each leaf.
+    pub(super) fn new(
+        node: &Node,
+        leaves: &[(DataType, Shape)],
+        analysis: &Analysis,
+    ) -> Result<Self> {
         let children = match node {
-            Node::Leaf(leaf) => {
-                return Ok(Self {
-                    operation: Operation::Leaf(*leaf),
-                    children: Vec::new(),
-                    data_type: leaves[*leaf].clone(),
-                });
-            }
+            Node::Leaf(_) => &[][..],
             Node::Map(_, children) | Node::Call(_, children) => children,
         };
-        let mut children = children
-            .iter()
-            .map(|child| Self::new(child, leaves, analysis))
-            .collect::<Result<Vec<_>>>()?;
-        let (types, properties): (Vec<_>, _) =
-            (children.iter().map(|child| child.data_type.clone()).collect(), ExecutionProps::new());
+        let children = children.iter().map(|child| Self::new(child, leaves, analysis));
+        let mut children = children.collect::<Result<Vec<_>>>()?;
+        let types: Vec<_> = children.iter().map(|child| child.data_type.clone()).collect();
+        let properties = ExecutionProps::new();
         let (operation, data_type) = match node {
+            Node::Leaf(leaf) => (Operation::Leaf(*leaf), leaves[*leaf].0.clone()),
             Node::Map(expr, _) => match analysis.analyse(expr.clone(), &types)? {
                 (Expr::Literal(value, _), _) if children.is_empty() => {
                     (Operation::Constant(value.clone()), value.data_type())
                 }
                 (expr, schema) => {
                     let expr = physical(&expr, &schema, &properties)?;
-                    (
-                        Operation::Map(expr.clone(), schema.inner().clone()),
-                        expr.data_type(schema.inner())?,
-                    )
+                    let data_type = expr.data_type(schema.inner())?;
+                    (Operation::Map(expr, schema.inner().clone()), data_type)
                 }
             },
             Node::Call(Function::Aggregate { function, is_distinct }, _) => {
-                let (arguments, filter) = (
+                let call = AggregateFunction::new_udf(
+                    function.clone(),
                     (0..types.len() - 1).map(child).collect(),
-                    cast(child(types.len() - 1), DataType::Boolean),
+                    *is_distinct,
+                    Some(cast(child(types.len() - 1), DataType::Boolean).into()),
+                    Vec::new(),
+                    None,
                 );
-                let (call, schema) = analysis.analyse(
-                    Expr::AggregateFunction(AggregateFunction::new_udf(
-                        function.clone(),
-                        arguments,
-                        *is_distinct,
-                        Some(filter.into()),
-                        Vec::new(),
-                        None,
-                    )),
-                    &types,
-                )?;
+                let (call, schema) = analysis.analyse(Expr::AggregateFunction(call), &types)?;
                 let (function, _) = physical_aggregate(&call, &schema, &properties)?;
-                (
-                    Operation::Aggregate(function.clone(), schema.inner().clone()),
-                    function.field().data_type().clone(),
-                )
+                let data_type = function.field().data_type().clone();
+                (Operation::Aggregate(function, schema.inner().clone()), data_type)
             }
             Node::Call(function, arguments) => {
                 let data_type = function.data_type(&types)?;
-                (
-                    Operation::of(
-                        function,
-                        matches!(arguments[0], Node::Call(Function::Range, _)),
-                        &mut children,
-                    )?,
-                    data_type,
-                )
+                let is_ranged = matches!(arguments[0], Node::Call(Function::Range, _));
+                (Operation::of(function, is_ranged, &mut children)?, data_type)
             }
-            Node::Leaf(_) => unreachable!("a leaf has no children"),
         };
-        Ok(Self { operation, children, data_type })
+        let is_scalar = match &operation {
+            Operation::Leaf(leaf) => leaves[*leaf].1 == Shape::Scalar,
+            Operation::Constant(_) | Operation::Aggregate(..) => true,
+            Operation::Map(..) => children.iter().all(|child| child.is_scalar),
+            Operation::ByPosition(Function::First | Function::Last, count) => count.is_none(),
+            Operation::ByPosition(Function::At, _) => children[1].is_scalar,
+            Operation::ByPosition(..) | Operation::Causal(_) => false,
+        };
+        Ok(Self { operation, children, data_type, is_scalar })
     }
 
-    /// Whether it can be run on a vector piece by piece.
-    pub fn is_causal(&self) -> bool {
-        !matches!(self.operation, Operation::ByPosition(..) | Operation::Aggregate(..))
-            && self.children.iter().all(Self::is_causal)
-    }
-
-    /// How many first and last rows of each group it looks at, unless that may be all.
+    /// How many first and last rows of each group the program looks at, or `None` if that may be all.
     pub fn ends(&self) -> Option<[usize; 2]> {
         let is_of_row = |child: &Self| matches!(child.operation, Operation::Leaf(_));
         match &self.operation {
@@ -149,92 +138,86 @@ impl Compiled {
         }
     }
 
-    /// `rows` are the lengths at which a scalar repeats where a vector is needed.
+    /// Runs on whole vectors. `rows` are the lengths at which a scalar repeats where a vector is needed.
     pub fn run(&self, leaves: &[Value], rows: &Starts) -> Result<Value> {
-        self.resume(&mut Run::default(), leaves, rows)
+        if let Operation::Leaf(leaf) = self.operation {
+            return Ok(leaves[leaf].clone());
+        }
+        let arguments = self.children.iter().map(|child| child.run(leaves, rows));
+        self.apply(&arguments.collect::<Result<Vec<_>>>()?, rows)
     }
 
-    /// For the next piece of one vector.
-    pub fn resume(&self, run: &mut Run, leaves: &[Value], rows: &Starts) -> Result<Value> {
-        run.children.resize_with(self.children.len(), Run::default);
-        let arguments = self
-            .children
-            .iter()
-            .zip(&mut run.children)
-            .map(|(child, run)| child.resume(run, leaves, rows));
-        let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        let own = arguments.iter().find_map(Value::starts);
-        let (starts, groups) = (own.unwrap_or(rows), rows.len() - 1);
-        let vectors =
-            || arguments.iter().map(|argument| argument.along(starts)).collect::<Result<Vec<_>>>();
-        let batch = |schema: &SchemaRef, columns, len| {
-            RecordBatch::try_new_with_options(
-                schema.clone(),
-                columns,
-                &RecordBatchOptions::new().with_row_count(Some(len)),
-            )
-        };
+    /// Applies this node alone to the values of its children.
+    pub(super) fn apply(&self, arguments: &[Value], rows: &Starts) -> Result<Value> {
+        let vector_starts = arguments.iter().find_map(Value::starts);
+        let starts = vector_starts.unwrap_or(rows);
+        let groups = rows.len() - 1;
         Ok(match &self.operation {
-            Operation::Leaf(leaf) => leaves[*leaf].clone(),
+            Operation::Leaf(_) => unreachable!("a leaf is read, and has no arguments"),
             Operation::Constant(value) => Value::Scalars(value.to_array_of_size(groups)?),
-            Operation::Map(expr, schema) if own.is_none() => {
-                let columns =
-                    arguments.iter().cloned().map(Value::into_column).collect::<Result<_>>()?;
-                Value::Scalars(evaluate(expr, &batch(schema, columns, groups)?)?)
+            Operation::Map(expr, schema) if vector_starts.is_none() => {
+                let columns = arguments.iter().cloned().map(Value::into_column);
+                let scalars = batch(schema, columns.collect::<Result<_>>()?, groups)?;
+                Value::Scalars(evaluate(expr, &scalars)?)
             }
-            Operation::Map(expr, schema) => Value::Vectors(
-                evaluate(expr, &batch(schema, vectors()?, starts[groups] as usize)?)?,
-                starts.clone(),
-            ),
-            Operation::Causal(make) => Value::Vectors(
-                run.kernel.get_or_insert_with(make).run(&vectors()?, starts)?,
-                starts.clone(),
-            ),
+            Operation::Map(expr, schema) => {
+                let columns = Value::all_along(arguments, starts)?;
+                let elements = batch(schema, columns, starts[groups] as usize)?;
+                Value::Vectors(evaluate(expr, &elements)?, starts.clone())
+            }
+            Operation::Causal(make) => {
+                let values = make().run(&Value::all_along(arguments, starts)?, starts)?;
+                Value::Vectors(values, starts.clone())
+            }
             Operation::ByPosition(function, count) => {
                 let starts = arguments[0].starts().unwrap_or(rows);
-                positions::apply(
-                    function,
-                    *count,
-                    &arguments[0].along(starts)?,
-                    starts,
-                    arguments.get(1),
-                )?
+                let values = arguments[0].along(starts)?;
+                positions::apply(function, *count, &values, starts, arguments.get(1))?
+            }
+            Operation::Aggregate(..) if groups == 0 => {
+                Value::Scalars(new_empty_array(&self.data_type))
             }
             Operation::Aggregate(function, schema) => {
-                let elements = batch(schema, vectors()?, starts[groups] as usize)?;
-                let values = function
-                    .expressions()
-                    .iter()
-                    .map(|argument| evaluate(argument, &elements))
-                    .collect::<Result<Vec<_>>>()?;
-                let filter = arrow::compute::cast(
-                    &elements.columns()[arguments.len() - 1],
-                    &DataType::Boolean,
-                )?;
-                let filter: BooleanArray = if filter.null_count() > 0 {
-                    prep_null_mask_filter(filter.as_boolean())
-                } else {
-                    filter.as_boolean().clone()
-                };
-                let (mut state, ids): (_, Vec<_>) = (
-                    accumulator(function)?,
-                    groups_of(starts).into_iter().map(|group| group as usize).collect(),
-                );
-                state.update_batch(&values, &ids, Some(&filter), groups)?;
-                Value::Scalars(if groups == 0 {
-                    new_empty_array(&self.data_type)
-                } else {
-                    state.evaluate(EmitTo::All)?
-                })
+                let mut state = accumulator(function)?;
+                accumulate(function, schema, state.as_mut(), arguments, starts)?;
+                Value::Scalars(state.evaluate(EmitTo::All)?)
             }
         })
     }
 }
 
+fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(len));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+/// Adds the elements of each vector to the `state` of its group.
+pub(super) fn accumulate(
+    function: &AggregateFunctionExpr,
+    schema: &SchemaRef,
+    state: &mut dyn GroupsAccumulator,
+    arguments: &[Value],
+    starts: &Starts,
+) -> Result<()> {
+    let groups = starts.len() - 1;
+    let elements = batch(schema, Value::all_along(arguments, starts)?, starts[groups] as usize)?;
+    let values = function.expressions().into_iter().map(|argument| evaluate(&argument, &elements));
+    let values = values.collect::<Result<Vec<_>>>()?;
+    let filter = arrow::compute::cast(elements.column(arguments.len() - 1), &DataType::Boolean)?;
+    let filter = match filter.null_count() {
+        0 => filter.as_boolean().clone(),
+        _ => prep_null_mask_filter(filter.as_boolean()),
+    };
+    let ids: Vec<_> = groups_of(starts).into_iter().map(|group| group as usize).collect();
+    Ok(state.update_batch(&values, &ids, Some(&filter), groups)?)
+}
+
 impl Operation {
-    /// Takes any constant off the front of `arguments`. `is_ranged` says that the first calls `range`.
+    /// Compiles a call, and takes any constant off the front of its `arguments`. `is_ranged` says
+    /// that the first argument is a call of `range`.
     fn of(function: &Function, is_ranged: bool, arguments: &mut Vec<Compiled>) -> Result<Self> {
-        let (name, data_type) = (function.name(), arguments[arguments.len() - 1].data_type.clone());
+        let name = function.name();
+        let data_type = arguments[arguments.len() - 1].data_type.clone();
         let has_constant = arguments.len() == 2 && *function != Function::At;
         let constant = match &arguments[0].operation {
             Self::Constant(value) if has_constant => Some(value.clone()),
@@ -279,11 +262,4 @@ impl Operation {
             _ => Self::ByPosition(function.clone(), natural()?),
         })
     }
-}
-
-/// What the kernels of a program carry from one piece of a vector to the next.
-#[derive(Default)]
-pub struct Run {
-    kernel: Option<Box<dyn Kernel>>,
-    children: Vec<Run>,
 }

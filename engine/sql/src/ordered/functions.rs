@@ -41,7 +41,7 @@ pub enum Function {
     At,
     /// In EACH, a column as a vector if it holds lists.
     Elements,
-    /// Its last argument is the condition of its FILTER.
+    /// An ordinary aggregate. Its last argument is the condition of its FILTER.
     Aggregate {
         function: Arc<AggregateUDF>,
         is_distinct: bool,
@@ -73,7 +73,7 @@ impl Function {
         NAMED.into_iter().find(|(own, ..)| *own == name).map(|(_, function, _)| function)
     }
 
-    /// Its name and its arguments, as the manual gives them.
+    /// The function's name and its arguments, as the manual gives them.
     fn form(&self) -> (&str, &'static str) {
         match self {
             Self::Aggregate { function, .. } => (function.name(), ""),
@@ -104,7 +104,7 @@ impl Function {
         .call(arguments))
     }
 
-    /// That of one element of its result.
+    /// The type of one element of the function's result.
     pub(super) fn data_type(&self, arguments: &[DataType]) -> Result<DataType> {
         let last = &arguments[arguments.len() - 1];
         let known = match self {
@@ -138,7 +138,8 @@ impl Function {
     }
 }
 
-/// It never runs: it becomes part of a [`Program`](super::Program).
+/// A call of a vector function while the plan is bound. It never runs, but becomes part of a
+/// [`Program`](super::Program).
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     function: Function,
@@ -152,6 +153,7 @@ impl Call {
         Some((&call.func.inner().downcast_ref::<Self>()?.function, &call.args))
     }
 
+    /// Whether `expr` calls a vector function anywhere.
     pub fn is_in(expr: &Expr) -> bool {
         expr.exists(|part| Ok(Self::of(part).is_some())).unwrap_or(false)
     }

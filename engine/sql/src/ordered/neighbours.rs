@@ -13,6 +13,7 @@ use arrow::datatypes::{
 };
 use datafusion::common::ScalarValue;
 use dbo_common::error::{Error, Result};
+use dbo_kernels::compact::compact;
 use dbo_storage::array_to_words;
 
 use super::Function;
@@ -25,7 +26,7 @@ use crate::dialect::days_and_nanoseconds;
 const NANOSECONDS_PER_SECOND: i128 = 1_000_000_000;
 const NANOSECONDS_PER_DAY: i128 = 86_400 * NANOSECONDS_PER_SECOND;
 
-/// That of `deltas`. For dates it counts days.
+/// The type that `deltas` gives for such `values`. For dates it counts days.
 pub(super) fn difference_type(values: &DataType) -> Option<DataType> {
     use DataType::*;
     match values {
@@ -39,10 +40,11 @@ pub(super) fn difference_type(values: &DataType) -> Option<DataType> {
     }
 }
 
+/// The kernel of `prev`, `fills`, `deltas` and `ratios`.
 struct Earlier {
     function: Function,
     distance: usize,
-    /// The last so many values of the call before, or for `fills` its last result.
+    /// The last `distance` values of the piece before, or for `fills` its last result.
     tail: Option<ArrayRef>,
 }
 
@@ -52,7 +54,8 @@ pub(super) fn kernel(function: Function, distance: usize) -> MakeKernel {
 
 impl Kernel for Earlier {
     fn run(&mut self, arguments: &[ArrayRef], starts: &[u32]) -> Result<ArrayRef> {
-        let (mut values, mut old) = (arguments[0].clone(), 0);
+        let mut values = arguments[0].clone();
+        let mut old = 0;
         if let Some(tail) = &self.tail {
             (values, old) = (concat(&[tail, &values])?, tail.len());
         }
@@ -67,8 +70,8 @@ impl Kernel for Earlier {
                 None,
             )?,
             Function::Fills => {
-                let (nulls, mut sources) =
-                    (values.logical_nulls(), Vec::with_capacity(values.len()));
+                let nulls = values.logical_nulls();
+                let mut sources = Vec::with_capacity(values.len());
                 for span in spans {
                     let mut last = span.start;
                     sources.extend(span.map(|row| {
@@ -117,8 +120,12 @@ impl Kernel for Earlier {
             },
         };
         let kept = self.distance.min(values.len());
-        self.tail = Some(values.slice(values.len() - kept, kept));
+        self.tail = Some(compact(&values.slice(values.len() - kept, kept)));
         Ok(results.slice(old, results.len() - old))
+    }
+
+    fn bytes(&self) -> usize {
+        self.tail.as_ref().map_or(0, |tail| tail.get_buffer_memory_size())
     }
 }
 
@@ -127,7 +134,8 @@ type Operator = fn(
     &dyn arrow::array::Datum,
 ) -> Result<ArrayRef, arrow::error::ArrowError>;
 
-/// Each value against the one before, and `first` for the first of each vector, even if that is NULL.
+/// Applies `operate` to each value and the one before. The first row of each vector gets `first`,
+/// even if its value is NULL.
 fn against_previous<T: ArrowPrimitiveType>(
     values: &ArrayRef,
     firsts: impl Iterator<Item = usize> + Clone,
@@ -141,11 +149,13 @@ fn against_previous<T: ArrowPrimitiveType>(
             .as_primitive::<T>()
             .clone()
             .into_parts();
-    let (mut results, mut is_valid) =
-        (results.to_vec(), nulls.map(|nulls| nulls.iter().collect::<Vec<_>>()));
+    let mut results = results.to_vec();
+    let mut is_valid = nulls.map(|nulls| nulls.iter().collect::<Vec<_>>());
     for row in firsts {
         results[row] = first;
-        is_valid.iter_mut().for_each(|is_valid| is_valid[row] = true);
+        if let Some(is_valid) = &mut is_valid {
+            is_valid[row] = true;
+        }
     }
     Ok(PrimitiveArray::new(results.into(), is_valid.map(Into::into)).with_data_type(data_type))
 }
@@ -182,9 +192,10 @@ impl Coordinate for f64 {
     }
 }
 
+/// The kernel of `range(d, t)`.
 struct Range<T: Coordinate> {
     reach: T::Reach,
-    /// The vector so far, of which those from `oldest` on are within reach of the last.
+    /// The latest times. Those from `oldest` on are within reach of the last.
     times: Vec<T>,
     oldest: usize,
     direction: Ordering,
@@ -201,9 +212,11 @@ impl<T: Coordinate> Kernel for Range<T> {
         if self.oldest > self.times.len() / 2 {
             self.times.drain(..std::mem::take(&mut self.oldest));
         }
-        let (old, mut counts) = (self.times.len(), Vec::with_capacity(arguments[0].len()));
+        let old = self.times.len();
+        let mut counts = Vec::with_capacity(arguments[0].len());
         self.times.extend(T::read(&arguments[0])?);
-        let (times, mut oldest) = (&self.times[..], self.oldest);
+        let times = &self.times[..];
+        let mut oldest = self.oldest;
         for (vector, span) in spans(starts)
             .enumerate()
             .map(|(vector, span)| (vector, span.start + old..span.end + old))
@@ -223,7 +236,8 @@ impl<T: Coordinate> Kernel for Range<T> {
                 };
             counts.extend(span.map(|row| {
                 let is_out = |time: &&T| !times[row].is_within(**time, self.reach);
-                // Mostly the window moves on by a few rows, which no branch could foretell.
+                // The window mostly moves on by a few rows. Counting four at once spares a branch
+                // that the processor could not predict.
                 let few = times[oldest..row].first_chunk::<4>();
                 let passed = few.map_or(0, |few| few.iter().filter(is_out).count());
                 oldest += passed;
@@ -235,6 +249,10 @@ impl<T: Coordinate> Kernel for Range<T> {
         }
         self.oldest = oldest;
         Ok(Arc::new(Int64Array::from(counts)))
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&self.times[..])
     }
 }
 

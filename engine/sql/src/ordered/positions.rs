@@ -12,9 +12,10 @@ use super::running::converted;
 use super::vectors::{groups_of, spans};
 use super::{Function, Starts, Value};
 
-/// For each place the one so far before it, or NULL if that is in another span.
+/// For each row, the row that lies `distance` before it, or NULL if that is outside its span.
 pub fn shifted(spans: impl Iterator<Item = Range<usize>>, distance: i64) -> UInt32Array {
-    let (mut sources, mut is_valid) = (Vec::new(), BooleanBufferBuilder::new(0));
+    let mut sources = Vec::new();
+    let mut is_valid = BooleanBufferBuilder::new(0);
     for span in spans {
         let missing =
             usize::try_from(distance.unsigned_abs()).unwrap_or(usize::MAX).min(span.len());
@@ -24,14 +25,14 @@ pub fn shifted(spans: impl Iterator<Item = Range<usize>>, distance: i64) -> UInt
                 .chain((span.start + after..span.end - before).map(|source| source as u32))
                 .chain(std::iter::repeat_n(0, after)),
         );
-        [(before, false), (span.len() - missing, true), (after, false)]
-            .into_iter()
-            .for_each(|(len, valid)| is_valid.append_n(len, valid));
+        is_valid.append_n(before, false);
+        is_valid.append_n(span.len() - missing, true);
+        is_valid.append_n(after, false);
     }
     UInt32Array::new(sources.into(), Some(is_valid.finish().into()))
 }
 
-/// `count` is the function's constant, and `positions` the `i` of `x[i]`.
+/// Applies a function to whole vectors. `count` is its constant, and `positions` the `i` of `x[i]`.
 pub(super) fn apply(
     function: &Function,
     count: Option<i64>,
@@ -45,7 +46,7 @@ pub(super) fn apply(
             .filter(|&offset| offset < span.len())?;
         Some((span.start + offset) as u32)
     };
-    let one_each = |places: UInt32Array| Ok(Value::Scalars(take(values, &places, None)?));
+    let one_each = |sources: UInt32Array| Ok(Value::Scalars(take(values, &sources, None)?));
     match (function, count, positions) {
         (Function::Next, ..) => Ok(Value::Vectors(
             take(values, &shifted(spans(starts), -count.unwrap_or(1)), None)?,
@@ -64,26 +65,21 @@ pub(super) fn apply(
                 .collect(),
         ),
         (.., Some(Value::Vectors(positions, own))) => {
-            let (positions, spans) =
-                (converted(positions, &DataType::Int64)?, spans(starts).collect::<Vec<_>>());
-            let places = groups_of(own)
+            let positions = converted(positions, &DataType::Int64)?;
+            let spans: Vec<_> = spans(starts).collect();
+            let sources = groups_of(own)
                 .into_iter()
                 .zip(positions.as_primitive::<Int64Type>())
                 .map(|(group, position)| at(&spans[group as usize], position));
-            Ok(Value::Vectors(take(values, &places.collect::<UInt32Array>(), None)?, own.clone()))
+            Ok(Value::Vectors(take(values, &sources.collect::<UInt32Array>(), None)?, own.clone()))
         }
         (Function::Index, ..) => {
-            let conditions = converted(values, &DataType::Boolean)?;
-            let is_true =
-                |&row: &usize| conditions.is_valid(row) && conditions.as_boolean().value(row);
-            let (positions, starts) = gathered(starts, |span| {
-                span.clone().filter(is_true).map(move |row| (row - span.start + 1) as i64)
-            });
+            let (positions, starts) = where_true(values, starts)?;
             Ok(Value::Vectors(Arc::new(Int64Array::from(positions)), starts))
         }
         _ => {
             let count = count.unwrap_or(0);
-            let (places, starts) = gathered(starts, |span| {
+            let (sources, starts) = gathered(starts, |span| {
                 let len =
                     usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX).min(span.len());
                 let kept = match function {
@@ -94,17 +90,27 @@ pub(super) fn apply(
                 };
                 kept.map(|row| row as u32)
             });
-            Ok(Value::Vectors(take(values, &UInt32Array::from(places), None)?, starts))
+            Ok(Value::Vectors(take(values, &UInt32Array::from(sources), None)?, starts))
         }
     }
 }
 
-/// New vectors, of what `pick` makes of each.
+/// For each vector of `conditions`, the positions from 1 at which it is true.
+pub(super) fn where_true(conditions: &ArrayRef, starts: &[u32]) -> Result<(Vec<i64>, Starts)> {
+    let conditions = converted(conditions, &DataType::Boolean)?;
+    let is_true = |&row: &usize| conditions.is_valid(row) && conditions.as_boolean().value(row);
+    Ok(gathered(starts, |span| {
+        span.clone().filter(is_true).map(move |row| (row - span.start + 1) as i64)
+    }))
+}
+
+/// Makes a new vector of what `pick` gives for the span of each old one.
 fn gathered<T, Picked: Iterator<Item = T>>(
     starts: &[u32],
     pick: impl Fn(Range<usize>) -> Picked,
 ) -> (Vec<T>, Starts) {
-    let (mut all, mut own) = (Vec::new(), vec![0]);
+    let mut all = Vec::new();
+    let mut own = vec![0];
     for span in spans(starts) {
         all.extend(pick(span));
         own.push(all.len() as u32);

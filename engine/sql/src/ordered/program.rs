@@ -35,12 +35,12 @@ pub(super) enum Node {
 #[derive(Debug)]
 pub struct Program {
     pub(super) root: Node,
-    /// That of each leaf.
+    /// The shape of each leaf.
     pub leaves: Vec<Shape>,
     pub shape: Shape,
     pub text: String,
     analysis: Arc<Analysis>,
-    /// The types of the leaves may change while the plan is analysed.
+    /// One compilation for each list of leaf types, as those may change while the plan is analysed.
     compiled: Mutex<Vec<(Vec<DataType>, Arc<Compiled>)>>,
 }
 
@@ -60,7 +60,8 @@ fn is_constant(expr: &Expr) -> bool {
     !expr.exists(varies).unwrap_or(true)
 }
 
-/// The `keys` have one value in each group, except as arguments of a vector function or an aggregate.
+/// The shape of `expr` in groups by `keys`. A key is a scalar, except as the argument of a vector
+/// function or an aggregate.
 pub fn shape_of(expr: &Expr, keys: &[Expr]) -> Shape {
     let Some((function, arguments)) = Call::of(expr).filter(|_| !keys.contains(expr)) else {
         let is_of_row = match expr {
@@ -87,12 +88,13 @@ pub fn shape_of(expr: &Expr, keys: &[Expr]) -> Shape {
 }
 
 impl Program {
-    /// With it, the expression for each of its leaves.
+    /// Makes a program of `expr`, and gives the expression for each of its leaves too.
     pub fn new(expr: &Expr, keys: &[Expr], analysis: &Arc<Analysis>) -> Result<(Self, Vec<Expr>)> {
         let mut leaves = Vec::new();
         let root = Node::new(expr, keys, &mut leaves)?;
         let (exprs, leaves) = leaves.into_iter().unzip();
-        let (shape, text) = (shape_of(expr, keys), expr.human_display().to_string());
+        let shape = shape_of(expr, keys);
+        let text = expr.human_display().to_string();
         Ok((
             Self {
                 root,
@@ -106,18 +108,19 @@ impl Program {
         ))
     }
 
-    /// The expression that it was made from, given those of its `leaves`.
+    /// The expression that the program was made from, given the expressions of its `leaves`.
     pub fn inlined(&self, leaves: &[Expr]) -> Result<Expr> {
         self.root.inlined(leaves)
     }
 
-    /// For leaves whose elements have these types.
+    /// Compiles the program for leaves whose elements have these types.
     pub fn compile(&self, types: &[DataType]) -> Result<Arc<Compiled>> {
         let mut known = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, compiled)) = known.iter().find(|(own, _)| own == types) {
             return Ok(compiled.clone());
         }
-        let compiled = Arc::new(Compiled::new(&self.root, types, &self.analysis)?);
+        let leaves: Vec<_> = types.iter().cloned().zip(self.leaves.iter().copied()).collect();
+        let compiled = Arc::new(Compiled::new(&self.root, &leaves, &self.analysis)?);
         known.push((types.to_vec(), compiled.clone()));
         Ok(compiled)
     }
@@ -137,6 +140,7 @@ impl std::hash::Hash for Program {
     }
 }
 
+/// The column by which a [`Node::Map`] refers to one of its children.
 pub(super) fn child(position: usize) -> Expr {
     Expr::Column(Column::new_unqualified(position.to_string()))
 }
@@ -166,7 +170,9 @@ impl Node {
         let mut leaf = |expr: &Expr, shape| {
             let leaf = (expr.clone(), shape);
             let known = leaves.iter().position(|known| *known == leaf).unwrap_or(leaves.len());
-            leaves.extend((known == leaves.len()).then_some(leaf));
+            if known == leaves.len() {
+                leaves.push(leaf);
+            }
             Ok(Self::Leaf(known))
         };
         match Call::of(expr) {
@@ -207,7 +213,8 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// For an expression, or an aggregate, of children of these types. With it comes their schema.
+    /// Coerces and simplifies an expression, or an aggregate, whose children have these types. It
+    /// gives the schema of the children too.
     pub(super) fn analyse(&self, expr: Expr, types: &[DataType]) -> Result<(Expr, Arc<DFSchema>)> {
         let fields = types
             .iter()

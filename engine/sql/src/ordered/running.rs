@@ -17,6 +17,7 @@ use super::compiled::{Kernel, MakeKernel};
 use super::functions::Statistic;
 use super::vectors::spans;
 
+/// The type of a statistic of such `values`, or `None` if it does not take them.
 pub(super) fn data_type(statistic: Statistic, values: &DataType) -> Option<DataType> {
     let is_number = values.is_numeric() || matches!(values, DataType::Boolean | DataType::Null);
     match (statistic, values) {
@@ -33,6 +34,7 @@ pub(super) fn data_type(statistic: Statistic, values: &DataType) -> Option<DataT
     }
 }
 
+/// Casts the values, and fails if one does not fit.
 pub(super) fn converted(values: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(
         values,
@@ -47,11 +49,11 @@ trait Summary: Monoid + Send + 'static {
     type Output: Copy + Default;
 
     fn of(element: Self::Element) -> Self;
-    /// `None` for no values.
+    /// The aggregate's value, or `None` if it has seen no values.
     fn output(self) -> Option<Self::Output>;
 }
 
-/// Of a count and one number.
+/// Defines a summary that is one number and the count of its values.
 macro_rules! summary {
     ($name:ident, $number:ty, $identity:expr, $combine:expr, $output:expr) => {
         #[derive(Clone, Copy)]
@@ -92,7 +94,7 @@ summary!(Product, f64, 1.0, std::ops::Mul::mul, |product, _| product);
 summary!(LeastWord, i64, i64::MAX, i64::min, |least, _| least);
 summary!(LeastDecimal, i128, i128::MAX, i128::min, |least, _| least);
 
-/// After Chan, Golub and LeVeque (1979).
+/// The moments of a variance, merged as by Chan, Golub and LeVeque (1979).
 #[derive(Clone, Copy, Default)]
 struct Variance {
     count: f64,
@@ -102,7 +104,8 @@ struct Variance {
 
 impl Monoid for Variance {
     fn and(self, later: Self) -> Self {
-        let (count, gap) = (self.count + later.count, later.mean - self.mean);
+        let count = self.count + later.count;
+        let gap = later.mean - self.mean;
         let step = gap * (later.count / count.max(1.0));
         Self {
             count,
@@ -133,7 +136,7 @@ struct Moving<S: Summary> {
     queue: Queue<S>,
     /// The summary of the vector so far, if the window is all of that.
     so_far: S,
-    /// Without one, the window is all rows so far, or what a first argument says.
+    /// The rows in the window. With `None` it has all rows so far, or as many as a first argument says.
     width: Option<usize>,
     data_type: DataType,
     read: Read<S>,
@@ -143,17 +146,13 @@ struct Moving<S: Summary> {
 impl<S: Summary> Kernel for Moving<S> {
     fn run(&mut self, arguments: &[ArrayRef], starts: &[u32]) -> Result<ArrayRef> {
         let values = &arguments[arguments.len() - 1];
-        let (elements, nulls) = (
-            (self.read)(values, &self.data_type)?,
-            values.logical_nulls().filter(|nulls| nulls.null_count() > 0),
-        );
+        let elements = (self.read)(values, &self.data_type)?;
+        let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0);
         let earlier =
             (arguments.len() > 1).then(|| arguments[0].as_primitive::<Int64Type>().values());
-        let (mut outputs, mut is_valid, queue) = (
-            vec![S::Output::default(); elements.len()],
-            vec![true; elements.len()],
-            &mut self.queue,
-        );
+        let mut outputs = vec![S::Output::default(); elements.len()];
+        let mut is_valid = vec![true; elements.len()];
+        let queue = &mut self.queue;
         let value = |row: usize| {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                 S::default()
@@ -189,6 +188,10 @@ impl<S: Summary> Kernel for Moving<S> {
         let nulls =
             nulls.map(|_| BooleanBuffer::collect_bool(is_valid.len(), |row| is_valid[row]).into());
         (self.write)(outputs, nulls, &self.data_type)
+    }
+
+    fn bytes(&self) -> usize {
+        self.queue.bytes()
     }
 }
 
@@ -236,7 +239,7 @@ fn as_digits(
     if fits { converted(&words, data_type) } else { Err(overflow()) }
 }
 
-/// The greatest is the least of the inverted values.
+/// The kernel for `mins` or `maxs`. The greatest value is the least of the inverted values.
 fn extreme<const IS_GREATEST: bool>(data_type: DataType, width: Option<usize>) -> MakeKernel {
     fn inverted<T: std::ops::Not<Output = T>, const IS_GREATEST: bool>(values: Vec<T>) -> Vec<T> {
         if IS_GREATEST { values.into_iter().map(T::not).collect() } else { values }
@@ -278,12 +281,10 @@ fn moving<S: Summary>(
     })
 }
 
-/// The values must have a [`data_type`].
+/// The kernel for a statistic of `values`, which must have a [`data_type`].
 pub(super) fn kernel(statistic: Statistic, values: &DataType, width: Option<i64>) -> MakeKernel {
-    let (data_type, width) = (
-        data_type(statistic, values).unwrap_or(DataType::Float64),
-        width.map(|width| width as usize),
-    );
+    let data_type = data_type(statistic, values).unwrap_or(DataType::Float64);
+    let width = width.map(|width| width as usize);
     match statistic {
         Statistic::Sum if data_type.is_floating() => {
             moving::<Sum>(data_type, width, doubles, as_doubles)

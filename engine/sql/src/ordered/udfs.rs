@@ -1,6 +1,6 @@
 //! A program as a function of DataFusion's. Its first arguments are the program's leaves.
 //!
-//! Our own pipeline recognises these, and runs their programs on all the groups of a slice at once. The
+//! Our executor recognises these, and runs their programs on all the groups of a slice at once. The
 //! exact engine calls them for one group at a time.
 
 use std::sync::Arc;
@@ -30,7 +30,7 @@ const PRUNED_ROWS: usize = 1 << 15;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VectorFunction {
     pub program: Arc<Program>,
-    /// For an aggregate, that of each argument after the leaves, by which it sorts.
+    /// An aggregate sorts its rows by the arguments after the leaves, in these directions.
     pub order: Vec<SortOptions>,
     signature: Signature,
 }
@@ -44,7 +44,7 @@ impl VectorFunction {
         Self { program: program.into(), order, signature }
     }
 
-    /// Gives each row of a partition its value.
+    /// A window function, which gives each row of a partition its value.
     pub fn window(
         (program, args): (Program, Vec<Expr>),
         partition_by: Vec<Expr>,
@@ -65,7 +65,7 @@ impl VectorFunction {
         WindowFunction { fun, params }.into()
     }
 
-    /// Gives each group a scalar or a list.
+    /// An aggregate, which gives each group a scalar or a list.
     pub fn aggregate((program, mut arguments): (Program, Vec<Expr>), order: &[SortExpr]) -> Expr {
         arguments.extend(order.iter().map(|key| key.expr.clone()));
         AggregateUDF::from(Self::new(
@@ -75,7 +75,7 @@ impl VectorFunction {
         .call(arguments)
     }
 
-    /// Takes each row's lists as its vectors.
+    /// A scalar function, which takes each row's lists as its vectors.
     pub fn each((program, arguments): (Program, Vec<Expr>)) -> Expr {
         ScalarUDF::from(Self::new(program, Vec::new())).call(arguments)
     }
@@ -103,7 +103,7 @@ impl VectorFunction {
         self.program.compile(&types.collect::<Vec<_>>())
     }
 
-    /// `arguments` have a value for each row, by group and in order.
+    /// The values of the leaves, from `arguments` that have a value for each row, by group and in order.
     pub fn leaves(&self, arguments: &[ArrayRef], starts: &Starts) -> Result<Vec<Value>> {
         let firsts = || {
             starts
@@ -262,12 +262,13 @@ impl AggregateUDFImpl for VectorFunction {
     }
 }
 
-/// The rows of one group.
+/// The accumulator of the exact engine, which collects the rows of one group.
 #[derive(Debug)]
 struct Collector {
     function: VectorFunction,
+    /// How many first and last rows the program needs, or `None` if that may be all.
     ends: Option<[usize; 2]>,
-    /// For each argument.
+    /// The values of each argument, as they arrived.
     pieces: Vec<Vec<ArrayRef>>,
     len: usize,
     bytes: usize,
@@ -281,7 +282,7 @@ impl Collector {
             .collect()
     }
 
-    /// Those that count, in order.
+    /// The rows that the program needs, in order.
     fn sorted(&self) -> Result<Vec<ArrayRef>> {
         let columns = self.columns()?;
         let keys: Vec<_> = columns[self.function.program.leaves.len()..]
@@ -289,10 +290,11 @@ impl Collector {
             .cloned()
             .zip(self.function.order.iter().copied())
             .collect();
-        let (mut places, mut starts) = ((0..self.len as u32).collect(), vec![0, self.len as u32]);
-        SortKeys::new(&keys, self.len)?.sort_ends(&mut places, &mut starts, self.ends);
-        let places = UInt32Array::from(places);
-        columns.iter().map(|values| Ok(take(values, &places, None)?)).collect()
+        let mut order = (0..self.len as u32).collect();
+        let mut starts = [0, self.len as u32];
+        SortKeys::new(&keys, self.len)?.sort_ends(&mut order, &mut starts, self.ends);
+        let order = UInt32Array::from(order);
+        columns.iter().map(|values| Ok(take(values, &order, None)?)).collect()
     }
 
     fn add(&mut self, columns: &[ArrayRef]) {

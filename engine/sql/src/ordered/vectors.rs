@@ -14,11 +14,13 @@ pub type Starts = Arc<[u32]>;
 
 #[derive(Clone)]
 pub enum Value {
-    /// One for each group.
+    /// One value for each group.
     Scalars(ArrayRef),
+    /// The elements of all the groups' vectors, end to end.
     Vectors(ArrayRef, Starts),
 }
 
+/// The positions of each vector's elements.
 pub fn spans(starts: &[u32]) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
     starts.windows(2).map(|ends| ends[0] as usize..ends[1] as usize)
 }
@@ -32,7 +34,7 @@ pub(super) fn unequal_lengths(a: &[u32], b: &[u32]) -> Error {
     Error::Execution(format!("vectors of {a} and of {b} values cannot be put side by side"))
 }
 
-/// The type of the elements, if it is that of a list.
+/// The type of the elements, if `data_type` is a list.
 pub fn element_type(data_type: &DataType) -> Option<&DataType> {
     match data_type {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
@@ -43,19 +45,21 @@ pub fn element_type(data_type: &DataType) -> Option<&DataType> {
 }
 
 impl Value {
-    /// A vector for each list, of which a NULL is empty. Any other column is scalars.
+    /// Takes each list of a column as a vector, and a NULL list as an empty one. Any other column
+    /// gives scalars.
     pub fn of_column(values: &ArrayRef) -> Result<Self> {
         let Some(element) = element_type(values.data_type()) else {
             return Ok(Self::Scalars(values.clone()));
         };
         let lists = cast(values, &DataType::new_list(element.clone(), true))?;
-        let (lists, mut starts) = (lists.as_list::<i32>(), vec![0]);
-        let mut places = Vec::new();
+        let lists = lists.as_list::<i32>();
+        let mut starts = vec![0];
+        let mut elements = Vec::new();
         for (list, ends) in lists.offsets().windows(2).enumerate() {
-            places.extend((ends[0] as u32..ends[1] as u32).filter(|_| lists.is_valid(list)));
-            starts.push(places.len() as u32);
+            elements.extend((ends[0] as u32..ends[1] as u32).filter(|_| lists.is_valid(list)));
+            starts.push(elements.len() as u32);
         }
-        Ok(Self::Vectors(take(lists.values(), &UInt32Array::from(places), None)?, starts.into()))
+        Ok(Self::Vectors(take(lists.values(), &UInt32Array::from(elements), None)?, starts.into()))
     }
 
     /// One value for each group, which for a vector is a list.
@@ -66,10 +70,8 @@ impl Value {
                 Err(Error::Execution("vector fields pass the limit of 2,147,483,647 values".into()))
             }
             Self::Vectors(values, starts) => {
-                let (field, offsets) = (
-                    Field::new_list_field(values.data_type().clone(), true),
-                    starts.iter().map(|&start| start as i32).collect(),
-                );
+                let field = Field::new_list_field(values.data_type().clone(), true);
+                let offsets = starts.iter().map(|&start| start as i32).collect();
                 Ok(Arc::new(ListArray::try_new(
                     field.into(),
                     OffsetBuffer::new(offsets),
@@ -84,7 +86,12 @@ impl Value {
         if let Self::Vectors(_, starts) = self { Some(starts) } else { None }
     }
 
-    /// As vectors of these lengths. Scalars repeat.
+    /// Calls [`Self::along`] on each of `values`.
+    pub(super) fn all_along(values: &[Self], starts: &Starts) -> Result<Vec<ArrayRef>> {
+        values.iter().map(|value| value.along(starts)).collect()
+    }
+
+    /// The elements of vectors that have these `starts`. A scalar repeats to fill its vector.
     pub fn along(&self, starts: &Starts) -> Result<ArrayRef> {
         match self {
             Self::Vectors(values, own) if Arc::ptr_eq(own, starts) || own == starts => {

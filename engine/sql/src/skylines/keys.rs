@@ -11,7 +11,8 @@ use dbo_storage::{array_to_words, is_word_type};
 
 const WORST: i64 = i64::MAX;
 
-/// Those of one row follow one another. Less is better.
+/// A word for each dimension of each row, row after row. Less is better. A word may be a rank among
+/// these rows, so the words of two calls cannot be compared.
 pub(super) fn of_rows(columns: &[ArrayRef], goals: impl Iterator<Item = Goal>) -> Result<Vec<i64>> {
     let mut keys = vec![WORST; columns.len() * columns[0].len()];
     for ((values, goal), dimension) in columns.iter().zip(goals).zip(0..) {
@@ -21,7 +22,8 @@ pub(super) fn of_rows(columns: &[ArrayRef], goals: impl Iterator<Item = Goal>) -
     Ok(keys)
 }
 
-fn of_column(values: &ArrayRef, goal: Goal) -> Result<Vec<i64>> {
+/// The values in their canonical form. NaN becomes NULL where it counts as the worst value.
+pub(super) fn comparable(values: &ArrayRef, goal: Goal) -> Result<ArrayRef> {
     let mut values = canonical(values);
     if values.data_type().is_floating() && goal != Goal::Diff {
         let doubles = cast(&values, &DataType::Float64)?;
@@ -30,8 +32,14 @@ fn of_column(values: &ArrayRef, goal: Goal) -> Result<Vec<i64>> {
             &BooleanArray::from_unary(doubles.as_primitive::<Float64Type>(), f64::is_nan),
         )?;
     }
+    Ok(values)
+}
+
+fn of_column(values: &ArrayRef, goal: Goal) -> Result<Vec<i64>> {
+    let values = comparable(values, goal)?;
     if is_word_type(values.data_type()) {
-        let (words, inversion) = (array_to_words(&values)?, -i64::from(goal == Goal::Max));
+        let words = array_to_words(&values)?;
+        let inversion = -i64::from(goal == Goal::Max);
         if words.null_count() == 0 {
             return Ok(words.values().iter().map(|word| word ^ inversion).collect());
         } else if words.iter().flatten().all(|word| word ^ inversion != WORST) {
@@ -43,10 +51,11 @@ fn of_column(values: &ArrayRef, goal: Goal) -> Result<Vec<i64>> {
     }
     let len = values.len();
     let order = SortKeys::new(&[(values, SortOptions::new(goal == Goal::Max, false))], len)?;
-    let (mut places, mut ranks) = ((0..len as u32).collect(), vec![0; len]);
-    order.sort_ends(&mut places, &mut [0, len as u32], None);
-    for (equals, rank) in places.chunk_by(|&a, &b| order.are_equal(a, b)).zip(0..) {
-        equals.iter().for_each(|&place| ranks[place as usize] = rank);
+    let mut sorted = (0..len as u32).collect();
+    let mut ranks = vec![0; len];
+    order.sort_ends(&mut sorted, &mut [0, len as u32], None);
+    for (equals, rank) in sorted.chunk_by(|&a, &b| order.are_equal(a, b)).zip(0..) {
+        equals.iter().for_each(|&row| ranks[row as usize] = rank);
     }
     Ok(ranks)
 }

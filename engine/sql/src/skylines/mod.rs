@@ -4,12 +4,14 @@
 //! replays the partition as a stream, and lists for each row the arrivals at which it came and went.
 
 mod keys;
+mod replay;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Builder, ListBuilder};
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
+use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result as DataFusionResult;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
@@ -20,13 +22,17 @@ use datafusion::logical_expr::{
 };
 use dbo_common::error::Result;
 use dbo_common::handle::{Handle, Interrupt};
-use dbo_skyline::{Criteria, Goal, SlidingSkyline, Window, mark_skyline};
+use dbo_skyline::{Criteria, Window, mark_skyline};
 
-/// Its arguments are the dimensions, and then for a window of time the times, as integers.
+pub use self::replay::Replay;
+use crate::ordered::spans;
+
+/// The window function. Its arguments are the dimensions, and then for a window of time the times, as integers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Skyline {
-    /// Without DIFF unless it is `replayed`, as those dimensions are otherwise the partition's keys.
+    /// A one-time query has no DIFF here, as those dimensions are its partition's keys.
     criteria: Criteria,
+    /// The sliding window of EMIT CHANGES, or `None` for a one-time query.
     replayed: Option<Window>,
     /// The exact engine cannot end a function that is under way, so it is told of a cancellation.
     run: Handle,
@@ -66,12 +72,22 @@ impl Skyline {
 
     /// The function, if `call` is a one-time query. Only the rows that it marks are ever used.
     pub fn of(call: &Expr) -> Option<&Self> {
+        Self::called_by(call).filter(|own| own.replayed.is_none())
+    }
+
+    /// The function, if `call` is an EMIT CHANGES. Its lists are unnested at once, so a row may be
+    /// left out if it has no changes, or be repeated with some of them each time.
+    pub fn of_changes(call: &Expr) -> Option<&Self> {
+        Self::called_by(call).filter(|own| own.replayed.is_some())
+    }
+
+    fn called_by(call: &Expr) -> Option<&Self> {
         match call {
-            Expr::Alias(alias) => Self::of(&alias.expr),
+            Expr::Alias(alias) => Self::called_by(&alias.expr),
             Expr::WindowFunction(call)
                 if let WindowFunctionDefinition::WindowUDF(function) = &call.fun =>
             {
-                function.inner().downcast_ref().filter(|own: &&Self| own.replayed.is_none())
+                function.inner().downcast_ref()
             }
             _ => None,
         }
@@ -96,14 +112,15 @@ impl Skyline {
         .data()
     }
 
-    /// For rows that are in these `groups`, one after the other.
+    /// Says for each row whether it is in the skyline of its group. The `groups` lie end to end.
     pub fn marks(
         &self,
         arguments: &[ArrayRef],
         groups: &[Range<usize>],
         interrupt: Interrupt,
     ) -> Result<Vec<bool>> {
-        let (keys, width) = (keys::of_rows(arguments, self.criteria.goals())?, arguments.len());
+        let keys = keys::of_rows(arguments, self.criteria.goals())?;
+        let width = arguments.len();
         let mut marks = vec![false; arguments[0].len()];
         for rows in groups {
             let keys = &keys[rows.start * width..rows.end * width];
@@ -114,42 +131,27 @@ impl Skyline {
         Ok(marks)
     }
 
-    /// For each row, any arrival that added it, and the negative of any that removed it.
-    fn replay(
+    /// Replays whole partitions, which lie between the `starts`, and gives each row the list of its
+    /// changes.
+    pub fn changes(
         &self,
-        window: Window,
         arguments: &[ArrayRef],
+        starts: &[u32],
         interrupt: Interrupt,
     ) -> Result<ArrayRef> {
-        let (dimensions, times) = arguments.split_at(self.criteria.dimensions.len());
-        let (keys, times) = (
-            keys::of_rows(dimensions, self.criteria.goals())?,
-            times.first().map(|times| times.as_primitive::<Int64Type>()),
-        );
-        // In the keys, less is better.
-        let mut criteria = self.criteria.clone();
-        criteria
-            .dimensions
-            .iter_mut()
-            .filter(|(_, goal)| *goal == Goal::Max)
-            .for_each(|(_, goal)| *goal = Goal::Min);
-        let mut stream = SlidingSkyline::new(&criteria, &[window])?;
-        stream.subscribe(window)?;
-        let mut events = vec![[0; 2]; arguments[0].len()];
-        for (row, point) in keys.chunks(dimensions.len()).enumerate() {
-            interrupt.check()?;
-            stream.push_at(times.map_or(0, |times| times.value(row).into()), point, ())?;
-            for change in stream.changes() {
-                events[change.element as usize - 1][usize::from(change.is_added)] = row as i64 + 1;
-            }
-        }
-        let mut lists = ListBuilder::new(Int64Builder::new());
-        for [removed, added] in events {
-            lists.append_value(
-                [added, -removed].into_iter().filter(|&arrival| arrival != 0).map(Some),
-            );
-        }
-        Ok(Arc::new(lists.finish()))
+        let types: Vec<_> = arguments.iter().map(|values| values.data_type().clone()).collect();
+        let lists = spans(starts).map(|rows| {
+            let own = arguments.iter().map(|values| values.slice(rows.start, rows.len()));
+            self.replay(&types)?.push(&own.collect::<Vec<_>>(), interrupt)
+        });
+        let lists = lists.collect::<Result<Vec<_>>>()?;
+        Ok(concat(&lists.iter().map(|lists| lists as &dyn Array).collect::<Vec<_>>())?)
+    }
+
+    /// Begins to replay one partition, whose arguments have these types.
+    pub fn replay(&self, arguments: &[DataType]) -> Result<Replay> {
+        let window = self.replayed.expect("only EMIT CHANGES is replayed");
+        Replay::new(&self.criteria, window, arguments)
     }
 }
 
@@ -180,7 +182,7 @@ impl PartitionEvaluator for Skyline {
     fn evaluate_all(&mut self, arguments: &[ArrayRef], rows: usize) -> DataFusionResult<ArrayRef> {
         let interrupt = self.run.interrupt(None);
         Ok(match self.replayed {
-            Some(window) => self.replay(window, arguments, interrupt)?,
+            Some(_) => self.changes(arguments, &[0, rows as u32], interrupt)?,
             None => Arc::new(BooleanArray::from(self.marks(
                 arguments,
                 std::slice::from_ref(&(0..rows)),

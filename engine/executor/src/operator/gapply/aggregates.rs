@@ -11,6 +11,8 @@ use dbo_kernels::{VECTOR_LEN, mask};
 use dbo_sql::dialect::physical_aggregate;
 use dbo_sql::evaluate::accumulator;
 
+use super::by_value::ByValue;
+use super::large::Large;
 use super::words::WordAggregate;
 use crate::expr::{Compiler, Frame, Predicate, Tuples, Values};
 use crate::plan::{Planned, unsupported};
@@ -21,11 +23,14 @@ pub struct Aggregates(Vec<Call>);
 
 struct Call {
     function: Arc<AggregateFunctionExpr>,
-    /// Its arguments, and then any keys of its order.
+    name: String,
+    /// The call's arguments, and then any keys of its order.
     arguments: Vec<Values>,
     filter: Option<Predicate>,
-    /// A quicker way, if there is one.
+    /// A quicker accumulator with no groups yet, if the argument is a word.
     on_words: Option<WordAggregate>,
+    /// The way for a large group, if the accumulator would hold its values.
+    by_value: Option<ByValue>,
 }
 
 enum State {
@@ -35,7 +40,7 @@ enum State {
 
 /// The aggregates of some groups so far.
 pub struct Accumulators<'a> {
-    calls: &'a [Call],
+    calls: Vec<&'a Call>,
     states: Vec<State>,
 }
 
@@ -62,6 +67,8 @@ impl Aggregates {
                     .map(|condition| compiler.predicate(condition))
                     .transpose()?,
                 on_words: WordAggregate::new(aggregate, function.field().data_type(), compiler)?,
+                by_value: ByValue::new(aggregate, compiler)?,
+                name: format!("{}()", aggregate.func.name()),
                 function,
             })
         };
@@ -69,18 +76,23 @@ impl Aggregates {
     }
 
     pub fn start(&self) -> Result<Accumulators<'_>> {
-        let states = self.0.iter().map(|call| {
+        Self::start_some(self.0.iter().collect())
+    }
+
+    fn start_some(calls: Vec<&Call>) -> Result<Accumulators<'_>> {
+        let states = calls.iter().map(|call| {
             call.on_words.clone().map_or_else(
                 || accumulator(&call.function).map(State::Any),
                 |empty| Ok(State::Words(empty)),
             )
         });
-        Ok(Accumulators { calls: &self.0, states: states.collect::<Result<_, _>>()? })
+        Ok(Accumulators { states: states.collect::<Result<_, _>>()?, calls })
     }
 
-    /// For so many groups, which `ids` number in the order of their first tuples.
+    /// The value of each call on so many groups, which `ids` number in the order of their first tuples.
     pub fn of_groups(&self, tuples: &Tuples, ids: &[u32], groups: usize) -> Result<Vec<ArrayRef>> {
-        let (mut accumulators, mut met) = (self.start()?, 0);
+        let mut accumulators = self.start()?;
+        let mut met = 0;
         for (tuples, ids) in tuples
             .chunks(CHUNK_TUPLES)
             .zip(ids.chunks(CHUNK_TUPLES))
@@ -91,9 +103,41 @@ impl Aggregates {
         }
         accumulators.finish(groups)
     }
+
+    /// The value of each call on one group that does not fit in memory.
+    pub(super) fn of_large_group(&self, group: Large) -> Result<Vec<ArrayRef>> {
+        let plain = self.0.iter().filter(|call| call.by_value.is_none());
+        let mut accumulators = Self::start_some(plain.collect())?;
+        group.tuples.read(CHUNK_TUPLES.min(group.limits.piece_tuples), |tuples| {
+            group.interrupt.check()?;
+            accumulators.add(&tuples, &vec![0; tuples.len()], 1, true)?;
+            let mut calls = accumulators.calls.iter().zip(&accumulators.states);
+            calls.try_for_each(|(call, state)| group.limits.check_held(state.bytes(), &call.name))
+        })?;
+        let mut plain = accumulators.finish(1)?.into_iter();
+        let value = |call: &Call| match &call.by_value {
+            Some(by_value) => by_value.evaluate(group, &call.name),
+            None => Ok(plain.next().expect("each plain call has its value")),
+        };
+        self.0.iter().map(value).collect()
+    }
+}
+
+impl State {
+    /// The memory that can grow with the tuples of a group.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Words(_) => 0,
+            Self::Any(accumulator) => accumulator.size(),
+        }
+    }
 }
 
 impl Accumulators<'_> {
+    pub(super) fn bytes(&self) -> usize {
+        self.states.iter().map(State::bytes).sum()
+    }
+
     /// `are_all_met` says that each of so many `groups` has had a tuple by now.
     pub fn add(
         &mut self,
@@ -105,9 +149,9 @@ impl Accumulators<'_> {
         for (call, state) in self.calls.iter().zip(&mut self.states) {
             let mut passed = None;
             if let Some(filter) = &call.filter {
-                let mut places = Vec::new();
-                mask::select(&filter.mask(&mut Frame::new(tuples))?, 0, &mut places);
-                passed = Some((tuples.take(&places), mask::gather(ids, &places)));
+                let mut positions = Vec::new();
+                mask::select(&filter.mask(&mut Frame::new(tuples))?, 0, &mut positions);
+                passed = Some((tuples.take(&positions), mask::gather(ids, &positions)));
             }
             let (tuples, ids) =
                 passed.as_ref().map_or((tuples, ids), |(tuples, ids)| (tuples, ids));
@@ -151,6 +195,6 @@ impl Accumulators<'_> {
             state.update_batch(&none, &[], Some(&BooleanBuffer::new_set(0).into()), groups)?;
             Ok(state.evaluate(EmitTo::All)?)
         };
-        self.calls.iter().zip(self.states).map(finish).collect()
+        self.calls.into_iter().zip(self.states).map(finish).collect()
     }
 }

@@ -13,29 +13,30 @@ use crate::expr::{Compiler, Inputs, Tuples, Values};
 pub type Order = Vec<(Expr, SortOptions)>;
 
 pub struct Arrangement {
-    /// Without repeats, and without the keys that each group shares.
+    /// The order within a group: no key is repeated, and none is the same throughout a group.
     pub order: Order,
-    keys: Vec<(Values, SortOptions)>,
+    pub(super) keys: Vec<(Values, SortOptions)>,
     /// The keys from here on are `rowid`s, which are read only where the others are equal.
-    ties: usize,
+    first_rowid: usize,
     /// Whether the tuples of each group come in this order already.
     pub is_given: bool,
     /// How many first and last tuples of each group are needed, unless that may be all.
     pub ends: Option<[usize; 2]>,
 }
 
-pub struct Arranged {
-    pub places: Vec<u32>,
-    /// Where each group starts among them, and the end.
+pub(super) struct Arranged {
+    /// The positions of the tuples, group after group and in order.
+    pub positions: Vec<u32>,
+    /// Where each group starts among the positions, and where the last ends.
     pub starts: Vec<u32>,
 }
 
 /// What is left of an `order` among tuples that have the same `keys`.
 pub fn within(order: &[(Expr, SortOptions)], keys: &[Expr]) -> Order {
-    let is_new = |&(place, (key, _)): &(usize, &(Expr, _))| {
+    let is_new = |&(position, (key, _)): &(usize, &(Expr, _))| {
         (key.any_column_refs() || key.is_volatile())
             && !keys.contains(key)
-            && order[..place].iter().all(|(earlier, _)| earlier != key)
+            && order[..position].iter().all(|(earlier, _)| earlier != key)
     };
     order.iter().enumerate().filter(is_new).map(|(_, key)| key.clone()).collect()
 }
@@ -66,7 +67,7 @@ impl Arrangement {
             .map(|(key, options)| Ok((Values::for_sorting(key, compiler)?, *options)))
             .collect::<Result<Vec<_>>>()?;
         Ok(Self {
-            ties: keys.len() - if ends.is_some() { 0 } else { rowids },
+            first_rowid: keys.len() - if ends.is_some() { 0 } else { rowids },
             keys,
             order,
             is_given: false,
@@ -74,26 +75,57 @@ impl Arrangement {
         })
     }
 
-    /// By all keys.
-    pub fn sort_keys(&self, tuples: &Tuples) -> Result<SortKeys> {
-        sort_keys(&self.keys, tuples)
+    /// For tuples in order: whether each is a *peer* of the one before, with the same keys.
+    pub(super) fn ties(&self, sorted: &Tuples) -> Result<Vec<bool>> {
+        let keys = sort_keys(&self.keys, sorted)?;
+        let positions = 0..sorted.len() as u32;
+        Ok(positions
+            .map(|position| position > 0 && keys.are_equal(position - 1, position))
+            .collect())
     }
 
-    /// For tuples whose groups have these `ids`.
-    pub fn arrange(&self, tuples: &Tuples, ids: &[u32], groups: usize) -> Result<Arranged> {
-        let (mut places, mut starts) = by_group(ids, groups);
-        if self.is_given || self.keys.is_empty() {
-            self.ends.into_iter().for_each(|ends| keep_ends(&mut places, &mut starts, ends));
-            return Ok(Arranged { places, starts });
-        }
-        let (first, ties) = self.keys.split_at(self.ties);
-        let first = sort_keys(first, tuples)?;
-        first.sort_ends(&mut places, &mut starts, self.ends);
+    /// Whether the first tuple of a `piece` is a peer of the one tuple `before` it.
+    pub(super) fn continues(&self, before: &Tuples, piece: &Tuples) -> Result<bool> {
+        let pair = Tuples::concat(vec![before.clone(), piece.take(&[0])]);
+        Ok(self.ties(&pair.expect("there are two tuples"))?[1])
+    }
 
-        let (mut tied, mut runs) = (Vec::new(), vec![0]);
+    /// Puts all the tuples of one group, or of a range of one, in order.
+    pub(super) fn sorted(&self, tuples: Tuples) -> Result<Tuples> {
+        if self.is_given {
+            return Ok(tuples);
+        }
+        Ok(tuples.take(&self.arrange_ends(&tuples, &vec![0; tuples.len()], 1, None)?.positions))
+    }
+
+    /// Orders tuples by their groups, which have these `ids`, and within each by the keys.
+    pub(super) fn arrange(&self, tuples: &Tuples, ids: &[u32], groups: usize) -> Result<Arranged> {
+        self.arrange_ends(tuples, ids, groups, self.ends)
+    }
+
+    fn arrange_ends(
+        &self,
+        tuples: &Tuples,
+        ids: &[u32],
+        groups: usize,
+        ends: Option<[usize; 2]>,
+    ) -> Result<Arranged> {
+        let (mut positions, mut starts) = by_group(ids, groups);
+        if self.is_given || self.keys.is_empty() {
+            if let Some(ends) = ends {
+                keep_ends(&mut positions, &mut starts, ends);
+            }
+            return Ok(Arranged { positions, starts });
+        }
+        let (first, ties) = self.keys.split_at(self.first_rowid);
+        let first = sort_keys(first, tuples)?;
+        first.sort_ends(&mut positions, &mut starts, ends);
+
+        let mut tied = Vec::new();
+        let mut runs = vec![0];
         for span in spans(&starts).filter(|_| !ties.is_empty()) {
             let mut start = span.start as u32;
-            for run in places[span].chunk_by(|&a, &b| first.are_equal(a, b)) {
+            for run in positions[span].chunk_by(|&a, &b| first.are_equal(a, b)) {
                 if run.len() > 1 {
                     tied.extend(start..start + run.len() as u32);
                     runs.push(tied.len() as u32);
@@ -102,13 +134,14 @@ impl Arrangement {
             }
         }
         if !tied.is_empty() {
-            let (unsorted, mut order) = (gather(&places, &tied), (0..tied.len() as u32).collect());
+            let unsorted = gather(&positions, &tied);
+            let mut order = (0..tied.len() as u32).collect();
             sort_keys(ties, &tuples.take(&unsorted))?.sort_ends(&mut order, &mut runs, None);
-            tied.into_iter()
-                .zip(order)
-                .for_each(|(target, source)| places[target as usize] = unsorted[source as usize]);
+            tied.into_iter().zip(order).for_each(|(target, source)| {
+                positions[target as usize] = unsorted[source as usize]
+            });
         }
-        Ok(Arranged { places, starts })
+        Ok(Arranged { positions, starts })
     }
 }
 

@@ -7,17 +7,30 @@
 //!
 //! A slice stays tuples of row numbers throughout. An aggregate keeps one tuple of each group, from
 //! which its keys can be read, so a column that only the result needs is read only for the result.
+//!
+//! A slice that does not fit in memory overflows its `buffer`, and is cut into `pieces`. Then `large` takes
+//! each group that is too large piece by piece, and window functions `carry` their state between those.
+//! Where all tuples are one partition, the source hands out ranges of its order, and the stages `stream`.
 
 mod aggregates;
 mod arrangement;
+mod buffer;
+mod by_value;
+mod carry;
+mod frames;
+mod large;
 mod operation;
+mod pieces;
 mod programs;
 mod state;
+mod stream;
 mod window;
 mod words;
 
 pub use aggregates::Aggregates;
 pub use arrangement::{Order, is_rowid, within};
+pub(crate) use frames::evaluate_partitions;
+pub use frames::with_growing_frames;
 pub use operation::{Operation, StageKind, order_of};
 pub(crate) use state::GApplyState;
 pub use window::as_aggregate;

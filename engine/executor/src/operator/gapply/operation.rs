@@ -8,7 +8,7 @@ use dbo_common::error::Result;
 use dbo_common::handle::Interrupt;
 use dbo_sql::inspect::list;
 use dbo_sql::ordered::udfs::VectorFunction;
-use dbo_sql::ordered::{Run, Starts, Value, groups_of};
+use dbo_sql::ordered::{Value, groups_of};
 
 use super::Aggregates;
 use super::arrangement::{Arranged, Arrangement, Order};
@@ -22,9 +22,11 @@ const USUAL_SKYLINE_TUPLES: usize = 32;
 
 pub struct Operation {
     grouping: Grouping,
+    /// The keys of the groups, by whose ranges a large slice is cut.
+    pub(super) keys: Vec<(Values, SortOptions)>,
     /// A computed input that has a row for each of the same groups already.
     pub grouped_as: Option<usize>,
-    kind: Kind,
+    pub(super) kind: Kind,
     /// The computed input that gets the results, and its columns.
     pub output: usize,
     schema: SchemaRef,
@@ -32,7 +34,7 @@ pub struct Operation {
     pub text: String,
 }
 
-enum Kind {
+pub(super) enum Kind {
     /// One tuple is left of each group. For each call, its program unless it is one of the aggregates.
     Reduce(Aggregates, Vec<Option<VectorCall>>, Arrangement),
     /// Each tuple gets the aggregates of its group.
@@ -108,11 +110,14 @@ impl Operation {
             }
             _ => Kind::Windows(Windows::new(calls, keys, order, output, later, compiler)?),
         };
+        let in_any_order: Vec<_> =
+            keys.iter().map(|key| (key.clone(), SortOptions::default())).collect();
         let input = &compiler.inputs.list[output];
         Ok(Self {
             schema: input.table.schema().clone(),
             text: format!("{}: {text}", input.name),
             grouping: Grouping::new(keys, Vec::new(), compiler)?,
+            keys: Arrangement::new(&in_any_order, &[], None, compiler)?.keys,
             grouped_as: None,
             kind,
             output,
@@ -171,34 +176,30 @@ impl Operation {
         }
     }
 
-    pub fn apply(&self, tuples: Tuples, interrupt: Interrupt) -> Result<Tuples> {
-        let (ids, firsts) = match self.grouped_as.map(|input| tuples.row_list(input)) {
+    /// Runs on a slice of whole groups. `grouped_as` is a computed input whose rows number them, if
+    /// there is one.
+    pub fn apply(
+        &self,
+        tuples: Tuples,
+        grouped_as: Option<usize>,
+        interrupt: Interrupt,
+    ) -> Result<Tuples> {
+        let (ids, firsts) = match grouped_as.map(|input| tuples.row_list(input)) {
             Some(rows) => ids_of_numbers(rows.into_iter().map(i64::from).collect()),
             None => self.grouping.ids(&tuples)?,
         };
         match &self.kind {
             Kind::Reduce(aggregates, programs, arrangement) => {
-                let (mut columns, mut sorted) =
-                    (aggregates.of_groups(&tuples, &ids, firsts.len())?, None);
-                for (position, call) in programs
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(position, call)| Some((position, call.as_ref()?)))
-                {
-                    let (sorted, starts): &(Tuples, Starts) = match &mut sorted {
-                        Some(sorted) => sorted,
-                        none => {
-                            let Arranged { places, starts } =
-                                arrangement.arrange(&tuples, &ids, firsts.len())?;
-                            none.insert((tuples.take(&places), starts.into()))
-                        }
-                    };
-                    columns.insert(
-                        position,
-                        call.run(&mut Run::default(), &call.read(sorted)?, starts)?
-                            .into_column()?,
-                    );
+                let calls: Vec<_> = programs.iter().flatten().collect();
+                let mut of_programs = Vec::new();
+                if !calls.is_empty() {
+                    let Arranged { positions, starts } =
+                        arrangement.arrange(&tuples, &ids, firsts.len())?;
+                    of_programs =
+                        VectorCall::run_all(&calls, &tuples.take(&positions), &starts.into())?;
                 }
+                let of_aggregates = aggregates.of_groups(&tuples, &ids, firsts.len())?;
+                let columns = interleave(programs, of_programs, of_aggregates);
                 self.extend(tuples.take(&firsts), columns)
             }
             Kind::Annotate(aggregates) => {
@@ -222,56 +223,48 @@ impl Operation {
         }
     }
 
-    /// Whether it can take all tuples as one vector, piece by piece.
-    pub fn is_causal(&self) -> bool {
-        matches!(&self.kind, Kind::Windows(windows) if windows.causal().is_some())
+    /// The one tuple that an aggregate with no keys gives even if it is given none.
+    pub fn of_nothing(&self) -> Result<Option<Tuples>> {
+        let (Kind::Reduce(aggregates, programs, _), false) = (&self.kind, self.grouping.has_keys())
+        else {
+            return Ok(None);
+        };
+        let of_programs = programs.iter().flatten().map(VectorCall::of_nothing);
+        let of_aggregates = aggregates.start()?.finish(1)?;
+        let columns = interleave(programs, of_programs.collect::<Result<_>>()?, of_aggregates);
+        Ok(Some(Tuples::range(self.output, 0..1).with_columns(self.output, self.typed(columns)?)))
     }
 
-    /// For a causal operation: puts a piece in order, and reads what each function needs of it.
-    pub fn begin_piece(&self, mut tuples: Tuples) -> Result<(Tuples, Vec<Vec<ArrayRef>>)> {
-        let Kind::Windows(windows) = &self.kind else { unreachable!("only windows are causal") };
-        if !windows.arrangement.is_given {
-            tuples = tuples
-                .take(&windows.arrangement.arrange(&tuples, &vec![0; tuples.len()], 1)?.places);
+    /// Whether it can take all tuples in one pass, range by range of their order.
+    pub fn can_stream(&self) -> bool {
+        match &self.kind {
+            Kind::Windows(windows) => windows.can_stream(),
+            Kind::Unnest(_) => true,
+            Kind::Reduce(..) | Kind::Annotate(_) => false,
         }
-        let leaves = windows
-            .causal()
-            .into_iter()
-            .flatten()
-            .map(|call| call.read(&tuples))
-            .collect::<Result<_>>()?;
-        Ok((tuples, leaves))
     }
 
-    /// Pieces must come here in their order. `runs` carry each function from one to the next.
-    pub fn end_piece(
-        &self,
-        (tuples, leaves): (Tuples, Vec<Vec<ArrayRef>>),
-        runs: &mut Vec<Run>,
-    ) -> Result<Tuples> {
-        let Kind::Windows(windows) = &self.kind else { unreachable!("only windows are causal") };
-        let starts: Starts = [0, tuples.len() as u32].into();
-        runs.resize_with(leaves.len(), Run::default);
-        let calls = windows.causal().into_iter().flatten().zip(runs).zip(leaves);
-        self.extend(
-            tuples,
-            calls
-                .map(|((call, run), leaves)| call.run(run, &leaves, &starts)?.along(&starts))
-                .collect::<Result<_>>()?,
-        )
-    }
-
-    fn extend(&self, tuples: Tuples, columns: Vec<ArrayRef>) -> Result<Tuples> {
+    pub(super) fn extend(&self, tuples: Tuples, columns: Vec<ArrayRef>) -> Result<Tuples> {
         Ok(tuples.extended(self.output, self.typed(columns)?))
     }
 
-    fn typed(&self, columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+    pub(super) fn typed(&self, columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
         columns
             .iter()
             .zip(self.schema.fields())
             .map(|(values, field)| Ok(cast(values, field.data_type())?))
             .collect()
     }
+}
+
+/// Puts the columns of the vector programs and of the aggregates in the order of their calls.
+pub(super) fn interleave(
+    programs: &[Option<VectorCall>],
+    of_programs: Vec<ArrayRef>,
+    of_aggregates: Vec<ArrayRef>,
+) -> Vec<ArrayRef> {
+    let mut sources = [of_aggregates.into_iter(), of_programs.into_iter()];
+    programs.iter().filter_map(|call| sources[usize::from(call.is_some())].next()).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

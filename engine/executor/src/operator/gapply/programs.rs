@@ -1,12 +1,13 @@
-//! The vector functions of a stage.
+//! The vector programs of a stage.
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_empty_array};
 use datafusion::logical_expr::Expr;
 use dbo_common::error::Result;
+use dbo_kernels::compact::with_own_text;
 use dbo_sql::ordered::udfs::VectorFunction;
-use dbo_sql::ordered::{Compiled, Run, Starts, Value};
+use dbo_sql::ordered::{Compiled, Starts, Value};
 
 use crate::expr::{Compiler, Tuples, Values};
 
@@ -29,12 +30,35 @@ impl VectorCall {
         Ok(Some(Self { function: function.clone(), compiled, leaves }))
     }
 
+    /// The expression as it was written.
+    pub fn text(&self) -> &str {
+        &self.function.program.text
+    }
+
+    /// The values of the program's leaves.
     pub fn read(&self, sorted: &Tuples) -> Result<Vec<ArrayRef>> {
         self.leaves.iter().map(|leaf| leaf.evaluate(sorted)).collect()
     }
 
-    /// On what was [read](Self::read).
-    pub fn run(&self, run: &mut Run, leaves: &[ArrayRef], starts: &Starts) -> Result<Value> {
-        self.compiled.resume(run, &self.function.leaves(leaves, starts)?, starts)
+    /// Runs on whole groups, which lie between the `starts` and have their tuples in order.
+    pub fn run(&self, sorted: &Tuples, starts: &Starts) -> Result<Value> {
+        self.compiled.run(&self.function.leaves(&self.read(sorted)?, starts)?, starts)
+    }
+
+    /// The scalar or the list that it gives for a group of no tuples.
+    pub fn of_nothing(&self) -> Result<ArrayRef> {
+        let leaves = self.leaves.iter().map(|leaf| Ok(new_empty_array(&leaf.data_type()?)));
+        let starts = [0, 0].into();
+        let leaves = self.function.leaves(&leaves.collect::<Result<Vec<_>>>()?, &starts)?;
+        self.compiled.run(&leaves, &starts)?.into_column()
+    }
+
+    /// Runs each of `calls`, and gives each group a scalar or a list of each.
+    pub fn run_all(calls: &[&Self], sorted: &Tuples, starts: &Starts) -> Result<Vec<ArrayRef>> {
+        // A few picked texts would keep those of the whole slice alive.
+        calls
+            .iter()
+            .map(|call| Ok(with_own_text(&call.run(sorted, starts)?.into_column()?)))
+            .collect()
     }
 }

@@ -2,35 +2,43 @@
 
 use std::sync::{Arc, Mutex};
 
-use dbo_common::error::{Error, Result};
+use dbo_common::error::Result;
 use dbo_common::handle::Interrupt;
-use dbo_sql::ordered::Run;
 use dbo_storage::in_order;
 
+use super::buffer::{Buffer, Buffered};
+use super::large::Large;
+use super::pieces::Limits;
+use super::stream::StageStream;
 use crate::expr::{Filter, Selection, Survivors, Tuples};
 use crate::memory::{Budget, lock};
 use crate::operator::{Joiner, Targets};
 use crate::plan::{Fetch, GApply, GApplyKey, Stage};
 use crate::profile::{Meter, Meters, Operator};
 use crate::source::{
-    IndexRanges, Part, Pass, SLICE_TUPLES, Schedule, Units, slice_rows, slice_tuples,
+    IndexRanges, Part, Pass, SLICE_TUPLES, Schedule, Slice, Units, slice_rows, slice_tuples,
 };
 
-/// About what a tuple of a slice takes, with its keys, its order and its results.
-const BYTES_PER_TUPLE: usize = 96;
-/// Leaders are sought before partitioning if that leaves at most this share of the rows.
+/// A tuple that a stage works on takes as much memory as so many that it has finished.
+const RESULTS_PER_INPUT: usize = 3;
+/// One partition of more tuples is taken in pieces under any memory limit. Those are sorted in
+/// parallel, and a query can be cancelled between them.
+const MAX_UNPARTITIONED_TUPLES: usize = 1 << 20;
+/// Top-N candidates are sought before partitioning if that leaves at most this share of the rows.
 const MAX_LEADING_SHARE: f64 = 0.25;
 
 pub(crate) struct GApplyState {
     plan: Arc<GApply>,
     pub units: Units,
     stages: Vec<StageState>,
-    max_slice_tuples: usize,
+    limits: Limits,
     /// Whether all tuples are one group, of which no sample can be taken.
     is_one_group: bool,
-    /// For one long vector: what each stage carries from one place to the next, and the places that are ready.
-    runs: Option<Mutex<Vec<Vec<Run>>>>,
-    ready: Vec<(u32, Tuples)>,
+    /// For one long vector: what each stage carries from one range to the next. It is empty before
+    /// the first range of a pass.
+    streams: Mutex<Vec<StageStream>>,
+    /// For one long vector: what the last stage made of each range of this wave.
+    ready: Vec<(u32, Buffered)>,
 }
 
 /// The joins of one stage, with their hash tables, and the meter of its operation.
@@ -58,11 +66,12 @@ impl GApplyState {
                 meter: meters.of(Operator::Stage(stage.operation.output)),
             });
         }
-        let max_slice_tuples =
-            (budget.table_bytes() / rayon::current_num_threads() / BYTES_PER_TUPLE)
-                .max(8 * SLICE_TUPLES as usize);
-        let (input, is_one_group) =
-            (stages[0].joiner.joins.streamed, *is_ordered || exprs.is_empty());
+        let input = stages[0].joiner.joins.streamed;
+        let is_one_group = *is_ordered || exprs.is_empty();
+        let mut limits = Limits::new(budget, plan.row_bytes);
+        if is_one_group {
+            limits.slice_tuples = limits.slice_tuples.min(MAX_UNPARTITIONED_TUPLES);
+        }
         let seed = seed.filter(|_| !is_one_group);
         let leading_share = plan.stages[0]
             .operation
@@ -79,13 +88,24 @@ impl GApplyState {
                     interrupt.check().and_then(|()| emit(survivors.selected()))
                 });
             }
-            // The leaders of a few large groups are among the leaders of any rows that hold them.
+            // A top tuple of a large group is also one among any of the group's rows that include it.
             rows.split(slice_rows(stages[0].joiner.joins.final_tuples_per_row()))
                 .into_iter()
                 .try_for_each(|rows| {
-                    let mut rows =
-                        run_stages(&plan.stages[..1], &stages, rows, max_slice_tuples, interrupt)?
-                            .map_or(Vec::new(), |leaders| leaders.row_list(input));
+                    let slice =
+                        |visit: &mut dyn FnMut(Selection) -> Result<()>| visit(rows.clone());
+                    let mut rows = Vec::new();
+                    run_stages(
+                        &plan.stages[..1],
+                        &stages,
+                        &slice,
+                        &limits,
+                        interrupt,
+                        &mut |kept| {
+                            rows.extend(kept.row_list(input));
+                            Ok(())
+                        },
+                    )?;
                     rows.sort_unstable();
                     rows.dedup();
                     emit(Tuples::list(input, rows))
@@ -119,30 +139,28 @@ impl GApplyState {
             }
             Fetch::Ranges(keys) => Units::of_ranges(&pass, keys)?,
         };
-        let runs = is_ordered.then(|| Mutex::new(stages.iter().map(|_| Vec::new()).collect()));
         Ok(Self {
             plan: plan.clone(),
             units,
             stages,
-            max_slice_tuples,
+            limits,
             is_one_group,
-            runs,
+            streams: Mutex::default(),
             ready: Vec::new(),
         })
     }
 
     /// Begins a pass over all the units, and gives the order in which to sample them.
     pub fn begin_pass(&mut self, seed: u64) -> Schedule {
-        if let Some(runs) = &self.runs {
-            lock(runs).iter_mut().for_each(Vec::clear);
-        }
+        lock(&self.streams).clear();
         if self.is_one_group { self.units.whole_schedule() } else { self.units.schedule(seed).0 }
     }
 
     /// The most tuples that one unit outside the head gives a cell.
     pub fn max_tuples_per_unit(&self) -> f64 {
         let rows = if self.is_one_group { 1 } else { self.units.schedule(0).1 };
-        let (mut tuples, mut most) = (rows as f64, 1.0);
+        let mut tuples = rows as f64;
+        let mut most = 1.0;
         for (Stage { operation, max_tuples, .. }, state) in
             self.plan.stages.iter().zip(&self.stages)
         {
@@ -164,67 +182,87 @@ impl GApplyState {
         self.stages.iter().map(of_stage).collect()
     }
 
-    /// Comes before each wave of `parts` is run. The places of one long vector come in their order, and
-    /// here go through the vector functions in turn. All else that they need is done in parallel.
+    /// Comes before each wave of `parts` is run. The units of one long vector come in their order, and
+    /// here go through the window functions in turn. All else that they need is done in parallel.
     pub fn prepare<'a>(
         &mut self,
         parts: impl Iterator<Item = &'a Selection>,
         interrupt: Interrupt,
     ) -> Result<()> {
-        let Some(runs) = &self.runs else { return Ok(()) };
-        let mut pieces: Vec<_> = parts
-            .flat_map(|part| part.stretches.iter().cloned().flatten())
-            .map(|place| (place, None))
-            .collect();
-        self.ready.clear();
-        for (number, stage) in self.stages.iter().enumerate() {
-            let operation = &self.plan.stages[number].operation;
-            let begin = |(place, tuples): (u32, Option<Tuples>)| {
-                let mut rows = Selection::default();
-                if tuples.is_none() {
-                    self.units.for_each_slice(
-                        &(place..place + 1).into(),
-                        stage.joiner.joins.streamed,
-                        0,
-                        |all| {
-                            rows = all;
-                            Ok(())
-                        },
-                    )?;
-                }
-                let joined = run_block(
-                    stage,
-                    &Part::Rows(rows),
-                    tuples.as_ref(),
-                    self.max_slice_tuples,
-                    interrupt,
-                )?;
-                joined
-                    .map(|tuples| Ok((place, stage.meter.time(|| operation.begin_piece(tuples))?)))
-                    .transpose()
-            };
-            let mut ended = Vec::new();
-            in_order(pieces.into_iter(), begin, |begun: Result<Option<_>>| -> Result<()> {
-                let Some((place, piece)) = begun? else { return Ok(()) };
-                let runs = &mut lock(runs)[number];
-                let tuples = stage.meter.time(|| operation.end_piece(piece, runs))?;
-                stage.meter.count(|| tuples.len());
-                ended.push((place, Some(tuples)));
-                Ok(())
-            })?;
-            pieces = ended;
+        if !self.plan.key.is_ordered {
+            return Ok(());
         }
-        self.ready.extend(pieces.into_iter().filter_map(|(place, tuples)| Some((place, tuples?))));
+        let streams = &mut *lock(&self.streams);
+        for stage in &self.plan.stages[streams.len()..] {
+            streams.push(StageStream::new(&stage.operation)?);
+        }
+        self.ready.clear();
+        let units = parts.flat_map(|part| part.stretches.iter().cloned().flatten());
+        let mut ranges: Vec<_> = units.map(|unit| (unit, None)).collect();
+        for (number, stream) in streams.iter_mut().enumerate() {
+            ranges = self.stream(number, stream, ranges, interrupt)?;
+        }
+        self.ready.extend(ranges.into_iter().filter_map(|(unit, tuples)| Some((unit, tuples?))));
         Ok(())
     }
 
-    /// The tuples that the first block is expected to make of one place.
-    pub fn tuples_per_place(&self) -> f64 {
+    /// Runs consecutive ranges of one long vector through the stage with this `number`. Each range
+    /// is a unit, and any tuples that the stage before made of it.
+    fn stream(
+        &self,
+        number: usize,
+        stream: &mut StageStream,
+        ranges: Vec<(u32, Option<Buffered>)>,
+        interrupt: Interrupt,
+    ) -> Result<Vec<(u32, Option<Buffered>)>> {
+        let operation = &self.plan.stages[number].operation;
+        let stage = &self.stages[number];
+        let limits = &self.limits;
+        let prepare = |(unit, tuples): (u32, Option<Buffered>)| {
+            let mut joined = Buffer::for_slice(limits);
+            if number == 0 {
+                let input = stage.joiner.joins.streamed;
+                self.units.for_each_slice(&(unit..unit + 1).into(), input, 0, |slice| {
+                    stage.join_rows(slice, &mut joined, interrupt)
+                })?;
+            } else if let Some(tuples) = tuples {
+                tuples.read(limits.piece_tuples, |own| stage.join(&own, &mut joined, interrupt))?;
+            }
+            let prepare = |range| stage.meter.time(|| StageStream::prepare(operation, range));
+            Ok((unit, joined.finish()?.map(prepare).transpose()?))
+        };
+        // The results of all the ranges are held at once.
+        let max_held = RESULTS_PER_INPUT * limits.slice_tuples * rayon::current_num_threads()
+            / ranges.len().max(1);
+        let mut results = Vec::new();
+        in_order(ranges.into_iter(), prepare, |prepared: Result<_>| {
+            let (unit, range) = prepared?;
+            let mut output = Buffer::new(max_held, &limits.budget);
+            let mut emit = |tuples: Tuples| {
+                stage.meter.count(|| tuples.len());
+                output.push(tuples)
+            };
+            let mut push = |range| {
+                stage.meter.time(|| stream.push(operation, range, limits, interrupt, &mut emit))
+            };
+            if range.is_some() {
+                push(range)?;
+            }
+            if unit + 1 == self.units.len() {
+                push(None)?;
+            }
+            output.finish().map(|tuples| results.push((unit, tuples)))
+        })?;
+        Ok(results)
+    }
+
+    /// The tuples that the first block is expected to make of one unit.
+    pub fn tuples_per_unit(&self) -> f64 {
         self.units.rows(&self.plan.table) as f64 / f64::from(self.units.len().max(1))
             * self.stages[0].joiner.joins.final_tuples_per_row()
     }
 
-    /// After one share of the places, and with another still to come.
+    /// Builds the runtime filters that are worth it after one share of the units, with another to come.
     pub fn build_due_runtime_filters(
         &mut self,
         done: f64,
@@ -239,75 +277,92 @@ impl GApplyState {
         )
     }
 
-    /// Hands `emit` what the last stage makes of each slice of these places.
+    /// Hands `emit` what the last stage makes of each slice of these units.
     pub fn run(
         &self,
-        places: &Selection,
+        units: &Selection,
         interrupt: Interrupt,
         mut emit: impl FnMut(Tuples) -> Result<()>,
     ) -> Result<()> {
-        if self.runs.is_some() {
+        if self.plan.key.is_ordered {
             let mut own = self
                 .ready
                 .iter()
-                .filter(|(place, _)| places.stretches.iter().any(|places| places.contains(place)));
-            return own.try_for_each(|(_, tuples)| emit(tuples.clone()));
+                .filter(|(unit, _)| units.stretches.iter().any(|own| own.contains(unit)));
+            return own
+                .try_for_each(|(_, tuples)| tuples.read(self.limits.piece_tuples, &mut emit));
         }
         let first = &self.stages[0].joiner.joins;
         self.units.for_each_slice(
-            places,
+            units,
             first.streamed,
             slice_rows(
                 first.final_tuples_per_row() * SLICE_TUPLES / slice_tuples(self.plan.row_bytes),
             ),
-            |rows| {
-                run_stages(&self.plan.stages, &self.stages, rows, self.max_slice_tuples, interrupt)?
-                    .map_or(Ok(()), &mut emit)
+            |slice| {
+                run_stages(
+                    &self.plan.stages,
+                    &self.stages,
+                    slice,
+                    &self.limits,
+                    interrupt,
+                    &mut emit,
+                )
             },
         )
     }
 }
 
-/// `None` if no tuple is left.
+impl StageState {
+    /// Runs the rows of a slice through the joins of the first stage.
+    fn join_rows(&self, slice: Slice, joined: &mut Buffer, interrupt: Interrupt) -> Result<()> {
+        let mut keep = |survivors: Survivors| joined.push(survivors.selected());
+        slice(&mut |rows| {
+            self.joiner.push(&Part::Rows(rows), None, Targets::of(&mut keep), interrupt)
+        })
+    }
+
+    /// Runs the tuples of the stage before through the joins of this one.
+    fn join(&self, tuples: &Tuples, joined: &mut Buffer, interrupt: Interrupt) -> Result<()> {
+        let mut keep = |survivors: Survivors| joined.push(survivors.selected());
+        self.joiner.push_tuples(tuples, Targets::of(&mut keep), interrupt)
+    }
+}
+
+/// Runs one slice through the stages in `plans`, and hands `emit` the tuples that are left.
 fn run_stages(
     plans: &[Stage],
     stages: &[StageState],
-    rows: Selection,
-    max_tuples: usize,
+    slice: Slice,
+    limits: &Limits,
     interrupt: Interrupt,
-) -> Result<Option<Tuples>> {
-    let (rows, mut slice) = (Part::Rows(rows), None);
-    for (plan, stage) in plans.iter().zip(stages) {
-        let Some(tuples) = run_block(stage, &rows, slice.as_ref(), max_tuples, interrupt)? else {
-            return Ok(None);
+    emit: &mut dyn FnMut(Tuples) -> Result<()>,
+) -> Result<()> {
+    let mut joined = Buffer::for_slice(limits);
+    stages[0].join_rows(slice, &mut joined, interrupt)?;
+    // A spill renumbers the rows of computed inputs, which then no longer number the groups.
+    let mut has_spilled = false;
+    for (number, (Stage { operation, .. }, stage)) in plans.iter().zip(stages).enumerate() {
+        let input = std::mem::replace(&mut joined, Buffer::for_slice(limits)).finish()?;
+        let mut pass_on = |tuples: Tuples| {
+            stage.meter.count(|| tuples.len());
+            match stages[..plans.len()].get(number + 1) {
+                Some(next) => next.join(&tuples, &mut joined, interrupt),
+                None => emit(tuples),
+            }
         };
-        let tuples = stage.meter.time(|| plan.operation.apply(tuples, interrupt))?;
-        stage.meter.count(|| tuples.len());
-        slice = Some(tuples);
-    }
-    Ok(slice)
-}
-
-/// What a stage's joins make of the `tuples` of the stage before or, for the first, of the `rows`.
-fn run_block(
-    StageState { joiner, .. }: &StageState,
-    rows: &Part,
-    tuples: Option<&Tuples>,
-    max_tuples: usize,
-    interrupt: Interrupt,
-) -> Result<Option<Tuples>> {
-    let (mut pieces, mut len) = (Vec::new(), 0);
-    let mut keep = |survivors: Survivors| {
-        len += pieces.push_mut(survivors.selected()).len();
-        if len > max_tuples {
-            Err(Error::OutOfMemory("one of its groups is too large".into()))
-        } else {
-            Ok(())
+        match input {
+            None => operation.of_nothing()?.map_or(Ok(()), pass_on)?,
+            Some(Buffered::Whole(tuples)) => {
+                let grouped_as = operation.grouped_as.filter(|_| !has_spilled);
+                pass_on(stage.meter.time(|| operation.apply(tuples, grouped_as, interrupt))?)?;
+            }
+            Some(Buffered::Spilled(tuples)) => {
+                has_spilled = true;
+                let slice = Large { tuples: &tuples, limits, interrupt };
+                stage.meter.time(|| operation.apply_in_pieces(slice, &mut pass_on))?;
+            }
         }
-    };
-    match tuples {
-        None => joiner.push(rows, None, Targets::of(&mut keep), interrupt)?,
-        Some(tuples) => joiner.push_tuples(tuples, Targets::of(&mut keep), interrupt)?,
     }
-    Ok(Tuples::concat(pieces).filter(|tuples| !tuples.is_empty()))
+    Ok(())
 }

@@ -1,36 +1,40 @@
 //! Window functions on all the groups of a slice at once.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array, UInt64Array, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array, UInt64Array};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{concat, is_null, take};
-use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
+use arrow::compute::{is_null, take};
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, WindowFunctionDefinition, cast};
-use datafusion::physical_expr::window::WindowExpr;
 use dbo_common::error::Result;
 use dbo_common::handle::Interrupt;
 use dbo_kernels::mask::gather;
-use dbo_sql::dialect::physical_window;
+use dbo_sql::dialect::AggregateKind;
 use dbo_sql::inspect::constant;
-use dbo_sql::ordered::{Run, Starts, shifted, spans};
+use dbo_sql::ordered::{Starts, shifted, spans};
 use dbo_sql::skylines::Skyline;
 
 use super::Aggregates;
 use super::arrangement::{Arranged, Arrangement, Order};
+use super::carry::Piece;
+use super::frames::{FrameCall, Method};
 use super::programs::VectorCall;
-use crate::expr::{Columns, Compiler, Tuples, Values};
+use crate::expr::{Compiler, Tuples, Values};
 use crate::plan::{Planned, unsupported};
 
 /// Functions that share their partitions and their order.
-pub struct Windows {
+pub(super) struct Windows {
     pub arrangement: Arrangement,
-    functions: Vec<Function>,
+    pub functions: Vec<Function>,
+    /// The type of each function's values, and its name for messages.
+    pub types: Vec<DataType>,
+    pub names: Vec<String>,
 }
 
-enum Function {
+pub(super) enum Function {
     RowNumber,
     Rank {
         is_dense: bool,
@@ -41,28 +45,31 @@ enum Function {
         distance: i64,
         default: Option<Values>,
     },
+    /// One aggregate of the whole partition.
     Whole(Aggregates),
     Vector(VectorCall),
+    /// A one-time skyline, and its dimensions.
     Skyline(Skyline, Vec<Values>),
-    /// DataFusion runs it on one group at a time.
-    Other(Arc<dyn WindowExpr>, Columns),
+    /// A skyline that emits its changes, and its arguments.
+    Changes(Skyline, Vec<Values>),
+    /// DataFusion runs it on one partition at a time.
+    Other(FrameCall),
 }
 
-fn is_over_whole_partition(params: &WindowFunctionParams) -> bool {
-    params.order_by.is_empty()
-        && params.window_frame.start_bound.is_unbounded()
-        && params.window_frame.end_bound.is_unbounded()
-}
-
-/// The same call without its window, if that is the whole partition.
+/// The same call without its window, if that is the whole partition and has no order.
 pub fn as_aggregate(call: &Expr) -> Option<Expr> {
     let Expr::WindowFunction(call) = call else { return None };
-    let (WindowFunctionDefinition::AggregateUDF(function), params) =
-        (&call.fun, call.params.clone())
-    else {
-        return None;
-    };
-    is_over_whole_partition(&params).then(|| {
+    without_window(call).filter(|_| call.params.order_by.is_empty())
+}
+
+/// The same call without its window, if that is the whole partition and its order does not matter.
+fn without_window(call: &WindowFunction) -> Option<Expr> {
+    let WindowFunctionDefinition::AggregateUDF(function) = &call.fun else { return None };
+    let params = call.params.clone();
+    let frame = &params.window_frame;
+    let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+    let ignores_order = params.order_by.is_empty() || AggregateKind::of(function.name()).is_some();
+    (is_whole && ignores_order).then(|| {
         Expr::AggregateFunction(AggregateFunction::new_udf(
             function.clone(),
             params.args,
@@ -104,32 +111,70 @@ impl Windows {
             .filter_map(limit)
             .min()
             .filter(|_| matches!(functions[..], [Function::RowNumber]));
+        let name = |(call, function): (&Expr, &Function)| match (call, function) {
+            (_, Function::Vector(call)) => call.text().to_owned(),
+            (_, Function::Skyline(..) | Function::Changes(..)) => "SKYLINE OF".to_owned(),
+            (Expr::WindowFunction(call), _) => format!("the frame of {}()", call.fun.name()),
+            _ => call.to_string(),
+        };
+        let fields = compiler.inputs.list[output].table.schema().fields();
         Ok(Self {
+            types: fields.iter().map(|field| field.data_type().clone()).collect(),
+            names: calls.iter().zip(&functions).map(name).collect(),
             arrangement: Arrangement::new(order, keys, kept.map(|kept| [kept, 0]), compiler)?,
             functions,
         })
     }
 
-    /// The functions, if they can all take one long vector piece by piece.
-    pub fn causal(&self) -> Option<Vec<&VectorCall>> {
-        self.functions
-            .iter()
-            .map(|function| {
-                if let Function::Vector(call) = function {
-                    Some(call).filter(|call| call.compiled.is_causal())
-                } else {
-                    None
-                }
-            })
-            .collect()
-    }
-
-    /// If so, it leaves only the tuples that are in their group's skyline.
+    /// Whether it is a one-time skyline, and so leaves only the tuples that are in that.
     pub fn is_skyline(&self) -> bool {
         matches!(self.functions[..], [Function::Skyline(..)])
     }
 
-    /// The tuples by group and in order, and the functions' values.
+    fn methods(&self) -> impl Iterator<Item = Method> {
+        self.functions.iter().filter_map(|function| match function {
+            Function::Other(call) => Some(call.method),
+            _ => None,
+        })
+    }
+
+    /// How often a large partition must be read in order before any value can be given.
+    pub fn passes(&self) -> usize {
+        let passes = self.functions.iter().map(|function| match function {
+            Function::Vector(call) => call.compiled.passes(),
+            Function::Other(call) => usize::from(call.method == Method::AtLastRow),
+            _ => 0,
+        });
+        passes.max().unwrap_or(0)
+    }
+
+    /// Whether a value depends on the last of its tuple's peers.
+    pub fn needs_last_peers(&self) -> bool {
+        self.methods().any(|method| matches!(method, Method::AtLastPeer | Method::CumeDist))
+    }
+
+    /// Whether one pass will do, over pieces that may end anywhere and whose total is not known.
+    pub fn can_stream(&self) -> bool {
+        let is_whole = |own: &Function| matches!(own, Function::Whole(_) | Function::Skyline(..));
+        self.passes() == 0
+            && self.methods().all(|method| method == Method::Sliding)
+            && !self.functions.iter().any(is_whole)
+    }
+
+    /// Reads what the functions need of some consecutive tuples of a partition.
+    pub fn read_piece(&self, sorted: Tuples) -> Result<Piece> {
+        let needs_ties = self.needs_last_peers()
+            || self.methods().any(|method| method == Method::PercentRank)
+            || self.functions.iter().any(|function| matches!(function, Function::Rank { .. }));
+        let arguments = self.functions.iter().map(|function| function.arguments(&sorted));
+        Ok(Piece {
+            arguments: arguments.collect::<Result<_>>()?,
+            ties: if needs_ties { self.arrangement.ties(&sorted)? } else { Vec::new() },
+            tuples: sorted,
+        })
+    }
+
+    /// Gives the tuples by group and in order, and the functions' values.
     pub fn apply(
         &self,
         tuples: &Tuples,
@@ -137,28 +182,35 @@ impl Windows {
         groups: usize,
         interrupt: Interrupt,
     ) -> Result<(Tuples, Vec<ArrayRef>)> {
-        let Arranged { places, starts } = self.arrangement.arrange(tuples, ids, groups)?;
-        let (spans, starts): (Vec<_>, Starts) = (spans(&starts).collect(), starts.into());
-        let sorted = tuples.take(&places);
+        let Arranged { positions, starts } = self.arrangement.arrange(tuples, ids, groups)?;
+        let starts = Starts::from(starts);
+        let sorted = tuples.take(&positions);
         let columns = self.functions.iter().map(|function| match function {
-            Function::RowNumber => Ok(Arc::new(UInt64Array::from_iter_values(
-                spans.iter().flat_map(|span| 1..=span.len() as u64),
-            )) as _),
+            Function::RowNumber => {
+                let mut numbers = Vec::with_capacity(sorted.len());
+                spans(&starts).for_each(|span| numbers.extend(1..span.len() as u64 + 1));
+                Ok(Arc::new(UInt64Array::from(numbers)) as _)
+            }
             Function::Rank { is_dense } => {
-                let keys = self.arrangement.sort_keys(&sorted)?;
-                Ok(ranks(&spans, *is_dense, |place| keys.are_equal(place as u32 - 1, place as u32)))
+                let ties = self.arrangement.ties(&sorted)?;
+                let mut values = Vec::with_capacity(ties.len());
+                for span in spans(&starts) {
+                    let mut ranks = Ranks::default();
+                    values.extend(ties[span].iter().map(|&tie| ranks.advance(tie).get(*is_dense)));
+                }
+                Ok(Arc::new(UInt64Array::from(values)) as _)
             }
-            Function::Vector(call) => {
-                call.run(&mut Run::default(), &call.read(&sorted)?, &starts)?.along(&starts)
-            }
-            Function::Skyline(skyline, dimensions) => {
-                let dimensions = dimensions.iter().map(|values| values.evaluate(&sorted));
-                let marks =
-                    skyline.marks(&dimensions.collect::<Result<Vec<_>>>()?, &spans, interrupt)?;
+            Function::Vector(call) => call.run(&sorted, &starts)?.along(&starts),
+            Function::Skyline(skyline, _) => {
+                let spans: Vec<_> = spans(&starts).collect();
+                let marks = skyline.marks(&function.arguments(&sorted)?, &spans, interrupt)?;
                 Ok(Arc::new(BooleanArray::from(marks)) as _)
             }
+            Function::Changes(skyline, _) => {
+                skyline.changes(&function.arguments(&sorted)?, &starts, interrupt)
+            }
             Function::Shift { values, distance, default } => {
-                let sources = shifted(spans.iter().cloned(), *distance);
+                let sources = shifted(spans(&starts), *distance);
                 let found = take(&values.evaluate(&sorted)?, &sources, None)?;
                 default.as_ref().map_or(Ok(found.clone()), |default| {
                     Ok(zip(&is_null(&sources)?, &default.evaluate(&sorted)?, &found)?)
@@ -166,20 +218,10 @@ impl Windows {
             }
             Function::Whole(aggregate) => Ok(take(
                 &aggregate.of_groups(tuples, ids, groups)?[0],
-                &UInt32Array::from(gather(ids, &places)),
+                &UInt32Array::from(gather(ids, &positions)),
                 None,
             )?),
-            Function::Other(function, columns) => {
-                let rows = columns.read(&sorted)?;
-                let parts =
-                    spans.iter().map(|span| function.evaluate(&rows.slice(span.start, span.len())));
-                let parts = parts.collect::<Result<Vec<_>, _>>()?;
-                Ok(if parts.is_empty() {
-                    new_empty_array(function.field()?.data_type())
-                } else {
-                    concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
-                })
-            }
+            Function::Other(call) => call.evaluate(&call.columns.read(&sorted)?, &starts),
         });
         let columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
         if self.is_skyline() {
@@ -202,16 +244,20 @@ impl Function {
             return Ok(Self::Vector(call));
         }
         let arguments = &window.params.args;
+        let mut dimensions = || {
+            let dimensions = arguments.iter().map(|own| Values::for_sorting(own, compiler));
+            dimensions.collect::<Result<_>>()
+        };
         if let Some(skyline) = Skyline::of(call) {
-            let dimensions =
-                arguments.iter().map(|dimension| Values::for_sorting(dimension, compiler));
-            return Ok(Self::Skyline(skyline.clone(), dimensions.collect::<Result<_>>()?));
+            return Ok(Self::Skyline(skyline.clone(), dimensions()?));
+        } else if let Some(skyline) = Skyline::of_changes(call) {
+            return Ok(Self::Changes(skyline.clone(), dimensions()?));
         }
         let distance = arguments
             .get(1)
             .map_or(Some(1.0), constant)
             .filter(|_| window.params.null_treatment.is_none());
-        Ok(match (window.fun.name(), distance, as_aggregate(call)) {
+        Ok(match (window.fun.name(), distance, without_window(window)) {
             (.., Some(aggregate)) => Self::Whole(Aggregates::new(&[aggregate], compiler)?),
             ("row_number", ..) => Self::RowNumber,
             (name @ ("rank" | "dense_rank"), ..) => Self::Rank { is_dense: name == "dense_rank" },
@@ -225,25 +271,47 @@ impl Function {
                     default: arguments.get(2).map(typed).transpose()?,
                 }
             }
-            _ => {
-                let columns = Columns::of(call, compiler.inputs)?;
-                Self::Other(physical_window(call, &columns.schema, compiler.properties)?, columns)
-            }
+            _ => Self::Other(FrameCall::new(window, compiler)?),
         })
+    }
+
+    /// The values that the function takes from each tuple.
+    fn arguments(&self, tuples: &Tuples) -> Result<Vec<ArrayRef>> {
+        match self {
+            Self::RowNumber | Self::Rank { .. } | Self::Whole(_) => Ok(Vec::new()),
+            Self::Shift { values, default, .. } => {
+                [values].into_iter().chain(default).map(|own| own.evaluate(tuples)).collect()
+            }
+            Self::Vector(call) => call.read(tuples),
+            Self::Skyline(_, dimensions) | Self::Changes(_, dimensions) => {
+                dimensions.iter().map(|dimension| dimension.evaluate(tuples)).collect()
+            }
+            Self::Other(call) if call.method.is_positional() => Ok(Vec::new()),
+            Self::Other(call) => Ok(call.columns.read(tuples)?.columns().to_vec()),
+        }
     }
 }
 
-/// `is_tied` says whether a place has the keys of the one before.
-fn ranks(spans: &[Range<usize>], is_dense: bool, is_tied: impl Fn(usize) -> bool) -> ArrayRef {
-    let mut ranks: Vec<u64> = Vec::new();
-    for (span, place) in spans.iter().flat_map(|span| span.clone().map(move |place| (span, place)))
-    {
-        ranks.push(match place - span.start {
-            0 => 1,
-            _ if is_tied(place) => ranks[place - 1],
-            _ if is_dense => ranks[place - 1] + 1,
-            before => before as u64 + 1,
-        });
+/// The row number, rank and dense rank of a tuple. The default comes before the first tuple.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ranks {
+    pub rows: u64,
+    rank: u64,
+    dense_rank: u64,
+}
+
+impl Ranks {
+    /// Moves on to the next tuple, and gives its ranks. `is_tied` says that it is a peer of this one.
+    pub fn advance(&mut self, is_tied: bool) -> Self {
+        self.rows += 1;
+        if !is_tied || self.rows == 1 {
+            self.rank = self.rows;
+            self.dense_rank += 1;
+        }
+        *self
     }
-    Arc::new(UInt64Array::from(ranks))
+
+    pub fn get(self, is_dense: bool) -> u64 {
+        if is_dense { self.dense_rank } else { self.rank }
+    }
 }

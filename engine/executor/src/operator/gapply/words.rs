@@ -94,8 +94,8 @@ impl WordAggregate {
             ids.iter().for_each(|&id| self.counts[id as usize] += 1);
             return Ok(());
         }
-        let (words, places) = self.scalar.evaluate(tuples)?.present();
-        let present = places.map(|places| gather(ids, &places));
+        let (words, positions) = self.scalar.evaluate(tuples)?.present();
+        let present = positions.map(|positions| gather(ids, &positions));
         let (ids, counts) = (present.as_deref().unwrap_or(ids), &mut self.counts[..]);
         match &mut self.state {
             State::Count => ids.iter().for_each(|&id| counts[id as usize] += 1),
