@@ -72,6 +72,9 @@ pub struct Serve {
     /// Let SQL from the page change tables, and read and write your files
     #[arg(long)]
     pub allow_changes: bool,
+    /// Temporary disk space for the large answers that are kept for paging and download
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize::b(dbo_server::DEFAULT_DISK_BYTES))]
+    pub disk: ByteSize,
 }
 
 #[derive(Args)]
@@ -151,7 +154,7 @@ pub struct Load {
     text: Text,
 }
 
-/// How an input is written.
+/// The options that say how an input file is written.
 #[derive(Args)]
 pub struct Text {
     /// csv, parquet, json or arrow
@@ -273,7 +276,7 @@ impl Arguments {
 }
 
 impl Load {
-    /// All but the types.
+    /// Gives all options for reading files but the types, which only a database can resolve.
     pub fn file_options(&self) -> FileOptions {
         FileOptions {
             header: (self.header || self.no_header).then_some(self.header),
@@ -326,7 +329,7 @@ fn setting<T>(name: &str, text: &str, get: impl Fn(Options) -> Option<T>) -> Res
     get(options).ok_or_else(|| "leave the option out instead".to_owned())
 }
 
-/// With the text that it is called by. A time is in nanoseconds.
+/// Reads a window, and keeps its text as its label in the output. A time is in nanoseconds.
 fn window(text: &str) -> Result<(String, Window), String> {
     let window = match text.split_once("..") {
         Some((n1, n2)) => {

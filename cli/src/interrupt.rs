@@ -27,13 +27,13 @@ pub fn was_pressed() -> bool {
     WAS_PRESSED.load(SeqCst)
 }
 
-/// The shell forgets an earlier Ctrl-C, and outlives any later one.
+/// Forgets an earlier Ctrl-C, and keeps later ones from ending the program. The shell calls this.
 pub fn carry_on() {
     IS_SHELL.store(true, SeqCst);
     WAS_PRESSED.store(false, SeqCst);
 }
 
-/// Has Ctrl-C cancel this query while `work` runs.
+/// Makes Ctrl-C cancel the query of this `handle` while `work` runs.
 pub fn cancelling<T>(handle: Handle, work: impl FnOnce() -> T) -> T {
     *running() = Some(handle);
     let result = work();

@@ -3,8 +3,10 @@
 mod arguments;
 mod commands;
 mod interrupt;
+mod print;
 mod script;
 mod shell;
+mod stdout;
 mod view;
 mod watch;
 
@@ -37,7 +39,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     interrupt::install()?;
-    // The process is about to end, which frees it all at once.
+    // The database is leaked, as the end of the process frees it faster than dropping it would.
     let database = || {
         Database::open_with(&arguments.db, arguments.resources())
             .map(|open| &*Box::leak(open.into()))

@@ -1,33 +1,26 @@
-//! Running statements and printing what they give, for `dbo query` and the shell.
+//! Reading scripts and running their statements, for `dbo query` and the shell.
 
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use console::Term;
-use dbo_engine::display::{printable, status};
-use dbo_engine::export::{formula_note, write_csv, write_json, write_verbatim_csv};
-use dbo_engine::{Database, Error, Options, Query, Snapshot, State, Statement};
+use dbo_engine::{Database, Error, Handle, Options, Statement};
 
-use crate::arguments::Format;
-use crate::watch::watch;
+use crate::print::{Style, print};
 use crate::{interrupt, view};
 
-/// More than the engine takes, so that it is the one to name its limit.
+/// This is more than the engine takes, so that too long a script gets the engine's own message.
 const MAX_READ_BYTES: u64 = 64 << 20;
 
+/// What lasts from one statement to the next.
 pub struct Session<'a> {
     pub database: &'a Database,
-    /// SET changes them.
+    /// The options in force, which SET changes.
     pub options: Options,
-    pub format: Format,
-    /// Whether JSON has a line for each snapshot.
-    pub snapshots: bool,
-    /// Without it, only an estimate has a line on its time.
-    pub shows_time: bool,
+    pub style: Style,
 }
 
-/// From standard input if there is no file.
+/// Reads a script from a file, or from standard input if there is none.
 pub fn read(file: Option<&Path>) -> Result<String> {
     let (reader, name) = open(file)?;
     let mut bytes = Vec::new();
@@ -37,7 +30,7 @@ pub fn read(file: Option<&Path>) -> Result<String> {
     Ok(text.into_owned())
 }
 
-/// A file or standard input, and what to call it.
+/// Opens a file or standard input, and gives its name for messages.
 pub fn open(file: Option<&Path>) -> Result<(Box<dyn Read + Send>, String)> {
     Ok(match file.filter(|path| *path != Path::new("-")) {
         Some(path) => {
@@ -61,16 +54,10 @@ pub fn tpch_query(number: usize, database: &Database) -> Result<String> {
 
 impl<'a> Session<'a> {
     pub fn new(database: &'a Database) -> Self {
-        Self {
-            database,
-            options: Options::default(),
-            format: Format::Table,
-            snapshots: false,
-            shows_time: true,
-        }
+        Self { database, options: Options::default(), style: Style::default() }
     }
 
-    /// It ends at the first failure, or at Ctrl-C.
+    /// Runs a script up to its end, its first failure, or Ctrl-C.
     pub fn run(&mut self, sql: &str) -> Result<()> {
         self.run_statements(sql).map_err(|error| match error.downcast_ref() {
             Some(Error::Sql { location, .. }) => {
@@ -83,8 +70,10 @@ impl<'a> Session<'a> {
 
     fn run_statements(&mut self, sql: &str) -> Result<()> {
         for (statement, number) in Statement::split(sql)?.iter().zip(1..) {
-            if let Some(query) = self.database.execute(statement, &mut self.options)? {
-                self.print(query, number)?;
+            let handle = Handle::default();
+            let bind = || self.database.execute_with(statement, &mut self.options, handle.clone());
+            if let Some(query) = interrupt::cancelling(handle.clone(), bind)? {
+                print(query, number, self.style)?;
             }
             if interrupt::was_pressed() {
                 break;
@@ -92,55 +81,12 @@ impl<'a> Session<'a> {
         }
         Ok(())
     }
-
-    fn print(&self, query: Query, number: usize) -> Result<()> {
-        let has_stop_rule = query.options().has_stop_rule();
-        let is_live = self.format == Format::Table && io::stdout().is_terminal();
-        let mut out = BufWriter::new(io::stdout());
-        let mut print_running = |snapshot: &Snapshot| {
-            write_json(&mut out, number, snapshot, None)?;
-            Ok(out.flush()?)
-        };
-        let outcome = watch(query, is_live, self.snapshots.then_some(&mut print_running))?;
-        let (last, twin) = (&outcome.last, outcome.twin());
-        if last.rows.num_columns() == 0 {
-            return Ok(last
-                .notes
-                .iter()
-                .try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?);
-        }
-        let mut has_guarded = false;
-        match self.format {
-            Format::Table => {
-                let comparison =
-                    twin.map(|(_, comparison)| comparison).filter(|_| last.bounds.is_some());
-                view::table::write_snapshot(&mut out, last, comparison, is_live)?
-            }
-            Format::Csv => has_guarded = write_csv(&mut out, last, has_stop_rule)?,
-            Format::VerbatimCsv => write_verbatim_csv(&mut out, last, has_stop_rule)?,
-            Format::Json => write_json(&mut out, number, last, twin)?,
-        }
-        out.flush()?;
-        if has_guarded {
-            writeln!(io::stderr(), "{}", formula_note("--format"))?;
-        }
-        if self.format != Format::Json {
-            let (plot, summary) =
-                (outcome.plot.line(Term::stderr().size().1.into()), status::summary(last, twin));
-            let lines =
-                summary.lines().skip(usize::from(!self.shows_time && last.state == State::Exact));
-            plot.as_deref()
-                .into_iter()
-                .chain(lines)
-                .try_for_each(|line| writeln!(io::stderr(), "{line}"))?;
-        }
-        Ok(())
-    }
 }
 
-/// What to do about a missing table.
+/// Gives advice if the `error` is about a missing table, and otherwise nothing.
 fn hint(database: &Database, error: &anyhow::Error) -> String {
-    let (message, store) = (error.to_string(), database.store());
+    let message = error.to_string();
+    let store = database.store();
     let Some(catalog) = store.catalog().ok().filter(|_| message.starts_with("table '")) else {
         return String::new();
     };

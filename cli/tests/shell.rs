@@ -20,7 +20,7 @@ fn answer(shell: &mut PtySession, keys: &str, wanted: &str) -> String {
     shell.send(keys).and_then(|_| shell.flush()).unwrap();
     let before = shell.exp_string(wanted).unwrap();
     shell.exp_string("dbo> ").unwrap();
-    // It gives each byte as a character.
+    // rexpect gives each byte as a character.
     String::from_utf8(before.chars().map(|byte| byte as u8).collect()).unwrap()
 }
 
@@ -50,8 +50,19 @@ fn ctrl_c_keeps_the_estimate_and_the_shell() {
     let directory = tpch();
     let mut shell = shell(&directory);
     shell.send_line("SELECT avg(a.l_tax) FROM lineitem a, lineitem b WHERE sin(a.l_tax * b.l_extendedprice) > 0;").unwrap();
-    // The plot: bars between two errors.
+    // Wait for the plot, which is bars between two errors.
     shell.exp_regex(r"\d% [^ -~]{9,} ..\d").unwrap();
     answer(&mut shell, "\x03", "Estimate after");
     answer(&mut shell, "SELECT 1; SELECT 6 * 7;\r", "42");
+}
+
+#[test]
+fn a_terminal_shows_the_first_rows_of_a_large_result_and_counts_the_rest() {
+    let directory = tpch();
+    let mut shell = shell(&directory);
+    let sql = "SELECT i, repeat('x', 400) AS s FROM range(100000) t(i) ORDER BY i;\r";
+    let shown = answer(&mut shell, sql, "100,000 rows.");
+    let (table, _) = shown.rsplit_once("… and 99,800 more rows; the csv").unwrap();
+    let numbers = table.lines().rev().take(200).map(|line| line.split_whitespace().next().unwrap());
+    assert!(numbers.eq((0..200).rev().map(|i| i.to_string())), "{table}");
 }

@@ -4,6 +4,7 @@ mod docs;
 #[cfg(unix)]
 mod shell;
 mod skyline;
+mod streaming;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -34,6 +35,12 @@ fn tpch() -> TempDir {
     let directory = TempDir::new().unwrap();
     assert_eq!(run(&directory, &["tpch", "--scale", "0.01", "--seed", "1"]).0, 0);
     directory
+}
+
+#[cfg(unix)]
+fn press_ctrl_c(child: &std::process::Child) {
+    let kill = format!("kill -INT {}", child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 fn json_lines(text: &str) -> Vec<Value> {
@@ -100,7 +107,7 @@ fn each_format_tells_an_estimate_from_an_answer() {
 #[test]
 fn json_names_the_engine() {
     let sql = format!(
-        "{COUNT}; SELECT n_name FROM nation; SELECT count(*) FROM nation FULL JOIN region ON r_regionkey = n_nationkey; SET exact = on; {COUNT}"
+        "{COUNT}; SELECT n_name FROM nation; WITH RECURSIVE r(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM r WHERE i < 3) FROM r; SET exact = on; {COUNT}"
     );
     let lines = json_lines(&run(&tpch(), &["query", &sql, "--format", "json"]).1);
     let engines: Vec<_> = lines.iter().map(|line| &line["engine"]).collect();
@@ -121,10 +128,8 @@ fn threads_start_in_a_small_address_space() {
 
 #[test]
 fn a_script_is_read_however_it_was_saved() {
-    let (directory, script) = (
-        TempDir::new().unwrap(),
-        "-- a; comment\r\nSET seed = 5;\r\nSELECT 'é;' AS x;\r\nSELECT 2",
-    );
+    let directory = TempDir::new().unwrap();
+    let script = "-- a; comment\r\nSET seed = 5;\r\nSELECT 'é;' AS x;\r\nSELECT 2";
     let utf16: Vec<u8> =
         format!("\u{feff}{script}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [script.into(), format!("\u{feff}{script}").into_bytes(), utf16] {
@@ -218,13 +223,7 @@ fn ctrl_c_prints_the_last_estimate_and_skips_the_rest() {
         dbo(directory.path(), &["query", slow, "--format", "json", "--snapshots"]).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     lines.next().unwrap();
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -INT {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
+    press_ctrl_c(&child);
     let last = &json_lines(&lines.last().unwrap())[0];
     assert_eq!((&last["statement"], &last["state"]), (&json!(1), &json!("stopped")));
     assert_eq!(child.wait().unwrap().code(), Some(130));
@@ -257,7 +256,8 @@ fn standard_input_is_loaded_and_changed_by_a_script() {
 #[test]
 fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_table_and_readers_never_fail() {
     const ROWS: u64 = 30_000;
-    let (directory, input) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let directory = TempDir::new().unwrap();
+    let input = TempDir::new().unwrap();
     let path = input.path().join("t.csv");
     std::fs::write(
         &path,
@@ -275,7 +275,8 @@ fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_table_and_readers_never_
     };
     let started = std::time::Instant::now();
     assert_eq!(run(&directory, &append).0, 0);
-    let (usual_time, mut before) = (started.elapsed(), 1);
+    let usual_time = started.elapsed();
+    let mut before = 1;
     for turn in 0..60 {
         let mut writer = dbo(directory.path(), &append).spawn().unwrap();
         if turn % 4 == 0 {
@@ -295,7 +296,8 @@ fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_table_and_readers_never_
 
 #[test]
 fn a_sum_with_no_known_range_has_bounds_only_under_assume_range() {
-    let (directory, sql) = (tpch(), "SELECT sum(tan(l_extendedprice / 1e6)) FROM lineitem");
+    let directory = tpch();
+    let sql = "SELECT sum(tan(l_extendedprice / 1e6)) FROM lineitem";
     let has_bounds = |more: &[&str]| {
         let usual = ["query", sql, "--fraction", "20%", "--seed", "1", "--format", "json"];
         json_lines(&run(&directory, &[&usual, more].concat()).1)[0]["bounds"][0][0].is_array()

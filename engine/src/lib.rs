@@ -54,6 +54,6 @@ pub use dbo_formats as formats;
 pub use dbo_skyline as skyline;
 pub use dbo_sql::{KEYWORDS, Lexeme, Parameter, Parameters, Statement, lexemes};
 pub use dbo_storage as storage;
-pub use query::Query;
+pub use query::{Batches, Query};
 pub use resources::{MAX_THREADS, MIN_MEMORY_BYTES, Resources};
 pub use twin::{ComparedCell, Comparison};

@@ -1,6 +1,7 @@
 //! The engine through its public interface.
 
 mod appends;
+mod batches;
 mod coverage;
 mod draws;
 mod driver;

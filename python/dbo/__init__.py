@@ -7,7 +7,7 @@ db.sql("SELECT borough, avg(fare) FROM trips GROUP BY 1", error=0.01).df()
 
 from ._connection import Connection, connect
 from ._native import VERSION, Error, OutOfMemoryError, SettingError, SqlError, tpch_query
-from ._results import Result, Snapshot
+from ._results import Result, Rows, Snapshot
 from ._skyline import Change, SlidingSkyline
 
 __version__ = VERSION
@@ -17,6 +17,7 @@ __all__ = [
     "Error",
     "OutOfMemoryError",
     "Result",
+    "Rows",
     "SettingError",
     "SlidingSkyline",
     "Snapshot",

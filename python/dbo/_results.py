@@ -1,9 +1,10 @@
-"""What a query gives."""
+"""The result of a query, its snapshots and its batches."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native, _views
@@ -18,7 +19,54 @@ if TYPE_CHECKING:
 FRAME_SECONDS = 0.1
 
 
-class Snapshot:
+class Rows:
+    """Some rows in memory: a snapshot, or one batch of a large result."""
+
+    def __init__(self, source: _native.Snapshot | _native.Batch, row_count: int) -> None:
+        self._source = source
+        self.row_count = row_count
+
+    def arrow(self) -> pyarrow.Table:
+        """A pyarrow table, with the state as `dbo_state` in its schema's metadata."""
+        import pyarrow
+
+        return pyarrow.RecordBatchReader.from_stream(self._source.rows(False)).read_all()
+
+    def pl(self) -> polars.DataFrame:
+        """A Polars frame."""
+        import polars
+
+        return polars.DataFrame(self._source.rows(True))
+
+    def df(self) -> pandas.DataFrame:
+        """A pandas frame, with decimals as floats, and the state as `dbo_state` in its `attrs`."""
+        import pandas
+        import pyarrow
+
+        table = self.arrow()
+        columns = [
+            column.cast("float64") if pyarrow.types.is_decimal(column.type) else column
+            for column in table.columns
+        ]
+        # pandas would turn integers with nulls into floats, which changes large values.
+        wide: Any = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
+        series = [
+            column.to_pandas(
+                date_as_object=False, types_mapper=wide.get if column.null_count else None
+            )
+            for column in columns
+        ]
+        frame = pandas.DataFrame(dict(enumerate(series)), copy=False).set_axis(
+            table.column_names, axis=1
+        )
+        frame.attrs["dbo_state"] = table.schema.metadata[b"dbo_state"].decode()
+        return frame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._source.rows(False).__arrow_c_stream__(requested_schema)
+
+
+class Snapshot(Rows):
     """The answer to a query at one moment. Its attributes are those of the command's JSON.
 
     In its frames, each estimated column is followed by `NAME_low` and `NAME_high`, unless the
@@ -35,13 +83,14 @@ class Snapshot:
     levels: int
     lucky: int
     columns: list[str]
-    row_count: int
     undecided: list[int]
     notes: list[str]
 
     def __init__(self, native: _native.Snapshot) -> None:
+        facts = native.facts()
+        super().__init__(native, facts["row_count"])
         self._native = native
-        vars(self).update(native.facts())
+        vars(self).update(facts)
 
     @property
     def is_exact(self) -> bool:
@@ -50,7 +99,7 @@ class Snapshot:
 
     @property
     def relative_error(self) -> float | None:
-        """The widest reach of any cell's bounds as a share of it, unless some cell has none."""
+        """The widest bounds of any cell, as a share of its value. None if a cell has no bounds."""
         return self._native.relative_error()
 
     @property
@@ -58,43 +107,6 @@ class Snapshot:
         """The exact answer, on the last snapshot of a query with `twin=True`."""
         twin = self._native.twin()
         return twin and Snapshot(twin)
-
-    def arrow(self) -> pyarrow.Table:
-        """A pyarrow table, with the state as `dbo_state` in its schema's metadata."""
-        import pyarrow
-
-        return pyarrow.RecordBatchReader.from_stream(self._native.rows(False)).read_all()
-
-    def pl(self) -> polars.DataFrame:
-        """A Polars frame."""
-        import polars
-
-        return polars.DataFrame(self._native.rows(True))
-
-    def df(self) -> pandas.DataFrame:
-        """A pandas frame, with decimals as floats, and the state as `dbo_state` in its `attrs`."""
-        import pandas
-        import pyarrow
-
-        table = self.arrow()
-        columns = [
-            own.cast("float64") if pyarrow.types.is_decimal(own.type) else own
-            for own in table.columns
-        ]
-        # As floats, which pandas would make of integers with nulls, large ones would change.
-        wide: Any = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
-        series = [
-            own.to_pandas(date_as_object=False, types_mapper=wide.get if own.null_count else None)
-            for own in columns
-        ]
-        frame = pandas.DataFrame(dict(enumerate(series)), copy=False).set_axis(
-            table.column_names, axis=1
-        )
-        frame.attrs["dbo_state"] = self.state
-        return frame
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._native.rows(False).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
         return _views.as_text(self._native)
@@ -114,17 +126,30 @@ class Result:
         self._connection = connection
         self._failure: Exception = _native.Error("this statement has no result")
 
-    def _advance(self, to_the_end: bool) -> bool:
-        query = self._query
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Remembers a KeyboardInterrupt or a failure, for whoever reads the result again."""
         try:
-            return query is not None and query.advance(to_the_end)
+            yield
         except KeyboardInterrupt:
             self._connection.interrupted = self
             self.stop()
             raise
         except _native.Error as failure:
-            self._query, self._failure = None, failure
+            self._query = None
+            self._failure = failure
             raise
+
+    def _advance(self, to_the_end: bool) -> bool:
+        query = self._query
+        with self._working():
+            return query is not None and query.advance(to_the_end)
+
+    def _batches(self) -> _native.Batches | None:
+        """Gives None unless the result is large and the query has not begun."""
+        query = self._query
+        with self._working():
+            return query and query.batches()
 
     def _latest(self) -> Snapshot:
         latest = self._query and self._query.latest
@@ -137,10 +162,11 @@ class Result:
         return Snapshot(latest)
 
     def snapshots(self) -> Generator[Snapshot, None, None]:
-        """Ever better snapshots, of which the last is stopped or exact. Leaving the loop stops it."""
+        """Gives ever better snapshots, up to the last. Leaving the loop stops the query."""
         try:
             if not self._advance(False):
-                yield from [self._latest()] if self._query and self._query.latest else []
+                if self._query and self._query.latest:
+                    yield self._latest()
                 return
             yield self._latest()
             while self._advance(False):
@@ -148,48 +174,69 @@ class Result:
         finally:
             self.stop()
 
+    def batches(self) -> Iterator[Rows]:
+        """Gives the final rows a few megabytes at a time, so that a result may be of any size.
+
+        A small result is one batch, which is its last snapshot. A large one is not kept, and
+        reading it again runs the query again.
+        """
+        batches = self._batches()
+        if batches is None:
+            yield self.finish()
+            return
+        while True:
+            with self._working():
+                batch = batches.read()
+            if batch is None:
+                return
+            yield Rows(batch, batch.row_count)
+
     def finish(self) -> Snapshot:
-        """Runs it to its end, and gives the last snapshot."""
+        """Runs the query to its end, and gives the last snapshot."""
         self._advance(True)
         return self._latest()
 
     def stop(self) -> None:
-        """Ends it on its last estimate. Any thread may call this."""
+        """Ends the query on its last estimate. Any thread may call this."""
         if self._query:
             self._query.cancel()
 
     def show(self) -> None:
-        """Runs it, redrawn in place in Jupyter. A KeyboardInterrupt leaves the estimate there."""
-        place, drawn = _views.Place(), 0.0
+        """Runs the query, redrawn in place in Jupyter. A KeyboardInterrupt leaves the estimate."""
+        display = _views.Display()
+        drawn = 0.0
         try:
             for snapshot in self.snapshots():
                 if snapshot.state != "running" or time.monotonic() - drawn > FRAME_SECONDS:
-                    place.draw(snapshot, is_last=snapshot.state != "running")
+                    display.draw(snapshot, is_last=snapshot.state != "running")
                     drawn = time.monotonic()
         except KeyboardInterrupt:
             self._connection.interrupted = self
             self.stop()
-            place.draw(self.finish(), is_last=True)
+            display.draw(self.finish(), is_last=True)
 
     @property
     def is_exact(self) -> bool:
-        """Runs it to its end, and says whether that is the whole answer."""
-        return self.finish().is_exact
+        """Runs the query to its end, and says whether that is the whole answer."""
+        streamed = self._query and self._query.was_streamed_whole
+        return self.finish().is_exact if streamed is None else streamed
 
     def df(self) -> pandas.DataFrame:
-        """Runs it to its end; see `Snapshot.df`."""
+        """Runs the query to its end; see `Snapshot.df`."""
         return self.finish().df()
 
     def pl(self) -> polars.DataFrame:
-        """Runs it to its end; see `Snapshot.pl`."""
+        """Runs the query to its end; see `Snapshot.pl`."""
         return self.finish().pl()
 
     def arrow(self) -> pyarrow.Table:
-        """Runs it to its end; see `Snapshot.arrow`."""
+        """Runs the query to its end; see `Snapshot.arrow`."""
         return self.finish().arrow()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.finish().__arrow_c_stream__(requested_schema)
+        """Streams a large result in bounded memory, as `batches` does."""
+        batches = self._batches()
+        return batches.stream() if batches else self.finish().__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
         latest = self._query and self._query.latest

@@ -13,8 +13,8 @@ SHOWN_CHARACTERS = 60
 BAR_PIXELS = 90
 
 
-class Place:
-    """Where a query is shown: redrawn in a notebook, and elsewhere printed at its end."""
+class Display:
+    """Shows a query. A notebook redraws each snapshot in place; elsewhere the last is printed."""
 
     def __init__(self) -> None:
         shell = sys.modules.get("IPython") and sys.modules["IPython"].get_ipython()
@@ -58,7 +58,7 @@ def as_text(snapshot: _native.Snapshot) -> str:
 
 
 def _bar(bar: tuple[float, float, float] | None, reach: float) -> str:
-    """The bounds around the estimate, on a scale that its column shares."""
+    """Draws the bounds around an estimate, on a scale that its whole column shares."""
     if bar is None or not math.isfinite(bar[1]):
         return ""
     middle = BAR_PIXELS / 2
@@ -74,7 +74,8 @@ def _bar(bar: tuple[float, float, float] | None, reach: float) -> str:
 
 
 def as_html(snapshot: _native.Snapshot) -> str:
-    facts, columns = snapshot.facts(), []
+    facts = snapshot.facts()
+    columns = []
     for cells in snapshot.cells(SHOWN_ROWS):
         bars = [bar for _, bar in cells if bar]
         reaches = [abs(end - value) for low, value, high in bars for end in (low, high)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use dbo_engine::formats::{FileOptions, Format};
 use dbo_engine::storage::LoadOptions;
@@ -12,12 +12,12 @@ use pyo3::prelude::*;
 
 use crate::query::Query;
 use crate::waiting::wait;
-use crate::{Error, SettingError, raised, streams};
+use crate::{Error, SettingError, lock, raised, streams};
 
 #[pyclass(frozen, module = "dbo._native")]
 pub(crate) struct Database {
     database: dbo_engine::Database,
-    /// What SET has left.
+    /// The options of the connection, which SET changes.
     options: Mutex<Options>,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Database {
 enum Given {
     Boolean(bool),
     Text(String),
-    /// The name of its type, and its text.
+    /// The name of the value's type, and the value as text.
     Tagged(String, String),
     Bytes(pyo3::pybacked::PyBackedBytes),
     List(Vec<Given>),
@@ -74,6 +74,7 @@ struct Keywords {
     encoding: Option<String>,
 }
 
+/// Reads the value of the keyword `name`, if one was given, or raises a `SettingError`.
 fn understood<A, B>(
     name: &str,
     given: Option<A>,
@@ -90,8 +91,8 @@ fn understood<A, B>(
 impl Keywords {
     fn into_load(self, paths: Vec<PathBuf>, database: &dbo_engine::Database) -> PyResult<Load> {
         let byte = |name, given: Option<char>| {
-            understood(name, given, |own| {
-                (own.is_ascii() && !"\r\n".contains(own)).then_some(own as u8)
+            understood(name, given, |character| {
+                (character.is_ascii() && !"\r\n".contains(character)).then_some(character as u8)
             })
         };
         let types = self
@@ -158,24 +159,31 @@ impl Database {
         settings: Vec<(String, String)>,
     ) -> PyResult<Option<Query>> {
         let parameters = parameters.into_iter().map(|(name, value)| (name, value.into())).collect();
-        let lasting = || self.options.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut options, mut last) = (lasting().clone(), None::<Query>);
+        let mut options = lock(&self.options).clone();
         settings.iter().try_for_each(|(name, value)| options.set(name, value)).map_err(raised)?;
+        let mut last: Option<Query> = None;
         for statement in py.detach(|| Statement::split_with(sql, &parameters)).map_err(raised)? {
-            last.as_ref().map(|earlier| earlier.advance(py, true)).transpose()?;
-            match py.detach(|| self.database.execute(&statement, &mut options)).map_err(raised)? {
-                Some(query) => {
-                    let (is_change, query) =
-                        (query.is_change(), last.insert(Query::new(&self.database, query)));
-                    is_change.then(|| query.advance(py, true)).transpose()?;
-                }
-                None => drop(self.database.execute(&statement, &mut lasting()).map_err(raised)?),
+            if let Some(earlier) = &last {
+                earlier.advance(py, true)?;
+            }
+            let handle = Handle::default();
+            let bind = || self.database.execute_with(&statement, &mut options, handle.clone());
+            let (bound, signal) = wait(py, &handle, bind);
+            let Some(query) = signal.and(bound.map_err(raised))? else {
+                // The statement is SET or RESET, which holds for the connection too.
+                self.database.execute(&statement, &mut lock(&self.options)).map_err(raised)?;
+                continue;
+            };
+            let is_change = query.is_change();
+            let query = last.insert(Query::new(&self.database, query));
+            if is_change {
+                query.advance(py, true)?;
             }
         }
         Ok(last)
     }
 
-    /// From the `paths`, or from an Arrow `source`. Gives the number of rows added, and any notes.
+    /// Loads from the `paths`, or from an Arrow `source`. Gives the number of rows added, and any notes.
     fn load(
         &self,
         py: Python,
@@ -183,7 +191,8 @@ impl Database {
         source: Option<Bound<PyAny>>,
         keywords: Keywords,
     ) -> PyResult<(u64, Vec<String>)> {
-        let (load, handle) = (keywords.into_load(paths, &self.database)?, Handle::default());
+        let load = keywords.into_load(paths, &self.database)?;
+        let handle = Handle::default();
         let batches = source.as_ref().map(streams::import).transpose()?;
         let (outcome, signal) = wait(py, &handle, || match batches {
             Some(batches) => self.database.load_batches(&load, Box::new(batches), &handle),
@@ -193,7 +202,8 @@ impl Database {
     }
 
     fn tpch(&self, py: Python, scale: f64, replace: bool, seed: Option<u64>) -> PyResult<()> {
-        let (store, handle) = (self.database.store(), Handle::default());
+        let store = self.database.store();
+        let handle = Handle::default();
         if !replace && let Some(name) = dbo_tpch::foreign_table(store).map_err(raised)? {
             return Err(Error::new_err(format!(
                 "there is a table named {name} already; give replace=True"

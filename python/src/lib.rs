@@ -1,10 +1,13 @@
 //! `dbo._native`: the engine's Rust API as Python classes. The package in `../dbo` is what users call.
 
+mod batches;
 mod database;
 mod query;
 mod skyline;
 mod streams;
 mod waiting;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dbo_engine::Error as EngineError;
 use pyo3::exceptions::PyException;
@@ -28,19 +31,21 @@ pyo3::create_exception!(
     "The query needs more memory than its limit allows."
 );
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Turns an error of the engine into the exception of its kind.
 fn raised(error: impl Into<EngineError>) -> PyErr {
     let error = error.into();
     let message = error.to_string();
     match error {
         EngineError::Sql { location, .. } => Python::attach(|py| {
             let error = SqlError::new_err(message);
-            let place =
-                [("line", location.map(|at| at.line)), ("column", location.map(|at| at.column))];
-            place
-                .into_iter()
-                .try_for_each(|(name, value)| error.value(py).setattr(name, value))
-                .err()
-                .unwrap_or(error)
+            let exception = error.value(py);
+            let line = exception.setattr("line", location.map(|at| at.line));
+            let column = exception.setattr("column", location.map(|at| at.column));
+            line.and(column).err().unwrap_or(error)
         }),
         EngineError::Setting(_) => SettingError::new_err(message),
         EngineError::OutOfMemory(_) => OutOfMemoryError::new_err(message),
@@ -53,6 +58,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         Error, OutOfMemoryError, SettingError, SqlError,
+        batches::{Batch, Batches},
         database::{Database, tpch_query},
         query::{Query, Snapshot},
         skyline::Skyline,

@@ -3,11 +3,12 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchIterator};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
+use dbo_engine::Database;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use rayon::prelude::*;
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 use crate::raised;
 
 const CAPSULE_NAME: &CStr = c"arrow_array_stream";
+/// A large result is cast in pieces of so many rows, on all threads.
 const CAST_ROWS: usize = 1 << 20;
 
 pub(crate) fn import(source: &Bound<PyAny>) -> PyResult<RecordBatchStreamReader> {
@@ -25,26 +27,32 @@ pub(crate) fn import(source: &Bound<PyAny>) -> PyResult<RecordBatchStreamReader>
     unsafe { RecordBatchStreamReader::from_raw(stream.as_ptr().cast()) }.map_err(raised)
 }
 
-/// At least one record batch, for any library that reads Arrow.
+pub(crate) fn export(
+    py: Python,
+    batches: impl RecordBatchReader + Send + 'static,
+) -> PyResult<Bound<PyCapsule>> {
+    PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(batches)), CAPSULE_NAME)
+}
+
+/// Rows in memory, for any library that reads Arrow. There is at least one record batch.
 #[pyclass(frozen, module = "dbo._native")]
-pub(crate) struct Rows(pub Vec<RecordBatch>);
+pub(crate) struct Rows(Vec<RecordBatch>);
 
 impl Rows {
-    /// With texts and bytes in their plain layouts, as most of pyarrow's functions take no views.
-    pub fn without_views(rows: &RecordBatch) -> Result<Self, ArrowError> {
-        let plain = |field: &Arc<Field>| match field.data_type() {
-            DataType::Utf8View => Field::new(field.name(), DataType::LargeUtf8, true),
-            DataType::BinaryView => Field::new(field.name(), DataType::LargeBinary, true),
-            _ => Field::clone(field),
-        };
-        let (own, len) = (rows.schema_ref(), rows.num_rows());
-        let schema = Arc::new(Schema::new_with_metadata(
-            Vec::from_iter(own.fields().iter().map(plain)),
-            own.metadata().clone(),
-        ));
-        if schema == *own {
-            return Ok(Self(vec![rows.clone()]));
+    /// Puts the `state` of the query in the schema's metadata. Unless it `keeps_views`, it casts
+    /// text and bytes to their plain layouts, as most of pyarrow's functions take no views.
+    pub fn new(
+        database: &Database,
+        mut rows: RecordBatch,
+        state: &str,
+        keeps_views: bool,
+    ) -> Result<Self, ArrowError> {
+        rows.schema_metadata_mut().insert("dbo_state".to_owned(), state.to_owned());
+        let schema = Arc::new(without_views(rows.schema_ref()));
+        if keeps_views || schema == rows.schema() {
+            return Ok(Self(vec![rows]));
         }
+        let len = rows.num_rows();
         let piece = |start: usize| {
             let columns = rows.columns().iter().zip(schema.fields());
             let columns = columns.map(|(values, field)| {
@@ -52,13 +60,27 @@ impl Rows {
             });
             RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
         };
-        (0..len.max(1))
-            .into_par_iter()
-            .step_by(CAST_ROWS)
-            .map(piece)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let starts = (0..len.max(1)).into_par_iter().step_by(CAST_ROWS);
+        database.with_threads(|| starts.map(piece).collect::<Result<_, _>>()).map(Self)
     }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.0[0].schema()
+    }
+
+    pub fn into_batch(self) -> Result<RecordBatch, ArrowError> {
+        concat_batches(&self.schema(), &self.0)
+    }
+}
+
+fn without_views(schema: &Schema) -> Schema {
+    let plain = |field: &Arc<Field>| match field.data_type() {
+        DataType::Utf8View => Field::new(field.name(), DataType::LargeUtf8, true),
+        DataType::BinaryView => Field::new(field.name(), DataType::LargeBinary, true),
+        _ => Field::clone(field),
+    };
+    let fields = Vec::from_iter(schema.fields().iter().map(plain));
+    Schema::new_with_metadata(fields, schema.metadata().clone())
 }
 
 #[pymethods]
@@ -71,8 +93,6 @@ impl Rows {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         // The protocol leaves it to the reader to cast what it did not ask for.
         drop(requested_schema);
-        let batches =
-            RecordBatchIterator::new(self.0.clone().into_iter().map(Ok), self.0[0].schema());
-        PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(batches)), CAPSULE_NAME)
+        export(py, RecordBatchIterator::new(self.0.clone().into_iter().map(Ok), self.schema()))
     }
 }

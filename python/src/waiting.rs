@@ -8,7 +8,8 @@ use pyo3::prelude::*;
 
 const SIGNAL_POLL: Duration = Duration::from_millis(20);
 
-/// An exception from a signal cancels the `handle`, and is given with what `work` then ends on.
+/// Runs `work` on another thread, while this one handles Python's signals. If a handler raises an
+/// exception, the `handle` is cancelled. Gives the outcome of the work, and any such exception.
 pub(crate) fn wait<T: Send>(
     py: Python,
     handle: &Handle,
@@ -16,7 +17,9 @@ pub(crate) fn wait<T: Send>(
 ) -> (T, PyResult<()>) {
     py.detach(|| {
         std::thread::scope(|scope| {
-            let ((running, ended), mut signal) = (channel::<()>(), Ok(()));
+            // Nothing is sent: the receiver learns that the work has ended when the sender is dropped.
+            let (running, ended) = channel::<()>();
+            let mut signal = Ok(());
             let thread = scope.spawn(move || {
                 let _running = running;
                 work()

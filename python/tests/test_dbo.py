@@ -21,7 +21,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 BY_MODE = "SELECT l_shipmode, sum(l_quantity) AS quantity FROM lineitem GROUP BY 1 ORDER BY 1"
-# It has estimates, and would take hours.
+# This query has estimates, and would take hours.
 ENDLESS = "SELECT avg(a.l_tax) AS tax FROM lineitem a, lineitem b WHERE sin(a.l_tax * b.l_extendedprice) > 0"
 
 

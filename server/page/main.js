@@ -84,7 +84,9 @@ async function run(isReadOnly) {
     for await (const snapshot of snapshots) {
       current.add(snapshot);
       if (snapshot.levels > 1 || snapshot.steps) byId("plan-view").toggleAttribute("open", true);
-      if (current.history.length === 1 && !snapshot.twin) showPlan();
+      // The plan is that of the last statement, whose tables an earlier one may have yet to make.
+      const isPlanDue = snapshot.statement === all.length || byId("plan-view").hasAttribute("open");
+      if (isPlanDue && current.history.length) showPlan();
       redraw();
     }
   } catch (error) {
@@ -121,9 +123,9 @@ async function fetchChartRows(current, isOrdered, signal) {
   if (current.skyline) current.others = await finish(current.skyline.others, {}, MAX_POINTS, signal).catch(() => undefined);
 }
 
-/** Only while it can be seen, as EXPLAIN runs any subqueries that come first. */
+/** Fetches the plan once for each run. EXPLAIN runs nothing, so this need not wait until the plan is looked at. */
 async function showPlan() {
-  if (hasPlan || !byId("plan-view").hasAttribute("open") || !statement.sql) return;
+  if (hasPlan || !statement.sql) return;
   hasPlan = true;
   const { signal } = connection;
   const plan = await finish(`${statement.settings}EXPLAIN ${statement.sql}`, {}, 1000, signal).catch(() => undefined);

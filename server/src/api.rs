@@ -10,15 +10,17 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use dbo_engine::Options;
-use dbo_engine::export::{PageRows, write_csv};
+use dbo_engine::export::PageRows;
 use futures::channel::mpsc::{Sender, channel};
 use futures::{SinkExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::job::{Answer, Job};
-use crate::{Refusal, Shared, aside, json_response};
+use crate::answer::Answer;
+use crate::job::Job;
+use crate::script::Script;
+use crate::{Refusal, Shared, json_response, run_blocking};
 
 const MAX_PAGE_ROWS: usize = 10_000;
 
@@ -28,7 +30,7 @@ type Served = State<Arc<Shared>>;
 #[serde(deny_unknown_fields)]
 struct Request {
     sql: String,
-    /// As for SET.
+    /// Names and values, as SET takes them.
     #[serde(default)]
     options: BTreeMap<String, Value>,
     #[serde(default)]
@@ -54,7 +56,7 @@ fn checked(rows: PageRows) -> Result<PageRows, Refusal> {
     Some(rows).filter(|rows| rows.limit <= MAX_PAGE_ROWS && rows.step > 0).ok_or_else(refusal)
 }
 
-/// The response's hold on its job. It is dropped when the client leaves.
+/// The response's hold on its job. It is dropped when the client leaves, and then stops the job.
 struct Reader(Arc<Job>);
 
 impl Drop for Reader {
@@ -65,7 +67,8 @@ impl Drop for Reader {
 }
 
 pub(crate) async fn start(State(shared): Served, body: Bytes) -> Result<Response, Refusal> {
-    let (request, mut options) = (parse::<Request>(&body)?, Options::default());
+    let request: Request = parse(&body)?;
+    let mut options = Options::default();
     for (name, value) in &request.options {
         options.set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
     }
@@ -75,7 +78,8 @@ pub(crate) async fn start(State(shared): Served, body: Bytes) -> Result<Response
         Some((Ok::<_, Infallible>(reader.0.next_line().await?), reader))
     });
     tokio::task::spawn_blocking(move || {
-        job.run(&shared.database, &request.sql, options, rows, request.read_only);
+        let script = Script { shared: &shared, job: &job, rows, is_read_only: request.read_only };
+        script.run(&request.sql, options);
         job.end();
         shared.jobs.make_room(id);
     });
@@ -111,7 +115,9 @@ pub(crate) async fn forget(
 ) -> Result<StatusCode, Refusal> {
     let job = shared.jobs.get(id)?;
     job.stop();
-    job.state().answer = None;
+    let answer = job.state().answer.take();
+    // Closing a large file takes time.
+    tokio::task::spawn_blocking(|| drop(answer));
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -125,8 +131,12 @@ pub(crate) async fn rows(
     Path(id): Path<u64>,
     body: Bytes,
 ) -> Result<Response, Refusal> {
-    let (answer, rows) = (answer(&shared, id)?, checked(parse(&body)?)?);
-    Ok(([(header::CONTENT_TYPE, "application/json")], aside(move || answer.page(rows)).await?)
+    let answer = answer(&shared, id)?;
+    let rows = checked(parse(&body)?)?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/json")],
+        run_blocking(move || answer.page(rows)).await?,
+    )
         .into_response())
 }
 
@@ -145,11 +155,12 @@ impl Write for Download {
 }
 
 pub(crate) async fn csv(State(shared): Served, Path(id): Path<u64>) -> Result<Response, Refusal> {
-    let (answer, (sender, chunks)) = (answer(&shared, id)?, channel(1));
+    let answer = answer(&shared, id)?;
+    let (sender, chunks) = channel(1);
     tokio::task::spawn_blocking(move || {
         let mut download = Download(sender);
-        if let Err(error) = write_csv(&mut download, &answer.last, answer.has_stop_rule) {
-            // This breaks off the response, so that a part cannot pass for the whole.
+        if let Err(error) = answer.write_csv(&mut download) {
+            // This breaks off the response, so that some rows cannot pass for all.
             let _ = futures::executor::block_on(download.0.send(Err(error)));
         }
     });

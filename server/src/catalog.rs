@@ -8,17 +8,18 @@ use dbo_engine::storage::type_name;
 use dbo_engine::{KEYWORDS, Result};
 use serde_json::{Value, json};
 
-use crate::{Refusal, Shared, aside, json_response};
+use crate::{Refusal, Shared, json_response, run_blocking};
 
-/// Each after a line `-- group: title`.
+/// Each example follows a line `-- group: title`.
 const EXAMPLES: &str = include_str!("../examples.sql");
 
 pub(crate) async fn get(State(shared): State<Arc<Shared>>) -> Result<Response, Refusal> {
-    aside(move || describe(&shared)).await.map(|catalog| json_response(&catalog))
+    run_blocking(move || describe(&shared)).await.map(|catalog| json_response(&catalog))
 }
 
 fn describe(Shared { database, jobs, .. }: &Shared) -> Result<Value> {
-    let (catalog, scale) = (database.store().catalog()?, dbo_tpch::loaded_scale(database.store())?);
+    let catalog = database.store().catalog()?;
+    let scale = dbo_tpch::loaded_scale(database.store())?;
     let tables = catalog.tables().map(|table| {
         let columns = table
             .schema()
@@ -29,7 +30,7 @@ fn describe(Shared { database, jobs, .. }: &Shared) -> Result<Value> {
     });
     let example = |group: &str, title: &str, sql: &str| json!({ "group": group, "title": title, "sql": sql.trim() });
     let demo = dbo_tpch::DEMO_QUERIES.iter().map(|(title, sql)| example("Demo", title, sql));
-    let own = EXAMPLES.split("-- ").filter_map(|section| {
+    let from_file = EXAMPLES.split("-- ").filter_map(|section| {
         let (heading, sql) = section.split_once('\n')?;
         heading.split_once(": ").map(|(group, title)| example(group, title, sql))
     });
@@ -43,7 +44,7 @@ fn describe(Shared { database, jobs, .. }: &Shared) -> Result<Value> {
         "views": Vec::from_iter(catalog.views().keys()),
         "running": jobs.running(),
         "tpch_scale": scale,
-        "examples": demo.chain(own).chain(tpch).collect::<Value>(),
+        "examples": demo.chain(from_file).chain(tpch).collect::<Value>(),
         "keywords": Vec::from_iter(KEYWORDS.split_whitespace()),
     }))
 }

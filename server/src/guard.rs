@@ -1,4 +1,5 @@
-//! Who may ask. Any page in the user's browser can send requests to this machine, and so can its other users.
+//! Deciding which requests are served. The loopback address alone is no guard: any page in the user's
+//! browser can send requests to it, and so can the machine's other users.
 
 use std::sync::Arc;
 
@@ -20,11 +21,11 @@ const RESPONSE_HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// Refuses other sites, also under a name of theirs that they have pointed at this machine.
+/// Refuses requests from other sites. The check of Host also defeats DNS rebinding.
 pub(crate) async fn origin(request: Request, next: Next) -> Result<Response, Refusal> {
     let host =
         request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    // Through a tunnel the port may be another.
+    // The port is not checked, as through a tunnel it may be another.
     let name = host
         .rsplit_once(':')
         .filter(|(_, port)| port.parse::<u16>().is_ok())
@@ -46,6 +47,7 @@ pub(crate) async fn origin(request: Request, next: Next) -> Result<Response, Ref
     Ok(response)
 }
 
+/// Refuses a request that has the token neither in its header nor in its address.
 pub(crate) async fn token(
     State(shared): State<Arc<Shared>>,
     request: Request,

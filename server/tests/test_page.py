@@ -11,7 +11,7 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-# It has estimates, and would take hours.
+# This query has estimates, and would take hours.
 ENDLESS = """SELECT avg(a.l_quantity * b.l_quantity) AS product FROM lineitem a, lineitem b
 WHERE a.l_shipdate = b.l_shipdate AND a.l_orderkey <> b.l_orderkey OR sin(a.l_tax + b.l_tax) > 2"""
 
@@ -24,9 +24,9 @@ def address(tmp_path_factory):
     subprocess.run([*dbo, "tpch", "--scale", "0.02"], check=True)
     with subprocess.Popen(
         [*dbo, "serve", "--port", "0", "--allow-changes"], stdout=subprocess.PIPE, text=True
-    ) as own:
-        yield own.stdout.readline().strip()
-        own.kill()
+    ) as server:
+        yield server.stdout.readline().strip()
+        server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +38,11 @@ def browser():
 
 @pytest.fixture
 def page(browser, address):
-    page, problems = browser.new_page(), []
+    page = browser.new_page()
+    problems = []
     page.on("pageerror", lambda error: problems.append(error))
     page.on(
-        "request", lambda own: own.url.startswith(address.split("?")[0]) or problems.append(own)
+        "request", lambda sent: sent.url.startswith(address.split("?")[0]) or problems.append(sent)
     )
     page.goto(address)
     expect(page.locator("#tables")).to_contain_text("lineitem")
@@ -83,7 +84,9 @@ def last_rows(address, sql):
 def record_requests(page):
     """The bodies of the requests that start queries, from now on."""
     bodies = []
-    page.on("request", lambda own: own.url.endswith("/query") and bodies.append(own.post_data_json))
+    page.on(
+        "request", lambda sent: sent.url.endswith("/query") and bodies.append(sent.post_data_json)
+    )
     return bodies
 
 
@@ -152,6 +155,23 @@ def test_ordered_results_are_paged_and_drawn_as_lines(page):
     expect(page.locator("#chart .line")).to_have_count(2)
     page.click("#later")
     expect(page.locator("#row-range")).to_contain_text("101–200 of")
+
+
+def test_a_large_answer_is_paged_and_downloaded(page):
+    run(page, "SELECT i, repeat('x', 400) AS s FROM range(50000) t(i) ORDER BY i")
+    expect(page.locator("#summary")).to_contain_text("50,000 rows")
+    page.click("#later")
+    expect(page.locator("#row-range")).to_contain_text("101–200 of 50,000")
+    expect(page.locator("#result td").first).to_have_text("100")
+    with page.expect_download() as download:
+        page.click("#download")
+    assert download.value.path().read_text().count("\n") == 50_001
+
+
+def test_the_plan_is_there_before_its_view_is_opened(page):
+    run(page, "SELECT 1; SELECT sum(l_tax) FROM lineitem")
+    expect(page.locator("#plan")).to_contain_text("lineitem")
+    assert page.locator("#plan-view").get_attribute("open") is None
 
 
 def test_the_slider_changes_the_window_of_a_skyline(page):

@@ -4,15 +4,15 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use dbo_engine::Database;
 use dbo_engine::storage::LoadOptions;
-use dbo_server::Server;
+use dbo_engine::{Database, Resources};
+use dbo_server::{DEFAULT_DISK_BYTES, Server};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
-/// It has estimates, and would take minutes.
+/// This query has estimates, and would take minutes.
 const ENDLESS: &str = "SELECT avg(a.l_tax * b.l_tax) FROM lineitem a, lineitem b WHERE sin(a.l_quantity * b.l_extendedprice) > 0";
 
 struct Site {
@@ -23,11 +23,15 @@ struct Site {
 
 impl Site {
     fn new(allows_changes: bool) -> Self {
+        Self::with(allows_changes, Resources::default(), DEFAULT_DISK_BYTES)
+    }
+
+    fn with(allows_changes: bool, resources: Resources, disk_bytes: u64) -> Self {
         let directory = TempDir::new().unwrap();
-        let database = Database::open(directory.path().join("db")).unwrap();
+        let database = Database::open_with(directory.path().join("db"), resources).unwrap();
         dbo_tpch::load(database.store(), 0.02, LoadOptions::default()).unwrap();
-        let server =
-            Server::bind(if allows_changes { database } else { database.confined() }, 0).unwrap();
+        let database = if allows_changes { database } else { database.confined() };
+        let server = Server::bind(database, 0).unwrap().with_disk_limit(disk_bytes);
         let address = server.address().unwrap();
         let (host, token) =
             address.strip_prefix("http://").unwrap().split_once("/?token=").unwrap();
@@ -35,7 +39,7 @@ impl Site {
         Self { host: host.into(), token: token.into(), directory }
     }
 
-    /// Without a body it is a GET.
+    /// Sends a POST, or without a body a GET.
     fn ask(&self, path: &str, body: Option<Value>) -> Response<Body> {
         let request = Request::builder()
             .method(if body.is_some() { "POST" } else { "GET" })
@@ -50,7 +54,7 @@ impl Site {
         .unwrap()
     }
 
-    /// The path of the query, and its lines.
+    /// Starts a query, and gives its path and its lines.
     fn start(&self, request: Value) -> (String, impl Iterator<Item = Value> + use<>) {
         let response = self.ask("/api/query", Some(request));
         (
@@ -65,6 +69,18 @@ impl Site {
 
     fn catalog(&self) -> Value {
         lines(self.ask("/api/catalog", None)).next().unwrap()
+    }
+
+    fn page(&self, path: &str, rows: Value) -> Value {
+        lines(self.ask(&format!("{path}/rows"), Some(rows))).next().unwrap()
+    }
+
+    fn wait_until_idle(&self) {
+        let is_idle = |_| {
+            std::thread::sleep(Duration::from_millis(20));
+            self.catalog()["running"] == 0
+        };
+        assert!((0..1500).any(is_idle));
     }
 
     fn status_of(&self, path: &str, headers: &str) -> String {
@@ -97,9 +113,7 @@ fn estimates_stream_and_the_answer_is_paged() {
     );
     assert_eq!(compared["page"]["truths"][1][1].as_f64(), compared["twin"]["rows"][1][1].as_f64());
 
-    let page = lines(site.ask(&format!("{path}/rows"), Some(json!({ "offset": 4, "step": 2 }))))
-        .next()
-        .unwrap();
+    let page = site.page(&path, json!({ "offset": 4, "step": 2 }));
     assert_eq!(
         [&page["rows"][0][0], &page["rows"][1][0], &page["rows"][2]],
         [&json!("REG AIR"), &json!("TRUCK"), &Value::Null]
@@ -136,18 +150,14 @@ fn stopping_or_leaving_ends_the_work() {
     let responses: Vec<_> = (0..9).map(|number| start(number == 7)).collect();
     assert_eq!([7, 8].map(|number| responses[number].status().as_u16()), [200, 429]);
     drop(responses);
-    let is_idle = |_| {
-        std::thread::sleep(Duration::from_millis(20));
-        site.catalog()["running"] == 0
-    };
-    assert!((0..1500).any(is_idle));
+    site.wait_until_idle();
 }
 
 #[test]
 fn only_the_page_with_its_token_is_served() {
     let site = Site::new(false);
-    let (own, with_token) =
-        (format!("Host: {}", site.host), format!("/api/catalog?token={}", site.token));
+    let own = format!("Host: {}", site.host);
+    let with_token = format!("/api/catalog?token={}", site.token);
     assert_eq!(
         site.status_of(&with_token, &format!("{own}\r\nOrigin: http://{}", site.host)),
         "200"
@@ -212,4 +222,90 @@ fn a_read_only_request_writes_nothing_though_changes_are_allowed() {
     }
     assert_eq!(site.last("SELECT count(*) FROM region")["rows"], json!([[5]]));
     assert!(!output.exists());
+}
+
+/// This query has 100,000 rows, which take 40 MB.
+const LARGE: &str = "SELECT i, lpad(i::VARCHAR, 400, '.') AS s FROM (SELECT rowid AS i FROM lineitem WHERE rowid < 100000) ORDER BY i";
+
+fn large_row(row: usize) -> Value {
+    json!([row, format!("{row:.>400}")])
+}
+
+#[test]
+fn an_answer_larger_than_the_memory_limit_is_paged_and_downloaded() {
+    let resources = Resources { memory_bytes: 32_000_000, ..Resources::default() };
+    let site = Site::with(false, resources, DEFAULT_DISK_BYTES);
+    let (path, lines) = site.start(json!({ "sql": LARGE }));
+    let last = lines.last().unwrap();
+    assert_eq!((&last["state"], &last["page"]["row_count"]), (&json!("exact"), &json!(100_000)));
+    assert_eq!(last["rows"], Value::from_iter((0..100).map(large_row)));
+    assert!(last["page"]["summary"][0].as_str().unwrap().contains("100,000 rows"));
+
+    for (offset, step) in [(99_990, 1), (5, 997), (100_000, 1)] {
+        let page = site.page(&path, json!({ "offset": offset, "step": step, "limit": 200 }));
+        assert_eq!(page["rows"], Value::from_iter((offset..100_000).step_by(step).map(large_row)));
+    }
+    let csv = BufReader::new(site.ask(&format!("{path}/csv"), None).into_body().into_reader());
+    let expected = (0..100_000).map(|row| format!("{row},{row:.>400}"));
+    assert!(csv.lines().map(Result::unwrap).eq(["i,s".to_owned()].into_iter().chain(expected)));
+}
+
+#[test]
+fn large_answers_share_the_disk_limit() {
+    let site = Site::with(false, Resources::default(), 60_000_000);
+    let [first, second] = [(); 2].map(|()| {
+        let (path, lines) = site.start(json!({ "sql": LARGE }));
+        assert_eq!(lines.last().unwrap()["state"], "exact");
+        path
+    });
+    assert_eq!(site.ask(&first, None).status(), 404);
+    assert_eq!(site.page(&second, json!({ "limit": 1 }))["rows"][0], large_row(0));
+
+    let refusal = site.last("SELECT a.l_comment, b.l_tax FROM lineitem a, lineitem b");
+    assert!(refusal["error"].as_str().unwrap().contains("--disk"), "{refusal}");
+    // The failed answer has given its space back.
+    assert_eq!(site.last(LARGE)["state"], "exact");
+}
+
+#[test]
+fn a_large_answer_that_is_stopped_keeps_its_rows_so_far() {
+    let site = Site::new(false);
+    let sql = "SELECT repeat(a.l_comment, 10), b.l_tax FROM lineitem a, lineitem b";
+    let (path, mut lines) = site.start(json!({ "sql": sql }));
+    let row_count = |line: &Value| line["page"]["row_count"].as_u64().unwrap();
+    let so_far = lines.find(|line| row_count(line) > 100_000).unwrap();
+    assert_eq!(so_far["state"], "running");
+    site.ask(&format!("{path}/stop"), Some(json!({})));
+    let last = lines.last().unwrap();
+    assert_eq!((&last["state"], &last["rows"]), (&json!("stopped"), &so_far["rows"]));
+    let end = site.page(&path, json!({ "offset": row_count(&last) - 1 }));
+    assert_eq!(end["rows"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_small_query_is_answered_while_a_cross_product_runs() {
+    let site = Site::new(false);
+    for exact in [false, true] {
+        let (path, heavy) = site.start(json!({ "sql": ENDLESS, "options": { "exact": exact } }));
+        for _ in 0..10 {
+            std::thread::sleep(Duration::from_millis(20));
+            assert_eq!(site.last("SELECT count(*) FROM nation")["rows"], json!([[25]]));
+        }
+        assert_eq!(lines(site.ask(&path, None)).next().unwrap()["running"], true);
+        drop(heavy);
+        site.wait_until_idle();
+    }
+}
+
+#[test]
+fn a_stop_reaches_a_statement_that_is_still_being_bound() {
+    let site = Site::new(false);
+    // The wrong name is found only at the end of binding, which a stop must not wait for.
+    let columns = (0..2000).map(|column| format!("n_nationkey + {column} AS c{column}"));
+    let wide = format!("SELECT {} FROM nation", Vec::from_iter(columns).join(", "));
+    let sql = format!("{} UNION ALL SELECT nothing", vec![wide; 60].join(" UNION ALL "));
+    let (path, lines) = site.start(json!({ "sql": sql }));
+    site.ask(&format!("{path}/stop"), Some(json!({})));
+    let last = lines.last().unwrap();
+    assert!(last["error"].as_str().unwrap().contains("cancelled"), "{last}");
 }

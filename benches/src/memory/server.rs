@@ -59,8 +59,8 @@ fn serving(
     limit_mb: u64,
     work: impl FnOnce(&Client) -> Result<Duration> + Send,
 ) -> Result<Measurement> {
-    let (mut process, out) = dbo.start(Some(limit_mb), &["serve", "--port=0"], "")?;
     let started = Instant::now();
+    let (mut process, out) = dbo.start(Some(limit_mb), &["serve", "--port=0"], "")?;
     let outcome = process.watch(|| {
         let address = BufReader::new(out).lines().next().context("the server did not start")??;
         work(&Client { agent: Agent::config_builder().proxy(None).build().into(), address })

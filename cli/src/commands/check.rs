@@ -6,15 +6,15 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use dbo_engine::Database;
-use dbo_engine::storage::Table;
-
 use dbo_engine::display::numbers::counted;
 use dbo_engine::display::printable;
+use dbo_engine::storage::Table;
 
 pub fn run(database: &Database) -> Result<()> {
     let store = database.store();
     ensure!(store.directory().is_dir(), "there is no database in {}", store.directory().display());
-    let (catalog, mut damaged) = (store.catalog()?, 0);
+    let catalog = store.catalog()?;
+    let mut damaged = 0;
     for name in catalog.table_names() {
         let verify =
             |table: &Arc<Table>| database.with_threads(|| table.verify()).map(|()| table.clone());

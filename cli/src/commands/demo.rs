@@ -5,20 +5,20 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use bytesize::ByteSize;
 use console::style;
-use dbo_engine::{Comparison, Database, Interval, Options, Resources, Snapshot};
+use dbo_engine::display::cell_text;
+use dbo_engine::display::numbers::{duration, estimate, grouped, percent, signed_percent};
+use dbo_engine::{Comparison, Database, Interval, Options, Output, Query, Resources, Snapshot};
 
 use crate::arguments::{Demo, Tpch};
 use crate::interrupt;
-use crate::view::table::{self, Column};
-use crate::watch::watch;
-use dbo_engine::display::numbers::{duration, estimate, grouped, percent, signed_percent};
-use dbo_engine::display::{cell_text, status};
+use crate::view::table::{self, Column, TableOutput};
+use crate::watch::{Estimates, Outcome, watch};
 
 const DEFAULT_SCALE: f64 = 1.0;
 /// The history shows the first snapshot, and then the first to pass each of these shares.
 const MILESTONES: [f64; 7] = [0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7];
 
-/// Its joins have this much memory for each unit of scale, so that neither fits.
+/// The last query has this much memory for each unit of scale, so that neither of its joins fits.
 const CRAMPED_BYTES_PER_SCALE: f64 = 16e6;
 const CRAMPED_QUERY: &str = "\
 SELECT sum(l_extendedprice * (1 - l_discount) - ps_supplycost * l_quantity) AS profit
@@ -35,21 +35,16 @@ pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
         super::tpch::run(database, &Tpch { scale, replace: false, seed: arguments.seed })?;
     }
     let options = Options { twin: true, seed: arguments.seed, ..Options::default() };
-    let (mut out, is_live) = (io::stdout(), io::stdout().is_terminal());
+    let mut out = io::stdout();
     for ((title, sql), number) in dbo_tpch::DEMO_QUERIES.iter().zip(1..) {
         writeln!(out, "\n{}\n\n{}", style(format!("d{number}. {title}")).bold(), style(sql).dim())?;
-        let mut history = Vec::new();
-        let mut remember = |snapshot: &Snapshot| {
-            history.push(snapshot.clone());
-            Ok(())
-        };
-        let outcome = watch(database.query(sql, &options)?, is_live, Some(&mut remember))?;
-        table::write_snapshot(&mut out, &outcome.last, None, is_live)?;
+        let (outcome, mut history) = watch_with_history(database.query(sql, &options)?)?;
+        TableOutput::new(&mut out, io::stdout().is_terminal()).finish(&outcome.last, None)?;
         if let Some((exact, _)) = &outcome.twin {
             history.push(outcome.last.clone());
             write_history(&mut out, &history, exact)?;
         }
-        writeln!(out, "{}", status::summary(&outcome.last, outcome.twin()))?;
+        writeln!(out, "{}", outcome.summary())?;
         if interrupt::was_pressed() {
             return Ok(());
         }
@@ -62,9 +57,22 @@ pub fn run(database: &Database, arguments: &Demo) -> Result<()> {
     Ok(())
 }
 
+/// Runs a query with a small result, and gives all its estimates too.
+fn watch_with_history(query: Query) -> Result<(Outcome, Vec<Snapshot>)> {
+    let estimates = if io::stdout().is_terminal() { Estimates::Drawn } else { Estimates::Observed };
+    let mut history = Vec::new();
+    let outcome = watch(query, estimates, |output| {
+        if let Output::Snapshot(running) = output {
+            history.push(running.clone());
+        }
+        Ok(())
+    })?;
+    Ok((outcome, history))
+}
+
 /// Shows the estimates of the levels taking over from one another.
 fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) -> Result<()> {
-    let (mut out, is_live) = (io::stdout(), io::stdout().is_terminal());
+    let mut out = io::stdout();
     let title = format!(
         "Last, a join with no indexes and only {} of memory",
         ByteSize(memory_bytes as u64).display().si()
@@ -76,15 +84,7 @@ fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) ->
     )?;
     let query =
         database.query(CRAMPED_QUERY, &Options { no_index: true, seed, ..Options::default() })?;
-    let mut history = Vec::new();
-    let outcome = watch(
-        query,
-        is_live,
-        Some(&mut |snapshot| {
-            history.push(snapshot.clone());
-            Ok(())
-        }),
-    )?;
+    let (outcome, history) = watch_with_history(query)?;
 
     let levels = outcome.last.levels;
     let names = ["time", "level", "lucky tuples", "estimate"]
@@ -94,6 +94,7 @@ fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) ->
     let mut columns: Vec<_> =
         names.map(|name| Column { name, is_numeric: true, cells: Vec::new() }).collect();
     let of_levels = history.chunk_by(|a, b| a.level == b.level);
+    // Show up to three snapshots of each level, its last among them.
     let shown = of_levels
         .flat_map(|of_level| of_level.iter().rev().step_by(of_level.len().div_ceil(3)).rev());
     for snapshot in shown.chain([&outcome.last]) {
@@ -106,22 +107,29 @@ fn run_levelwise(database: &Database, memory_bytes: usize, seed: Option<u64>) ->
                 percent(step.weight)
             ))
         };
-        let own = [
+        let first_texts = [
             duration(snapshot.elapsed),
             snapshot.level.to_string(),
             grouped(snapshot.lucky as f64, 0),
             cell_text(snapshot, 0, 0)?,
         ];
-        let texts =
-            own.into_iter().chain((1..=levels).map(|level| of_step(level).unwrap_or_default()));
-        columns.iter_mut().zip(texts).for_each(|(column, text)| column.cells.push(text));
+        let texts = first_texts
+            .into_iter()
+            .chain((1..=levels).map(|level| of_step(level).unwrap_or_default()));
+        push_row(&mut columns, texts);
     }
     writeln!(
         out,
         "Each level has an estimate of its own, here in millions, and you see their weighted mean:"
     )?;
     writeln!(out, "{}\n", table::lines(&columns).collect::<Vec<_>>().join("\n"))?;
-    Ok(writeln!(out, "{}", status::summary(&outcome.last, outcome.twin()))?)
+    Ok(writeln!(out, "{}", outcome.summary())?)
+}
+
+fn push_row(columns: &mut [Column], texts: impl IntoIterator<Item = String>) {
+    for (column, text) in columns.iter_mut().zip(texts) {
+        column.cells.push(text);
+    }
 }
 
 fn in_millions(bounds: Interval) -> Interval {
@@ -163,7 +171,7 @@ fn write_history(out: &mut impl Write, history: &[Snapshot], exact: &Snapshot) -
             }),
             if is_estimate && bounded > 0 { format!("{held} of {bounded}") } else { String::new() },
         ];
-        columns.iter_mut().zip(texts).for_each(|(column, text)| column.cells.push(text));
+        push_row(&mut columns, texts);
     }
     let keys = (0..last.rows.num_columns()).filter(|&column| !last.is_estimated[column]);
     let keys =

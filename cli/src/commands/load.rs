@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytesize::ByteSize;
 use crossbeam_channel::RecvTimeoutError;
+use dbo_engine::display::numbers::{counted, duration};
+use dbo_engine::display::printable;
 use dbo_engine::formats::FileOptions;
 use dbo_engine::storage::type_name;
 use dbo_engine::{Database, Handle, Load, LoadMode, Loaded};
@@ -13,8 +15,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments;
 use crate::view::live::BAR_STEPS;
-use dbo_engine::display::numbers::{counted, duration};
-use dbo_engine::display::printable;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_LISTED_COLUMNS: usize = 40;
@@ -36,7 +36,8 @@ pub fn run(database: &Database, arguments: &arguments::Load) -> Result<()> {
         keys: arguments.keys.clone(),
         seed: arguments.seed,
     };
-    let (handle, started) = (Handle::default(), Instant::now());
+    let handle = Handle::default();
+    let started = Instant::now();
     let style = ProgressStyle::with_template("Loading {bar:30} {percent:>3}%  {elapsed}")?;
     let loaded = std::thread::scope(|scope| {
         let (running, ended) = crossbeam_channel::bounded::<()>(0);
@@ -48,6 +49,7 @@ pub fn run(database: &Database, arguments: &arguments::Load) -> Result<()> {
                 bar.set_position((watched.progress() * BAR_STEPS as f64) as u64);
             }
         });
+        // Dropping the sender, when the load ends, ends the thread that draws the bar.
         let _running = running;
         database.load(&load, &handle)
     })?;
@@ -55,7 +57,8 @@ pub fn run(database: &Database, arguments: &arguments::Load) -> Result<()> {
 }
 
 fn report(Loaded { table, added_rows, files, notes }: &Loaded, elapsed: Duration) -> Result<()> {
-    let (mut out, fields) = (io::stderr().lock(), table.schema().fields());
+    let mut out = io::stderr().lock();
+    let fields = table.schema().fields();
     let in_all = if u64::from(table.rows()) == *added_rows {
         String::new()
     } else {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use dbo_engine::Database;
 
 use crate::arguments::{self, Arguments, Format, Source};
+use crate::print::Style;
 use crate::script::{self, Session};
 
 pub fn run(database: &Database, arguments: &arguments::Query) -> Result<()> {
@@ -17,5 +18,6 @@ pub fn run(database: &Database, arguments: &arguments::Query) -> Result<()> {
         Source { tpch: Some(number), .. } => script::tpch_query(*number, database)?,
         Source { file, .. } => script::read(file.as_deref())?,
     };
-    Session { options: arguments.options(), format, snapshots, ..Session::new(database) }.run(&sql)
+    let style = Style { format, snapshots, ..Style::default() };
+    Session { database, options: arguments.options(), style }.run(&sql)
 }

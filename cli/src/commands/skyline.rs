@@ -11,6 +11,7 @@ use dbo_engine::skyline::{Goal, Scalar, SlidingSkyline, Window};
 use crate::arguments::{Arguments, Skyline};
 use crate::script;
 
+/// Standard output, shared between the loop that prints and the [`Input`] that flushes.
 #[derive(Clone)]
 struct Output(Arc<Mutex<BufWriter<Stdout>>>);
 
@@ -20,12 +21,12 @@ impl Output {
     }
 }
 
-/// Prints what is due before each read, as that may wait for long.
+/// A reader that flushes the output before each read, as a read of a live stream may wait for long.
 struct Input(Box<dyn Read + Send>, Output);
 
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // The last flush reports a failure, for which it is enough to end the stream.
+        // If the output has failed, end the input. The flush at the end of `run` reports the failure.
         if self.1.lock().flush().is_err() { Ok(0) } else { self.0.read(buffer) }
     }
 }
@@ -54,7 +55,8 @@ fn follow(Skyline { file, of, last, by, is_final, text }: &Skyline, out: &Output
     for &window in windows.iter().filter(|_| !is_final) {
         skyline.subscribe(window)?;
     }
-    let (mut firsts, mut values) = (vec![None; of.dimensions.len()], Vec::new());
+    let mut firsts = vec![None; of.dimensions.len()];
+    let mut values = Vec::new();
     while stream.advance()? {
         values.clear();
         for (column, (name, goal)) in of.dimensions.iter().enumerate() {
@@ -67,11 +69,9 @@ fn follow(Skyline { file, of, last, by, is_final, text }: &Skyline, out: &Output
             .push_at(time.unwrap_or(0), &values, stream.object())
             .map_err(|error| stream.error(error))?;
         for change in skyline.changes() {
-            let (label, arrival, sign) = (
-                &labels[change.subscription],
-                skyline.arrivals(),
-                if change.is_added { '+' } else { '-' },
-            );
+            let label = &labels[change.subscription];
+            let arrival = skyline.arrivals();
+            let sign = if change.is_added { '+' } else { '-' };
             writeln!(
                 out.lock(),
                 r#"{{"last":{label},"arrival":{arrival},"change":"{sign}","row":{}}}"#,
@@ -87,15 +87,17 @@ fn follow(Skyline { file, of, last, by, is_final, text }: &Skyline, out: &Output
     Ok(())
 }
 
-/// The first value of a dimension sets its kind, unless it is only told apart.
+/// Reads the value of one dimension. All its values must be of the same kind as the `first`: numbers,
+/// times or text. A DIFF dimension may mix them, as it is only tested for equality.
 fn scalar(
     text: &str,
     cell: Cell,
     goal: Goal,
     first: &mut Option<(Discriminant<Cell<'static>>, String)>,
 ) -> Result<Scalar, String> {
+    // A code such as 007 must not equal 7.
     let is_code = text.starts_with('0') && text[1..].starts_with(char::is_numeric);
-    let (own, value) = match cell {
+    let (own_kind, value) = match cell {
         Cell::Null if goal != Goal::Diff || text.is_empty() => return Ok(Scalar::NULL),
         Cell::Number(number) if goal != Goal::Diff || !is_code => {
             (Cell::Number("".into()), Scalar::number(&number))
@@ -106,7 +108,7 @@ fn scalar(
         Cell::Text(_)
             if goal != Goal::Diff
                 && text
-                    .trim_start_matches(|own: char| !own.is_alphanumeric())
+                    .trim_start_matches(|character: char| !character.is_alphanumeric())
                     .starts_with(char::is_numeric) =>
         {
             return Err(format!(
@@ -115,13 +117,13 @@ fn scalar(
         }
         _ => (Cell::Text(""), Some(Scalar::text(text))),
     };
-    let (kind, first) = first.get_or_insert_with(|| (discriminant(&own), text.to_owned()));
-    value.filter(|_| goal == Goal::Diff || *kind == discriminant(&own)).ok_or_else(|| {
+    let (kind, first) = first.get_or_insert_with(|| (discriminant(&own_kind), text.to_owned()));
+    value.filter(|_| goal == Goal::Diff || *kind == discriminant(&own_kind)).ok_or_else(|| {
         format!("is {text:?}, which cannot be compared with its first value, {first:?}; all must be numbers, all times or all text")
     })
 }
 
-/// In nanoseconds.
+/// Reads the time of the current row, in nanoseconds.
 fn time(stream: &mut Stream, column: usize) -> Result<i128> {
     let (text, cell) = stream.cell(column)?;
     let time = match cell {

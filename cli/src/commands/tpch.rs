@@ -6,21 +6,21 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use dbo_engine::Database;
+use dbo_engine::display::numbers::{duration, grouped};
 use dbo_engine::storage::LoadOptions;
 use dbo_tpch::TABLES;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments::Tpch;
 use crate::view::live::BAR_STEPS;
-use dbo_engine::display::numbers::{duration, grouped};
 
 pub fn run(database: &Database, &Tpch { scale, replace, seed }: &Tpch) -> Result<()> {
-    let (store, started) = (database.store(), Instant::now());
-    if !replace && let Some(own) = dbo_tpch::foreign_table(store)? {
+    let store = database.store();
+    let started = Instant::now();
+    if !replace && let Some(name) = dbo_tpch::foreign_table(store)? {
         bail!(
-            "{} already has a table named {}; choose another --db, or run `dbo tpch --replace`",
+            "{} already has a table named {name}; choose another --db, or run `dbo tpch --replace`",
             store.directory().display(),
-            own
         );
     }
 

@@ -12,17 +12,19 @@ use rustyline::{Context, Helper, Hinter};
 
 use super::COMMANDS;
 
-/// A longer text is not coloured, as every key would take long.
+/// A longer text is not coloured, as each keystroke would then take long.
 const MAX_COLOURED_BYTES: usize = 1 << 16;
 
 #[derive(Helper, Hinter)]
 pub(super) struct Editing(pub Database);
 
-/// The lines that are commands, and the SQL between them.
+/// Splits typed text into the lines that are commands, and the runs of SQL between them.
 pub(super) fn parts(mut text: &str) -> Vec<&str> {
     let mut parts = Vec::new();
     while !text.trim().is_empty() {
-        let (mut end, mut is_between) = (0, true);
+        let mut end = 0;
+        // A dot begins a command only between statements.
+        let mut is_between = true;
         for (kind, lexeme) in
             lexemes(text).into_iter().take_while(|_| !text.trim_start().starts_with('.'))
         {
@@ -86,14 +88,15 @@ impl Completer for Editing {
     ) -> rustyline::Result<(usize, Vec<String>)> {
         let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
         let start = text[..cursor].trim_end_matches(is_in_name).len();
-        let (before, typed) = (text[..start].trim().to_lowercase(), &text[start..cursor]);
+        let before = text[..start].trim().to_lowercase();
+        let typed = &text[start..cursor];
         let mut words = BTreeSet::new();
         if before == "." {
             words.extend(COMMANDS.iter().map(|(name, ..)| name[1..].to_owned()));
         } else if let Ok(catalog) = self.0.store().catalog() {
             words.extend(catalog.table_names().chain(catalog.views().keys()).cloned());
             if !["from", "join", "into", "describe"].iter().any(|word| before.ends_with(word)) {
-                // The columns of the tables that the statement names, or of all while it names none.
+                // Offer the columns of the tables that the statement names, or of all while it names none.
                 let named: Vec<_> = text
                     .split(|character| !is_in_name(character))
                     .filter_map(|word| catalog.table(&word.to_lowercase()))
@@ -113,15 +116,15 @@ impl Completer for Editing {
                 );
             }
         }
-        let fit_for_sql = |word: String| match word.chars().all(is_in_name) || before.ends_with('"')
-        {
-            true => word,
-            false => format!("\"{}\"", word.replace('"', "\"\"")),
-        };
+        let quoted_if_needed =
+            |word: String| match word.chars().all(is_in_name) || before.ends_with('"') {
+                true => word,
+                false => format!("\"{}\"", word.replace('"', "\"\"")),
+            };
         words.retain(|word| {
             word.to_lowercase().starts_with(&typed.to_lowercase())
                 && !word.contains(char::is_control)
         });
-        Ok((start, words.into_iter().map(fit_for_sql).collect()))
+        Ok((start, words.into_iter().map(quoted_if_needed).collect()))
     }
 }

@@ -18,7 +18,7 @@ use crate::interrupt;
 use crate::script::{self, Session};
 
 const MAX_HISTORY_ENTRIES: usize = 5000;
-/// Each with its argument, and what it does.
+/// The name of each command, the form of its argument, and what it does.
 const COMMANDS: [(&str, &str, &str); 10] = [
     (".tables", "", "list the tables and views"),
     (".describe", "NAME", "list the columns of one"),
@@ -52,7 +52,9 @@ pub fn run(database: &Database) -> Result<()> {
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".dbo_history")));
     // The shell is still of use without a history, as in a home that cannot be written.
-    history.iter().for_each(|path| drop(editor.load_history(path)));
+    if let Some(path) = &history {
+        let _ = editor.load_history(path);
+    }
     writeln!(
         io::stderr(),
         "dbo {} on {}. Type .help for help.",
@@ -67,7 +69,9 @@ pub fn run(database: &Database) -> Result<()> {
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(error.into()),
         };
-        history.iter().for_each(|path| drop(editor.append_history(path)));
+        if let Some(path) = &history {
+            let _ = editor.append_history(path);
+        }
         match run_text(&mut session, &text) {
             Ok(ControlFlow::Break(())) => return Ok(()),
             Ok(ControlFlow::Continue(())) => {}
@@ -76,7 +80,7 @@ pub fn run(database: &Database) -> Result<()> {
     }
 }
 
-/// Statements and commands, as when several are pasted at once. It breaks at `.quit`.
+/// Runs any mix of statements and commands, as when several are pasted at once. `.quit` gives `Break`.
 fn run_text(session: &mut Session, text: &str) -> Result<ControlFlow<()>> {
     for part in editing::parts(text).into_iter().take_while(|_| !interrupt::was_pressed()) {
         match part.trim().trim_end_matches(';') {
@@ -102,9 +106,9 @@ fn command(session: &mut Session, line: &str) -> Result<()> {
             session.run(&format!("DESCRIBE {table}"))?
         }
         (".format", format, _) if let Ok(format) = Format::from_str(format, true) => {
-            session.format = format
+            session.style.format = format
         }
-        (".timer", "on" | "off", _) => session.shows_time = argument == "on",
+        (".timer", "on" | "off", _) => session.style.shows_time = argument == "on",
         (".settings", "", _) => session
             .options
             .settings()

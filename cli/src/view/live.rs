@@ -3,18 +3,20 @@
 use std::time::{Duration, Instant};
 
 use console::{Term, truncate_str};
+use dbo_engine::display::numbers::{duration, percent};
+use dbo_engine::display::{printable, status};
+use dbo_engine::export::with_exact_rows;
 use dbo_engine::{Handle, Snapshot, State};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::plot::Plot;
 use super::table;
-use dbo_engine::display::numbers::{duration, percent};
-use dbo_engine::display::{printable, status};
+use crate::stdout;
 
 pub const BAR_STEPS: u64 = 1000;
 /// Snapshots that come faster than the eye are not drawn.
 const MIN_FRAME_TIME: Duration = Duration::from_millis(30);
-/// The lines of the screen that are not rows of the table.
+/// So many lines of the screen are kept for all but the rows of the table.
 const RESERVED_LINES: usize = 7;
 
 /// Draws on standard error, and only if that is a terminal. It clears itself when dropped.
@@ -23,6 +25,8 @@ pub struct LiveView {
     shows_table: bool,
     handle: Handle,
     latest: Option<Snapshot>,
+    /// The number of rows in the result so far, of which `latest` may hold only the first.
+    row_count: usize,
     pub plot: Plot,
     started: Instant,
     drawn: Option<Instant>,
@@ -39,6 +43,7 @@ impl LiveView {
             shows_table,
             handle,
             latest: None,
+            row_count: 0,
             plot: Plot::default(),
             started: Instant::now(),
             drawn: None,
@@ -46,18 +51,41 @@ impl LiveView {
     }
 
     pub fn show(&mut self, snapshot: Snapshot) {
-        let (progress, is_running) = (snapshot.progress, snapshot.state == State::Running);
+        let progress = snapshot.progress;
+        let is_running = snapshot.state == State::Running;
         if self.shows_table {
             self.plot.add(&snapshot);
         }
+        self.row_count = snapshot.rows.num_rows();
         self.latest = Some(snapshot);
-        if is_running && self.drawn.is_none_or(|drawn| drawn.elapsed() >= MIN_FRAME_TIME) {
+        if is_running {
+            self.redraw_if_due(progress);
+        }
+    }
+
+    /// Takes note of a `part` before it is printed. With it, the result has `row_count` rows.
+    pub fn show_part(&mut self, part: &Snapshot, row_count: usize) {
+        let is_first = row_count == part.rows.num_rows();
+        if is_first {
+            let running = Snapshot { state: State::Running, ..part.clone() };
+            self.latest = Some(with_exact_rows(&running, part.rows.clone()));
+            // The rows may reach this terminal, even through a pipe, and the bar would garble them.
+            if !self.shows_table && !stdout::is_file() {
+                self.bar.finish_and_clear();
+            }
+        }
+        self.row_count = row_count;
+        self.redraw_if_due(self.handle.progress());
+    }
+
+    fn redraw_if_due(&mut self, progress: f64) {
+        if self.drawn.is_none_or(|drawn| drawn.elapsed() >= MIN_FRAME_TIME) {
             self.redraw(progress);
         }
     }
 
     pub fn redraw(&mut self, progress: f64) {
-        if self.bar.is_hidden() {
+        if self.bar.is_hidden() || self.bar.is_finished() {
             return;
         }
         let detail = match &self.latest {
@@ -70,7 +98,7 @@ impl LiveView {
             self.latest
                 .as_ref()
                 .filter(|_| self.shows_table)
-                .and_then(|latest| fitted_table(latest, &self.plot))
+                .and_then(|latest| fitted_table(latest, self.row_count, &self.plot))
                 .unwrap_or_default(),
         );
         self.bar.set_message(format!(
@@ -85,8 +113,8 @@ impl LiveView {
     }
 }
 
-/// As much of the table as fits the screen, since what scrolls away cannot be redrawn.
-fn fitted_table(snapshot: &Snapshot, plot: &Plot) -> Option<String> {
+/// Gives only as much of the table as fits the screen, since what scrolls away cannot be redrawn.
+fn fitted_table(snapshot: &Snapshot, row_count: usize, plot: &Plot) -> Option<String> {
     let (height, width) = Term::stderr().size();
     let steps = status::steps(snapshot);
     let shown = snapshot
@@ -96,7 +124,7 @@ fn fitted_table(snapshot: &Snapshot, plot: &Plot) -> Option<String> {
     let mut columns = table::columns(snapshot, None, 0..shown).ok()?;
     table::fit(&mut columns, width.into());
     let lines = table::lines(&columns)
-        .chain(table::rest(snapshot, shown))
+        .chain(table::more_rows(row_count - shown))
         .chain(steps)
         .chain(plot.line(width.into()));
     Some(lines.map(|line| format!("{}\n", truncate_str(&line, width.into(), "…"))).collect())

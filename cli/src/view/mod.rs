@@ -7,10 +7,10 @@ pub mod table;
 use dbo_engine::Location;
 use dbo_engine::display::printable;
 
-/// Characters shown on each side of a place in the SQL.
+/// So many characters are shown on each side of a location in the SQL.
 const EXCERPT_REACH: usize = 50;
 
-/// The line of `sql` around a place, with a caret under it.
+/// Gives the line of `sql` around a location, with a caret under that location.
 pub fn excerpt(sql: &str, at: Location) -> String {
     let Some(line) = sql.lines().nth((at.line as usize).saturating_sub(1)) else {
         return String::new();

@@ -5,7 +5,7 @@ use dbo_engine::{Snapshot, State};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MAX_BARS: usize = 40;
-/// That of the two numbers beside the bars.
+/// The width that the two numbers beside the bars take.
 const LABEL_WIDTH: usize = 20;
 
 /// The widest relative error of each snapshot that had one.
@@ -18,20 +18,20 @@ impl Plot {
         self.0.extend(error.filter(|error| error.is_normal()));
     }
 
-    /// On a logarithmic scale. `None` until there is something to see.
+    /// Draws the errors on a logarithmic scale. Gives `None` until there is something to see.
     pub fn line(&self, width: usize) -> Option<String> {
-        let ([first, _, .., last], count @ 2..) =
-            (&self.0[..], width.saturating_sub(LABEL_WIDTH).min(MAX_BARS).min(self.0.len()))
-        else {
+        let [first, _, .., last] = &self.0[..] else { return None };
+        let count = width.saturating_sub(LABEL_WIDTH).min(MAX_BARS).min(self.0.len());
+        if count < 2 {
             return None;
-        };
+        }
         let (least, most) = self
             .0
             .iter()
             .fold((*first, *first), |(least, most), &error| (error.min(least), error.max(most)));
-        let bar = |place: usize| {
+        let bar = |position: usize| {
             let height =
-                (self.0[place * (self.0.len() - 1) / (count - 1)] / least).log(most / least);
+                (self.0[position * (self.0.len() - 1) / (count - 1)] / least).log(most / least);
             BARS[(height * (BARS.len() - 1) as f64).round() as usize]
         };
         Some(format!(

@@ -20,6 +20,7 @@ use super::{Query, Run, Running};
 use crate::describe;
 use crate::twin::{Twin, with_group_keys, with_inner_limits_chosen};
 
+#[derive(Clone)]
 pub(crate) struct Launch {
     pub plan: LogicalPlan,
     pub session: Arc<SessionState>,

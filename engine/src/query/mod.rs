@@ -1,5 +1,6 @@
 //! A running query, on either engine.
 
+mod batches;
 mod launch;
 mod running;
 
@@ -14,6 +15,7 @@ use dbo_common::options::Options;
 use dbo_executor::driver::{Delivery, Output, Snapshots};
 use dbo_executor::snapshot::{Snapshot, State};
 
+pub use self::batches::Batches;
 pub(crate) use self::launch::{Launch, driver};
 pub(crate) use self::running::Running;
 use crate::twin::{Twin, hide_group_keys};
