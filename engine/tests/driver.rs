@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use dbo_engine::{Database, Error, Options, Output, State};
 
-use crate::support::{assert_same_rows, exact, explain, run, run_as_asked, seeded, small_tpch, texts};
+use crate::support::{
+    assert_same_rows, exact, explain, run, run_as_asked, seeded, small_tpch, texts,
+};
 
 /// It would take days.
-const ENDLESS: &str = "SELECT sum(a.l_tax * b.l_tax * c.l_tax) FROM lineitem a, lineitem b, lineitem c";
+const ENDLESS: &str =
+    "SELECT sum(a.l_tax * b.l_tax * c.l_tax) FROM lineitem a, lineitem b, lineitem c";
 
 fn analysed(database: &Database, sql: &str) -> Vec<String> {
     texts(&run(database, &format!("EXPLAIN ANALYZE {sql}"), &seeded(1)).rows).concat()
@@ -15,7 +18,10 @@ fn analysed(database: &Database, sql: &str) -> Vec<String> {
 
 /// The rows that were measured on each line that has this `text`.
 fn rows_at(lines: &[String], text: &str) -> Vec<String> {
-    let measured = lines.iter().filter(|line| line.contains(text)).filter_map(|line| line.split_once("[rows: "));
+    let measured = lines
+        .iter()
+        .filter(|line| line.contains(text))
+        .filter_map(|line| line.split_once("[rows: "));
     measured.map(|(_, rest)| rest.split(',').next().unwrap().to_owned()).collect()
 }
 
@@ -35,14 +41,22 @@ fn explain_runs_no_subquery() {
 #[test]
 fn explain_analyze_counts_the_rows_of_each_operator() {
     let database = small_tpch(2);
-    let count = |rows: &str| texts(&run(&database, &format!("SELECT count(*) FROM {rows}"), &exact()).rows).concat();
+    let count = |rows: &str| {
+        texts(&run(&database, &format!("SELECT count(*) FROM {rows}"), &exact()).rows).concat()
+    };
     let join = "orders LEFT JOIN lineitem ON o_orderkey = l_orderkey AND l_tax = 0 WHERE o_orderstatus = 'F'";
-    let lines = analysed(&database, &format!("SELECT o_orderpriority, count(l_tax) FROM {join} GROUP BY 1"));
+    let lines = analysed(
+        &database,
+        &format!("SELECT o_orderpriority, count(l_tax) FROM {join} GROUP BY 1"),
+    );
     assert_eq!(rows_at(&lines, "read orders"), count("orders WHERE o_orderstatus = 'F'"));
     assert_eq!(rows_at(&lines, "left join lineitem"), count(join));
     assert_eq!(rows_at(&lines, "Online aggregation"), ["5"]);
 
-    let lines = analysed(&database, "SELECT avg(n) FROM (SELECT count(*) AS n FROM orders GROUP BY o_custkey)");
+    let lines = analysed(
+        &database,
+        "SELECT avg(n) FROM (SELECT count(*) AS n FROM orders GROUP BY o_custkey)",
+    );
     assert_eq!(rows_at(&lines, "stage 1"), count("(SELECT DISTINCT o_custkey FROM orders)"));
 }
 
@@ -53,7 +67,11 @@ fn a_with_query_is_computed_once_whatever_its_readers_filter() {
         SELECT a.y, b.n - a.n FROM years a JOIN years b ON a.y + 1 = b.y
         WHERE a.y > 1993 AND b.y < 1998 AND a.n > (SELECT min(n) FROM years)";
     assert_eq!(rows_at(&analysed(&database, sql), "read orders"), ["150000"]);
-    assert_same_rows(&run_as_asked(&database, sql, &seeded(1)).rows, &run(&database, sql, &exact()).rows, sql);
+    assert_same_rows(
+        &run_as_asked(&database, sql, &seeded(1)).rows,
+        &run(&database, sql, &exact()).rows,
+        sql,
+    );
 }
 
 #[test]
@@ -62,10 +80,14 @@ fn an_endless_result_gives_its_first_parts() {
     for options in [seeded(1), exact()] {
         let mut query = small_tpch(2).query(sql, &options).unwrap();
         for _ in 0..3 {
-            assert!(matches!(query.next_output(true), Some(Ok(Output::Part(part))) if part.rows.num_rows() > 0));
+            assert!(
+                matches!(query.next_output(true), Some(Ok(Output::Part(part))) if part.rows.num_rows() > 0)
+            );
         }
         query.handle().cancel();
-        assert!(matches!(query.next_output(true), Some(Ok(Output::Snapshot(last))) if last.state == State::Stopped));
+        assert!(
+            matches!(query.next_output(true), Some(Ok(Output::Snapshot(last))) if last.state == State::Stopped)
+        );
         assert!(query.next_output(true).is_none());
     }
 }

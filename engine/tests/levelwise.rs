@@ -1,9 +1,9 @@
 //! Joins of large tables without indexes, while all are sampled, and when they do not fit in memory.
 
-use dbo_engine::{Database, Interval, Options,            Snapshot, State};
+use dbo_engine::{Database, Interval, Options, Snapshot, State};
 
-use crate::support::{limited, 
-    Scratch, assert_same_rows, exact, run, run_online, seeded, small_tpch, texts,
+use crate::support::{
+    Scratch, assert_same_rows, exact, limited, run, run_online, seeded, small_tpch, texts,
 };
 
 const SEEDS: u64 = 400;
@@ -188,7 +188,6 @@ fn the_stream_takes_over_and_ends_exact_on_any_number_of_threads() {
         );
     }
 }
-
 
 fn cramped(database: &Database) -> Database {
     limited(database, 1 << 20)

@@ -14,7 +14,8 @@ const MAX_PART_BYTES: usize = 32 << 20;
 fn streamed(database: &Database, sql: &str, options: &Options) -> Vec<RecordBatch> {
     let mut query = limited(database, LIMIT).query(sql, options).unwrap();
     let parts = std::iter::from_fn(|| query.next_output(true)).map(|output| {
-        let (Output::Part(part) | Output::Snapshot(part)) = output.unwrap_or_else(|error| panic!("{error}\n{sql}"));
+        let (Output::Part(part) | Output::Snapshot(part)) =
+            output.unwrap_or_else(|error| panic!("{error}\n{sql}"));
         assert_eq!(part.engine, Engine::Online, "{:?}\n{sql}", part.notes);
         part.rows
     });
@@ -84,11 +85,19 @@ fn one_morsel_may_make_more_rows_than_fit() {
 fn long_rows_come_in_short_parts() {
     let database = Scratch::new();
     let text = "repeat(md5(value::VARCHAR), CASE WHEN value < 300 THEN 10000 ELSE 1 END)";
-    run(&database, &format!("CREATE TABLE t AS SELECT value AS id, {text} AS s FROM range(100000)"), &seeded(1));
-    for (sql, rows) in [("SELECT s FROM t", 100_000), ("SELECT repeat('x', 20000 + id % 2) FROM t WHERE id < 9000", 9000)] {
+    run(
+        &database,
+        &format!("CREATE TABLE t AS SELECT value AS id, {text} AS s FROM range(100000)"),
+        &seeded(1),
+    );
+    for (sql, rows) in [
+        ("SELECT s FROM t", 100_000),
+        ("SELECT repeat('x', 20000 + id % 2) FROM t WHERE id < 9000", 9000),
+    ] {
         let parts = streamed(&database, sql, &seeded(1));
         assert_eq!(parts.iter().map(RecordBatch::num_rows).sum::<usize>(), rows);
-        let text_bytes = |part: &RecordBatch| texts(part).iter().map(|row| row[0].len()).sum::<usize>();
+        let text_bytes =
+            |part: &RecordBatch| texts(part).iter().map(|row| row[0].len()).sum::<usize>();
         assert!(parts.iter().all(|part| text_bytes(part) <= MAX_PART_BYTES), "{sql}");
     }
 }

@@ -30,7 +30,7 @@ pub use self::joins::{
 pub use self::outputs::{Certainty, Output, Outputs};
 pub use self::possible_groups::{PossibleGroups, key_bytes, sort_bytes};
 pub use self::refusal::{PlanError, Planned, unsupported};
-pub use self::totals::{Addend, Aggregate, Factor, Pick, Total, Totals};
+pub use self::totals::{Addend, Aggregate, Factor, OrderStatistic, Total, Totals};
 use crate::expr::{Inputs, Scalar, Values};
 use crate::grouping::Grouping;
 use crate::operator::gapply::Aggregates;

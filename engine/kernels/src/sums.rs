@@ -3,8 +3,8 @@
 use dbo_common::error::{Error, Result};
 use multiversion::multiversion;
 
+use super::double_double::DoubleDouble;
 use super::mask;
-use super::pair::Pair;
 
 #[derive(Clone, Debug)]
 pub enum Sums {
@@ -12,7 +12,7 @@ pub enum Sums {
     Narrow(Vec<i64>),
     Wide(Vec<i128>),
     Float(Vec<f64>),
-    Precise(Vec<Pair>),
+    Precise(Vec<DoubleDouble>),
 }
 
 impl Sums {
@@ -30,7 +30,7 @@ impl Sums {
             Self::Narrow(sums) => sums.resize(slots, 0),
             Self::Wide(sums) => sums.resize(slots, 0),
             Self::Float(sums) => sums.resize(slots, 0.0),
-            Self::Precise(sums) => sums.resize(slots, Pair::default()),
+            Self::Precise(sums) => sums.resize(slots, DoubleDouble::default()),
         }
     }
 
@@ -99,8 +99,8 @@ impl Sums {
     /// Adds the product of each two numbers, without rounding it.
     pub fn add_products(&mut self, slots: Option<&[i64]>, a: &[f64], b: &[f64]) {
         #[multiversion(targets("x86_64+avx2+fma"))]
-        fn add(sums: &mut [Pair], slots: Option<&[i64]>, a: &[f64], b: &[f64]) {
-            let products = a.iter().zip(b).map(|(&a, &b)| Pair::product(a, b));
+        fn add(sums: &mut [DoubleDouble], slots: Option<&[i64]>, a: &[f64], b: &[f64]) {
+            let products = a.iter().zip(b).map(|(&a, &b)| DoubleDouble::product(a, b));
             match slots {
                 Some(slots) => {
                     for (product, &slot) in products.zip(slots) {
@@ -108,7 +108,7 @@ impl Sums {
                     }
                 }
                 None => {
-                    let mut sum = Pair::default();
+                    let mut sum = DoubleDouble::default();
                     for product in products {
                         sum += product;
                     }

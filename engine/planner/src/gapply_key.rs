@@ -131,7 +131,7 @@ pub(crate) fn gapply_key(
         return Ok(None);
     };
     let is_sliceable = |input: usize| -> Result<bool> {
-        let is_stored = body.wholes.iter().all(|(whole, _)| *whole != input)
+        let is_stored = body.materialised.iter().all(|(whole, _)| *whole != input)
             && first.block.inputs & 1 << input != 0;
         Ok(is_stored
             && !inputs.list[input].is_optional

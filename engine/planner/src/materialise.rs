@@ -75,7 +75,7 @@ impl Planner {
     pub(crate) fn fill(&self, body: &mut Body) -> Planned<Vec<Dependency>> {
         let mut pending = Vec::new();
         let inputs = Inputs::new(body.inputs.clone())?;
-        for (input, plan) in std::mem::take(&mut body.wholes) {
+        for (input, plan) in std::mem::take(&mut body.materialised) {
             let blocks = body.stages.iter().map(|stage| &stage.block).chain([&body.block]);
             let conditions =
                 blocks.flat_map(|block| &block.conditions).chain(&body.outer_conditions[input]);

@@ -131,7 +131,7 @@ impl SourceSpec<'_> {
         let is_dense = first.joins.filters[key.input].selectivity() >= MIN_INDEXED_SELECTIVITY;
         let (order, is_all) = (
             within(&self.body.stages[0].order, &self.body.stages[0].keys),
-            first.operation.leaders().is_none(),
+            first.operation.top_n().is_none(),
         );
         // An index lists the rows of one segment by key, and then in load order.
         let is_listed = |(key, options): &(Expr, SortOptions), rest: &[(Expr, SortOptions)]| {

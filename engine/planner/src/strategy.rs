@@ -198,7 +198,7 @@ impl Planner {
                     && Top::of_aggregate(whole).is_some_and(|(top, _)| top.windows.is_empty())
             }
         };
-        if let ([_], [(_, whole)]) = (&body.inputs[..], &body.wholes[..])
+        if let ([_], [(_, whole)]) = (&body.inputs[..], &body.materialised[..])
             && !is_ours(whole)
         {
             return unsupported(format!("it has {}", describe(whole)));

@@ -42,14 +42,14 @@ pub enum Certainty {
     Exact,
     Bounded(Formula),
     /// It is the pick with this number, which has bounds of its own.
-    Picked(usize),
+    OrderStatistic(usize),
     /// It depends on estimates in a way for which there are no valid bounds.
     Unbounded,
 }
 
 impl Outputs {
     /// How many groups of any part could be in the result. A window needs them all.
-    pub fn leaders(&self) -> Option<usize> {
+    pub fn top_n(&self) -> Option<usize> {
         self.fetch.filter(|_| self.windows.is_empty()).map(|fetch| self.skip.saturating_add(fetch))
     }
 

@@ -1,7 +1,7 @@
 //! Variances, covariances, correlation and regression, as formulas over sums of products.
 
 use dbo_estimator::{Formula, Function};
-use dbo_kernels::pair::Pair;
+use dbo_kernels::double_double::DoubleDouble;
 
 /// A difference that is this small beside its terms is their rounding error.
 const NOISE: f64 = 1e-26;
@@ -45,7 +45,7 @@ pub fn formula(
 }
 
 /// The value of such a formula. It is NULL if it divides by zero.
-pub fn evaluate(formula: &Formula, total: &impl Fn(usize) -> Pair) -> Option<Pair> {
+pub fn evaluate(formula: &Formula, total: &impl Fn(usize) -> DoubleDouble) -> Option<DoubleDouble> {
     let of = |part| evaluate(part, total);
     Some(match formula {
         Formula::Total(number) => total(*number),
@@ -54,7 +54,11 @@ pub fn evaluate(formula: &Formula, total: &impl Fn(usize) -> Pair) -> Option<Pai
         Formula::Subtract(a, b) => {
             let a = of(a)?;
             let difference = a + -of(b)?;
-            if difference.high.abs() <= NOISE * a.high.abs() { Pair::default() } else { difference }
+            if difference.high.abs() <= NOISE * a.high.abs() {
+                DoubleDouble::default()
+            } else {
+                difference
+            }
         }
         Formula::Multiply(a, b) => of(a)? * of(b)?,
         Formula::Divide(a, b) => of(a)? / of(b).filter(|divisor| divisor.high != 0.0)?,

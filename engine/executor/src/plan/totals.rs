@@ -9,7 +9,7 @@ use crate::plan::Scalar;
 
 pub struct Totals {
     pub list: Vec<Total>,
-    pub picks: Vec<Pick>,
+    pub order_statistics: Vec<OrderStatistic>,
     /// The functions of the query, in its order.
     pub aggregates: Vec<Aggregate>,
 }
@@ -17,7 +17,10 @@ pub struct Totals {
 impl Totals {
     /// The number of its quantiles, which keep many values for each group.
     pub fn quantiles(&self) -> usize {
-        self.picks.iter().filter(|pick| matches!(pick, Pick::Quantile { .. })).count()
+        self.order_statistics
+            .iter()
+            .filter(|statistic| matches!(statistic, OrderStatistic::Quantile { .. }))
+            .count()
     }
 
     /// The total that counts tuples. Every query has it: a group exists if it is not zero.
@@ -25,7 +28,7 @@ impl Totals {
 
     /// Whether they may be computed on tuples that the query rejects.
     pub fn are_infallible(&self) -> bool {
-        self.picks.is_empty()
+        self.order_statistics.is_empty()
             && self.list.iter().all(|total| match &total.addend {
                 Addend::One => true,
                 Addend::Present(scalar) | Addend::Words(scalar) => scalar.is_infallible(),
@@ -65,7 +68,7 @@ pub struct Factor {
     pub shift: i64,
 }
 
-pub enum Pick {
+pub enum OrderStatistic {
     /// MIN or MAX of words that order as their values do.
     Extreme {
         scalar: Scalar,
@@ -92,7 +95,7 @@ pub enum Aggregate {
     Sum { sum: usize, count: usize },
     Average { sum: usize, count: usize },
     Statistic(Formula),
-    Pick(usize),
+    OrderStatistic(usize),
 }
 
 impl Aggregate {
@@ -103,7 +106,7 @@ impl Aggregate {
             }
             Self::Average { sum, count } => Some(Formula::Total(sum) / Formula::Total(count)),
             Self::Statistic(ref formula) => Some(formula.clone()),
-            Self::Pick(_) => None,
+            Self::OrderStatistic(_) => None,
         }
     }
 }

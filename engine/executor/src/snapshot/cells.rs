@@ -55,7 +55,9 @@ impl<'a> Cells<'a> {
         slot: u32,
     ) -> Option<Interval> {
         match certainty {
-            Certainty::Picked(pick) => *self.picked_bounds[*pick].get(slot as usize)?,
+            Certainty::OrderStatistic(statistic) => {
+                *self.picked_bounds[*statistic].get(slot as usize)?
+            }
             // Among many groups, most are too thin to be worth any arithmetic.
             _ if estimator.is_thin(certainty.formula()?, self.group(slot)) => None,
             _ => self.cell(estimator, certainty, slot)?.bounds,

@@ -5,7 +5,7 @@ use dbo_common::options::Options;
 use dbo_estimator::{Sampling, Step};
 
 use super::report::{MAX_WINDOWED_GROUPS, Report};
-use crate::plan::{Certainty, Pick};
+use crate::plan::{Certainty, OrderStatistic};
 use crate::sink::aggregate::AggregateState;
 
 /// `step` is the latest that counts in the `report`.
@@ -73,7 +73,7 @@ fn column_note(
         let range = groups.ranges[total];
         !if step.head_exposure == 0.0 { range.body } else { range.any }.is_limited()
     };
-    let pick = match certainty {
+    let statistic = match certainty {
         Certainty::Exact => return None,
         Certainty::Bounded(formula)
             if !report.has_all_groups && plan.outputs.needs_all_groups(formula) =>
@@ -91,14 +91,13 @@ fn column_note(
                 ),
             });
         }
-        Certainty::Picked(pick) => {
-            Some(&plan.totals.picks[*pick]).filter(|_| field.data_type().is_numeric())
-        }
+        Certainty::OrderStatistic(statistic) => Some(&plan.totals.order_statistics[*statistic])
+            .filter(|_| field.data_type().is_numeric()),
         Certainty::Unbounded => None,
     };
-    match pick {
-        Some(Pick::Quantile { .. }) if step.head_exposure == 0.0 => None,
-        Some(Pick::Extreme { .. } | Pick::ExtremeBytes { .. }) => {
+    match statistic {
+        Some(OrderStatistic::Quantile { .. }) if step.head_exposure == 0.0 => None,
+        Some(OrderStatistic::Extreme { .. } | OrderStatistic::ExtremeBytes { .. }) => {
             let effect = if options.error.is_some() {
                 " The error rule waits until they are close."
             } else {

@@ -233,7 +233,7 @@ impl<'a> Part<'a> {
         let seen = is_checked.then(|| take_rows(&all, &accepted)).transpose()?;
         let accepted = passing(outputs.having.as_ref(), &all, accepted)?;
         let (mut leaders, mut leader_rows) = (accepted.clone(), take_rows(&all, &accepted)?);
-        if outputs.leaders().is_some() {
+        if outputs.top_n().is_some() {
             let first = first_rows(plan, &leader_rows, is_tidy)?;
             (leaders, leader_rows) = (gather(&accepted, &first), take_rows(&leader_rows, &first)?);
         }

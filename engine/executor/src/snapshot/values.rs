@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, i256};
 use dbo_common::error::Result;
 use dbo_estimator::{Estimator, Group, Interval, TupleRange};
-use dbo_kernels::pair::Pair;
+use dbo_kernels::double_double::DoubleDouble;
 use dbo_kernels::sums::Sums;
 
 use crate::plan::{Aggregate, Aggregation, statistics};
@@ -80,7 +80,7 @@ pub(crate) fn group_batch(
             )),
             (Aggregate::Statistic(formula), _) => {
                 let total = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
-                    (None, Sums::Precise(sums)) => sums[slot] / Pair::from(divisor(total)),
+                    (None, Sums::Precise(sums)) => sums[slot] / DoubleDouble::from(divisor(total)),
                     _ => value(slot, total).into(),
                 };
                 let values = slots.clone().map(|slot| {
@@ -88,14 +88,14 @@ pub(crate) fn group_batch(
                 });
                 cast(&values.collect::<Float64Array>(), data_type)?
             }
-            (&Aggregate::Pick(pick), _) => {
+            (&Aggregate::OrderStatistic(statistic), _) => {
                 let has_whole_head = estimator.is_some_and(Estimator::has_whole_head);
                 let is_final = |slot| {
                     has_whole_head
                         && plan.grouping.is_all_head(partition.directory.key(slot), plan.sampled)
                 };
-                let (values, bounds) = partition.picks[pick].values(
-                    &plan.totals.picks[pick],
+                let (values, bounds) = partition.order_statistics[statistic].values(
+                    &plan.totals.order_statistics[statistic],
                     data_type,
                     estimator,
                     is_final,

@@ -129,8 +129,8 @@ impl Builder<'_> {
         if !self.is_estimated(expr) {
             return Ok(Certainty::Exact);
         }
-        if let Some(&Aggregate::Pick(pick)) = self.plain_aggregate(expr) {
-            return Ok(Certainty::Picked(pick));
+        if let Some(&Aggregate::OrderStatistic(statistic)) = self.plain_aggregate(expr) {
+            return Ok(Certainty::OrderStatistic(statistic));
         }
         Ok(self.formula(expr)?.map_or(Certainty::Unbounded, Certainty::Bounded))
     }

@@ -8,7 +8,7 @@ use dbo_common::error::Result;
 use dbo_estimator::{Formula, Interval, TupleRange};
 use dbo_executor::expr::{Compiler, KeyBytes, Scalar, decimal_scale, without_widening};
 use dbo_executor::plan::{
-    Addend, Aggregate, Factor, Pick, Planned, Total, Totals, statistics, unsupported,
+    Addend, Aggregate, Factor, OrderStatistic, Planned, Total, Totals, statistics, unsupported,
 };
 use dbo_kernels::doubles;
 use dbo_sql::dialect::{AggregateKind, Simplifier, is_descending};
@@ -21,7 +21,7 @@ const NOTHING: Interval = Interval { low: 0.0, high: 0.0 };
 
 pub(crate) struct TotalsBuilder {
     list: Vec<Total>,
-    picks: Vec<Pick>,
+    order_statistics: Vec<OrderStatistic>,
     /// The arguments and powers of each sum of products so far.
     products: Vec<([Expr; 2], [u8; 2], usize)>,
     /// Each argument so far, with its sum and its count if it has them yet.
@@ -36,7 +36,7 @@ impl TotalsBuilder {
     ) -> Planned<Totals> {
         let mut totals = Self {
             list: Vec::new(),
-            picks: Vec::new(),
+            order_statistics: Vec::new(),
             products: Vec::new(),
             arguments: Vec::new(),
         };
@@ -48,7 +48,7 @@ impl TotalsBuilder {
             };
             aggregates.push(totals.aggregate(call, simplifier, compiler)?);
         }
-        Ok(Totals { list: totals.list, picks: totals.picks, aggregates })
+        Ok(Totals { list: totals.list, order_statistics: totals.order_statistics, aggregates })
     }
 
     fn aggregate(
@@ -81,7 +81,7 @@ impl TotalsBuilder {
             arguments.push(simplifier.simplify(argument)?);
         }
         let is_ascending = params.order_by.iter().all(|key| key.asc) && !is_descending(func);
-        let pick = match (kind, &arguments[..]) {
+        let statistic = match (kind, &arguments[..]) {
             (Min | Max, [argument]) => Self::extreme(argument, kind == Max, compiler)?,
             _ if params.distinct => return refusal(),
             (Count | Sum | Average, [argument]) => {
@@ -103,7 +103,7 @@ impl TotalsBuilder {
                     is_discrete || scalar.data_type.is_numeric() && scalar.dictionary.is_none()
                 });
                 let Some((scalar, share)) = scalar.zip(share) else { return refusal() };
-                Pick::Quantile { scalar, share, is_discrete }
+                OrderStatistic::Quantile { scalar, share, is_discrete }
             }
             (Statistic, [y, x] | [y @ x]) => {
                 return self
@@ -112,18 +112,20 @@ impl TotalsBuilder {
             }
             _ => return refusal(),
         };
-        self.picks.push(pick);
-        Ok(Aggregate::Pick(self.picks.len() - 1))
+        self.order_statistics.push(statistic);
+        Ok(Aggregate::OrderStatistic(self.order_statistics.len() - 1))
     }
 
-    fn extreme(argument: &Expr, is_max: bool, compiler: &mut Compiler) -> Planned<Pick> {
+    fn extreme(argument: &Expr, is_max: bool, compiler: &mut Compiler) -> Planned<OrderStatistic> {
         let limits = Interval::EVERYTHING.into();
         Ok(match ordered_words(argument, compiler)? {
-            Some(scalar) => Pick::Extreme { scalar, is_max, argument: argument.clone(), limits },
+            Some(scalar) => {
+                OrderStatistic::Extreme { scalar, is_max, argument: argument.clone(), limits }
+            }
             None if compiler.data_type(argument)?.is_nested() => {
                 return unsupported("it takes the MIN or MAX of nested values");
             }
-            None => Pick::ExtremeBytes {
+            None => OrderStatistic::ExtremeBytes {
                 encoding: KeyBytes::new([argument], compiler)?,
                 is_max,
                 argument: argument.clone(),
@@ -288,9 +290,9 @@ pub(crate) fn range_of_terms(
 
 /// Finds how far each MIN and MAX could still move.
 pub(crate) fn derive_limits(totals: &mut Totals, ranges: &mut Ranges, sampled: usize) {
-    for pick in &mut totals.picks {
-        if let Pick::Extreme { argument, limits, .. }
-        | Pick::ExtremeBytes { argument, limits, .. } = pick
+    for statistic in &mut totals.order_statistics {
+        if let OrderStatistic::Extreme { argument, limits, .. }
+        | OrderStatistic::ExtremeBytes { argument, limits, .. } = statistic
         {
             *limits = ranges.of_tuples(argument, sampled);
         }

@@ -25,7 +25,8 @@ pub fn explain(
         context,
         dependencies: Vec::new(),
         ids: HashSet::new(),
-        placeholders: Vec::new(), is_dependency: false,
+        placeholders: Vec::new(),
+        is_dependency: false,
     };
     let plan = loop {
         match make_plan() {

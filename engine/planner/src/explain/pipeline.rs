@@ -29,7 +29,11 @@ impl Explainer<'_> {
             }
             Sink::Aggregate(aggregation) => self.aggregate(pipeline, aggregation, &meters),
             Sink::Rows(output) => {
-                let heading = if self.is_dependency { "Exact rows" } else { "Exact rows, shown as they are found" };
+                let heading = if self.is_dependency {
+                    "Exact rows"
+                } else {
+                    "Exact rows, shown as they are found"
+                };
                 let mut lines = vec![heading.to_owned()];
                 lines.extend(self.source(pipeline, "streamed", &meters, |_| None));
                 lines.extend(describe_sort(&output.sort));
@@ -103,7 +107,7 @@ impl Explainer<'_> {
                         field.name()
                     ))
                 }
-                Certainty::Bounded(_) | Certainty::Picked(_) => {
+                Certainty::Bounded(_) | Certainty::OrderStatistic(_) => {
                     lines.push(format!("  estimate {}, with bounds", field.name()))
                 }
                 Certainty::Unbounded => {
@@ -135,7 +139,7 @@ impl Explainer<'_> {
         let GApply { key, fetch, stages, .. } = &**gapply;
         let keys = list(&key.exprs, ", ");
         let arrival = match fetch {
-            _ if keys.is_empty() && stages[0].operation.leaders().is_some() => {
+            _ if keys.is_empty() && stages[0].operation.top_n().is_some() => {
                 "in one pass that keeps the candidates of each part".to_owned()
             }
             _ if keys.is_empty() => "as one group, in pieces if it is large".to_owned(),

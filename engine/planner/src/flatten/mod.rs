@@ -32,7 +32,7 @@ pub(crate) struct Body<'a> {
     /// For each input, the conditions of the outer join that makes it optional.
     pub outer_conditions: Vec<Vec<Expr>>,
     /// The inputs whose tables are still empty, each with the plan that fills it.
-    pub wholes: Vec<(usize, &'a LogicalPlan)>,
+    pub materialised: Vec<(usize, &'a LogicalPlan)>,
     pub stages: Vec<FlatStage>,
     /// The last.
     pub block: Block,
@@ -231,7 +231,7 @@ impl<'a> Body<'a> {
         let name = alias.unwrap_or("subquery");
         let input = self.push(Input::stored(name.into(), table_for(name, plan)?.into()))?;
         self.inputs[input].is_materialised = true;
-        self.wholes.push((input, plan));
+        self.materialised.push((input, plan));
         let columns = self.columns_of(input).into_iter().zip(plan.schema().fields());
         let typed = columns.map(|(column, field)| match field.data_type() {
             DataType::Null => lit(ScalarValue::Null),

@@ -162,7 +162,7 @@ impl Operation {
     }
 
     /// About how many tuples of a group it leaves, if those are also among what it leaves of any part of one.
-    pub fn leaders(&self) -> Option<usize> {
+    pub fn top_n(&self) -> Option<usize> {
         let is_skyline = matches!(&self.kind, Kind::Windows(windows) if windows.is_skyline());
         if is_skyline { Some(USUAL_SKYLINE_TUPLES) } else { self.kept() }
     }

@@ -75,7 +75,7 @@ impl GApplyState {
         let seed = seed.filter(|_| !is_one_group);
         let leading_share = plan.stages[0]
             .operation
-            .leaders()
+            .top_n()
             .map_or(1.0, |kept| kept as f64 * groups / SLICE_TUPLES);
         let seeks_leaders = leading_share <= MAX_LEADING_SHARE;
         let mut filter = Filter::default();

@@ -10,7 +10,7 @@ use dbo_kernels::sums::Sums;
 use rayon::prelude::*;
 
 use super::directory::{Directory, PARTITIONS, partition_of};
-use super::order_statistics::{Draw, Picked};
+use super::order_statistics::{Draw, OrderAccumulator};
 use super::partial::{Entry, Partial, empty_sums};
 use crate::grouping::MAX_QUICK_GROUPS;
 use crate::levelwise::Lineage;
@@ -42,7 +42,7 @@ pub(crate) struct Partition {
     pub directory: Directory,
     /// For each total, its sum in each slot. Only the last phase adds to these.
     pub sums: Vec<Sums>,
-    pub picks: Vec<Picked>,
+    pub order_statistics: Vec<OrderAccumulator>,
     /// For each step, the moments of the slots that it has met, and the number of its tuples.
     pub moments: Vec<Vec<f64>>,
     lucky: Vec<u64>,
@@ -61,7 +61,12 @@ impl Groups {
         let partition = |number| Partition {
             directory: Directory::new(&plan.grouping, number),
             sums: sums.clone(),
-            picks: plan.totals.picks.iter().map(|pick| Picked::new(pick, false)).collect(),
+            order_statistics: plan
+                .totals
+                .order_statistics
+                .iter()
+                .map(|statistic| OrderAccumulator::new(statistic, false))
+                .collect(),
             moments: Vec::new(),
             lucky: Vec::new(),
         };
@@ -140,7 +145,7 @@ impl Groups {
             let moments: usize =
                 partition.moments.iter().map(|moments| size_of_val(&moments[..])).sum();
             moments
-                + partition.picks.iter().map(Picked::bytes).sum::<usize>()
+                + partition.order_statistics.iter().map(OrderAccumulator::bytes).sum::<usize>()
                 + partition.directory.len() * self.scales.len() * size_of::<i128>()
                 + partition.directory.bytes()
         };
@@ -204,7 +209,7 @@ impl Groups {
                 .filter(|(_, partial)| !partial.entries[number].is_empty());
             for (morsel, partial) in touching {
                 let (slots, totals) = partition.absorb(partial, number, state_len, &self.scales)?;
-                partition.pick(
+                partition.statistic(
                     plan,
                     partial,
                     number,
@@ -229,7 +234,7 @@ impl Groups {
         partitions.try_for_each(|(number, partition)| {
             partition
                 .absorb(partial, number, 0, &self.scales)
-                .map(|(slots, _)| partition.pick(plan, partial, number, &slots, Draw::Other))
+                .map(|(slots, _)| partition.statistic(plan, partial, number, &slots, Draw::Other))
         })
     }
 
@@ -237,10 +242,10 @@ impl Groups {
     pub fn prune_quantiles(&mut self, plan: &Aggregation) {
         for partition in &mut self.partitions {
             partition
-                .picks
+                .order_statistics
                 .iter_mut()
-                .zip(&plan.totals.picks)
-                .for_each(|(own, pick)| own.prune(pick));
+                .zip(&plan.totals.order_statistics)
+                .for_each(|(own, statistic)| own.prune(statistic));
         }
     }
 
@@ -269,7 +274,7 @@ impl Groups {
                 let sources = || entries.iter().map(|entry| entry.slot as usize);
                 let own_slots =
                     partition.slots(entries, &partial.bytes, self.layout.lucky_state_len());
-                partition.pick(plan, partial, number, &own_slots, Draw::Lucky);
+                partition.statistic(plan, partial, number, &own_slots, Draw::Lucky);
                 slots.extend(own_slots);
                 for ((totals, sums), scale) in
                     totals.iter_mut().zip(&partial.sums).zip(&self.scales)
@@ -300,7 +305,7 @@ impl Groups {
 
 impl Partition {
     /// Takes in what a partial has picked for its entries, which have these `slots`.
-    fn pick(
+    fn statistic(
         &mut self,
         plan: &Aggregation,
         partial: &Partial,
@@ -308,12 +313,15 @@ impl Partition {
         slots: &[u32],
         draw: Draw,
     ) {
-        for ((own, theirs), pick) in
-            self.picks.iter_mut().zip(&partial.picks).zip(&plan.totals.picks)
+        for ((own, theirs), statistic) in self
+            .order_statistics
+            .iter_mut()
+            .zip(&partial.order_statistics)
+            .zip(&plan.totals.order_statistics)
         {
             let sources: Vec<u32> =
                 partial.entries[number].iter().map(|entry| entry.slot).collect();
-            own.absorb(pick, slots, (theirs, number), &sources, draw);
+            own.absorb(statistic, slots, (theirs, number), &sources, draw);
         }
     }
 
@@ -345,7 +353,9 @@ impl Partition {
     fn slots(&mut self, entries: &[Entry], bytes: &KeyList, state_len: usize) -> Vec<u32> {
         let slots = self.directory.slots(entries, bytes);
         self.sums.iter_mut().for_each(|sums| sums.resize(self.directory.len()));
-        self.picks.iter_mut().for_each(|picked| picked.resize(self.directory.len()));
+        self.order_statistics
+            .iter_mut()
+            .for_each(|accumulators| accumulators.resize(self.directory.len()));
         self.moments
             .last_mut()
             .into_iter()

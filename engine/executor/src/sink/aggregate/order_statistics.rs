@@ -12,11 +12,11 @@ use dbo_sql::dialect::discrete_rank;
 
 use super::partial::Entry;
 use crate::expr::{Frame, Scalar};
-use crate::plan::Pick;
+use crate::plan::OrderStatistic;
 
 /// What a morsel or a partition of the groups has, for each slot.
 #[derive(Clone)]
-pub(crate) enum Picked {
+pub(crate) enum OrderAccumulator {
     /// The least word. For MAX, all are inverted.
     Words(Vec<Least>),
     Bytes(Vec<Option<Box<[u8]>>>),
@@ -67,13 +67,13 @@ fn keep_bytes(own: &mut Option<Box<[u8]>>, bytes: &[u8], is_max: bool) {
     }
 }
 
-impl Picked {
-    pub fn new(pick: &Pick, is_of_morsel: bool) -> Self {
-        match pick {
-            Pick::Extreme { .. } => Self::Words(Vec::new()),
-            Pick::ExtremeBytes { .. } => Self::Bytes(Vec::new()),
-            Pick::Quantile { .. } if is_of_morsel => Self::Listed(Vec::new()),
-            Pick::Quantile { .. } => Self::Ranked(Vec::new()),
+impl OrderAccumulator {
+    pub fn new(statistic: &OrderStatistic, is_of_morsel: bool) -> Self {
+        match statistic {
+            OrderStatistic::Extreme { .. } => Self::Words(Vec::new()),
+            OrderStatistic::ExtremeBytes { .. } => Self::Bytes(Vec::new()),
+            OrderStatistic::Quantile { .. } if is_of_morsel => Self::Listed(Vec::new()),
+            OrderStatistic::Quantile { .. } => Self::Ranked(Vec::new()),
         }
     }
 
@@ -104,12 +104,20 @@ impl Picked {
     }
 
     /// Takes each tuple to its slot, or all to the first if there are no slots.
-    pub fn add(&mut self, pick: &Pick, frame: &mut Frame, slots: Option<&[i64]>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        statistic: &OrderStatistic,
+        frame: &mut Frame,
+        slots: Option<&[i64]>,
+    ) -> Result<()> {
         let slot = |tuple: usize| slots.map_or(0, |slots| slots[tuple] as usize);
-        let (Pick::Extreme { scalar, .. } | Pick::Quantile { scalar, .. }) = pick else {
-            let (Pick::ExtremeBytes { encoding, is_max, .. }, Self::Bytes(own)) = (pick, self)
+        let (OrderStatistic::Extreme { scalar, .. } | OrderStatistic::Quantile { scalar, .. }) =
+            statistic
+        else {
+            let (OrderStatistic::ExtremeBytes { encoding, is_max, .. }, Self::Bytes(own)) =
+                (statistic, self)
             else {
-                unreachable!("it was made for the pick")
+                unreachable!("it was made for the statistic")
             };
             let (rows, values) = encoding.encode(frame.tuples)?;
             let nulls = values[0].logical_nulls();
@@ -126,8 +134,8 @@ impl Picked {
             .iter()
             .enumerate()
             .filter(|(tuple, _)| words.valid.as_ref().is_none_or(|valid| valid[*tuple] == 1));
-        match (self, pick) {
-            (Self::Words(own), &Pick::Extreme { is_max, .. })
+        match (self, statistic) {
+            (Self::Words(own), &OrderStatistic::Extreme { is_max, .. })
                 if slots.is_none() && words.valid.is_none() =>
             {
                 words
@@ -138,7 +146,7 @@ impl Picked {
                     .into_iter()
                     .for_each(|word| keep_least(&mut own[0], word));
             }
-            (Self::Words(own), &Pick::Extreme { is_max, .. })
+            (Self::Words(own), &OrderStatistic::Extreme { is_max, .. })
                 if let (Some(slots), None) = (slots, &words.valid) =>
             {
                 let own = &mut own[..];
@@ -146,7 +154,7 @@ impl Picked {
                     keep_least(&mut own[slot as usize], inverted(word, is_max))
                 })
             }
-            (Self::Words(own), &Pick::Extreme { is_max, .. }) => {
+            (Self::Words(own), &OrderStatistic::Extreme { is_max, .. }) => {
                 present.for_each(|(tuple, &word)| {
                     keep_least(&mut own[slot(tuple)], inverted(word, is_max))
                 })
@@ -154,7 +162,7 @@ impl Picked {
             (Self::Listed(own), _) => {
                 own.extend(present.map(|(tuple, &word)| (slot(tuple) as u32, word)))
             }
-            _ => unreachable!("it was made for the pick"),
+            _ => unreachable!("it was made for the statistic"),
         }
         Ok(())
     }
@@ -179,7 +187,7 @@ impl Picked {
     /// Takes what a morsel has for a partition at `sources` into `slots`.
     pub fn absorb(
         &mut self,
-        pick: &Pick,
+        statistic: &OrderStatistic,
         slots: &[u32],
         (other, partition): (&Self, usize),
         sources: &[u32],
@@ -187,17 +195,21 @@ impl Picked {
     ) {
         let pairs =
             slots.iter().zip(sources).map(|(&slot, &source)| (slot as usize, source as usize));
-        match (self, other, pick) {
+        match (self, other, statistic) {
             (Self::Words(own), Self::Words(other), _) => pairs.for_each(|(slot, source)| {
                 other[source].get().into_iter().for_each(|word| keep_least(&mut own[slot], word))
             }),
-            (Self::Bytes(own), Self::Bytes(other), &Pick::ExtremeBytes { is_max, .. }) => {
+            (
+                Self::Bytes(own),
+                Self::Bytes(other),
+                &OrderStatistic::ExtremeBytes { is_max, .. },
+            ) => {
                 pairs.for_each(|(slot, source)| {
                     other[source].iter().for_each(|bytes| keep_bytes(&mut own[slot], bytes, is_max))
                 });
             }
             (Self::Ranked(_), ..) if draw == Draw::Lucky => {}
-            (Self::Ranked(own), Self::Dealt(parts), &Pick::Quantile { share, .. }) => {
+            (Self::Ranked(own), Self::Dealt(parts), &OrderStatistic::Quantile { share, .. }) => {
                 for &(place, word) in &parts[partition] {
                     let ranks = &mut own[slots[place as usize] as usize];
                     if draw == Draw::Certain {
@@ -211,12 +223,12 @@ impl Picked {
                     .filter(|_| draw == Draw::Simple)
                     .for_each(|&slot| own[slot as usize].prune(share));
             }
-            _ => unreachable!("both were made for the pick"),
+            _ => unreachable!("both were made for the statistic"),
         }
     }
 
-    pub fn prune(&mut self, pick: &Pick) {
-        if let (Self::Ranked(all), &Pick::Quantile { share, .. }) = (self, pick) {
+    pub fn prune(&mut self, statistic: &OrderStatistic) {
+        if let (Self::Ranked(all), &OrderStatistic::Quantile { share, .. }) = (self, statistic) {
             all.iter_mut().for_each(|ranks| ranks.prune(share));
         }
     }
@@ -225,13 +237,13 @@ impl Picked {
     /// has. `is_final` tells the slots to which no more rows can come.
     pub fn values(
         &self,
-        pick: &Pick,
+        statistic: &OrderStatistic,
         data_type: &DataType,
         estimator: Option<&Estimator>,
         is_final: impl Fn(usize) -> bool,
     ) -> Result<(ArrayRef, Vec<Option<Interval>>)> {
-        let (values, bounds) = match (self, pick) {
-            (Self::Words(words), Pick::Extreme { scalar, is_max, limits, .. }) => {
+        let (values, bounds) = match (self, statistic) {
+            (Self::Words(words), OrderStatistic::Extreme { scalar, is_max, limits, .. }) => {
                 let values = scalar.decode(
                     &words
                         .iter()
@@ -241,7 +253,10 @@ impl Picked {
                 let bounds = extreme_bounds(&values, *is_max, limits, estimator, is_final);
                 (values, bounds)
             }
-            (Self::Bytes(strings), Pick::ExtremeBytes { encoding, is_max, limits, .. }) => {
+            (
+                Self::Bytes(strings),
+                OrderStatistic::ExtremeBytes { encoding, is_max, limits, .. },
+            ) => {
                 let present =
                     encoding.decode(strings.iter().flatten().map(AsRef::as_ref))?.remove(0);
                 let mut places = 0..;
@@ -257,10 +272,10 @@ impl Picked {
                 let bounds = extreme_bounds(&values, *is_max, limits, estimator, is_final);
                 (values, bounds)
             }
-            (Self::Ranked(ranks), &Pick::Quantile { ref scalar, share, is_discrete }) => {
+            (Self::Ranked(ranks), &OrderStatistic::Quantile { ref scalar, share, is_discrete }) => {
                 quantiles(ranks, scalar, share, is_discrete, data_type, estimator, is_final)?
             }
-            _ => unreachable!("it was made for the pick"),
+            _ => unreachable!("it was made for the statistic"),
         };
         Ok((cast(&values, data_type)?, bounds))
     }

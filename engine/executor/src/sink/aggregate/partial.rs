@@ -14,7 +14,7 @@ use dbo_kernels::{arithmetic, mask};
 use dbo_storage::float_from_word;
 
 use super::directory::{PARTITIONS, partition_of};
-use super::order_statistics::Picked;
+use super::order_statistics::OrderAccumulator;
 use crate::expr::{Frame, Survivors};
 use crate::grouping::{Keys, hash_of};
 use crate::plan::{Addend, Factor, Totals};
@@ -35,7 +35,7 @@ pub(crate) struct Partial {
     pub sums: Vec<Sums>,
     /// For each total with no range known beforehand, the range of its addends.
     pub seen: Vec<Interval>,
-    pub picks: Vec<Picked>,
+    pub order_statistics: Vec<OrderAccumulator>,
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +101,12 @@ impl<'a> Aggregator<'a> {
             entries: Default::default(),
             bytes: KeyList::default(),
             seen: vec![Interval::EMPTY; sums.len()],
-            picks: plan.totals.picks.iter().map(|pick| Picked::new(pick, true)).collect(),
+            order_statistics: plan
+                .totals
+                .order_statistics
+                .iter()
+                .map(|statistic| OrderAccumulator::new(statistic, true))
+                .collect(),
             sums,
         };
         let takes_masks = takes_masks && plan.totals.are_infallible();
@@ -179,9 +184,11 @@ impl<'a> Aggregator<'a> {
             }
             sums.add_words(slots, &words.values);
         }
-        for (pick, picked) in self.plan.totals.picks.iter().zip(&mut self.partial.picks) {
-            picked.resize(slot_count);
-            picked.add(pick, frame, slots)?;
+        for (statistic, accumulators) in
+            self.plan.totals.order_statistics.iter().zip(&mut self.partial.order_statistics)
+        {
+            accumulators.resize(slot_count);
+            accumulators.add(statistic, frame, slots)?;
         }
         Ok(())
     }
@@ -218,7 +225,7 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn finish(mut self) -> Partial {
-        let Partial { entries, sums, picks, .. } = &mut self.partial;
+        let Partial { entries, sums, order_statistics, .. } = &mut self.partial;
         let Sums::Narrow(counts) = &sums[Totals::TUPLES] else { unreachable!("counts are narrow") };
         let keys = if let Slots::Table(table) = &self.slots { table.keys() } else { &[] };
         entries.iter_mut().for_each(|entries| entries.reserve(keys.len() / (PARTITIONS - 2)));
@@ -234,7 +241,9 @@ impl<'a> Aggregator<'a> {
             .filter(|(_, count)| **count > 0)
             .for_each(|(key, _)| note((key as u32, key)));
         (0..).zip(keys.iter().copied()).for_each(note);
-        picks.iter_mut().for_each(|picked| picked.deal(counts.len(), entries));
+        order_statistics
+            .iter_mut()
+            .for_each(|accumulators| accumulators.deal(counts.len(), entries));
         if let Slots::Table(table) = self.slots {
             self.partial.bytes = table.into_key_bytes();
         }

@@ -4,18 +4,18 @@
 use std::ops::{Add, AddAssign, Div, Mul, Neg};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pair {
+pub struct DoubleDouble {
     pub high: f64,
     low: f64,
 }
 
-impl From<f64> for Pair {
+impl From<f64> for DoubleDouble {
     fn from(high: f64) -> Self {
         Self { high, low: 0.0 }
     }
 }
 
-impl Pair {
+impl DoubleDouble {
     /// Without rounding.
     #[inline(always)]
     pub fn product(a: f64, b: f64) -> Self {
@@ -31,7 +31,7 @@ impl Pair {
 }
 
 /// Quicker than `+`, as it lets the low part grow.
-impl AddAssign for Pair {
+impl AddAssign for DoubleDouble {
     #[inline(always)]
     fn add_assign(&mut self, other: Self) {
         let sum = Self::sum(self.high, other.high);
@@ -39,7 +39,7 @@ impl AddAssign for Pair {
     }
 }
 
-impl Add for Pair {
+impl Add for DoubleDouble {
     type Output = Self;
 
     fn add(mut self, other: Self) -> Self {
@@ -48,7 +48,7 @@ impl Add for Pair {
     }
 }
 
-impl Neg for Pair {
+impl Neg for DoubleDouble {
     type Output = Self;
 
     fn neg(self) -> Self {
@@ -56,7 +56,7 @@ impl Neg for Pair {
     }
 }
 
-impl Mul for Pair {
+impl Mul for DoubleDouble {
     type Output = Self;
 
     fn mul(self, other: Self) -> Self {
@@ -65,7 +65,7 @@ impl Mul for Pair {
     }
 }
 
-impl Div for Pair {
+impl Div for DoubleDouble {
     type Output = Self;
 
     fn div(self, other: Self) -> Self {
