@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use dbo_engine::{Database, Error, Handle, Options, Statement};
+use dbo_engine::{Database, Error, Handle, Options, SqlErrorKind, Statement};
 
 use crate::print::{Style, print};
 use crate::{interrupt, view};
@@ -85,9 +85,10 @@ impl<'a> Session<'a> {
 
 /// Gives advice if the `error` is about a missing table, and otherwise nothing.
 fn hint(database: &Database, error: &anyhow::Error) -> String {
-    let message = error.to_string();
+    let is_unknown_table =
+        matches!(error.downcast_ref(), Some(Error::Sql { kind: SqlErrorKind::UnknownTable, .. }));
     let store = database.store();
-    let Some(catalog) = store.catalog().ok().filter(|_| message.starts_with("table '")) else {
+    let Some(catalog) = store.catalog().ok().filter(|_| is_unknown_table) else {
         return String::new();
     };
     let names: Vec<&str> = catalog

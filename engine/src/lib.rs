@@ -16,24 +16,33 @@
 //!
 //! # The way of one query
 //!
-//! The second demo query sums the revenue of returned `lineitem`s for each `nation`, through
-//! `orders` of one quarter and their `customer`.
+//! This query is the one whose plan `docs/architecture.md` draws:
 //!
-//! 1. [`Statement::split`] makes tokens, and `Statement::command` takes off clauses such as
-//!    `ERROR WITHIN 1%`. `sql::bind` has DataFusion parse and type the rest, in our `dialect`.
-//! 2. `Launch` hands it to `nested::Planner`, which finds no subquery or inner aggregate to deal with.
-//!    `Plan::new` flattens it to four inputs, a list of conditions and one total. Had it no such
-//!    shape, `ExactRun` would run it on DataFusion instead. `Joins::new` streams `lineitem` and
-//!    reaches the others by their indexes. `Compiler` turns the expressions into operations on
-//!    64-bit words.
-//! 3. `OnlineRun::advance` would begin with a `Ripple` join if a large input had no index. Here its
-//!    `Stream` at once takes morsels from the seed's `Schedule`. On each, `Pipeline::push`
-//!    filters, joins, and adds up exact totals for each nation.
-//! 4. `Groups::merge` folds those into moments, each morsel being one sampling unit.
-//! 5. At a checkpoint, `report` scales the totals up, has [`dbo_estimator`] bound them, and makes a
-//!    [`Snapshot`]. Once lookups in `orders` have cost enough, `Joins::build_due_sieves` replaces
-//!    most of them by a bitmap.
-//! 6. After the last morsel the totals are the exact answer.
+//! ```sql
+//! SELECT n_name, sum(o_totalprice) AS revenue
+//! FROM orders JOIN customer ON o_custkey = c_custkey JOIN nation ON c_nationkey = n_nationkey
+//! WHERE o_totalprice > (SELECT avg(o_totalprice) FROM orders) GROUP BY 1
+//! ```
+//!
+//! 1. **Binding**, in [`dbo_sql`]. [`Statement::split`] makes tokens, and `Statement::command`
+//!    takes off clauses such as `ERROR WITHIN 1%`. `Binder::bind` has DataFusion resolve the names
+//!    and types of the rest. [`Database::execute`] returns a [`Query`], which has not begun.
+//! 2. **Starting.** When the first snapshot is asked for, `Launch::start` gives the bound plan to a
+//!    `Driver` of [`dbo_executor`].
+//! 3. **Planning**, in [`dbo_planner`]. `Planner::plan` finds the subquery, and returns a deferred
+//!    plan. `QueryContext::resolve` runs the subquery, and calls the planner again. Now
+//!    `Planner::pipeline` flattens the query to three inputs and their conditions, `order_joins`
+//!    streams `orders` and reaches the others by their indexes, and `TotalsBuilder` reduces the sum
+//!    to a total. A query of no such shape would get a plan that runs it on DataFusion.
+//! 4. **Reading.** `AggregateTask::advance` would begin with a ripple join if a large input had no
+//!    index. Here `SampledScan::read_to` at once takes waves of morsels from the seed's `Schedule`.
+//!    `Stream::run_wave` filters and joins each, and `AggregateSink` adds up its totals for each
+//!    nation.
+//! 5. **Merging.** `Groups::merge` folds those totals into moments, each morsel being one sampling
+//!    unit.
+//! 6. **Bounding.** At a checkpoint, `snapshot::estimate` scales the totals up, has
+//!    [`dbo_estimator`] bound them, and makes a [`Snapshot`]. `StopRules` say whether it is the last.
+//! 7. **Ending.** After the last morsel the totals are exact, and `ExactRows` makes the result.
 
 mod database;
 mod describe;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dbo_engine::{Database, Error, Options, Output, State};
+use dbo_engine::{Database, Engine, Error, Options, Output, State};
 
 use crate::support::{
     assert_same_rows, exact, explain, run, run_as_asked, seeded, small_tpch, texts,
@@ -108,6 +108,15 @@ fn a_time_rule_and_a_cancellation_end_a_subquery() {
     assert_eq!(texts(&run(&database, "SELECT count(*) FROM nation", &seeded(1)).rows), [["25"]]);
     handle.cancel();
     assert!(matches!(waiting.join().unwrap(), Err(Error::Cancelled)));
+}
+
+#[test]
+fn a_time_rule_ends_a_query_that_has_no_estimate() {
+    let sql = ENDLESS.replace("sum(a.l_tax", "bit_or(a.l_partkey").replace("l_tax", "l_linenumber");
+    let options = Options { time: Some(Duration::from_millis(1)), ..seeded(1) };
+    let last = run(&small_tpch(2), &sql, &options);
+    assert_eq!((last.engine, last.state, last.rows.num_rows()), (Engine::Exact, State::Stopped, 0));
+    assert!(last.notes.iter().any(|note| note.contains("time was up")), "{:?}", last.notes);
 }
 
 #[test]

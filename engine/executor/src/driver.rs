@@ -212,7 +212,8 @@ impl Driver {
         let context = &self.context;
         self.plan = context.resolve(&self.plan, interrupt)?;
         if let Plan::Conventional(node) = &self.plan {
-            self.rules = StopRules::NONE;
+            // Only the user's choice of this engine says that the exact answer is worth any wait.
+            self.rules = if node.reason.is_some() { self.rules.of_time() } else { StopRules::NONE };
             if let Some(note) = node.note() {
                 context.handle.set_note(note);
             }
@@ -267,8 +268,8 @@ impl Driver {
             let estimate = task.and_then(Task::estimate).unwrap_or(last);
             return Ok(self.stamped(Snapshot { state: State::Stopped, ..estimate }));
         }
-        let has_rows = self.has_something_to_show() || self.result.taken_rows() > 0;
-        if !has_rows && self.context.handle.is_cancelled() {
+        let has_shown = self.has_something_to_show() || self.result.taken_rows() > 0;
+        if !has_shown && self.context.handle.is_cancelled() {
             return Err(Error::Cancelled);
         }
         let schema = self.heading().rows.schema();
@@ -276,7 +277,7 @@ impl Driver {
         let preview = preview.unwrap_or_else(|| Preview::empty(schema.clone()));
         self.result.push(vec![preview.rows.clone()], 1.0, Delivery::Parts)?;
         let rows = self.result.take(&schema)?;
-        let note = match has_rows {
+        let note = match has_shown || rows.num_rows() > 0 {
             true => self.rules.note_on_rows(self.result.taken_rows(), preview.found),
             false => "The time was up before there was any estimate or row.".to_owned(),
         };

@@ -24,6 +24,11 @@ impl StopRules {
         Self { error: options.error, fraction: options.fraction, time }
     }
 
+    /// The time rule alone, for a plan that has neither estimates nor progress.
+    pub(super) fn of_time(&self) -> Self {
+        Self { time: self.time, ..Self::NONE }
+    }
+
     pub(super) fn are_set(&self) -> bool {
         self.error.is_some() || self.fraction.is_some() || self.has_time_limit()
     }
