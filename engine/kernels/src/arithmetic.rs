@@ -10,7 +10,7 @@ pub enum Operation {
     Add,
     Subtract,
     Multiply,
-    /// Both factors fit 32 bits, for which AVX2 has one instruction in the place of seven.
+    /// Both factors fit 32 bits, for which AVX2 needs one instruction instead of seven.
     MultiplyNarrow,
 }
 
@@ -83,10 +83,10 @@ pub fn replace_unless<T: Copy>(mask: &[u8], values: &mut [T], replacement: T) {
     }
 }
 
-/// Adds one digit to numbers of mixed radix: `place` times each word's offset from `low`.
+/// Adds one digit to numbers of mixed radix: `place_value` times each word's offset from `low`.
 #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-pub fn add_digit(numbers: &mut [i64], words: &[i64], low: i64, place: i64) {
+pub fn add_digit(numbers: &mut [i64], words: &[i64], low: i64, place_value: i64) {
     for (number, word) in numbers.iter_mut().zip(words) {
-        *number += word.wrapping_sub(low) * place;
+        *number += word.wrapping_sub(low) * place_value;
     }
 }

@@ -1,4 +1,4 @@
-//! Measuring, joining and encoding record batches.
+//! Measuring, concatenating and encoding record batches.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_empty_array};
 use arrow::compute::{cast, concat};
@@ -20,7 +20,8 @@ pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, len: usize) -> Resul
     RecordBatch::try_new_with_options(schema.clone(), columns, &options)
 }
 
-/// About the bytes of the values of a batch. Buffers that it shares count only as far as it uses them.
+/// About the bytes of the values of a batch. Buffers that it shares count only as far as it uses
+/// them.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|values| array_bytes(values)).sum()
 }
@@ -69,16 +70,16 @@ pub fn concat_column(
 pub fn concat_columns(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
     let len = batches.iter().map(RecordBatch::num_rows).sum();
     let columns = 0..schema.fields().len();
-    let whole = |column| concat_column(schema, batches, column);
+    let concatenated = |column| concat_column(schema, batches, column);
     let columns: Result<_> = match len < MIN_PARALLEL_ROWS || batches.len() == 1 {
-        true => columns.map(whole).collect(),
-        false => columns.into_par_iter().map(whole).collect(),
+        true => columns.map(concatenated).collect(),
+        false => columns.into_par_iter().map(concatenated).collect(),
     };
     batch_of(schema, columns?, len)
 }
 
-/// Turns each row of some columns into bytes of its own, and back. Rows are spilled in this form, as it
-/// holds nothing of the buffers that they shared.
+/// Turns each row of some columns into bytes of its own, and back. Rows are spilled in this form,
+/// as it holds nothing of the buffers that they shared.
 pub struct RowCodec {
     converter: RowConverter,
     data_types: Vec<DataType>,

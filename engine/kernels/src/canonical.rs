@@ -85,13 +85,15 @@ pub fn length(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthD
     days * i128::from(NANOSECONDS_PER_DAY) + i128::from(nanoseconds)
 }
 
-/// Whole days and the rest, which is never negative. Lengths past five million years are all the same.
+/// Splits a length into whole days and the rest, which is never negative. The days saturate past
+/// five million years.
 fn split_days(nanoseconds: i128) -> (i32, i64) {
     let day = i128::from(NANOSECONDS_PER_DAY);
     let days = nanoseconds.div_euclid(day).clamp(i32::MIN.into(), i32::MAX.into());
     (days as i32, nanoseconds.rem_euclid(day) as i64)
 }
 
+/// Applies `canonical` to each value, and copies the array only if that changes one.
 fn mapped<T: ArrowPrimitiveType>(
     values: &ArrayRef,
     canonical: impl Fn(T::Native) -> T::Native,

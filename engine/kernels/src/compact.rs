@@ -22,7 +22,8 @@ fn is_view(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8View | DataType::BinaryView)
 }
 
-/// As [`compact`], but copies only the text behind views. That will do for an array that is no slice.
+/// As [`compact`], but copies only the text behind views. That will do for an array that is no
+/// slice.
 pub fn with_own_text(values: &ArrayRef) -> ArrayRef {
     match values.data_type() {
         DataType::Utf8View => Arc::new(values.as_string_view().gc()),

@@ -3,6 +3,7 @@
 
 use std::ops::{Add, AddAssign, Div, Mul, Neg};
 
+/// The number `high + low`, in which `low` holds what rounding took from `high`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DoubleDouble {
     pub high: f64,
@@ -16,12 +17,13 @@ impl From<f64> for DoubleDouble {
 }
 
 impl DoubleDouble {
-    /// Without rounding.
+    /// The product of two doubles, without rounding.
     #[inline(always)]
     pub fn product(a: f64, b: f64) -> Self {
         Self { high: a * b, low: a.mul_add(b, -(a * b)) }
     }
 
+    /// The sum of two doubles, without rounding.
     #[inline(always)]
     fn sum(a: f64, b: f64) -> Self {
         let high = a + b;
@@ -30,7 +32,7 @@ impl DoubleDouble {
     }
 }
 
-/// Quicker than `+`, as it lets the low part grow.
+/// `+=` is quicker than `+`, as it lets the low part grow.
 impl AddAssign for DoubleDouble {
     #[inline(always)]
     fn add_assign(&mut self, other: Self) {

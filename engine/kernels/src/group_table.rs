@@ -1,14 +1,18 @@
-//! The one group table. It gives each distinct key a *slot*, numbered in the order in which keys appear.
+//! The one group table. It gives each distinct key a *slot*, numbered in the order in which keys
+//! appear.
 
 use hashbrown::HashTable;
 
 const VACANT: u32 = u32::MAX;
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-/// An array with an entry for each possible key takes over from hashing once this part of them is there.
+/// An array with an entry for each possible key replaces hashing once the table holds one in so
+/// many of those keys.
 const DENSE_DIVISOR: u64 = 16;
-/// It does so at once if a batch has this part of them, as filling it then costs less than hashing.
+/// The array replaces hashing at once if a batch has one number for so many possible keys, as
+/// filling it then costs less than hashing.
 const BATCH_DENSE_DIVISOR: u64 = 4;
 
+/// Maps keys to slots. The keys of one table are either all numbers or all byte strings.
 pub struct GroupTable {
     /// For each slot, its key's number, or the hash of its key's bytes.
     keys: Vec<i64>,
@@ -18,7 +22,8 @@ pub struct GroupTable {
 }
 
 enum Index {
-    /// The slots of numbers below `domain`, by linear probing in buckets that are at most half full.
+    /// The slots of numbers below `domain`, by linear probing in buckets that are at most half
+    /// full.
     Hashed {
         buckets: Vec<u32>,
         domain: u64,
@@ -122,7 +127,7 @@ impl GroupTable {
         }
     }
 
-    /// The slot of the `key` with this `hash`.
+    /// The slot of the `key` with this `hash`. A new key gets the next slot.
     #[inline]
     pub fn assign_bytes(&mut self, hash: i64, key: &[u8]) -> u32 {
         // A caller may have partitioned its keys by the low bits, which are then the same in all.

@@ -4,9 +4,10 @@ use multiversion::multiversion;
 
 use super::mask::WordRange;
 
+/// A bitmap of words, for conditions and runtime filters on a narrow range.
 pub struct KeySet {
     low: i64,
-    /// Ends in a word of zeros, to which every key outside the range is sent.
+    /// The last entry is all zeros, and every key outside the range is sent to it.
     bits: Vec<u32>,
 }
 
@@ -17,6 +18,7 @@ impl KeySet {
         Self { low: range.low, bits: vec![0; words] }
     }
 
+    /// Adds the `keys`, which must lie in the range of the set.
     pub fn insert(&mut self, keys: &[i64]) {
         for offset in keys.iter().map(|key| key.wrapping_sub(self.low) as usize) {
             self.bits[offset / 32] |= 1 << (offset % 32);
@@ -27,6 +29,7 @@ impl KeySet {
         size_of_val(&self.bits[..])
     }
 
+    /// Clears `mask` for the `keys` that are not in the set.
     pub fn keep_members(&self, keys: &[i64], mask: &mut [u8]) {
         #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
         fn keep(bits: &[u32], low: i64, keys: &[i64], mask: &mut [u8]) {

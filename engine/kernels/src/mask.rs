@@ -38,6 +38,7 @@ impl WordRange {
         Self { low: self.low.max(other.low), high: self.high.min(other.high) }
     }
 
+    /// The smallest range that covers both.
     pub fn hull(self, other: Self) -> Self {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
@@ -57,11 +58,13 @@ fn keep_between<T: Copy + PartialOrd>(values: &[T], low: T, high: T, mask: &mut 
     }
 }
 
+/// Clears `mask` for the words outside `range`.
 pub fn keep_words_in(words: &[i64], range: WordRange, mask: &mut [u8]) {
     keep_between(words, range.low, range.high, mask);
 }
 
-/// Compares the narrow lanes as they lie in the file, up to 32 in one instruction.
+/// Clears `mask` for the words outside `range`. It compares the narrow lanes as they lie in the
+/// file, up to 32 in one instruction.
 pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
     macro_rules! keep {
         ($lanes:expr, $lane:ty) => {
@@ -79,7 +82,8 @@ pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
     }
 }
 
-/// Tests `a - b` on two columns of two-byte lanes, such as dates. False if they are of other widths.
+/// Clears `mask` where `a - b` is outside `range`, for two columns of two-byte lanes, such as
+/// dates. For other widths it does nothing and returns false.
 pub fn keep_differences_in(
     a: PackedSlice,
     b: PackedSlice,
@@ -118,8 +122,8 @@ pub fn count(mask: &[u8]) -> usize {
     mask.chunks(128).map(|chunk| usize::from(chunk.iter().sum::<u8>())).sum()
 }
 
-/// For each byte, the places of its set bits.
-const PLACES: [[u32; 8]; 256] = {
+/// For each byte, the positions of its set bits.
+const SET_BITS: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];
     let mut entry = 0;
     while entry < 256 * 8 {
@@ -146,7 +150,8 @@ pub fn select(mut mask: &[u8], mut first: u32, selection: &mut Vec<u32>) {
     }
 }
 
-/// One instruction packs the places of 64 tuples. No compiler finds it by itself.
+/// Selects with one instruction that packs the positions of 64 tuples. No compiler finds it by
+/// itself.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512bw,avx512vbmi2,popcnt")]
 fn select_by_compression(lines: &[[u8; 64]], first: u32, selection: &mut Vec<u32>) {
@@ -155,13 +160,14 @@ fn select_by_compression(lines: &[[u8; 64]], first: u32, selection: &mut Vec<u32
         // SAFETY: a line is as long as the register, and the load needs no alignment.
         unsafe { _mm512_loadu_si512(line.as_ptr().cast()) }
     };
-    let places = load(&std::array::from_fn(|place| place as u8));
+    let offsets = load(&std::array::from_fn(|offset| offset as u8));
     selection.reserve(64 * lines.len());
-    let (room, mut filled) = (selection.spare_capacity_mut(), 0);
+    let room = selection.spare_capacity_mut();
+    let mut filled = 0;
     for (line, start) in lines.iter().zip((first..).step_by(64)) {
         let bits = _mm512_test_epi8_mask(load(line), load(line));
-        let (mut packed, end) =
-            (_mm512_maskz_compress_epi8(bits, places), filled + bits.count_ones() as usize);
+        let mut packed = _mm512_maskz_compress_epi8(bits, offsets);
+        let end = filled + bits.count_ones() as usize;
         loop {
             let positions = _mm512_add_epi32(
                 _mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed)),
@@ -179,29 +185,32 @@ fn select_by_compression(lines: &[[u8; 64]], first: u32, selection: &mut Vec<u32
         }
         filled = end;
     }
-    // SAFETY: so many places have been written after the old end.
+    // SAFETY: `filled` positions have been written after the old end.
     unsafe { selection.set_len(selection.len() + filled) };
 }
 
-/// It writes eight positions at a time and keeps those that count, so that no branch depends on the data.
+/// Selects by writing eight positions at a time and keeping those that count, so that no branch
+/// depends on the data.
 #[multiversion(targets("x86_64+avx2+popcnt"))]
 fn select_by_table(mask: &[u8], first: u32, selection: &mut Vec<u32>) {
-    /// Multiplying by it gathers the low bits of eight bytes in the top byte.
+    /// Multiplying by this gathers the low bits of eight bytes in the top byte.
     const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
     let before = selection.len();
     selection.resize(before + count(mask) + 8, 0);
-    let (room, mut filled, mut start) = (&mut selection[before..], 0, [first; 8]);
+    let room = &mut selection[before..];
+    let mut filled = 0;
+    let mut start = [first; 8];
     let (eights, rest) = mask.as_chunks::<8>();
     for eight in eights {
         let bits = u64::from_le_bytes(*eight).wrapping_mul(GATHER_BITS) >> 56;
         let positions: [u32; 8] =
-            std::array::from_fn(|lane| start[lane].wrapping_add(PLACES[bits as usize][lane]));
+            std::array::from_fn(|lane| start[lane].wrapping_add(SET_BITS[bits as usize][lane]));
         room[filled..filled + 8].copy_from_slice(&positions);
         filled += bits.count_ones() as usize;
         start = start.map(|start| start.wrapping_add(8));
     }
-    for (&passes, place) in rest.iter().zip(0..) {
-        room[filled] = start[0] + place;
+    for (&passes, offset) in rest.iter().zip(0..) {
+        room[filled] = start[0] + offset;
         filled += usize::from(passes);
     }
     selection.truncate(before + filled);
@@ -211,7 +220,7 @@ fn select_by_table(mask: &[u8], first: u32, selection: &mut Vec<u32>) {
 pub fn select_from(mask: &[u8], rows: &[u32], selection: &mut Vec<u32>) {
     let before = selection.len();
     select(mask, 0, selection);
-    selection[before..].iter_mut().for_each(|place| *place = rows[*place as usize]);
+    selection[before..].iter_mut().for_each(|position| *position = rows[*position as usize]);
 }
 
 pub fn gather<T: Copy>(values: &[T], positions: &[u32]) -> Vec<T> {
@@ -223,13 +232,15 @@ mod tests {
     use rand::prelude::*;
 
     #[test]
-    fn both_ways_select_the_places_of_the_ones() {
+    fn both_ways_select_the_positions_of_the_ones() {
         let mut random = StdRng::seed_from_u64(1);
         for (len, share) in
             [(0, 0.5), (63, 0.5), (64, 1.0), (700, 0.0), (700, 0.02), (700, 0.3), (1024, 0.9)]
         {
             let mask: Vec<u8> = (0..len).map(|_| random.random_bool(share).into()).collect();
-            let ones = (0..len).filter(|&place| mask[place as usize] == 1).map(|place| place + 5);
+            let ones = (0..len)
+                .filter(|&position| mask[position as usize] == 1)
+                .map(|position| position + 5);
             let expected: Vec<u32> = [9].into_iter().chain(ones).collect();
             for select in [super::select, super::select_by_table] {
                 let mut selection = vec![9];

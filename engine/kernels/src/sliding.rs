@@ -1,17 +1,19 @@
 //! The summary of a sliding window of values.
 //!
-//! A window is a queue of two stacks (Tangwongsan, Hirzel and Schneider, DEBS 2017), so a row costs three
-//! combinations whatever the window's size. Nothing is ever subtracted, so a huge value or a NaN that has
-//! left the window leaves nothing behind.
+//! A window is a queue of two stacks (Tangwongsan, Hirzel and Schneider, DEBS 2017), so a row costs
+//! three combinations whatever the window's size. Nothing is ever subtracted, so a huge value or a
+//! NaN that has left the window leaves nothing behind.
 
-/// What is known of some consecutive values. The default is that of none.
+/// A summary of some consecutive values. The default is the summary of no values.
 pub trait Monoid: Copy + Default {
     fn and(self, later: Self) -> Self;
 }
 
+/// The values in a sliding window, each as a summary of itself.
 #[derive(Debug, Default)]
 pub struct Queue<S> {
-    /// For each of the older values, from the youngest: the summary from it to the youngest of them.
+    /// For each of the older values, from the youngest: the summary from it to the youngest of
+    /// them.
     older: Vec<S>,
     younger: Vec<S>,
     all_younger: S,
@@ -34,6 +36,7 @@ impl<S: Monoid> Queue<S> {
         self.older.last().map_or(self.all_younger, |older| older.and(self.all_younger))
     }
 
+    /// Replaces the older stack by the last `len` values of the younger.
     fn turn_over(&mut self, len: usize) {
         let mut later = S::default();
         self.older.clear();

@@ -1,4 +1,5 @@
-//! Sorting by any keys. Where their ranges allow it, a row's keys and its place become one integer.
+//! Sorting by any keys. Where their ranges allow it, a row's keys and its position become one
+//! integer.
 
 use std::cmp::Ordering;
 use std::ops::{BitOr, Shl};
@@ -15,6 +16,8 @@ use super::canonical::canonical;
 
 const MIN_PARALLEL_ROWS: usize = 1 << 17;
 
+/// The keys of some rows, in a form that is quick to compare. An integer has the keys above the
+/// row's position, which takes the low 32 bits.
 pub enum SortKeys {
     Narrow(Vec<u64>),
     Wide(Vec<u128>),
@@ -43,19 +46,19 @@ impl Digits {
         u64::BITS - (self.span + u64::from(self.words.null_count() > 0)).leading_zeros()
     }
 
-    /// Puts them above the `shift` bits that `packed` holds.
+    /// Writes the digit of each row above the `shift` bits that `packed` already holds.
     fn add_to<T: Copy + From<u64> + Shl<u32, Output = T> + BitOr<Output = T>>(
         &self,
         packed: &mut [T],
         shift: u32,
     ) {
-        let (nulls, SortOptions { descending, nulls_first }) =
-            (self.words.nulls().filter(|nulls| nulls.null_count() > 0), self.options);
+        let nulls = self.words.nulls().filter(|nulls| nulls.null_count() > 0);
+        let SortOptions { descending, nulls_first } = self.options;
         let first = u64::from(nulls.is_some() && nulls_first);
-        for (place, (packed, word)) in packed.iter_mut().zip(self.words.values()).enumerate() {
+        for (position, (packed, word)) in packed.iter_mut().zip(self.words.values()).enumerate() {
             let offset = word.wrapping_sub(self.least) as u64;
             let digit = match nulls {
-                Some(nulls) if nulls.is_null(place) => {
+                Some(nulls) if nulls.is_null(position) => {
                     if nulls_first {
                         0
                     } else {
@@ -73,7 +76,8 @@ fn pack<T: Copy + From<u64> + Shl<u32, Output = T> + BitOr<Output = T>>(
     keys: &[Digits],
     len: usize,
 ) -> Vec<T> {
-    let (mut packed, mut shift): (Vec<T>, _) = ((0..len as u64).map(T::from).collect(), u32::BITS);
+    let mut packed: Vec<T> = (0..len as u64).map(T::from).collect();
+    let mut shift = u32::BITS;
     for key in keys.iter().rev().filter(|key| key.bits() > 0) {
         key.add_to(&mut packed, shift);
         shift += key.bits();
@@ -82,7 +86,7 @@ fn pack<T: Copy + From<u64> + Shl<u32, Output = T> + BitOr<Output = T>>(
 }
 
 impl SortKeys {
-    /// For `len` rows.
+    /// Encodes the `keys` of `len` rows in the narrowest form that holds them.
     pub fn new(keys: &[(ArrayRef, SortOptions)], len: usize) -> Result<Self> {
         let values: Vec<_> = keys.iter().map(|(values, _)| canonical(values)).collect();
         let digits =
@@ -104,42 +108,51 @@ impl SortKeys {
         )
     }
 
-    /// The places of the `first` rows in order. Ties keep theirs.
+    /// The positions of the `first` rows in sorted order. Tied rows keep their order.
     pub fn first_places(
         keys: &[(ArrayRef, SortOptions)],
         len: usize,
         first: usize,
     ) -> Result<Vec<u32>> {
-        let mut places: Vec<u32> = (0..len as u32).collect();
-        Self::new(keys, len)?.sort_ends(&mut places, &mut [0, len as u32], Some([first, 0]));
-        Ok(places)
+        let mut positions: Vec<u32> = (0..len as u32).collect();
+        Self::new(keys, len)?.sort_ends(&mut positions, &mut [0, len as u32], Some([first, 0]));
+        Ok(positions)
     }
 
-    /// Sorts each group, which lies between two of `starts`. Ties go by place. With `ends`, only so many
-    /// first and last places of each are kept.
-    pub fn sort_ends(&self, places: &mut Vec<u32>, starts: &mut [u32], ends: Option<[usize; 2]>) {
-        self.sort(places, starts, ends.unwrap_or([usize::MAX, 0]));
-        ends.into_iter().for_each(|ends| keep_ends(places, starts, ends));
+    /// Sorts the `positions` of each group, which lies between two of `starts`. Ties go by
+    /// position. With `ends`, only so many first and last positions of each group are kept.
+    pub fn sort_ends(
+        &self,
+        positions: &mut Vec<u32>,
+        starts: &mut [u32],
+        ends: Option<[usize; 2]>,
+    ) {
+        self.sort(positions, starts, ends.unwrap_or([usize::MAX, 0]));
+        ends.into_iter().for_each(|ends| keep_ends(positions, starts, ends));
     }
 
-    fn sort(&self, places: &mut [u32], starts: &[u32], ends: [usize; 2]) {
+    fn sort(&self, positions: &mut [u32], starts: &[u32], ends: [usize; 2]) {
         fn by_number<T: Copy + Ord + Send + Into<u128>>(
             keys: &[T],
-            places: &mut [u32],
+            positions: &mut [u32],
             starts: &[u32],
             ends: [usize; 2],
         ) {
-            let mut packed = super::mask::gather(keys, places);
+            let mut packed = super::mask::gather(keys, positions);
             sort_groups(&mut packed, starts, ends, T::cmp);
-            places.iter_mut().zip(packed).for_each(|(place, packed)| *place = packed.into() as u32);
+            positions
+                .iter_mut()
+                .zip(packed)
+                .for_each(|(position, packed)| *position = packed.into() as u32);
         }
         match self {
-            Self::Narrow(keys) => by_number(keys, places, starts, ends),
-            Self::Wide(keys) => by_number(keys, places, starts, ends),
+            Self::Narrow(keys) => by_number(keys, positions, starts, ends),
+            Self::Wide(keys) => by_number(keys, positions, starts, ends),
             Self::Bytes(rows) => {
                 // Most comparisons end within a prefix that is at hand.
-                let prefixed = places.iter().map(|&place| {
-                    let (bytes, mut prefix) = (rows.row(place as usize).data(), [0; 16]);
+                let prefixed = positions.iter().map(|&position| {
+                    let bytes = rows.row(position as usize).data();
+                    let mut prefix = [0; 16];
                     prefix.iter_mut().zip(bytes).for_each(|(copy, byte)| *copy = *byte);
                     (
                         prefix
@@ -147,19 +160,23 @@ impl SortKeys {
                             .0
                             .iter()
                             .fold([0; 2], |[_, high], half| [high, u64::from_be_bytes(*half)]),
-                        place,
+                        position,
                     )
                 });
                 let mut prefixed: Vec<_> = prefixed.collect();
-                let whole = |place: u32| (rows.row(place as usize), place);
+                let full_key = |position: u32| (rows.row(position as usize), position);
                 sort_groups(&mut prefixed, starts, ends, |a, b| {
-                    a.0.cmp(&b.0).then_with(|| whole(a.1).cmp(&whole(b.1)))
+                    a.0.cmp(&b.0).then_with(|| full_key(a.1).cmp(&full_key(b.1)))
                 });
-                places.iter_mut().zip(prefixed).for_each(|(place, (_, sorted))| *place = sorted);
+                positions
+                    .iter_mut()
+                    .zip(prefixed)
+                    .for_each(|(position, (_, sorted))| *position = sorted);
             }
         }
     }
 
+    /// Whether the rows at two positions have equal keys.
     pub fn are_equal(&self, a: u32, b: u32) -> bool {
         let (a, b) = (a as usize, b as usize);
         match self {
@@ -170,6 +187,7 @@ impl SortKeys {
     }
 }
 
+/// Sorts each group just enough that its `ends`, so many first and last items, are in order.
 fn sort_groups<T: Send>(
     items: &mut [T],
     starts: &[u32],
@@ -184,7 +202,8 @@ fn sort_groups<T: Send>(
         }
     };
     for span in starts.windows(2) {
-        let (group, [first, last]) = (&mut items[span[0] as usize..span[1] as usize], ends);
+        let group = &mut items[span[0] as usize..span[1] as usize];
+        let [first, last] = ends;
         if first.saturating_add(last) >= group.len() {
             sort(group);
             continue;
@@ -199,21 +218,24 @@ fn sort_groups<T: Send>(
     }
 }
 
-/// Keeps so many first and last places of each group.
-pub fn keep_ends(places: &mut Vec<u32>, starts: &mut [u32], [first, last]: [usize; 2]) {
-    let (mut kept, mut start) = (Vec::new(), 0);
+/// Keeps so many first and last positions of each group, and moves `starts` to match.
+pub fn keep_ends(positions: &mut Vec<u32>, starts: &mut [u32], [first, last]: [usize; 2]) {
+    let mut kept = Vec::new();
+    let mut start = 0;
     for end in &mut starts[1..] {
         let (firsts, rest) =
-            places[start..*end as usize].split_at(first.min(*end as usize - start));
+            positions[start..*end as usize].split_at(first.min(*end as usize - start));
         kept.extend(firsts.iter().chain(&rest[rest.len().saturating_sub(last)..]));
         start = std::mem::replace(end, kept.len() as u32) as usize;
     }
-    *places = kept;
+    *positions = kept;
 }
 
-/// A number for each row, which two share just if their words do, unless that takes more than 63 bits.
+/// A number for each row, which two rows share just if all their keys are equal. It gives `None` if
+/// that takes more than 63 bits.
 pub fn numbers(keys: &[Int64Array], len: usize) -> Option<Vec<i64>> {
-    let (mut numbers, mut shift) = (vec![0u64; len], 0);
+    let mut numbers = vec![0u64; len];
+    let mut shift = 0;
     for key in keys {
         let digits = Digits::new(key, SortOptions::default())
             .filter(|digits| shift + digits.bits() < u64::BITS)?;
@@ -223,7 +245,8 @@ pub fn numbers(keys: &[Int64Array], len: usize) -> Option<Vec<i64>> {
     Some(numbers.into_iter().map(|number| number as i64).collect())
 }
 
-/// The places of `ids`, which are below `count`, by id and then by place, and where those of each id start.
+/// Sorts positions by their `ids`, which are below `count`, with a stable counting sort. It gives
+/// the positions, and where those of each id start.
 pub fn by_group(ids: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
     let mut starts = vec![0; count + 1];
     if ids.is_sorted() {
@@ -233,10 +256,11 @@ pub fn by_group(ids: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
     }
     ids.iter().for_each(|&id| starts[id as usize + 1] += 1);
     (1..=count).for_each(|id| starts[id] += starts[id - 1]);
-    let (mut places, mut next) = (vec![0; ids.len()], starts.clone());
-    for (&id, place) in ids.iter().zip(0..) {
-        places[next[id as usize] as usize] = place;
+    let mut positions = vec![0; ids.len()];
+    let mut next = starts.clone();
+    for (&id, position) in ids.iter().zip(0..) {
+        positions[next[id as usize] as usize] = position;
         next[id as usize] += 1;
     }
-    (places, starts)
+    (positions, starts)
 }

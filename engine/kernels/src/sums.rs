@@ -6,17 +6,19 @@ use multiversion::multiversion;
 use super::double_double::DoubleDouble;
 use super::mask;
 
+/// The sums of one total, in the cheapest type that can hold them.
 #[derive(Clone, Debug)]
 pub enum Sums {
-    /// Only where the ranges of the values prove that 64 bits suffice.
+    /// These are used only where the ranges of the values prove that 64 bits suffice.
     Narrow(Vec<i64>),
     Wide(Vec<i128>),
     Float(Vec<f64>),
+    /// Sums of products, for statistics such as the variance.
     Precise(Vec<DoubleDouble>),
 }
 
 impl Sums {
-    /// Empty sums to which any number of these can be added.
+    /// Empty sums of a kind that is wide enough to absorb any number of sums of this kind.
     pub fn widened(&self) -> Self {
         match self {
             Self::Narrow(_) | Self::Wide(_) => Self::Wide(Vec::new()),
@@ -47,8 +49,9 @@ impl Sums {
         }
     }
 
-    /// Adds the sums of `other` at `sources` to `slots`, and gives them as doubles times `step`.
-    /// These must be its [`Self::widened`] kind.
+    /// Adds the sums of `other` at `sources` to `slots`, and gives the added sums as doubles, which
+    /// are multiplied by `step` unless they are [`Self::Float`]. `self` must be of the
+    /// [`Self::widened`] kind of `other`.
     pub fn absorb(
         &mut self,
         slots: &[u32],

@@ -12,8 +12,10 @@ thread_local! {
     static SPARE: RefCell<Vec<Vec<i64>>> = const { RefCell::new(Vec::new()) };
 }
 
+/// A vector of words, whose buffer goes back to the thread's spares when it is dropped.
 pub struct Vector {
-    /// May be longer than the vector, so that a shorter use does not cost a later one its length.
+    /// The buffer may be longer than `len`. It is never shortened, so that a later, longer use need
+    /// not fill it again.
     words: Vec<i64>,
     len: usize,
 }
@@ -36,7 +38,7 @@ impl Vector {
 
     pub fn from_words(words: impl ExactSizeIterator<Item = i64>) -> Self {
         let mut vector = Self::unset(words.len());
-        vector.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+        vector.iter_mut().zip(words).for_each(|(target, word)| *target = word);
         vector
     }
 }

@@ -22,9 +22,12 @@ use hashbrown::HashMap;
 use super::scalar::{Kind, Node};
 use super::{Fallback, Inputs, Scalar};
 
-/// Every branch of a CASE on words is computed for every tuple, so a long one is left to DataFusion.
+/// Every branch of a CASE on words is computed for every tuple, so a long one is left to
+/// DataFusion.
 const MAX_CASE_BRANCHES: usize = 16;
 
+/// Compiles the expressions of one set of [`Inputs`], and shares the parts that they have in
+/// common.
 pub struct Compiler<'a> {
     pub inputs: &'a Inputs,
     pub properties: &'a ExecutionProps,
@@ -46,7 +49,8 @@ impl<'a> Compiler<'a> {
         Ok(expr.get_type(&self.inputs.schema)?)
     }
 
-    /// `None` if the values have no words, as free text has not.
+    /// Compiles `expr` to words, with a fallback if need be. It gives `None` for a type that has no
+    /// words, such as free text.
     pub fn scalar(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
         if let Some(scalar) = self.infallible(expr)? {
             return Ok(Some(scalar));
@@ -55,11 +59,12 @@ impl<'a> Compiler<'a> {
         if !is_word_type(&data_type) {
             return Ok(None);
         }
-        let (kind, range) = (Kind::Fallback(self.fallback(expr)?), type_range(&data_type));
+        let kind = Kind::Fallback(self.fallback(expr)?);
+        let range = type_range(&data_type);
         Ok(Some(self.node(kind, data_type, range, true)))
     }
 
-    /// A scalar with no fallback in it, if there is one.
+    /// Compiles `expr` to a scalar that cannot fail, or gives `None` if it would need a fallback.
     pub fn infallible(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
         if let Some(known) = self.infallible.get(expr) {
             return Ok(known.clone());
@@ -72,6 +77,8 @@ impl<'a> Compiler<'a> {
         Ok(scalar)
     }
 
+    /// Makes a scalar with a new node number, under which a [`Frame`](super::Frame) keeps its
+    /// result.
     pub fn node(
         &mut self,
         kind: Kind,
@@ -84,6 +91,7 @@ impl<'a> Compiler<'a> {
         Scalar { data_type, range, is_nullable, dictionary: None, node }
     }
 
+    /// Compiles a column, a literal, exact arithmetic, a cast or a CASE directly on words.
     fn on_words(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
         if let Some((left, operator, right)) = arithmetic_parts(expr) {
             let result = self.data_type(expr)?;
@@ -97,7 +105,8 @@ impl<'a> Compiler<'a> {
         Ok(match expr {
             Expr::Column(name) => {
                 let reader = self.inputs.reader(name)?;
-                let (column, is_nullable) = (reader.column.clone(), reader.is_nullable());
+                let column = reader.column.clone();
+                let is_nullable = reader.is_nullable();
                 // Data of format 1 may have NaNs whose words lie below all numbers.
                 let is_in_order = |range: &WordRange| range.low >= least_word(column.data_type());
                 reader.word_range().filter(is_in_order).map(|range| Scalar {
@@ -174,6 +183,8 @@ impl<'a> Compiler<'a> {
         typed(self.rescale(scalar, decimal_scale(target)?)?, target)
     }
 
+    /// Gives the words `scale` digits after the point, unless that would drop digits or could
+    /// overflow.
     fn rescale(&mut self, scalar: Scalar, scale: i8) -> Option<Scalar> {
         match u32::try_from(scale - exact_scale(&scalar)?).ok()? {
             0 => Some(scalar),
@@ -204,8 +215,8 @@ impl<'a> Compiler<'a> {
                 .infallible(then)?
                 .filter(|chosen| is_plain(chosen) && condition.is_infallible());
             let Some(chosen) = chosen else { return Ok(None) };
-            let (range, is_nullable) =
-                (chosen.range.hull(otherwise.range), chosen.is_nullable || otherwise.is_nullable);
+            let range = chosen.range.hull(otherwise.range);
+            let is_nullable = chosen.is_nullable || otherwise.is_nullable;
             otherwise = self.node(
                 Kind::Case { condition, chosen, otherwise },
                 data_type.clone(),
@@ -222,7 +233,8 @@ pub fn may_have_words(data_type: &DataType) -> bool {
     is_word_type(data_type) || matches!(data_type, DataType::Decimal128(..))
 }
 
-/// That of minus infinity, for floats.
+/// The least word that a value of this type should have. For floats it is the word of minus
+/// infinity.
 fn least_word(data_type: &DataType) -> i64 {
     float_word(f64::NEG_INFINITY, data_type).unwrap_or(i64::MIN)
 }
@@ -247,6 +259,7 @@ fn typed(scalar: Scalar, data_type: &DataType) -> Option<Scalar> {
         .then(|| Scalar { data_type: data_type.clone(), ..scalar })
 }
 
+/// A range that holds the word of every value of this type.
 pub fn type_range(data_type: &DataType) -> WordRange {
     let (low, high) = match data_type {
         DataType::Boolean => (0, 1),

@@ -42,6 +42,8 @@ impl Compiler<'_> {
         Ok(on_source(&scalar).unwrap_or(Predicate::Range(scalar, WordRange::only(1))))
     }
 
+    /// Compiles an AND or an OR part by part. It gives `None` if a part can fail, as every part is
+    /// tested on every tuple.
     fn connective(&mut self, expr: &Expr) -> Result<Option<Predicate>> {
         let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = expr
         else {
@@ -57,6 +59,8 @@ impl Compiler<'_> {
         Ok(Some(if *op == Operator::And { Predicate::And(parts) } else { Predicate::Or(parts) }))
     }
 
+    /// Compiles a comparison to ranges of the left side's words if the right side is a constant,
+    /// and otherwise to ranges of their difference.
     fn comparison(
         &mut self,
         left: &Expr,
@@ -118,16 +122,16 @@ fn any_range(scalar: &Scalar, ranges: Vec<WordRange>) -> Predicate {
 /// Turns a lookup table of booleans into a test of its source's words, unless NULL passes.
 fn on_source(scalar: &Scalar) -> Option<Predicate> {
     let Kind::Lookup { source, results } = &scalar.node.kind else { return None };
-    let passes = |place: usize| {
-        results.values[place] == 1 && results.valid.as_ref().is_none_or(|valid| valid[place] == 1)
+    let passes = |offset: usize| {
+        results.values[offset] == 1 && results.valid.as_ref().is_none_or(|valid| valid[offset] == 1)
     };
     let len = source.range.size() as usize;
     if source.is_nullable && passes(len) {
         return None;
     }
     let words: Vec<i64> = (0..len)
-        .filter(|&place| passes(place))
-        .map(|place| source.range.low + place as i64)
+        .filter(|&offset| passes(offset))
+        .map(|offset| source.range.low + offset as i64)
         .collect();
     let runs = words
         .chunk_by(|a, b| a + 1 == *b)

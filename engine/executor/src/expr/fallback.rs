@@ -66,6 +66,8 @@ impl Columns {
     }
 }
 
+/// An expression that DataFusion evaluates. Unlike the other compiled forms, it can fail at run
+/// time.
 pub struct Fallback {
     expr: Arc<dyn PhysicalExpr>,
     columns: Columns,
@@ -92,7 +94,8 @@ impl Fallback {
         {
             return of_tuples(tuples);
         }
-        // Long text may give a small result, as in a filter, and need not all be in memory for that.
+        // Long text may give a small result, as in a filter, and need not all be in memory for
+        // that.
         let parts = tuples
             .chunks(self.max_tuples)
             .map(|tuples| of_tuples(&tuples))
@@ -100,6 +103,7 @@ impl Fallback {
         Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
+    /// Evaluates the expression on `len` given values of each of its columns.
     pub fn evaluate_arrays(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<ArrayRef> {
         evaluate(&self.expr, &self.columns.batch(arrays, len)?)
     }
@@ -119,7 +123,8 @@ impl Values {
         })
     }
 
-    /// Any values that order as those of `expr` do, such as the codes of a column's dictionary.
+    /// Compiles `expr` to any values that sort as its own do, such as the codes of a column's
+    /// dictionary.
     pub fn for_sorting(expr: &Expr, compiler: &mut Compiler) -> Result<Self> {
         match compiler.infallible(expr)?.filter(|scalar| {
             !scalar.data_type.is_floating()
@@ -170,6 +175,7 @@ impl KeyBytes {
         Ok((self.encode_values(&arrays)?, arrays))
     }
 
+    /// The values of each expression, in their canonical form.
     pub fn values(&self, tuples: &Tuples) -> Result<Vec<ArrayRef>> {
         self.parts.iter().map(|part| Ok(canonical(&part.evaluate(tuples)?))).collect()
     }

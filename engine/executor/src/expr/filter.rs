@@ -8,9 +8,10 @@ use rayon::prelude::*;
 
 use super::{Frame, Predicate, Selection, Tuples, split};
 
-/// Rows of a shuffled table on which a predicate's selectivity is measured.
+/// A predicate's selectivity is measured on this many rows of a shuffled table.
 const SAMPLE_ROWS: u32 = 1024;
-/// Consecutive rows tested at once. A mask takes an eighth of the room of words.
+/// A scan tests this many consecutive rows at once. They can be more than a vector, as a mask takes
+/// an eighth of the room of words.
 const SCAN_ROWS: u32 = 4 * VECTOR_LEN as u32;
 const TASK_ROWS: u32 = 1 << 16;
 /// What it costs, in nanoseconds, to select a row and gather a value for it.
@@ -18,9 +19,11 @@ const GATHER_COST: f64 = 2.0;
 /// With this share of rows passing, it is cheaper to work on all than to select them.
 const DENSE_SHARE: f64 = 0.6;
 
+/// The conjuncts of a condition, ordered by their cost and selectivity.
 #[derive(Clone, Default)]
 pub struct Filter {
-    /// Those that can fail come last, in the user's order, so that the others can guard them.
+    /// The conjuncts that can fail come last, in the user's order, so that the others can guard
+    /// them.
     conjuncts: Vec<Conjunct>,
 }
 
@@ -31,7 +34,8 @@ struct Conjunct {
     selectivity: f64,
 }
 
-/// Tuples, of which only those in the mask count if there is one.
+/// The tuples that passed a filter. If there is a mask, those for which it is 0 are still in the
+/// vector, but do not count.
 pub struct Survivors {
     pub tuples: Tuples,
     pub mask: Option<Vec<u8>>,
@@ -44,6 +48,7 @@ impl From<Tuples> for Survivors {
 }
 
 impl Survivors {
+    /// Drops the tuples that the mask rejects.
     pub fn selected(self) -> Tuples {
         match self.mask {
             Some(mask) => self.tuples.keep(&mask),
@@ -58,6 +63,7 @@ impl Filter {
         Self::sample_of(input, table, SAMPLE_ROWS)
     }
 
+    /// The first `len` shuffled rows of the table's first segment, or else its first `len` rows.
     pub fn sample_of(input: usize, table: &Table, len: u32) -> Tuples {
         let shuffled =
             table.segments().first().map(Segment::shuffled).filter(|rows| !rows.is_empty());
@@ -136,7 +142,8 @@ impl Filter {
         let mut waiting = vec![Vec::new(); sparse.len() + 1];
         while let Some(stretch) = stretches.next() {
             let tuples = Tuples::range(input, stretch.clone());
-            let (mut frame, mut mask) = (Frame::new(&tuples), vec![1; tuples.len()]);
+            let mut frame = Frame::new(&tuples);
+            let mut mask = vec![1; tuples.len()];
             dense.iter().try_for_each(|conjunct| conjunct.predicate.keep(&mut frame, &mut mask))?;
             if keeps_masks {
                 emit(Survivors { tuples, mask: (!dense.is_empty()).then_some(mask) })?;
@@ -168,8 +175,8 @@ impl Filter {
             .try_for_each(|rows| emit(self.apply(Tuples::list(input, rows.to_vec()))?.into()))
     }
 
-    /// Scans in tasks, each of which has `add` take the rows that pass into a state of its own. The
-    /// states come back in the order of the rows.
+    /// Scans in parallel tasks. Each task starts from an `empty` state, and has `add` put the rows
+    /// that pass into it. The states come back in the order of the rows.
     pub fn scan_in_parallel<T: Send>(
         &self,
         input: usize,
@@ -187,7 +194,8 @@ impl Filter {
         rows.split(TASK_ROWS).into_par_iter().map(scan).collect()
     }
 
-    /// How many conjuncts are better tested on every row than on those that are left.
+    /// The number of leading conjuncts that are *dense*: cheaper to test on every row than to
+    /// select and gather the rows that are left. The rest are *sparse*.
     fn dense_len(&self) -> usize {
         let mut left = 1.0;
         let dense = self.conjuncts.iter().enumerate().take_while(|(position, conjunct)| {

@@ -19,14 +19,15 @@ use super::{NO_ROW, Tuples, Words};
 /// One use of a table.
 #[derive(Clone)]
 pub struct Input {
-    /// Unique in the query. It qualifies the input's columns in expressions.
+    /// The name is unique in the query, and qualifies the input's columns in expressions.
     pub name: String,
     pub table: Arc<Table>,
-    /// Whether it is the side of an outer join that may have no row.
+    /// Whether the input is the side of an outer join that may have no row.
     pub is_optional: bool,
-    /// Whether its values travel with the tuples. Its table is then empty, and only gives the schema.
+    /// Whether the input's values travel with the tuples. Its table is then empty, and only gives
+    /// the schema.
     pub is_computed: bool,
-    /// Whether its table holds the result of a subquery.
+    /// Whether the table holds the result of a subquery.
     pub is_materialised: bool,
 }
 
@@ -41,13 +42,14 @@ impl Input {
     }
 }
 
-/// A bit for each input.
+/// A set of inputs, with a bit for each.
 pub type InputSet = u64;
 
 pub fn members(set: InputSet) -> impl Iterator<Item = usize> {
     (0..Inputs::MAX_LEN).filter(move |input| set & 1 << input != 0)
 }
 
+/// The inputs of a pipeline, and one schema of all their columns.
 pub struct Inputs {
     pub list: Vec<Input>,
     pub schema: DFSchemaRef,
@@ -73,6 +75,7 @@ impl Inputs {
         Ok(Self { list, schema, origins })
     }
 
+    /// The inputs whose columns `expr` reads.
     pub fn used_by(&self, expr: &Expr) -> InputSet {
         let fields = expr
             .column_refs()
@@ -81,7 +84,7 @@ impl Inputs {
         fields.fold(0, |set, field| set | 1 << self.origins[field].0)
     }
 
-    /// Its position in its table, if `expr` is a column.
+    /// The position of the column in its table, if `expr` is a column.
     pub fn position_of(&self, expr: &Expr) -> Option<usize> {
         Some(self.origins[self.schema.maybe_index_of_column(expr.try_as_col()?)?].1)
     }
@@ -104,8 +107,9 @@ impl Inputs {
         columns.iter().map(bytes).sum()
     }
 
-    /// How many of the first `tuples` fit in `max_bytes` of each input's `columns`. It is at least one. The
-    /// mean size would not tell, as the longest values of a table lie together in its head.
+    /// How many of the first `tuples` fit in `max_bytes` of each input's `columns`, but at least
+    /// one. The mean size would not tell, as the longest values of a table lie together in its
+    /// head.
     pub fn tuples_within(
         &self,
         columns: &[(usize, usize)],
@@ -129,6 +133,7 @@ impl Inputs {
         Ok(len)
     }
 
+    /// Whether `expr` reads any computed input.
     pub fn is_computed(&self, expr: &Expr) -> bool {
         members(self.used_by(expr)).any(|input| self.list[input].is_computed)
     }
@@ -146,10 +151,12 @@ impl Inputs {
     }
 }
 
+/// Reads one column of one input for tuples, as words or as an Arrow array.
 pub struct ColumnReader {
     pub input: usize,
     pub position: usize,
     is_optional: bool,
+    /// The column's field, if its input is computed.
     computed: Option<FieldRef>,
     pub column: Arc<Column>,
 }
@@ -238,6 +245,7 @@ impl ColumnReader {
     }
 }
 
+/// The rows of an input for some tuples, by how many of them an outer join found.
 enum FoundRows<'a> {
     All(Rows<'a>),
     /// A row that was found stands in for each that was not.

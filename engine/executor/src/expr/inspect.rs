@@ -6,7 +6,7 @@ use dbo_common::error::Result;
 
 use super::{Compiler, decimal_scale};
 
-/// Looks through the casts that only make room for a sum. Ours are exact without them.
+/// Strips a cast that only makes room for a sum, as our sums are exact without it.
 pub fn without_widening<'a>(
     expr: &'a Expr,
     gives_double: bool,

@@ -13,12 +13,15 @@ use super::compile::may_have_words;
 use super::scalar::Kind;
 use super::{Compiler, Scalar, Words, calls_subquery};
 
-/// The widest range of numbers or dates that is worth a table. Any dictionary is.
+/// The widest range of numbers or dates that is worth a lookup table. A dictionary of any size is
+/// worth one.
 const MAX_NUMERIC_DOMAIN: u128 = 1 << 14;
 /// A subquery costs too much to be run for values that few rows ask for.
 const MIN_ROWS_PER_SUBQUERY_VALUE: u128 = 1024;
 
 impl Compiler<'_> {
+    /// Compiles `expr` to a lookup table, if it reads one column with few possible values and fails
+    /// on none of them.
     pub fn lookup(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
         let names = expr.column_refs();
         let Some(&name) = names.iter().next().filter(|_| names.len() == 1) else { return Ok(None) };
@@ -40,7 +43,8 @@ impl Compiler<'_> {
 
         let words = (source.range.low..=source.range.high).map(Some);
         let domain = source.decode(&words.chain(source.is_nullable.then_some(None)).collect())?;
-        // The value that fails may be in no row that the query reaches.
+        // An error is not reported, as the value that fails may be in no row that the query
+        // reaches.
         let len = domain.len();
         let Ok(values) = self.fallback(expr)?.evaluate_arrays(vec![domain], len) else {
             return Ok(None);

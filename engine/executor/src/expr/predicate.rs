@@ -19,6 +19,7 @@ const UNCACHED_MEMBER_COST: f64 = 3.0;
 const FALLBACK_COST: f64 = 20.0;
 const CACHED_SET_BYTES: usize = 512 << 10;
 
+/// A compiled condition, which tests whether words lie in a range or in a set.
 #[derive(Clone)]
 pub enum Predicate {
     Range(Scalar, WordRange),
@@ -35,7 +36,7 @@ impl Predicate {
         }
     }
 
-    /// About how many nanoseconds it takes for each of many consecutive rows.
+    /// About how many nanoseconds the test takes for each of many consecutive rows.
     pub fn cost(&self) -> f64 {
         match self {
             Self::And(parts) | Self::Or(parts) => parts.iter().map(Self::cost).sum(),
@@ -87,7 +88,8 @@ fn non_null(scalar: &Scalar, frame: &mut Frame, mask: &mut [u8]) -> Result<Rc<Wo
     Ok(words)
 }
 
-/// Tests the range without widening any lane, or returns false.
+/// Tests the range on the packed lanes of a column, or of the difference of two, without widening
+/// them. It returns false, and leaves `mask` alone, if that cannot be done.
 fn keep_packed(scalar: &Scalar, range: WordRange, frame: &Frame, mask: &mut [u8]) -> Result<bool> {
     if let Some(column) = scalar.column() {
         return Ok(column
@@ -100,6 +102,7 @@ fn keep_packed(scalar: &Scalar, range: WordRange, frame: &Frame, mask: &mut [u8]
     Ok(sides.is_some_and(|(a, b)| mask::keep_differences_in(a, b, range, mask)))
 }
 
+/// The two columns, if `scalar` is one column minus another.
 fn subtraction(scalar: &Scalar) -> Option<(&ColumnReader, &ColumnReader)> {
     match &scalar.node.kind {
         Kind::Arithmetic(Operation::Subtract, a, b) => a.column().zip(b.column()),

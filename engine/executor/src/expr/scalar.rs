@@ -19,7 +19,7 @@ use super::{Fallback, Predicate, Tuples};
 #[derive(Clone)]
 pub struct Words {
     pub values: Vector,
-    /// A mask of the values that are not NULL, unless all are known to be.
+    /// A mask of the values that are not NULL. It may be `None` if no value is NULL.
     pub valid: Option<Vec<u8>>,
 }
 
@@ -38,6 +38,7 @@ impl Words {
         words
     }
 
+    /// Also makes NULL each value for which the mask `other` is 0.
     pub fn null_unless(mut self, other: Option<&[u8]>) -> Self {
         match (&mut self.valid, other) {
             (Some(valid), Some(other)) => mask::and(valid, other),
@@ -59,14 +60,14 @@ impl Words {
         let mut positions = Vec::new();
         mask::select(&valid, 0, &mut positions);
         (
-            Vector::from_words(positions.iter().map(|&place| self.values[place as usize])),
+            Vector::from_words(positions.iter().map(|&position| self.values[position as usize])),
             Some(positions),
         )
     }
 
     pub fn into_array(self) -> Int64Array {
         let nulls = self.valid.map(|valid| {
-            BooleanBuffer::collect_bool(valid.len(), |place| valid[place] == 1).into()
+            BooleanBuffer::collect_bool(valid.len(), |position| valid[position] == 1).into()
         });
         Int64Array::new(self.values.to_vec().into(), nulls)
     }
@@ -76,10 +77,11 @@ impl Words {
     }
 }
 
+/// A compiled expression that gives a word, or NULL, for each tuple.
 #[derive(Clone)]
 pub struct Scalar {
     pub data_type: DataType,
-    /// Holds every word that the scalar can give.
+    /// The range holds every word that the scalar can give.
     pub range: WordRange,
     pub is_nullable: bool,
     /// The values to which the words refer, if they are codes.
@@ -88,7 +90,7 @@ pub struct Scalar {
 }
 
 pub struct Node {
-    /// Tells a [`Frame`] where it keeps the node's result.
+    /// The position at which a [`Frame`] keeps the node's result.
     pub number: usize,
     pub kind: Kind,
 }
@@ -97,7 +99,8 @@ pub enum Kind {
     Column(ColumnReader),
     Constant(Option<i64>),
     Arithmetic(Operation, Scalar, Scalar),
-    /// The result for each word of the source, and last for its NULL.
+    /// A lookup table. It has a result for each word in the range of `source`, and a last one for
+    /// NULL if `source` is nullable.
     Lookup {
         source: Scalar,
         results: Words,
@@ -116,7 +119,8 @@ impl Scalar {
         Self { data_type: DataType::Int64, dictionary: None, ..self }
     }
 
-    /// Whether it may be evaluated on rows that the query rejects: no value makes it fail.
+    /// Whether no value makes the scalar fail, so that it may be evaluated on rows that the query
+    /// rejects.
     pub fn is_infallible(&self) -> bool {
         !matches!(self.node.kind, Kind::Fallback(_))
     }
@@ -150,7 +154,8 @@ impl Scalar {
         }
     }
 
-    /// The words for `tuples`, where there is nothing to share with other scalars.
+    /// Computes the words for `tuples`. Use a [`Frame`] instead to share work among several
+    /// scalars.
     pub fn evaluate(&self, tuples: &Tuples) -> Result<Words> {
         Frame::new(tuples).compute(self)
     }
@@ -189,7 +194,7 @@ impl<'a> Frame<'a> {
         Ok(self.results[number].insert(words).clone())
     }
 
-    /// The words, with `filler` in the place of each NULL.
+    /// The words of `scalar`, with each NULL replaced by `filler`.
     pub fn words_or(&mut self, scalar: &Scalar, filler: i64) -> Result<Rc<Words>> {
         let mut words = self.words(scalar)?;
         if words.valid.is_some() {
@@ -222,20 +227,22 @@ impl<'a> Frame<'a> {
             }
             Kind::Lookup { source, results } => {
                 let words = self.words_or(source, source.range.high.wrapping_add(1))?;
-                let places =
+                let positions =
                     || words.values.iter().map(|word| word.wrapping_sub(source.range.low) as usize);
                 Words {
-                    values: Vector::from_words(places().map(|place| results.values[place])),
+                    values: Vector::from_words(
+                        positions().map(|position| results.values[position]),
+                    ),
                     valid: results
                         .valid
                         .as_ref()
-                        .map(|valid| places().map(|place| valid[place]).collect()),
+                        .map(|valid| positions().map(|position| valid[position]).collect()),
                 }
             }
             Kind::Case { condition, chosen, otherwise } => {
                 let mask = condition.mask(self)?;
-                let (chosen, mut result) =
-                    (self.words(chosen)?, Words::clone(&*self.words(otherwise)?));
+                let chosen = self.words(chosen)?;
+                let mut result = Words::clone(&*self.words(otherwise)?);
                 arithmetic::choose(&mask, &chosen.values, &mut result.values);
                 if scalar.is_nullable {
                     let valid = result.valid.get_or_insert_with(|| vec![1; len]);

@@ -9,10 +9,11 @@ pub fn split(rows: Range<u32>, len: u32) -> impl Iterator<Item = Range<u32>> {
         .map(move |start| start..rows.end.min(start.saturating_add(len)))
 }
 
+/// Some rows of one table: stretches of consecutive rows, and then single rows.
 #[derive(Clone, Default)]
 pub struct Selection {
     pub stretches: Vec<Range<u32>>,
-    /// Rows that lie apart.
+    /// The single rows, which are in none of the stretches.
     pub rows: Vec<u32>,
 }
 
@@ -45,16 +46,19 @@ impl Selection {
 
     /// The same rows in the same order, in parts of at most `len`.
     pub fn split(&self, len: u32) -> Vec<Self> {
-        let (mut parts, mut room) = (Vec::<Self>::new(), 0);
+        let mut parts = Vec::<Self>::new();
+        let mut room = 0;
         for mut stretch in self.stretches.iter().cloned() {
             while !stretch.is_empty() {
                 if room == 0 {
                     parts.push(Self::default());
                     room = len;
                 }
-                let (taken, last) = (room.min(stretch.len() as u32), parts.len() - 1);
+                let taken = room.min(stretch.len() as u32);
+                let last = parts.len() - 1;
                 parts[last].stretches.push(stretch.start..stretch.start + taken);
-                (stretch.start, room) = (stretch.start + taken, room - taken);
+                stretch.start += taken;
+                room -= taken;
             }
         }
         parts.extend(

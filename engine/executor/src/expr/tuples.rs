@@ -15,6 +15,7 @@ use super::{Inputs, split};
 /// Stands for the row that an outer join did not find.
 pub const NO_ROW: u32 = u32::MAX;
 
+/// A vector of tuples, stored as the row numbers of each input that has been joined.
 #[derive(Clone)]
 pub struct Tuples {
     /// The inputs joined so far, each with a row for every tuple.
@@ -38,7 +39,8 @@ impl Tuples {
         Self { parts: vec![(input, RowNumbers::List(rows))], computed: Vec::new() }
     }
 
-    /// Joins pieces that came through the same joins end to end. `None` if there are none.
+    /// Concatenates pieces that came through the same joins. It gives `None` if there are no
+    /// pieces.
     pub fn concat(mut pieces: Vec<Self>) -> Option<Self> {
         if pieces.len() < 2 {
             return pieces.pop();
@@ -59,7 +61,8 @@ impl Tuples {
         Some(all)
     }
 
-    /// The same tuples with a copy of just their own computed values, so that they keep no others alive.
+    /// The same tuples with a copy of just their own computed values, so that they keep no others
+    /// alive.
     pub fn detached(&self) -> Self {
         let mut own = self.clone();
         own.gather_computed(std::slice::from_ref(self));
@@ -88,7 +91,7 @@ impl Tuples {
         }
     }
 
-    /// About the memory that they keep alive.
+    /// About the bytes of memory that the tuples keep alive.
     pub fn bytes(&self) -> usize {
         let columns = self.computed.iter().flat_map(|(_, columns)| columns.iter());
         let values: usize = columns.map(|values| value_bytes(values, 0..values.len())).sum();
@@ -120,7 +123,8 @@ impl Tuples {
         Self { parts: parts.collect(), computed: self.computed.clone() }
     }
 
-    /// The inputs of which each tuple has a row. The made-up inputs of outer joins are left out.
+    /// The inputs of which each tuple has a row. The tags that outer joins add, which are numbered
+    /// from [`Inputs::MAX_LEN`], are left out.
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         self.parts.iter().map(|&(input, _)| input).filter(|&input| input < Inputs::MAX_LEN)
     }
@@ -130,7 +134,8 @@ impl Tuples {
         self.computed.iter().map(|(input, columns)| (*input, &**columns))
     }
 
-    /// Whether the rows of both refer to the same computed values, so that concatenating them copies none.
+    /// Whether the rows of both refer to the same computed values, so that concatenating them
+    /// copies none.
     pub fn has_computed_columns_of(&self, other: &Self) -> bool {
         self.computed
             .iter()
@@ -150,8 +155,8 @@ impl Tuples {
         Ok(values)
     }
 
-    /// Makes NULL each computed column that is not `wanted`, by its input and position, so that it is not
-    /// spilled.
+    /// Makes NULL each computed column that is not `wanted`, by its input and position, so that it
+    /// is not spilled.
     pub fn retaining(mut self, wanted: &[(usize, usize)]) -> Self {
         for (input, columns) in &mut self.computed {
             let retain = |(position, values): (usize, &ArrayRef)| match wanted
@@ -191,7 +196,7 @@ impl Tuples {
         let parts = self.parts.iter().map(|(input, rows)| {
             let taken = match rows {
                 RowNumbers::Range(range) => {
-                    positions.iter().map(|place| range.start + place).collect()
+                    positions.iter().map(|position| range.start + position).collect()
                 }
                 RowNumbers::List(list) => mask::gather(list, positions),
             };

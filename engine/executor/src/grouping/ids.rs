@@ -8,7 +8,8 @@ use super::{Grouping, Keys, hash_of};
 use crate::expr::{Frame, Tuples};
 
 impl Grouping {
-    /// The group of each tuple, numbered in the order in which they appear, and the first tuple of each.
+    /// Numbers the groups in the order in which they appear. It gives the group of each tuple, and
+    /// the position of the first tuple of each group.
     pub fn ids(&self, tuples: &Tuples) -> Result<(Vec<u32>, Vec<u32>)> {
         let numbering =
             match &self.keys {

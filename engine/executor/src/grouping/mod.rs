@@ -20,42 +20,46 @@ use crate::expr::{Compiler, Fallback, Frame, Input, KeyBytes, Scalar, Tuples};
 /// Up to this many groups, a snapshot takes a few milliseconds, and is made whenever one is wanted.
 pub const MAX_QUICK_GROUPS: usize = 10_000;
 
-/// To learn whether so many texts all differ takes a few milliseconds.
+/// A text column of up to this many rows is checked for being unique, which takes a few
+/// milliseconds.
 const MAX_CHECKED_ROWS: u32 = 1 << 17;
 
+/// The compiled keys of a GROUP BY, with any grouping sets.
 pub struct Grouping {
     pub keys: Keys,
     /// The number that GROUPING gives each grouping set. Empty for a plain GROUP BY.
     sets: Vec<u64>,
-    /// If all keys have words that are equal just when their values are.
+    /// The keys as scalars, if all have words that are equal just when their values are.
     pub scalars: Option<Vec<Scalar>>,
 }
 
+/// How the keys of a group are encoded.
 pub enum Keys {
     Numbered(Numbering),
-    /// With sets, the last part is the set's number.
+    /// The keys in Arrow's row format. With grouping sets, the last part is the set's number.
     Bytes(KeyBytes),
 }
 
 /// Gives each group a number of mixed radix.
 pub struct Numbering {
     digits: Vec<Digit>,
-    /// For each key, its digit, and how it is computed if that is a row.
+    /// For each key, the position of its digit. If that digit is a row, the fallback computes the
+    /// key from the row.
     keys: Vec<(usize, Option<Fallback>)>,
-    /// Every number is below this. With no keys it is 1.
+    /// Every group's number is below the domain, which is 1 if there are no keys.
     pub domain: i64,
-    /// The place of the digit for the grouping set, which is the highest.
-    set_place: i64,
+    /// The place value of the highest digit, which tells the grouping set.
+    set_place_value: i64,
 }
 
 struct Digit {
-    source: Source,
-    place: i64,
+    source: DigitSource,
+    place_value: i64,
     radix: i64,
 }
 
-enum Source {
-    /// Its words and then, if it can be NULL, one more for that.
+enum DigitSource {
+    /// The words of a scalar and then, if it can be NULL, one more value for NULL.
     Scalar(Scalar),
     /// The row of an input whose unique column is a key, which settles all its other keys too.
     Row(usize),
@@ -77,6 +81,7 @@ impl Grouping {
         Ok(Self { keys, sets, scalars })
     }
 
+    /// Whether there could be more than [`MAX_QUICK_GROUPS`] groups.
     pub fn could_be_many(&self) -> bool {
         !matches!(&self.keys, Keys::Numbered(numbering) if numbering.domain <= MAX_QUICK_GROUPS as i64)
     }
@@ -85,37 +90,43 @@ impl Grouping {
         !matches!(&self.keys, Keys::Numbered(numbering) if numbering.keys.is_empty())
     }
 
-    /// The groups that each tuple is in.
+    /// The number of grouping sets, which is the number of groups that each tuple is in.
     pub fn set_count(&self) -> usize {
         self.sets.len().max(1)
     }
 
-    /// Whether a set leaves out the key that has so many after it.
+    /// Whether a grouping set leaves out the key that is followed by `later_keys` others.
     fn leaves_out(&self, set: usize, later_keys: usize) -> bool {
         self.sets.get(set).is_some_and(|number| number >> later_keys & 1 == 1)
     }
 
     /// The number of each tuple's group in one set.
     pub fn numbers(&self, numbering: &Numbering, set: usize, frame: &mut Frame) -> Result<Vector> {
-        let mut numbers = Vector::filled(set as i64 * numbering.set_place, frame.tuples.len());
+        let mut numbers =
+            Vector::filled(set as i64 * numbering.set_place_value, frame.tuples.len());
         let digits = numbering
             .digits
             .iter()
             .rev()
             .enumerate()
             .filter(|&(later, _)| !self.leaves_out(set, later));
-        for (_, Digit { source, place, .. }) in digits {
+        for (_, Digit { source, place_value, .. }) in digits {
             match source {
-                Source::Scalar(scalar) => {
+                DigitSource::Scalar(scalar) => {
                     let words = frame.words_or(scalar, scalar.range.high.wrapping_add(1))?;
-                    arithmetic::add_digit(&mut numbers, &words.values, scalar.range.low, *place);
+                    arithmetic::add_digit(
+                        &mut numbers,
+                        &words.values,
+                        scalar.range.low,
+                        *place_value,
+                    );
                 }
-                Source::Row(input) => {
+                DigitSource::Row(input) => {
                     let rows = match frame.tuples.rows(*input) {
                         Rows::Range(range) => Vector::from_words(range.map(i64::from)),
                         Rows::List(list) => Vector::from_words(list.iter().copied().map(i64::from)),
                     };
-                    arithmetic::add_digit(&mut numbers, &rows, 0, *place);
+                    arithmetic::add_digit(&mut numbers, &rows, 0, *place_value);
                 }
             }
         }
@@ -157,14 +168,15 @@ impl Grouping {
         })
     }
 
-    /// The word and any bytes of the group of all tuples, which is there even if no tuple is.
+    /// The word and any key bytes of the group of all tuples, if the query has such a group. It is
+    /// in the result even if there are no tuples.
     pub fn grand_total(&self) -> Result<Option<(i64, Vec<u8>)>> {
         let set_without =
             |keys: usize| self.sets.iter().position(|&number| number.count_ones() as usize == keys);
         Ok(match &self.keys {
             _ if !self.has_keys() => Some((0, Vec::new())),
             Keys::Numbered(numbering) => set_without(numbering.keys.len())
-                .map(|set| (set as i64 * numbering.set_place, Vec::new())),
+                .map(|set| (set as i64 * numbering.set_place_value, Vec::new())),
             Keys::Bytes(encoding) => {
                 let nulls: Vec<_> = encoding
                     .data_types()?
@@ -178,11 +190,13 @@ impl Grouping {
         })
     }
 
-    /// The values of the keys, one array for each, and then with sets their numbers.
+    /// Turns the `numbers` of groups into an array of values for each key. With grouping sets, a
+    /// last array has the number that GROUPING gives.
     pub fn decode(&self, numbering: &Numbering, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
         let mut columns = numbering.decode(numbers)?;
         if !self.sets.is_empty() {
-            let sets = || numbers.iter().map(|number| (number / numbering.set_place) as usize);
+            let sets =
+                || numbers.iter().map(|number| (number / numbering.set_place_value) as usize);
             for (later, key) in columns.iter_mut().rev().enumerate() {
                 *key = nullif(key, &sets().map(|set| self.leaves_out(set, later)).collect())?;
             }
@@ -195,29 +209,32 @@ impl Grouping {
     /// `streamed` input have.
     pub fn is_all_head(&self, word: i64, streamed: usize) -> bool {
         let Keys::Numbered(numbering) = &self.keys else { return false };
-        numbering.digits.iter().rev().enumerate().any(|(later, Digit { source, place, radix })| {
-            let Source::Scalar(scalar) = source else { return false };
-            scalar.column_of(streamed).is_some_and(|column| {
-                let offset = word / place % radix;
-                !self.leaves_out((word / numbering.set_place) as usize, later)
-                    && column.is_only_in_head(
-                        (!scalar.is_nullable || offset < radix - 1)
-                            .then(|| scalar.range.low + offset),
-                    )
-            })
-        })
+        numbering.digits.iter().rev().enumerate().any(
+            |(later, Digit { source, place_value, radix })| {
+                let DigitSource::Scalar(scalar) = source else { return false };
+                scalar.column_of(streamed).is_some_and(|column| {
+                    let offset = word / place_value % radix;
+                    !self.leaves_out((word / numbering.set_place_value) as usize, later)
+                        && column.is_only_in_head(
+                            (!scalar.is_nullable || offset < radix - 1)
+                                .then(|| scalar.range.low + offset),
+                        )
+                })
+            },
+        )
     }
 }
 
 impl Numbering {
     fn new(keys: &[Expr], sets: usize, compiler: &mut Compiler) -> Result<Option<Self>> {
         let inputs = compiler.inputs;
-        let mut numbering = Self { digits: Vec::new(), keys: Vec::new(), domain: 1, set_place: 1 };
+        let mut numbering =
+            Self { digits: Vec::new(), keys: Vec::new(), domain: 1, set_place_value: 1 };
         // With sets, each key must have a digit of its own.
         let identified = if sets == 0 { identified_inputs(keys, compiler)? } else { Vec::new() };
         for &input in &identified {
             let rows = inputs.list[input].table.rows();
-            if numbering.push(Source::Row(input), rows.into()).is_none() {
+            if numbering.push(DigitSource::Row(input), rows.into()).is_none() {
                 return Ok(None);
             }
         }
@@ -232,50 +249,50 @@ impl Numbering {
             let scalar = compiler.scalar(key)?.filter(|scalar| !scalar.data_type.is_floating());
             let digit = scalar.and_then(|scalar| {
                 let radix = scalar.range.size() + u128::from(scalar.is_nullable);
-                numbering.push(Source::Scalar(scalar), radix)
+                numbering.push(DigitSource::Scalar(scalar), radix)
             });
             let Some(digit) = digit else { return Ok(None) };
             numbering.keys.push((digit, None));
         }
-        let set_place = numbering.domain;
-        Ok(set_place.checked_mul(sets.max(1) as i64).map(|domain| Self {
+        let set_place_value = numbering.domain;
+        Ok(set_place_value.checked_mul(sets.max(1) as i64).map(|domain| Self {
             domain,
-            set_place,
+            set_place_value,
             ..numbering
         }))
     }
 
-    /// The position of the new digit, unless the numbers would overflow.
-    fn push(&mut self, source: Source, radix: u128) -> Option<usize> {
-        let (place, radix) = (self.domain, i64::try_from(radix).ok()?);
-        self.domain = place.checked_mul(radix)?;
-        self.digits.push(Digit { source, place, radix });
+    /// Adds a highest digit and gives its position, unless the numbers would overflow.
+    fn push(&mut self, source: DigitSource, radix: u128) -> Option<usize> {
+        let (place_value, radix) = (self.domain, i64::try_from(radix).ok()?);
+        self.domain = place_value.checked_mul(radix)?;
+        self.digits.push(Digit { source, place_value, radix });
         Some(self.digits.len() - 1)
     }
 
     pub fn is_infallible(&self) -> bool {
         self.digits.iter().all(|digit| match &digit.source {
-            Source::Scalar(scalar) => scalar.is_infallible(),
-            Source::Row(_) => true,
+            DigitSource::Scalar(scalar) => scalar.is_infallible(),
+            DigitSource::Row(_) => true,
         })
     }
 
     /// The values of the keys, one array for each.
     fn decode(&self, numbers: &[i64]) -> Result<Vec<ArrayRef>> {
         let decode = |(digit, of_row): &(usize, Option<Fallback>)| {
-            let Digit { source, place, radix } = &self.digits[*digit];
-            let offsets = numbers.iter().map(|number| number / place % radix);
+            let Digit { source, place_value, radix } = &self.digits[*digit];
+            let offsets = numbers.iter().map(|number| number / place_value % radix);
             match (source, of_row) {
-                (Source::Row(input), Some(key)) => {
+                (DigitSource::Row(input), Some(key)) => {
                     key.evaluate(&Tuples::list(*input, offsets.map(|row| row as u32).collect()))
                 }
-                (Source::Scalar(scalar), _) => {
+                (DigitSource::Scalar(scalar), _) => {
                     let null = scalar.is_nullable.then_some(radix - 1);
                     let words = offsets
                         .map(|offset| (Some(offset) != null).then(|| scalar.range.low + offset));
                     scalar.decode(&Int64Array::from_iter(words))
                 }
-                (Source::Row(_), None) => unreachable!("a key of a row has its expression"),
+                (DigitSource::Row(_), None) => unreachable!("a key of a row has its expression"),
             }
         };
         self.keys.iter().map(decode).collect()
@@ -307,7 +324,7 @@ fn identified_inputs(keys: &[Expr], compiler: &mut Compiler) -> Result<Vec<usize
     Ok(identified)
 }
 
-/// Stands for bytes wherever a key is a number.
+/// The hash of a key's bytes, which stands for the key wherever a word is needed.
 pub fn hash_of(bytes: &[u8]) -> i64 {
     FixedState::with_seed(1).hash_one(bytes) as i64
 }

@@ -1,7 +1,7 @@
 //! The two sides of a join on disk, partitioned by a fresh hash of its key as in a Grace hash join.
 //!
-//! The hash is random, so the partitions in their order are a growing sample of the keys. Heavy keys
-//! have partitions of their own, which are no part of that sample.
+//! The hash is random, so the partitions in their order are a growing sample of the keys. Heavy
+//! keys have partitions of their own, which are no part of that sample.
 
 use std::hash::BuildHasher;
 
@@ -24,51 +24,61 @@ use crate::spill::{MAX_PARTITIONS, Partitioner, Spill, bucket_of};
 
 /// Every number of rounds divides this, and it divides the number of hashed partitions.
 pub(crate) const MAX_ROUNDS: u32 = 64;
-/// Enough partitions that the last level has bounds of its own when a quarter of it is done.
+/// With this many partitions, the last level has bounds of its own when a quarter of it is done.
 const MIN_PARTITIONS: usize = 128;
 /// So many partitions are joined side by side.
 pub(crate) const PARTITIONS_AT_ONCE: usize = 8;
-/// For each kind of heavy key, so that they too are joined side by side.
+/// Each kind of heavy key has this many partitions, so that they too are joined side by side.
 const HEAVY_PARTITIONS: usize = 4;
-/// A partition of more than this many times the median size holds a heavy key that was not foreseen.
+/// A partition of more than this many times the median size holds a heavy key that was not
+/// foreseen.
 const HEAVY_FACTOR: u64 = 2;
+/// A partition of onward keys is head if neither side has more tuples than this.
 const MAX_HEAD_TUPLES: u64 = 1 << 12;
-/// So does one whose largest key makes this many times the tuples of the median partition's largest.
+/// A partition also holds a heavy key if its largest key makes more than this many times the tuples
+/// of the median partition's largest.
 const HEAVY_TUPLES_FACTOR: u64 = 4;
-/// What a tuple with a group of its own takes while its partition is joined.
+/// The bytes that a tuple with a group of its own takes while its partition is joined.
 const GROUP_BYTES_PER_TUPLE: f64 = 96.0;
 /// The rows that one task partitions, enough to fill its chunks.
 const TASK_ROWS: u32 = 1 << 20;
 
+/// The partitions of both sides of one join whose hash table does not fit in memory.
 pub(crate) struct Level {
     join: usize,
     hasher: FixedState,
-    /// The partitions that keys are hashed to. Those of heavy keys follow them.
+    /// The number of partitions to which keys are hashed. The partitions of heavy keys follow them.
     hashed: usize,
+    /// The partition of each heavy key.
     heavy_keys: HashMap<i64, usize, FixedState>,
     build: Spill,
     probe: Spill,
     /// A partition with more rows to build is joined a block of so many at a time.
     block_rows: usize,
+    /// The kind of each partition. The list is empty until both sides are written.
     kinds: Vec<Kind>,
     /// The joined tuples of a typical key, and of the largest, in the partitions of ordinary keys.
     /// The largest is infinite until the keys are counted.
     key_sizes: (f64, f64),
 }
 
+/// What a partition holds, which decides how it is sampled.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    /// It holds ordinary keys, which are sampling units.
+    /// The partition holds ordinary keys, which are sampling units.
     Keys,
-    /// It holds a heavy key, which many rows of this input have.
+    /// The partition holds a heavy key that many rows of this input have. Those rows are the
+    /// sampling units.
     Crowded(usize),
-    /// It holds a few tuples that later joins multiply. Every round joins them.
+    /// The partition holds a few tuples that later joins multiply. Every round joins them.
     Head,
 }
 
-/// A partition, or with `.0` of `.1` that part of a heavy one, by a hash of its crowded input's rows.
+/// A partition, or one round's part of a crowded one.
 pub(crate) struct PartitionShare {
     pub partition: usize,
+    /// The round and the number of rounds. A hash of the crowded input's row assigns each tuple to
+    /// a round.
     part: Option<(u32, u32)>,
 }
 
@@ -78,14 +88,17 @@ impl From<usize> for PartitionShare {
     }
 }
 
-/// What decides the round in which a tuple is found.
+/// The sampling unit of a tuple, which decides the round in which it is found.
 #[derive(Clone, Copy)]
 pub(crate) enum UnitOf<'a> {
+    /// The tuple's row of this input.
     Row(usize),
+    /// The tuple's join key. Where that is NULL, its row of this streamed input stands in.
     Key(&'a JoinKey, usize),
 }
 
 impl UnitOf<'_> {
+    /// A number for the unit of each tuple.
     pub fn numbers(&self, tuples: &Tuples) -> Result<Vec<u32>> {
         Ok(match *self {
             Self::Row(input) => tuples.row_list(input),
@@ -98,7 +111,8 @@ impl UnitOf<'_> {
     }
 }
 
-/// A NULL matches nothing, so its streamed row stands in, lest all of them crowd one partition.
+/// The key of each tuple. A NULL matches nothing, so the tuple's streamed row stands in for it,
+/// lest all NULLs crowd one partition.
 fn probe_keys(key: &JoinKey, streamed: usize, tuples: &Tuples) -> Result<Vec<i64>> {
     let words = key.words(tuples)?;
     let Some(valid) = &words.valid else { return Ok(words.values.to_vec()) };
@@ -111,7 +125,7 @@ fn probe_keys(key: &JoinKey, streamed: usize, tuples: &Tuples) -> Result<Vec<i64
 impl Level {
     /// Empty partitions for `join`, which about so many `tuples` will reach at most.
     pub(crate) fn new(join: usize, tuples: f64, state: &mut AggregateState) -> Result<Self> {
-        let plan = &state.stream.joiner.joins;
+        let joins = &state.stream.joiner.joins;
         // Neither size may depend on the threads, or a seed would not repeat a run.
         let partition_bytes = (state.budget.partition_bytes() / PARTITIONS_AT_ONCE)
             .max(VECTOR_LEN * BUILDING_BYTES_PER_ROW);
@@ -120,7 +134,7 @@ impl Level {
         } else {
             0.0
         };
-        let bytes = for_groups.max(2.0 * plan.expected_rows(join) * BUILDING_BYTES_PER_ROW as f64);
+        let bytes = for_groups.max(2.0 * joins.expected_rows(join) * BUILDING_BYTES_PER_ROW as f64);
         let hashed = (bytes as usize / partition_bytes)
             .clamp(MIN_PARTITIONS, MAX_PARTITIONS)
             .next_multiple_of(MAX_ROUNDS as usize);
@@ -134,7 +148,7 @@ impl Level {
             kinds.zip((hashed..).step_by(HEAVY_PARTITIONS)).flat_map(|(keys, first)| {
                 keys.iter()
                     .enumerate()
-                    .map(move |(place, &key)| (key, first + place % HEAVY_PARTITIONS))
+                    .map(move |(position, &key)| (key, first + position % HEAVY_PARTITIONS))
             });
         let partitions = hashed + 3 * HEAVY_PARTITIONS;
         Ok(Self {
@@ -161,33 +175,38 @@ impl Level {
         }
     }
 
-    /// Takes the tuples that reach the join.
-    pub(crate) fn probe_partitioner<'a>(&'a self, plan: &'a Joins, task: usize) -> Partitioner<'a> {
-        let (key, streamed) = (&plan.steps[self.join].probe, plan.streamed);
+    /// A partitioner that writes the tuples which reach the join to its probe side.
+    pub(crate) fn probe_partitioner<'a>(
+        &'a self,
+        joins: &'a Joins,
+        task: usize,
+    ) -> Partitioner<'a> {
+        let key = &joins.steps[self.join].probe;
+        let streamed = joins.streamed;
         Partitioner::new(self.join, self.probe.writer(task), move |tuples| {
             Ok(self.partitions_of(&probe_keys(key, streamed, tuples)?))
         })
     }
 
-    /// Partitions one of so many `parts` of the join's own input.
+    /// Partitions one of `parts` equal parts of the join's build side.
     pub(crate) fn partition_input(
         &self,
         part: u32,
         parts: u32,
         first_task: usize,
-        plan: &Joins,
+        joins: &Joins,
         interrupt: Interrupt,
     ) -> Result<()> {
-        let step = &plan.steps[self.join];
+        let step = &joins.steps[self.join];
         let end_of = |part| {
-            (u64::from(plan.steps[self.join].table.rows()) * u64::from(part) / u64::from(parts))
+            (u64::from(joins.steps[self.join].table.rows()) * u64::from(part) / u64::from(parts))
                 as u32
         };
         let rows = Selection::from(end_of(part)..end_of(part + 1));
         let task_rows =
             (rows.len() as u32).div_ceil(PARTITIONS_AT_ONCE as u32 / 2).clamp(1, TASK_ROWS);
         self.build.write_in_parallel(&rows.split(task_rows), first_task, |rows, writer| {
-            plan.filters[step.input].scan(step.input, rows, |survivors| {
+            joins.filters[step.input].scan(step.input, rows, |survivors| {
                 interrupt.check()?;
                 let (keys, rows) = step.build.present_rows(step.input, &survivors.selected())?;
                 writer.push(&Tuples::list(step.input, rows), &self.partitions_of(&keys))
@@ -195,7 +214,7 @@ impl Level {
         })
     }
 
-    /// Looks at the sizes of the partitions, now that both sides are written.
+    /// Gives each partition its kind by its size, now that both sides are written.
     pub(crate) fn completed(mut self, state: &AggregateState) -> Self {
         let sizes = [&self.probe, &self.build].map(Spill::sizes);
         let medians = sizes
@@ -234,8 +253,9 @@ impl Level {
         Kind::Crowded(if is_by_build { step.input } else { joins.streamed })
     }
 
-    /// Finds the largest key of each partition, without which the level can give no bounds. Neither a
-    /// sample nor a partition's size reveals a key of a hundred rows, yet it may make ten thousand tuples.
+    /// Finds the largest key of each partition, without which the level can give no bounds. Neither
+    /// a sample nor a partition's size reveals a key of a hundred rows, yet it may make ten
+    /// thousand tuples.
     pub fn count_keys(&mut self, joins: &Joins, interrupt: Interrupt) -> Result<()> {
         let ordinary: Vec<_> =
             (0..self.hashed).filter(|&partition| self.kinds[partition] == Kind::Keys).collect();
@@ -317,8 +337,8 @@ impl Level {
         sizes.map(morsel).collect()
     }
 
-    /// What one of so many `rounds` joins. A heavy key would be too large a unit, so each round has
-    /// a part of its rows.
+    /// The partitions that one of so many `rounds` joins. A heavy key would be too large a unit, so
+    /// each round has a part of its rows.
     pub(crate) fn slice(&self, round: u32, rounds: u32) -> impl Iterator<Item = PartitionShare> {
         let sizes = self.probe.sizes().into_iter().enumerate().filter(|&(_, tuples)| tuples > 0);
         sizes.filter_map(move |(partition, _)| match self.kinds[partition] {
@@ -328,16 +348,17 @@ impl Level {
         })
     }
 
-    /// `None` if every round has the partition's tuples.
-    pub(crate) fn unit_of<'a>(&self, partition: usize, plan: &'a Joins) -> Option<UnitOf<'a>> {
+    /// The sampling unit of a partition's tuples, or `None` if every round has them.
+    pub(crate) fn unit_of<'a>(&self, partition: usize, joins: &'a Joins) -> Option<UnitOf<'a>> {
         match self.kinds[partition] {
-            Kind::Keys => Some(UnitOf::Key(&plan.steps[self.join].probe, plan.streamed)),
+            Kind::Keys => Some(UnitOf::Key(&joins.steps[self.join].probe, joins.streamed)),
             Kind::Crowded(input) => Some(UnitOf::Row(input)),
             Kind::Head => None,
         }
     }
 
-    /// Hands `join` each block of the partition's rows with each vector of its tuples.
+    /// Builds a hash table of each block of the partition's rows, and hands it to `join` with each
+    /// vector of the partition's tuples.
     pub fn merge(
         &self,
         share: &PartitionShare,
@@ -345,7 +366,8 @@ impl Level {
         interrupt: Interrupt,
         mut join: impl FnMut(&HashTable, Tuples, Unmatched) -> Result<()>,
     ) -> Result<()> {
-        let (step, partition) = (&joins.steps[self.join], share.partition);
+        let step = &joins.steps[self.join];
+        let partition = share.partition;
         let narrowed = |tuples: Tuples, input: usize| match share.part {
             Some((round, rounds)) if self.kinds[partition] == Kind::Crowded(input) => {
                 let is_in_round = |row| {
@@ -362,7 +384,8 @@ impl Level {
         let mut is_unmatched = vec![1; self.probe.size(partition) as usize];
         let mut join_block = |rows: Tuples| {
             rows_left -= rows.len() as u64;
-            let (table, mut done) = (HashTable::of_rows(step, &narrowed(rows, step.input))?, 0);
+            let table = HashTable::of_rows(step, &narrowed(rows, step.input))?;
+            let mut done = 0;
             self.probe.read(partition, VECTOR_LEN, |tuples| {
                 interrupt.check()?;
                 let tuples = narrowed(tuples, joins.streamed);

@@ -20,9 +20,10 @@ use crate::source::Schedule;
 const FIRST_SAMPLE_ROWS: u64 = 4096;
 /// Where nearly all rows join one another, samples start as small as this.
 const MIN_SAMPLE_ROWS: u64 = 64;
-/// A table is read whole once its sample would be this part of it.
-const WHOLE_DIVISOR: u64 = 8;
+/// A table is read whole once its sample would exceed its rows divided by this.
+const FULL_READ_DIVISOR: u64 = 8;
 
+/// The state of a ripple join between its turns.
 pub(crate) struct Ripple {
     sample_rows: u64,
     /// Each join's seed, and then the streamed input's.
@@ -35,18 +36,19 @@ pub(crate) struct Ripple {
 
 impl Ripple {
     pub fn new(state: &mut AggregateState) -> Self {
-        let (plan, numbers) =
-            (&state.stream.joiner.joins, 0..state.stream.joiner.joins.steps.len());
-        let sampled = numbers.clone().filter(|&join| plan.is_sampled_at_first(join));
+        let joins = &state.stream.joiner.joins;
+        let numbers = 0..joins.steps.len();
+        let sampled = numbers.clone().filter(|&join| joins.is_sampled_at_first(join));
         Self {
             sample_rows: FIRST_SAMPLE_ROWS,
             seeds: (0..=numbers.end).map(|_| state.random.random()).collect(),
-            joined_rows: sampled.map(|join| rows_of(plan, join)).sum(),
+            joined_rows: sampled.map(|join| rows_of(joins, join)).sum(),
             progress: 0.0,
         }
     }
 
-    /// Gives the groups a better estimate. False once every input is whole that fits in memory.
+    /// Joins larger samples, to give the groups a better estimate. It returns false once every
+    /// input that fits in memory is whole.
     pub fn turn(&mut self, state: &mut AggregateState, interrupt: Interrupt) -> Result<bool> {
         let streamed = state.stream.joiner.joins.streamed_table().clone();
         let streamed_rows = Schedule::new(&streamed, 0).population;
@@ -58,7 +60,8 @@ impl Ripple {
             is_out_of_room
                 || !state.stream.joiner.joins.is_sampled_at_first(join)
                 || rows
-                    > rows_of(&state.stream.joiner.joins, join).min(streamed_rows) / WHOLE_DIVISOR
+                    > rows_of(&state.stream.joiner.joins, join).min(streamed_rows)
+                        / FULL_READ_DIVISOR
         };
         let (due, sampled): (Vec<_>, Vec<_>) =
             state.stream.joiner.sampled_joins().partition(is_due);
@@ -74,16 +77,16 @@ impl Ripple {
             state.skew.measure(&state.stream.joiner.joins, interrupt)?;
         }
 
-        let plan = &state.stream.joiner.joins;
-        let joins = sampled
+        let joins = &state.stream.joiner.joins;
+        let samples = sampled
             .iter()
-            .map(|&join| (join, rows as f64 / rows_of(plan, join) as f64, self.seeds[join]));
-        let mut search = Search::new(1, joins, state);
-        let (seed, head) =
-            (self.seeds[plan.steps.len()], state.skew.head_rows(plan.streamed, plan));
+            .map(|&join| (join, rows as f64 / rows_of(joins, join) as f64, self.seeds[join]));
+        let mut search = Search::new(1, samples, state);
+        let seed = self.seeds[joins.steps.len()];
+        let head = state.skew.head_rows(joins.streamed, joins);
         let mut main =
             Slices::new(&streamed, seed, rows as f64 / streamed_rows as f64, false, head);
-        let unread: u64 = sampled.iter().map(|&join| rows_of(plan, join) - rows).sum();
+        let unread: u64 = sampled.iter().map(|&join| rows_of(joins, join) - rows).sum();
         if search.round(Main::Table(&mut main), None, state, interrupt)? == Round::Overflowed {
             if state.groups.steps().is_empty() && rows > MIN_SAMPLE_ROWS {
                 self.sample_rows = rows / 4;
@@ -114,7 +117,7 @@ impl Ripple {
     }
 }
 
-/// Reads the inputs of these joins whole. False if one of them does not fit in memory.
+/// Reads the inputs of these joins whole. It returns false if one of them does not fit in memory.
 fn complete(
     mut joins: Vec<usize>,
     state: &mut AggregateState,
@@ -127,6 +130,6 @@ fn complete(
     })
 }
 
-fn rows_of(plan: &Joins, join: usize) -> u64 {
-    plan.steps[join].table.rows().into()
+fn rows_of(joins: &Joins, join: usize) -> u64 {
+    joins.steps[join].table.rows().into()
 }

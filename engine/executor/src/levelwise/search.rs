@@ -22,23 +22,26 @@ use crate::plan::Joins;
 use crate::sink::aggregate::{AggregateState, Aggregator, Design, Partial};
 use crate::source::{Part, Unit};
 
-/// A lucky tuple takes up to a quarter of this until its round is over.
+/// A round may keep one lucky tuple for each so many bytes of the memory budget. The tuple takes up
+/// to a quarter of them until the round is over.
 const MEMORY_PER_LUCKY_TUPLE: usize = 1024;
 const MIN_LUCKY_TUPLES: usize = 1 << 16;
 const MAX_LUCKY_TUPLES: usize = 1 << 19;
-/// So many of the keys that a task seeks in a slice are kept, to see whether one is heavy.
+/// A task keeps this many of the keys that it seeks in a slice, to see whether one is heavy.
 const SOUGHT_KEYS_PER_TASK: usize = 1 << 13;
-/// The rows of one task: enough to be worth a thread, and at most what fills its spill chunks.
+/// A task has enough rows to be worth a thread, and at most as many as fill its spill chunks.
 const MIN_TASK_ROWS: u64 = 1 << 12;
 const MAX_TASK_ROWS: u64 = 1 << 20;
 
 /// What a round pushes through the joins.
 pub(crate) enum Main<'a> {
     Table(&'a mut Slices),
-    /// The partitions of a level that fall in the round `.1` of `.2`, from 0.
+    /// The partitions of a level that fall in one round. The numbers are that round, counted from
+    /// 0, and the number of rounds.
     Level(&'a Level, u32, u32),
 }
 
+/// A search for lucky tuples. All its rounds make one step of the estimate.
 #[derive(Default)]
 pub(crate) struct Search {
     /// The joins whose inputs are sampled. With none, a round only feeds the next level.
@@ -47,10 +50,11 @@ pub(crate) struct Search {
     rounds: u32,
 }
 
+/// The outcome of one round of a search.
 #[derive(PartialEq)]
 pub(crate) enum Round {
     Counted,
-    /// It found more tuples than it could keep, and does not count.
+    /// The round found more tuples than it could keep, and does not count.
     Overflowed,
     NotSearched,
 }
@@ -58,27 +62,28 @@ pub(crate) enum Round {
 /// A part of the main input for one thread.
 struct Task<'a> {
     part: Part,
-    /// `None` for the head.
+    /// The sampling unit of the task's tuples, or `None` if they are head.
     unit: Option<UnitOf<'a>>,
 }
 
 impl Search {
-    /// A search in slices of the inputs of these joins, each with its share of the rows and its seed.
+    /// Starts a search. Each of `samples` is a join whose input is sampled, the share of its rows
+    /// in a slice, and the seed of its slices.
     pub fn new(
         level: usize,
-        joins: impl Iterator<Item = (usize, f64, u64)>,
+        samples: impl Iterator<Item = (usize, f64, u64)>,
         state: &AggregateState,
     ) -> Self {
-        let plan = &state.stream.joiner.joins;
-        let mut used = vec![&plan.tables[plan.streamed]];
-        let sampled = joins.map(|(join, share, seed)| {
-            let input = plan.steps[join].input;
-            let table = &plan.tables[input];
+        let joins = &state.stream.joiner.joins;
+        let mut used = vec![&joins.tables[joins.streamed]];
+        let sampled = samples.map(|(join, share, seed)| {
+            let input = joins.steps[join].input;
+            let table = &joins.tables[input];
             let is_second_use = used.iter().any(|other| Arc::ptr_eq(other, table));
             used.push(table);
             (
                 join,
-                Slices::new(table, seed, share, is_second_use, state.skew.head_rows(input, plan)),
+                Slices::new(table, seed, share, is_second_use, state.skew.head_rows(input, joins)),
             )
         });
         Self { sampled: sampled.collect(), level, rounds: 0 }
@@ -86,16 +91,16 @@ impl Search {
 
     /// The same search in smaller slices, as a step of its own.
     pub fn thinned(&self, factor: f64, state: &mut AggregateState) -> Self {
-        let joins: Vec<_> = self
+        let samples: Vec<_> = self
             .sampled
             .iter()
             .map(|(join, slices)| (*join, slices.share * factor, state.random.random()))
             .collect();
-        Self::new(self.level, joins.into_iter(), state)
+        Self::new(self.level, samples.into_iter(), state)
     }
 
-    /// Runs one round, and adds its lucky tuples to the groups. The main input's tuples also go to
-    /// the partitions of `target`, as tasks numbered from `.1`.
+    /// Runs one round, and adds its lucky tuples to the groups. A `target` is a level to whose
+    /// partitions the main input's tuples also go, and the number of the round's first task.
     pub fn round(
         &mut self,
         mut main: Main,
@@ -111,13 +116,13 @@ impl Search {
         let max_tuples = (state.budget.memory_bytes / MEMORY_PER_LUCKY_TUPLE)
             .clamp(MIN_LUCKY_TUPLES, MAX_LUCKY_TUPLES);
         let room = AtomicIsize::new(max_tuples as isize);
-        let (plan, per_thread) =
-            (&state.stream.joiner.joins, tasks.len().div_ceil(PARTITIONS_AT_ONCE).max(1));
+        let joins = &state.stream.joiner.joins;
+        let per_thread = tasks.len().div_ceil(PARTITIONS_AT_ONCE).max(1);
         let found = tasks.par_iter().with_min_len(per_thread).enumerate().map(|(number, task)| {
             // Head rows are in every round, but reach the next level once.
             let target = target.filter(|&(_, first_task)| task.unit.is_some() || first_task == 0);
             let mut partitioner = target
-                .map(|(level, first_task)| level.probe_partitioner(plan, first_task + number));
+                .map(|(level, first_task)| level.probe_partitioner(joins, first_task + number));
             // Each tuple has a slot of its own, so no sum has more than one addend.
             let mut aggregator = Aggregator::new(&state.aggregation, 0, Unit::Row, 1.0, 0);
             let mut tracer = self.tracer(task.unit, state, &room);
@@ -148,23 +153,25 @@ impl Search {
         state: &AggregateState,
         room: &'a AtomicIsize,
     ) -> Tracer<'a> {
-        let plan = &state.stream.joiner.joins;
+        let joins = &state.stream.joiner.joins;
         Tracer {
             main_unit,
             sets: state.aggregation.grouping.set_count(),
             sampled: self
                 .sampled
                 .iter()
-                .map(|(join, slices)| (plan.steps[*join].input, &slices.head))
+                .map(|(join, slices)| (joins.steps[*join].input, &slices.head))
                 .collect(),
             lineage: Lineage {
                 units: vec![Vec::new(); self.sampled.len() + 1],
-                sought: vec![(Vec::new(), 0); plan.steps.len()],
+                sought: vec![(Vec::new(), 0); joins.steps.len()],
             },
             room,
         }
     }
 
+    /// Adds the lucky tuples of a round to the groups, with the most tuples that one unit could
+    /// have brought. The first round begins a new step.
     fn count(&mut self, main: &Main, found: &[(Partial, Lineage)], state: &mut AggregateState) {
         let main_design = match main {
             Main::Table(slices) => {
@@ -217,8 +224,9 @@ impl Search {
             .map_or(1.0, |(_, slices)| slices.share)
     }
 
-    /// The most tuples that one tuple outside the heads is likely to become in this round, from a
-    /// join on: as many as any key has in one join, and a typical number in the others.
+    /// The most tuples that one tuple outside the heads is likely to become in this round, from
+    /// `first_join` on. It allows for the largest key in one join, and for typical keys in the
+    /// others.
     fn max_fan_out(&self, first_join: usize, state: &AggregateState) -> f64 {
         let (mut typical, mut excess) = (1.0, 1.0);
         for join in first_join..state.stream.joiner.joins.steps.len() {
@@ -238,7 +246,8 @@ fn settled_keys(join: usize, state: &AggregateState) -> &[i64] {
     state.skew.of(join).map_or(&[], |skew| &skew.probe.settled_keys)
 }
 
-/// The tuples that a tuple outside the heads would typically become in a join, were its input whole.
+/// The tuples that a tuple outside the heads would typically become in a join, were its input
+/// whole.
 fn typical_fan_out(join: usize, state: &AggregateState) -> f64 {
     let fan_out = match state.skew.of(join).filter(|_| !settled_keys(join, state).is_empty()) {
         Some(skew) => skew.build.typical_share * state.stream.joiner.joins.expected_rows(join),
@@ -267,7 +276,7 @@ impl<'a> Main<'a> {
         }
     }
 
-    fn next_tasks<'p>(&mut self, plan: &'p Joins) -> Vec<Task<'p>> {
+    fn next_tasks<'p>(&mut self, joins: &'p Joins) -> Vec<Task<'p>> {
         let tasks = |rows: Selection, unit| {
             let task_rows =
                 rows.len().div_ceil(PARTITIONS_AT_ONCE as u64).clamp(MIN_TASK_ROWS, MAX_TASK_ROWS);
@@ -277,12 +286,12 @@ impl<'a> Main<'a> {
         };
         match self {
             Self::Table(slices) => tasks(slices.head.rows(), None)
-                .chain(tasks(slices.next(), Some(UnitOf::Row(plan.streamed))))
+                .chain(tasks(slices.next(), Some(UnitOf::Row(joins.streamed))))
                 .collect(),
             Self::Level(level, round, rounds) => level
                 .slice(*round, *rounds)
                 .map(|share| Task {
-                    unit: level.unit_of(share.partition, plan),
+                    unit: level.unit_of(share.partition, joins),
                     part: Part::Partition(share),
                 })
                 .collect(),
@@ -294,14 +303,15 @@ impl<'a> Main<'a> {
 pub(crate) struct Lineage {
     /// For the main input and then each sampled one, the unit of each tuple.
     pub units: Vec<Vec<u32>>,
-    /// For each join, the first keys that were sought in a slice, and the number of all.
+    /// For each join, the first keys that were sought in a slice, and the number sought in all.
     sought: Vec<(Vec<i64>, usize)>,
 }
 
+/// Records the [`Lineage`] of the lucky tuples that one task finds.
 pub(crate) struct Tracer<'a> {
-    /// `None` for head rows.
+    /// The sampling unit of the main input's tuples, or `None` if they are head.
     main_unit: Option<UnitOf<'a>>,
-    /// A tuple has a slot for each grouping set.
+    /// The number of grouping sets. A tuple has a slot for each.
     pub sets: usize,
     sampled: Vec<(usize, &'a Head)>,
     lineage: Lineage,

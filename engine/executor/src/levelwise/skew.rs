@@ -14,9 +14,11 @@ use crate::expr::{Selection, Tuples};
 use crate::plan::{JoinKey, Joins};
 use crate::source::Schedule;
 
-/// The rows of each side whose keys are counted. They do not depend on the query's seed.
+/// The keys of this many rows of each side are counted. Which rows they are does not depend on the
+/// query's seed.
 const PILOT_ROWS: u64 = 1 << 16;
-/// By chance alone, a key may be met so many times more than is typical, and so many standard deviations.
+/// By chance alone, a key's count may exceed the typical one by this count plus so many standard
+/// deviations.
 const CHANCE_COUNT: f64 = 3.0;
 const CHANCE_DEVIATIONS: f64 = 5.0;
 /// A heavy key is met at least so often, and so many times as often as the median key.
@@ -29,7 +31,7 @@ const MAX_HEAD_ROWS_PER_KEY: u32 = 16;
 /// The most keys whose rows are sought on one side of a join.
 const MAX_WANTED_KEYS: usize = 4096;
 
-/// What is known of the keys of each join. Empty until it is measured.
+/// What is known of the keys of each join. It is empty until it is measured.
 #[derive(Default)]
 pub(crate) struct Skew {
     joins: Vec<JoinSkew>,
@@ -38,56 +40,60 @@ pub(crate) struct Skew {
 pub(crate) struct JoinSkew {
     pub probe: Side,
     pub build: Side,
-    /// Keys that are rare here, but whose tuples meet a heavy key in a later join.
+    /// The keys that are rare in this join, but whose tuples meet a heavy key in a later one.
     pub onward_keys: Vec<i64>,
 }
 
+/// What is known of the keys on one side of a join.
 #[derive(Default)]
 pub(crate) struct Side {
     pub heavy_keys: Vec<i64>,
-    /// Among the other keys, the share of the rows that the key of a typical row has.
+    /// The share of the rows that have the same key as a typical row, among the keys that are not
+    /// heavy.
     pub typical_share: f64,
-    /// In order, the keys that are heavy on the other side, and whose rows here are all in `head`.
+    /// The keys that are heavy on the other side, and whose rows on this side are all in `head`.
+    /// They are sorted.
     pub settled_keys: Vec<i64>,
     head: Vec<u32>,
 }
 
 impl Skew {
     /// Counts the keys of all joins, unless that was done before.
-    pub fn measure(&mut self, plan: &Joins, interrupt: Interrupt) -> Result<()> {
+    pub fn measure(&mut self, joins: &Joins, interrupt: Interrupt) -> Result<()> {
         if !self.joins.is_empty() {
             return Ok(());
         }
-        let (steps, mut skew) = (&plan.steps, Self::default());
-        skew.joins.extend(
-            steps.iter().map(|step| JoinSkew {
+        let steps = &joins.steps;
+        let mut skew = Self::default();
+        skew.joins.extend(steps.iter().map(|step| {
+            JoinSkew {
                 probe: step
                     .probe_input
-                    .map(|input| Side::of(input, &step.probe, plan))
+                    .map(|input| Side::of(input, &step.probe, joins))
                     .unwrap_or_default(),
-                build: Side::of(step.input, &step.build, plan),
+                build: Side::of(step.input, &step.build, joins),
                 onward_keys: Vec::new(),
-            }),
-        );
+            }
+        }));
         // The joins form a tree. Heads spread up to the streamed table, and then down again.
         for (join, step) in steps.iter().enumerate().rev() {
             let Some(input) = step.probe_input else { continue };
-            let onward = skew.keys_of_heads(join + 1.., step.input, &step.build, plan);
+            let onward = skew.keys_of_heads(join + 1.., step.input, &step.build, joins);
             let JoinSkew { probe, build, onward_keys } = &mut skew.joins[join];
-            probe.find_head([&build.heavy_keys, &onward], input, &step.probe, plan, interrupt)?;
+            probe.find_head([&build.heavy_keys, &onward], input, &step.probe, joins, interrupt)?;
             *onward_keys = onward;
         }
         for (join, step) in steps.iter().enumerate() {
             let Some(input) = step.probe_input else { continue };
-            let earlier = skew.keys_of_heads(..join, input, &step.probe, plan);
-            let onward = skew.keys_of_heads(join + 1.., input, &step.probe, plan);
+            let earlier = skew.keys_of_heads(..join, input, &step.probe, joins);
+            let onward = skew.keys_of_heads(join + 1.., input, &step.probe, joins);
             let JoinSkew { probe, build, onward_keys } = &mut skew.joins[join];
             probe.heavy_keys.extend(earlier);
             build.find_head(
                 [&probe.heavy_keys, &onward],
                 step.input,
                 &step.build,
-                plan,
+                joins,
                 interrupt,
             )?;
             onward_keys.extend(onward);
@@ -101,27 +107,37 @@ impl Skew {
     }
 
     /// The rows of an input to which heavy keys lead.
-    pub(crate) fn head_rows(&self, input: usize, plan: &Joins) -> Vec<u32> {
-        self.head_rows_by(.., input, plan)
+    pub(crate) fn head_rows(&self, input: usize, joins: &Joins) -> Vec<u32> {
+        self.head_rows_by(.., input, joins)
     }
 
-    fn head_rows_by(&self, joins: impl RangeBounds<usize>, input: usize, plan: &Joins) -> Vec<u32> {
-        let skews =
-            self.joins.iter().zip(&plan.steps).enumerate().filter(|(join, _)| joins.contains(join));
+    fn head_rows_by(
+        &self,
+        join_range: impl RangeBounds<usize>,
+        input: usize,
+        joins: &Joins,
+    ) -> Vec<u32> {
+        let skews = self
+            .joins
+            .iter()
+            .zip(&joins.steps)
+            .enumerate()
+            .filter(|(join, _)| join_range.contains(join));
         let sides = skews.flat_map(|(_, (skew, step))| {
             [(step.probe_input, &skew.probe), (Some(step.input), &skew.build)]
         });
         sides.filter(|(of, _)| *of == Some(input)).flat_map(|(_, side)| side.head.clone()).collect()
     }
 
+    /// The values of `key` in the rows of `input` that the joins in `join_range` have made head.
     fn keys_of_heads(
         &self,
-        joins: impl RangeBounds<usize>,
+        join_range: impl RangeBounds<usize>,
         input: usize,
         key: &JoinKey,
-        plan: &Joins,
+        joins: &Joins,
     ) -> Vec<i64> {
-        let rows = self.head_rows_by(joins, input, plan);
+        let rows = self.head_rows_by(join_range, input, joins);
         if rows.is_empty() {
             Vec::new()
         } else {
@@ -130,13 +146,14 @@ impl Skew {
     }
 }
 
-/// A key that fails here may be guarded by a join.
+/// The keys of `rows` that are not NULL. An error gives no keys, as a join may keep the query from
+/// the row that fails.
 fn sampled_keys(key: &JoinKey, input: usize, rows: &Tuples) -> Vec<i64> {
     key.present_rows(input, rows).map(|(keys, _)| keys.to_vec()).unwrap_or_default()
 }
 
-/// How often the key of a typical row occurs in all, and how often the most frequent key, given the
-/// [`key_counts`] of a sample with this `share`.
+/// Estimates how many rows have the key of a typical row, and how many the most frequent key, from
+/// the [`key_counts`] of a sample with this `share`.
 pub(crate) fn key_sizes(counts: &[(i64, usize)], share: f64) -> (f64, f64) {
     let Some(&(_, most)) = counts.first() else { return (0.0, 0.0) };
     let pairs: usize = counts.iter().map(|(_, count)| count * (count - 1)).sum();
@@ -155,10 +172,11 @@ pub(crate) fn key_counts(mut keys: Vec<i64>) -> Vec<(i64, usize)> {
 }
 
 impl Side {
-    fn of(input: usize, key: &JoinKey, plan: &Joins) -> Self {
-        let table = &plan.tables[input];
+    /// Finds the heavy keys of an input from a pilot sample.
+    fn of(input: usize, key: &JoinKey, joins: &Joins) -> Self {
+        let table = &joins.tables[input];
         let pilot = Selection::from(Schedule::new(table, 0).take_rows(PILOT_ROWS));
-        let keys = plan.filters[input].scan_in_parallel(
+        let keys = joins.filters[input].scan_in_parallel(
             input,
             &pilot,
             Interrupt::NEVER,
@@ -169,7 +187,8 @@ impl Side {
             },
         );
         let keys = keys.unwrap_or_default().concat();
-        let (sampled, share) = (keys.len() as f64, pilot.len() as f64 / f64::from(table.rows()));
+        let sampled = keys.len() as f64;
+        let share = pilot.len() as f64 / f64::from(table.rows());
         let counts = key_counts(keys);
         let Some(&(_, median)) = counts.get(counts.len() / 2) else { return Self::default() };
         let is_heavy =
@@ -180,13 +199,14 @@ impl Side {
         Self { heavy_keys, typical_share: typical * share / sampled, ..Self::default() }
     }
 
-    /// Scans the input for the rows that have one of `wanted` as their key.
+    /// Scans the input for the rows whose keys are `wanted`, and makes them head. A key with too
+    /// many rows is left to the sample.
     fn find_head(
         &mut self,
         wanted: [&[i64]; 2],
         input: usize,
         key: &JoinKey,
-        plan: &Joins,
+        joins: &Joins,
         interrupt: Interrupt,
     ) -> Result<()> {
         let mut wanted = wanted.concat();
@@ -208,9 +228,9 @@ impl Side {
             found.extend(keys.iter().copied().zip(rows).filter(is_wanted));
             Ok(())
         };
-        let all = Selection::all(plan.tables[input].rows());
+        let all = Selection::all(joins.tables[input].rows());
         let found =
-            match plan.filters[input].scan_in_parallel(input, &all, interrupt, Vec::new, note) {
+            match joins.filters[input].scan_in_parallel(input, &all, interrupt, Vec::new, note) {
                 Ok(found) => found.concat(),
                 // The join itself reports a failure, if it reaches that row.
                 Err(_) => return interrupt.check(),

@@ -9,28 +9,34 @@ use foldhash::quality::FixedState;
 use crate::expr::Selection;
 use crate::source::Schedule;
 
+/// Hands out random slices of a table, all of about the same size.
 pub(crate) struct Slices {
     order: Order,
     /// The rows that are in no slice, because every round reads them.
     pub head: Head,
-    /// The rows that the order has, and how many of them were handed out.
+    /// The number of rows that are cut into slices.
     population: u64,
+    /// The number of rows that were handed out.
     taken: u64,
-    /// The share of them in each slice.
+    /// The share of the population in each slice.
     pub share: f64,
+    /// The number of slices that were handed out.
     slices: u32,
 }
 
 enum Order {
     Stored(Schedule),
-    /// For a second use of a table. In stored order a row would always meet its own neighbours.
+    /// A fresh permutation, for a second use of a table. In stored order a row would always meet
+    /// its own neighbours.
     Scrambled(FixedState),
 }
 
+/// The rows of a table that every round reads: its stored head, and the rows to which heavy keys
+/// lead.
 #[derive(Default)]
 pub(crate) struct Head {
     stored: Vec<Range<u32>>,
-    /// In order.
+    /// These rows are sorted, and none is in the stored head.
     of_heavy_keys: Vec<u32>,
 }
 
@@ -46,8 +52,8 @@ impl Head {
 
     /// The parts of `stretch` between the rows of heavy keys.
     fn cut_from(&self, stretch: Range<u32>) -> impl Iterator<Item = Range<u32>> {
-        let place = |row| self.of_heavy_keys.partition_point(|&head| head < row);
-        let within = &self.of_heavy_keys[place(stretch.start)..place(stretch.end)];
+        let position = |row| self.of_heavy_keys.partition_point(|&head| head < row);
+        let within = &self.of_heavy_keys[position(stretch.start)..position(stretch.end)];
         let starts = [stretch.start].into_iter().chain(within.iter().map(|row| row + 1));
         starts
             .zip(within.iter().copied().chain([stretch.end]))
@@ -57,7 +63,8 @@ impl Head {
 }
 
 impl Slices {
-    /// `heavy_rows` join the table's own head.
+    /// Makes slices that each have `share` of the rows. The `heavy_rows` are added to the table's
+    /// own head.
     pub fn new(
         table: &Table,
         seed: u64,
@@ -89,14 +96,15 @@ impl Slices {
         self.slices += 1;
         let end = ((self.population as f64 * self.share * f64::from(self.slices)).round() as u64)
             .min(self.population);
-        let places = std::mem::replace(&mut self.taken, end)..end;
+        let positions = std::mem::replace(&mut self.taken, end)..end;
         match &mut self.order {
             Order::Stored(schedule) => {
-                let stretches = schedule.take_rows(places.end - places.start).into_iter();
+                let stretches = schedule.take_rows(positions.end - positions.start).into_iter();
                 stretches.flat_map(|stretch| self.head.cut_from(stretch)).collect::<Vec<_>>().into()
             }
             Order::Scrambled(hasher) => {
-                let rows = places.map(|place| scramble(place, self.population, hasher) as u32);
+                let rows =
+                    positions.map(|position| scramble(position, self.population, hasher) as u32);
                 let mut rows: Vec<u32> = rows.filter(|&row| !self.head.contains(row)).collect();
                 rows.sort_unstable();
                 Selection { stretches: Vec::new(), rows }

@@ -10,44 +10,48 @@ use super::values::GroupRows;
 use crate::plan::{Aggregation, Certainty};
 use crate::sink::aggregate::Partition;
 
+/// What the estimator needs to bound the outputs of one partition's groups.
 pub(crate) struct Cells<'a> {
-    plan: &'a Aggregation,
+    aggregation: &'a Aggregation,
     pub partition: &'a Partition,
-    /// The known values of each slot, end to end.
+    /// The values of [`Outputs::known`](crate::plan::Outputs::known) for each slot, end to end.
     known: Vec<f64>,
-    picked_bounds: Vec<Vec<Option<Interval>>>,
+    order_statistic_bounds: Vec<Vec<Option<Interval>>>,
 }
 
 impl<'a> Cells<'a> {
     pub fn new(
-        plan: &'a Aggregation,
-        GroupRows { batch, picked_bounds }: GroupRows,
+        aggregation: &'a Aggregation,
+        GroupRows { batch, order_statistic_bounds }: GroupRows,
         partition: &'a Partition,
     ) -> Result<Self> {
-        let width = plan.outputs.known.len();
+        let width = aggregation.outputs.known.len();
         let mut known = vec![f64::NAN; width * batch.num_rows()];
-        for (entry, expr) in plan.outputs.known.iter().enumerate() {
+        for (entry, expr) in aggregation.outputs.known.iter().enumerate() {
             for (slot, value) in
                 evaluate(expr, &batch)?.as_primitive::<Float64Type>().iter().enumerate()
             {
                 known[slot * width + entry] = value.unwrap_or(f64::NAN);
             }
         }
-        Ok(Self { plan, partition, known, picked_bounds })
+        Ok(Self { aggregation, partition, known, order_statistic_bounds })
     }
 
     pub fn group(&self, slot: u32) -> Group<'_> {
-        let (slot, width, plan) = (slot as usize, self.plan.outputs.known.len(), self.plan);
+        let slot = slot as usize;
+        let aggregation = self.aggregation;
+        let width = aggregation.outputs.known.len();
         Group {
-            is_all_head: plan
+            is_all_head: aggregation
                 .grouping
-                .is_all_head(self.partition.directory.key(slot), plan.sampled),
+                .is_all_head(self.partition.directory.key(slot), aggregation.sampled),
             known: &self.known[slot * width..][..width],
             ..Group::new(&self.partition.moments, slot)
         }
     }
 
-    /// `None` also if it needs the groups of a window.
+    /// The bounds of one output of the group in `slot`. There are none if the group is too thin, or
+    /// if the output needs the other groups of a window.
     pub fn bounds(
         &self,
         estimator: &Estimator,
@@ -56,7 +60,7 @@ impl<'a> Cells<'a> {
     ) -> Option<Interval> {
         match certainty {
             Certainty::OrderStatistic(statistic) => {
-                *self.picked_bounds[*statistic].get(slot as usize)?
+                *self.order_statistic_bounds[*statistic].get(slot as usize)?
             }
             // Among many groups, most are too thin to be worth any arithmetic.
             _ if estimator.is_thin(certainty.formula()?, self.group(slot)) => None,

@@ -1,4 +1,5 @@
-//! Making a snapshot of what the steps have found. It still lacks its level, progress, seed and time.
+//! Making a snapshot of what the steps have found. The driver adds its level, progress, seed and
+//! time.
 
 use dbo_common::error::Result;
 use dbo_common::handle::Interrupt;
@@ -14,36 +15,37 @@ use crate::plan::{Aggregation, Certainty};
 use crate::sink::aggregate::AggregateState;
 use crate::snapshot::{Snapshot, State, StepEstimate};
 
-/// Its samples double, up to an eighth of a table.
+/// A ripple join takes at most this many turns, as its samples double up to an eighth of a table.
 const MAX_RIPPLE_TURNS: f64 = 20.0;
 
 /// The exact snapshot of an aggregate of so many `tuples`, without its rows.
-pub(crate) fn heading(plan: &Aggregation, tuples: u64) -> Snapshot {
-    let columns = plan.outputs.columns.iter();
+pub(crate) fn heading(aggregation: &Aggregation, tuples: u64) -> Snapshot {
+    let columns = aggregation.outputs.columns.iter();
     Snapshot {
-        lucky: tuples / plan.grouping.set_count() as u64,
+        lucky: tuples / aggregation.grouping.set_count() as u64,
         is_estimated: columns.map(|column| column.certainty != Certainty::Exact).collect(),
-        ..Snapshot::online(plan.outputs.schema.clone())
+        ..Snapshot::online(aggregation.outputs.schema.clone())
     }
 }
 
-/// A running snapshot, and whether HAVING and LIMIT are decided for every group. There is none if no step
-/// has read anything yet.
+/// A running snapshot, and whether HAVING and LIMIT are decided for every group. It gives `None` if
+/// no step has read anything yet.
 pub(crate) fn estimate(
     state: &AggregateState,
     options: &Options,
     interrupt: Interrupt,
 ) -> Result<Option<(Snapshot, bool)>> {
-    let AggregateState { aggregation: plan, groups, stream, .. } = state;
+    let AggregateState { aggregation, groups, stream, .. } = state;
     let joiner = &stream.joiner;
-    let (steps, ranges) = (groups.steps(), tuple_ranges(plan, groups, options.assume_range));
+    let steps = groups.steps();
+    let ranges = tuple_ranges(aggregation, groups, options.assume_range);
     let weights = Step::weights(steps);
     let counting: Vec<usize> = (0..steps.len()).filter(|&step| weights[step] > 0.0).collect();
     let Some(&latest) = counting.last() else { return Ok(None) };
     // The chance of a miss is split over all the snapshots that there can be.
     let partitioned = joiner.sampled_joins().count() as f64;
     let has_ripple = joiner.joins.steps.iter().any(|step| step.index.is_none());
-    let snapshots = max_checkpoints(state.pipeline.inputs.list[plan.sampled].table.rows())
+    let snapshots = max_checkpoints(state.pipeline.inputs.list[aggregation.sampled].table.rows())
         + MAX_ROUNDS as f64 * partitioned
         + if has_ripple { MAX_RIPPLE_TURNS } else { 0.0 };
     let anytime = 1.0 - (1.0 - options.confidence) / snapshots;
@@ -51,8 +53,8 @@ pub(crate) fn estimate(
         Estimator::new(&groups.layout, steps, weights, &ranges, confidence)
     };
     let confidence = if options.anytime { anytime } else { options.confidence };
-    // A quantile's bounds shrink at once when its estimate strays from a tie or a gap, so to stop on
-    // their width is to stop on its value.
+    // A quantile's bounds shrink at once when its estimate strays from a tie or a gap, so to stop
+    // on their width is to stop on its value.
     let quantile_confidence = if options.error.is_some() { anytime } else { confidence };
     let estimator =
         |weights: &[f64]| at(confidence, weights).with_quantile_confidence(quantile_confidence);
@@ -62,7 +64,7 @@ pub(crate) fn estimate(
     let is_levelwise = joiner.sampled_joins().next().is_some();
     let others: Vec<_> = counting.iter().filter(|_| is_levelwise).map(alone).collect();
     let report = report(
-        plan,
+        aggregation,
         groups,
         &Estimators { shown: estimator(&weights), deciding: at(anytime, &weights), others },
         groups.if_slow(interrupt),
@@ -82,7 +84,7 @@ pub(crate) fn estimate(
         bounds,
         undecided,
         rows,
-        ..heading(plan, counting.iter().map(|&step| groups.lucky(step)).sum())
+        ..heading(aggregation, counting.iter().map(|&step| groups.lucky(step)).sum())
     };
     let is_decided = snapshot.undecided.is_empty() && undecided_hidden == 0;
     Ok(Some((snapshot, is_decided)))

@@ -1,5 +1,5 @@
-//! A snapshot is the answer to a query at one moment. The modules here make one from the groups of an
-//! aggregate: they scale up its totals, and have [`dbo_estimator`] bound each cell.
+//! A snapshot is the answer to a query at one moment. The modules here make one from the groups of
+//! an aggregate: they scale up its totals, and have [`dbo_estimator`] bound each cell.
 
 mod cells;
 mod estimate;
@@ -24,6 +24,7 @@ pub(crate) use self::report::{
 };
 pub(crate) use self::union::{cast_to, result_columns, unite};
 
+/// Whether a snapshot is an estimate or the exact answer, and whether more will follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -38,53 +39,58 @@ pub enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
-    /// dbo's own pipeline, which shows estimates or the rows found so far, and ends on the exact answer.
+    /// dbo's own pipeline, which shows estimates or the rows found so far, and ends on the exact
+    /// answer.
     Online,
-    /// The conventional engine. It also stands for statements that are no queries, such as DESCRIBE.
+    /// The conventional engine. It also stands for statements that are no queries, such as
+    /// DESCRIBE.
     Exact,
 }
 
 /// For each column, the bounds of each row; `None` for a key, or where there are none yet.
 pub type Bounds = Vec<Vec<Option<Interval>>>;
 
-/// What one level of a join alone makes of a snapshot's rows.
+/// The estimate that one step of a join would give alone for a snapshot's rows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StepEstimate {
     pub level: usize,
-    /// Its share in the snapshot's estimate.
+    /// The step's share in the snapshot's estimate.
     pub weight: f64,
     pub lucky: u64,
-    /// For each column and row, unless the column has no method for bounds.
+    /// The step's cell for each column and row, or `None` if the column has no method for bounds.
     pub cells: Vec<Vec<Option<Cell>>>,
 }
 
+/// The answer to a query at one moment: an estimate with bounds, or exact rows.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub state: State,
     pub engine: Engine,
-    /// Since the SQL text was received, planning included.
+    /// The time since the SQL text was received, planning included.
     pub elapsed: Duration,
     /// The share of all the work that is done, from 0 to 1.
     pub progress: f64,
-    /// Gives the same run again, with the same build of dbo.
+    /// This seed gives the same run again, with the same build of dbo.
     pub seed: u64,
     pub confidence: f64,
-    /// The step under way, from 1, and the number of steps.
+    /// The level under way, counted from 1, and the number of levels.
     pub level: usize,
     pub levels: usize,
-    /// The output tuples behind the estimate.
+    /// The number of output tuples behind the estimate.
     pub lucky: u64,
-    /// The steps that the estimate combines. Empty if all inputs but one are whole, or if it is exact.
+    /// The steps that the estimate combines. There are none if all inputs but one are whole, or if
+    /// the snapshot is exact.
     pub steps: Vec<StepEstimate>,
     /// Estimates have the same types as the exact answer.
     pub rows: RecordBatch,
-    /// With a twin, further columns that tell which group each row is, as the result may not show that.
+    /// With a twin, further columns that tell which group each row is, as the result may not show
+    /// that.
     pub group_keys: Vec<ArrayRef>,
     /// For each column, whether it is an estimate until the state is exact.
     pub is_estimated: Vec<bool>,
-    /// `None` if the state is exact.
+    /// The bounds of the cells, or `None` if the state is exact.
     pub bounds: Option<Bounds>,
-    /// The rows whose place under HAVING or LIMIT is still open.
+    /// The positions of the rows that HAVING or LIMIT could still remove from the result.
     pub undecided: Vec<usize>,
     /// Sentences for the user, such as why there is no estimate.
     pub notes: Vec<String>,

@@ -8,15 +8,15 @@ use super::report::{MAX_WINDOWED_GROUPS, Report};
 use crate::plan::{Certainty, OrderStatistic};
 use crate::sink::aggregate::AggregateState;
 
-/// `step` is the latest that counts in the `report`.
+/// The notes for a `report`. `step` is the latest step that counts in it.
 pub(crate) fn notes(
     state: &AggregateState,
     step: &Step,
     report: &Report,
     options: &Options,
 ) -> Vec<String> {
-    let AggregateState { aggregation: plan, groups, stream, .. } = state;
-    let outputs = &plan.outputs;
+    let AggregateState { aggregation, groups, stream, .. } = state;
+    let outputs = &aggregation.outputs;
     let mut notes = Vec::new();
     match &step.sampling {
         _ if report.has_all_groups => {}
@@ -60,15 +60,17 @@ fn effect_on_rule(options: &Options) -> &'static str {
     if options.error.is_some() { ", so the error rule cannot stop the query" } else { "" }
 }
 
+/// The sentence that tells why a column has no bounds, or what its bounds assume, if one is needed.
 fn column_note(
-    AggregateState { aggregation: plan, groups, .. }: &AggregateState,
+    AggregateState { aggregation, groups, .. }: &AggregateState,
     certainty: &Certainty,
     field: &Field,
     step: &Step,
     report: &Report,
     options: &Options,
 ) -> Option<String> {
-    let (name, rule) = (field.name(), effect_on_rule(options));
+    let name = field.name();
+    let rule = effect_on_rule(options);
     let has_no_range = |total: usize| {
         let range = groups.ranges[total];
         !if step.head_exposure == 0.0 { range.body } else { range.any }.is_limited()
@@ -76,7 +78,7 @@ fn column_note(
     let statistic = match certainty {
         Certainty::Exact => return None,
         Certainty::Bounded(formula)
-            if !report.has_all_groups && plan.outputs.needs_all_groups(formula) =>
+            if !report.has_all_groups && aggregation.outputs.needs_all_groups(formula) =>
         {
             return Some(format!(
                 "{name} has no bounds while a group could be unseen, because its window depends on which groups there are."
@@ -91,8 +93,10 @@ fn column_note(
                 ),
             });
         }
-        Certainty::OrderStatistic(statistic) => Some(&plan.totals.order_statistics[*statistic])
-            .filter(|_| field.data_type().is_numeric()),
+        Certainty::OrderStatistic(statistic) => {
+            Some(&aggregation.totals.order_statistics[*statistic])
+                .filter(|_| field.data_type().is_numeric())
+        }
         Certainty::Unbounded => None,
     };
     match statistic {

@@ -25,22 +25,26 @@ use crate::plan::{Aggregation, Certainty, Outputs, Totals};
 use crate::sink::aggregate::{Groups, Partition};
 use crate::snapshot::Bounds;
 
-/// The bounds of windows take time in the square of the groups.
+/// Windows have bounds over at most this many groups, as the time grows with the square of that
+/// number.
 pub(crate) const MAX_WINDOWED_GROUPS: usize = 500;
 
 pub(crate) struct Estimators<'a> {
+    /// This estimator gives the values and bounds that the user sees.
     pub shown: Estimator<'a>,
-    /// Its bounds hold at all snapshots at once, as a decision that is tried at each must.
+    /// This estimator decides HAVING and LIMIT. Its bounds hold at all snapshots at once, as the
+    /// decision is tried at each.
     pub deciding: Estimator<'a>,
-    /// Each step's own.
+    /// An estimator for each step alone, if the join is levelwise.
     pub others: Vec<Estimator<'a>>,
 }
 
+/// The estimated rows of a result, with their bounds and what is still open about them.
 pub(crate) struct Report {
     pub rows: RecordBatch,
     pub bounds: Option<Bounds>,
     pub undecided: Vec<usize>,
-    /// The groups that HAVING rejects now, but may yet accept.
+    /// The number of groups that are not shown, and whose HAVING is undecided.
     pub undecided_hidden: usize,
     /// Whether it is known that no group is still unseen. That is only looked into if it matters.
     pub has_all_groups: bool,
@@ -50,69 +54,76 @@ pub(crate) struct Report {
     pub other_cells: Vec<Vec<Vec<Option<Cell>>>>,
 }
 
-/// The groups of one partition.
-pub(crate) struct Part<'a> {
+/// The groups of one partition, after HAVING and the partition's own top-N.
+pub(crate) struct PartitionReport<'a> {
     /// The keys and aggregates of its groups, if the plan has a list to check them against.
     seen: Option<RecordBatch>,
     /// The slots that pass HAVING.
     pub accepted: Vec<u32>,
-    /// Those of them that could be within the limit, and their keys and aggregates.
-    leaders: Vec<u32>,
-    leader_rows: RecordBatch,
-    /// `None` for an exact result.
+    /// The top-N candidates: the accepted slots that could be within the limit.
+    candidates: Vec<u32>,
+    /// The keys and aggregates of the candidates.
+    candidate_rows: RecordBatch,
+    /// What bounds the groups' outputs, or `None` for an exact result.
     pub cells: Option<Cells<'a>>,
 }
 
-/// A group, by its part and its slot.
-pub(crate) type Place = (usize, u32);
+/// A group, by the position of its partition's report and by its slot.
+pub(crate) type GroupId = (usize, u32);
 
 /// Estimates the rows of the result, and bounds each of their cells.
 pub(crate) fn report(
-    plan: &Aggregation,
+    aggregation: &Aggregation,
     groups: &Groups,
     estimators: &Estimators,
     interrupt: Interrupt,
 ) -> Result<Report> {
     let Estimators { shown: estimator, deciding, others } = estimators;
-    let outputs = &plan.outputs;
+    let outputs = &aggregation.outputs;
     let is_tidy = groups.are_few();
-    let parts = parts(plan, groups, Some(estimator), is_tidy, interrupt)?;
-    let leader_rows =
-        concat_batches(&outputs.group_schema, parts.iter().map(|part| &part.leader_rows))?;
+    let parts = parts(aggregation, groups, Some(estimator), is_tidy, interrupt)?;
+    let candidate_rows =
+        concat_batches(&outputs.group_schema, parts.iter().map(|part| &part.candidate_rows))?;
     let (all_rows, qualified, frames) =
-        qualified_rows(outputs, &leader_rows, groups.len() <= MAX_WINDOWED_GROUPS)?;
-    let first = first_rows(plan, &take_rows(&all_rows, &qualified)?, is_tidy)?;
+        qualified_rows(outputs, &candidate_rows, groups.len() <= MAX_WINDOWED_GROUPS)?;
+    let first = first_rows(aggregation, &take_rows(&all_rows, &qualified)?, is_tidy)?;
     let chosen = gather(&qualified, &first[outputs.skip.min(first.len())..]);
     let rows = output_columns(outputs, &take_rows(&all_rows, &chosen)?)?;
 
-    let leaders = parts
+    let candidates = parts
         .iter()
         .enumerate()
-        .flat_map(|(number, part)| part.leaders.iter().map(move |&slot| (number, slot)));
-    let leaders: Vec<Place> = leaders.collect();
-    let shown: Vec<Place> = chosen.iter().map(|&leader| leaders[leader as usize]).collect();
-    let framed = leaders.iter().zip(&frames).filter_map(|(&(part, slot), frames)| {
+        .flat_map(|(number, part)| part.candidates.iter().map(move |&slot| (number, slot)));
+    let candidates: Vec<GroupId> = candidates.collect();
+    let shown: Vec<GroupId> =
+        chosen.iter().map(|&candidate| candidates[candidate as usize]).collect();
+    let framed = candidates.iter().zip(&frames).filter_map(|(&(part, slot), frames)| {
         Some(Group { frames, ..parts[part].cells.as_ref()?.group(slot) })
     });
     let framed: Vec<Group> = framed.collect();
-    let unseen = Unseen::find(plan, estimator, parts.iter().flat_map(|part| &part.seen))?;
+    let unseen = Unseen::find(aggregation, estimator, parts.iter().flat_map(|part| &part.seen))?;
     let bounds = outputs.columns.iter().zip(rows.columns()).map(|(column, values)| {
         let values = (column.certainty != Certainty::Exact).then(|| doubles(values)).flatten();
         let windowed = column.certainty.formula().filter(|formula| Formula::has_frames(formula));
-        let cell = |(row, &(part, slot)): (usize, &Place)| -> Option<Interval> {
-            let (values, leader) = (values.as_ref()?, chosen[row] as usize);
+        let cell = |(row, &(part, slot)): (usize, &GroupId)| -> Option<Interval> {
+            let values = values.as_ref()?;
+            let candidate = chosen[row] as usize;
             let bounds = match windowed {
-                Some(formula) if !unseen.spares(outputs, formula, &framed, leader) => return None,
-                // Such as the first row's LAG, which will stay NULL.
+                Some(formula) if !unseen.spares(outputs, formula, &framed, candidate) => {
+                    return None;
+                }
+                // A NULL from an empty frame, such as the first row's LAG, will stay NULL.
                 Some(_) if values.is_null(row) => {
                     return frames
-                        .get(leader)?
+                        .get(candidate)?
                         .iter()
                         .any(Vec::is_empty)
                         .then_some(Interval::EVERYTHING);
                 }
                 Some(formula) => {
-                    estimator.cell(formula, (!framed.is_empty()).then_some(&framed)?, leader).bounds
+                    estimator
+                        .cell(formula, (!framed.is_empty()).then_some(&framed)?, candidate)
+                        .bounds
                 }
                 None => parts[part].cells.as_ref().filter(|_| values.is_valid(row))?.bounds(
                     estimator,
@@ -125,16 +136,16 @@ pub(crate) fn report(
         };
         shown.iter().enumerate().map(cell).collect()
     });
-    let shown_groups = take_rows(&leader_rows, &chosen)?;
+    let shown_groups = take_rows(&candidate_rows, &chosen)?;
     let Doubts { undecided, undecided_hidden, fears_unseen } =
         Doubts::find(outputs, deciding, &parts, (&shown, &shown_groups), &unseen)?;
     let cells_of = |other: &Estimator| {
-        let cell = |certainty, &(part, slot): &Place| {
+        let cell = |certainty, &(part, slot): &GroupId| {
             parts[part].cells.as_ref()?.cell(other, certainty, slot)
         };
         let columns = outputs.columns.iter();
         columns
-            .map(|column| shown.iter().map(|place| cell(&column.certainty, place)).collect())
+            .map(|column| shown.iter().map(|group| cell(&column.certainty, group)).collect())
             .collect()
     };
     let other_cells = others.iter().map(cells_of).collect();
@@ -149,8 +160,8 @@ pub(crate) fn report(
     })
 }
 
-/// The `groups` with the columns of any windows, the positions of those that pass QUALIFY, and with
-/// `wants_frames` the frames of the windows.
+/// Computes the windows over `groups`. It gives the groups with the windows' columns, the positions
+/// of those that pass QUALIFY, and with `wants_frames` the frames of the windows.
 pub(crate) fn qualified_rows(
     outputs: &Outputs,
     groups: &RecordBatch,
@@ -164,12 +175,14 @@ pub(crate) fn qualified_rows(
     Ok((rows, qualified, frames))
 }
 
-/// The columns of the result, for `rows` whose first columns are those of the groups and their windows.
+/// The columns of the result, for `rows` whose first columns are those of the groups and their
+/// windows.
 pub(crate) fn output_columns(outputs: &Outputs, rows: &RecordBatch) -> Result<RecordBatch> {
     let columns = outputs.columns.iter().map(|column| evaluate(&column.expr, rows));
     Ok(batch_of(&outputs.schema, columns.collect::<Result<_>>()?, rows.num_rows())?)
 }
 
+/// Keeps those of the `rows` of `batch` for which the `condition`, if there is one, is true.
 fn passing(
     condition: Option<&Arc<dyn PhysicalExpr>>,
     batch: &RecordBatch,
@@ -186,59 +199,63 @@ fn passing(
 
 /// The exact groups that pass HAVING and could be within the limit, a batch for each partition.
 pub(crate) fn exact_candidates(
-    plan: &Aggregation,
+    aggregation: &Aggregation,
     groups: &Groups,
     is_tidy: bool,
     interrupt: Interrupt,
 ) -> Result<Vec<RecordBatch>> {
-    let parts = parts(plan, groups, None, is_tidy, interrupt)?;
-    Ok(parts.into_iter().map(|part| part.leader_rows).collect())
+    let parts = parts(aggregation, groups, None, is_tidy, interrupt)?;
+    Ok(parts.into_iter().map(|part| part.candidate_rows).collect())
 }
 
 fn parts<'a>(
-    plan: &'a Aggregation,
+    aggregation: &'a Aggregation,
     groups: &'a Groups,
     estimator: Option<&Estimator>,
     is_tidy: bool,
     interrupt: Interrupt,
-) -> Result<Vec<Part<'a>>> {
+) -> Result<Vec<PartitionReport<'a>>> {
     let partitions: Vec<_> =
         groups.partitions.iter().filter(|partition| partition.directory.len() > 0).collect();
     let partitions =
         partitions.into_par_iter().with_min_len(if groups.are_few() { usize::MAX / 2 } else { 1 });
     partitions
         .map(|partition| {
-            interrupt.check().and_then(|()| Part::new(plan, partition, estimator, is_tidy))
+            interrupt
+                .check()
+                .and_then(|()| PartitionReport::new(aggregation, partition, estimator, is_tidy))
         })
         .collect()
 }
 
-impl<'a> Part<'a> {
+impl<'a> PartitionReport<'a> {
     fn new(
-        plan: &'a Aggregation,
+        aggregation: &'a Aggregation,
         partition: &'a Partition,
         estimator: Option<&Estimator>,
         is_tidy: bool,
     ) -> Result<Self> {
-        let groups = group_batch(plan, partition, estimator)?;
-        let (outputs, all) = (&plan.outputs, groups.batch.clone());
+        let groups = group_batch(aggregation, partition, estimator)?;
+        let outputs = &aggregation.outputs;
+        let all = groups.batch.clone();
         let mut accepted: Vec<u32> = (0..all.num_rows() as u32).collect();
-        if let Some(estimator) = estimator.filter(|_| plan.grouping.has_keys()) {
-            // Only a step that no longer counts may have met a group.
+        if let Some(estimator) = estimator.filter(|_| aggregation.grouping.has_keys()) {
+            // Drop a group that was met only by steps that no longer count.
             accepted.retain(|&slot| {
                 estimator.total(Group::new(&partition.moments, slot as usize), Totals::TUPLES) > 0.0
             });
         }
-        let is_checked = estimator.is_some() && plan.possible_groups.is_some();
+        let is_checked = estimator.is_some() && aggregation.possible_groups.is_some();
         let seen = is_checked.then(|| take_rows(&all, &accepted)).transpose()?;
         let accepted = passing(outputs.having.as_ref(), &all, accepted)?;
-        let (mut leaders, mut leader_rows) = (accepted.clone(), take_rows(&all, &accepted)?);
+        let (mut candidates, mut candidate_rows) = (accepted.clone(), take_rows(&all, &accepted)?);
         if outputs.top_n().is_some() {
-            let first = first_rows(plan, &leader_rows, is_tidy)?;
-            (leaders, leader_rows) = (gather(&accepted, &first), take_rows(&leader_rows, &first)?);
+            let first = first_rows(aggregation, &candidate_rows, is_tidy)?;
+            (candidates, candidate_rows) =
+                (gather(&accepted, &first), take_rows(&candidate_rows, &first)?);
         }
-        let cells = estimator.map(|_| Cells::new(plan, groups, partition));
-        Ok(Self { seen, accepted, leaders, leader_rows, cells: cells.transpose()? })
+        let cells = estimator.map(|_| Cells::new(aggregation, groups, partition));
+        Ok(Self { seen, accepted, candidates, candidate_rows, cells: cells.transpose()? })
     }
 }
 
@@ -249,19 +266,20 @@ pub(crate) fn take_rows(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch
     Ok(take_record_batch(batch, &UInt32Array::from(rows.to_vec()))?)
 }
 
-/// The keys by which `groups` are put in order. With `is_tidy`, ties go by the keys of the groups, so that
-/// a few groups keep their positions from one snapshot to the next.
+/// The keys by which `groups` are put in order. With `is_tidy`, ties go by the keys of the groups,
+/// so that a few groups keep their positions from one snapshot to the next.
 pub(crate) fn sort_keys(
-    plan: &Aggregation,
+    aggregation: &Aggregation,
     groups: &RecordBatch,
     is_tidy: bool,
 ) -> Result<Vec<(ArrayRef, SortOptions)>> {
-    let order = plan
+    let order = aggregation
         .outputs
         .order
         .iter()
         .map(|(key, options)| Ok((evaluate(&key.expr, groups)?, *options)));
-    let key_count = plan.outputs.group_schema.fields().len() - plan.totals.aggregates.len();
+    let key_count =
+        aggregation.outputs.group_schema.fields().len() - aggregation.totals.aggregates.len();
     let ties = groups.columns()[..if is_tidy { key_count } else { 0 }].iter();
     order
         .chain(ties.map(|values| Ok((values.clone(), SortOptions::default().nulls_last()))))
@@ -269,10 +287,10 @@ pub(crate) fn sort_keys(
 }
 
 /// The positions of the groups up to the end of the limit, in order.
-fn first_rows(plan: &Aggregation, groups: &RecordBatch, is_tidy: bool) -> Result<Vec<u32>> {
-    let Outputs { skip, fetch, .. } = plan.outputs;
+fn first_rows(aggregation: &Aggregation, groups: &RecordBatch, is_tidy: bool) -> Result<Vec<u32>> {
+    let Outputs { skip, fetch, .. } = aggregation.outputs;
     let end = fetch.map_or(usize::MAX, |fetch| skip.saturating_add(fetch)).min(groups.num_rows());
-    let keys = sort_keys(plan, groups, is_tidy)?;
+    let keys = sort_keys(aggregation, groups, is_tidy)?;
     if keys.is_empty() || end == 0 {
         return Ok((0..end as u32).collect());
     }

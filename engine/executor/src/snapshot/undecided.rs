@@ -1,16 +1,17 @@
-//! Which rows of an estimate could still lose or gain their place under HAVING or LIMIT.
+//! Which groups of an estimate could still enter or leave the result under HAVING or LIMIT.
 
 use arrow::array::RecordBatch;
 use dbo_common::error::Result;
 use dbo_estimator::{Estimator, Interval};
 use hashbrown::HashSet;
 
-use super::report::{Part, Place};
+use super::report::{GroupId, PartitionReport};
 use super::unseen::Unseen;
 use crate::plan::{Certainty, Outputs};
 
+/// What an estimate leaves open about which groups are in the result.
 pub(crate) struct Doubts {
-    /// Rows that are shown.
+    /// The positions of the rows that are shown, but could still leave the result.
     pub undecided: Vec<usize>,
     /// The number of groups that are not shown, and whose HAVING is undecided.
     pub undecided_hidden: usize,
@@ -19,19 +20,19 @@ pub(crate) struct Doubts {
 }
 
 impl Doubts {
-    /// The rows that are `shown` come with their keys and aggregates.
+    /// Finds the doubts about the `shown` groups, whose keys and aggregates are in `groups`.
     pub fn find(
         outputs: &Outputs,
         estimator: &Estimator,
-        parts: &[Part],
-        (shown, groups): (&[Place], &RecordBatch),
+        parts: &[PartitionReport],
+        (shown, groups): (&[GroupId], &RecordBatch),
         unseen: &Unseen,
     ) -> Result<Self> {
-        let is_borderline = |&place: &Place| {
+        let is_borderline = |&group: &GroupId| {
             outputs
                 .margins
                 .iter()
-                .any(|margin| bounds(estimator, parts, margin, place).contains(0.0))
+                .any(|margin| bounds(estimator, parts, margin, group).contains(0.0))
         };
         let every_group = parts.iter().enumerate().flat_map(|(number, part)| {
             let slots = part
@@ -60,9 +61,9 @@ impl Doubts {
 
 fn bounds(
     estimator: &Estimator,
-    parts: &[Part],
+    parts: &[PartitionReport],
     certainty: &Certainty,
-    (part, slot): Place,
+    (part, slot): GroupId,
 ) -> Interval {
     parts[part]
         .cells
@@ -71,26 +72,26 @@ fn bounds(
         .unwrap_or(Interval::EVERYTHING)
 }
 
-/// For each row shown, whether a group that LIMIT or OFFSET hides could take its place.
+/// For each row shown, whether a group that LIMIT or OFFSET hides could displace it.
 fn contested(
     outputs: &Outputs,
     estimator: &Estimator,
-    parts: &[Part],
-    shown: &[Place],
+    parts: &[PartitionReport],
+    shown: &[GroupId],
 ) -> Vec<bool> {
     let is_by_estimate = outputs.order.iter().any(|(key, _)| key.certainty != Certainty::Exact);
     if !is_by_estimate || shown.len() == parts.iter().map(|part| part.accepted.len()).sum::<usize>()
     {
         return vec![false; shown.len()];
     }
-    let bounds = |place| bounds(estimator, parts, &outputs.order[0].0.certainty, place);
+    let bounds = |group| bounds(estimator, parts, &outputs.order[0].0.certainty, group);
     let accepted = parts
         .iter()
         .enumerate()
         .flat_map(|(number, part)| part.accepted.iter().map(move |&slot| (number, slot)));
-    let is_shown: HashSet<Place> = shown.iter().copied().collect();
+    let is_shown: HashSet<GroupId> = shown.iter().copied().collect();
     let (mut lows, mut highs) = (Vec::new(), Vec::new());
-    for hidden in accepted.filter(|place| !is_shown.contains(place)).map(bounds) {
+    for hidden in accepted.filter(|group| !is_shown.contains(group)).map(bounds) {
         if hidden == Interval::EVERYTHING {
             return vec![true; shown.len()];
         }
@@ -103,5 +104,5 @@ fn contested(
     let overlaps = |own: Interval| {
         lows.partition_point(|&low| low <= own.high) > highs.partition_point(|&high| high < own.low)
     };
-    shown.iter().map(|&place| overlaps(bounds(place))).collect()
+    shown.iter().map(|&group| overlaps(bounds(group))).collect()
 }

@@ -26,7 +26,8 @@ pub(crate) fn result_columns(union: &Union, rows: &RecordBatch) -> Result<Record
     cast_to(&union.schema, &rows.project(&union.columns)?)
 }
 
-/// The union must have no limit, and some of the `parts` must be estimates.
+/// Makes one snapshot of the `parts`, one from each branch. The union must have no limit, and some
+/// of the parts must be estimates.
 pub(crate) fn unite(union: &Union, parts: &[Snapshot]) -> Result<Snapshot> {
     let batches = parts.iter().map(|part| cast_to(&union.branch_schema, &part.rows));
     let all = concat_columns(&union.branch_schema, &batches.collect::<Result<Vec<_>>>()?)?;
@@ -41,11 +42,11 @@ pub(crate) fn unite(union: &Union, parts: &[Snapshot]) -> Result<Snapshot> {
         .iter()
         .map(|&column| parts.iter().any(|part| part.is_estimated[column]))
         .collect();
-    let places: Vec<_> = parts
+    let origins: Vec<_> = parts
         .iter()
         .flat_map(|part| (0..part.rows.num_rows()).map(move |row| (part, row)))
         .collect();
-    let places = || order.values().iter().map(|&place| places[place as usize]);
+    let origins = || order.values().iter().map(|&position| origins[position as usize]);
     let bounds = union.columns.iter().zip(&is_estimated).map(|(&column, &is_estimated)| {
         let bound = |(part, row): (&Snapshot, usize)| match &part.bounds {
             _ if !is_estimated => None,
@@ -57,7 +58,7 @@ pub(crate) fn unite(union: &Union, parts: &[Snapshot]) -> Result<Snapshot> {
                 }
             }),
         };
-        places().map(bound).collect()
+        origins().map(bound).collect()
     });
     let state = [State::Running, State::Stopped]
         .into_iter()
@@ -71,10 +72,10 @@ pub(crate) fn unite(union: &Union, parts: &[Snapshot]) -> Result<Snapshot> {
         progress: parts.iter().map(|part| part.progress).sum::<f64>() / parts.len() as f64,
         lucky: parts.iter().map(|part| part.lucky).sum(),
         bounds: state.map(|_| bounds.collect()),
-        undecided: places()
+        undecided: origins()
             .enumerate()
             .filter(|(_, (part, row))| part.undecided.contains(row))
-            .map(|(place, _)| place)
+            .map(|(position, _)| position)
             .collect(),
         steps: Vec::new(),
         engine: Engine::Online,

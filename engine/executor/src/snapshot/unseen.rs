@@ -7,24 +7,26 @@ use dbo_sql::evaluate::evaluate;
 
 use crate::plan::{Aggregation, Certainty, Outputs, sort_bytes};
 
+/// What is known of the groups that no sample has met.
 pub(crate) enum Unseen {
     /// There is no GROUP BY.
     Impossible,
-    /// Any that exist have their keys in this batch.
+    /// Every unseen group has its keys in this batch.
     Among(RecordBatch),
-    /// There may be any number, with any keys.
+    /// There may be any number of unseen groups, with any keys.
     Unknown,
 }
 
 impl Unseen {
-    /// The `seen` batches begin with the keys of the groups.
+    /// Finds which groups could still be unseen. The first columns of the `seen` batches are the
+    /// keys of the groups that were met.
     pub fn find<'a>(
-        plan: &Aggregation,
+        aggregation: &Aggregation,
         estimator: &Estimator,
         seen: impl Iterator<Item = &'a RecordBatch>,
     ) -> Result<Self> {
-        Ok(match &plan.possible_groups {
-            _ if !plan.grouping.has_keys() => Self::Impossible,
+        Ok(match &aggregation.possible_groups {
+            _ if !aggregation.grouping.has_keys() => Self::Impossible,
             Some(possible) if estimator.has_whole_head() || !possible.omits_head => {
                 Self::Among(possible.without(seen)?)
             }
@@ -32,7 +34,7 @@ impl Unseen {
         })
     }
 
-    /// The most that there can be.
+    /// The most unseen groups that there can be.
     fn len(&self) -> usize {
         match self {
             Self::Impossible => 0,
@@ -45,17 +47,19 @@ impl Unseen {
         self.len() == 0
     }
 
-    /// Whether the bounds of a `formula` with windows hold in spite of them, for the group at `place`.
+    /// Whether the bounds of a `formula` with windows hold in spite of unseen groups, for the group
+    /// at `position`.
     pub fn spares(
         &self,
         outputs: &Outputs,
         formula: &Formula,
         groups: &[Group],
-        place: usize,
+        position: usize,
     ) -> bool {
-        // The pad allows for the rows of an unseen group, but a frame of head rows alone has no pad.
+        // The pad allows for the rows of an unseen group, but a frame of head rows alone has no
+        // pad.
         let has_pad = |frame: usize| {
-            groups.get(place).is_some_and(|own| {
+            groups.get(position).is_some_and(|own| {
                 own.frames[frame].iter().any(|&member| !groups[member as usize].is_all_head)
             })
         };
@@ -63,8 +67,8 @@ impl Unseen {
             || !outputs.needs_all_groups(formula) && formula.frames().into_iter().all(has_pad)
     }
 
-    /// For each of the groups that are `shown`, whether unseen ones could take its place under LIMIT or
-    /// OFFSET. `leading_bounds` gives the bounds of a row's first key in the order.
+    /// For each of the groups that are `shown`, whether unseen ones could displace it under LIMIT
+    /// or OFFSET. `leading_bounds` gives the bounds of a row's first key in the order.
     pub fn threatens(
         &self,
         outputs: &Outputs,
@@ -97,8 +101,9 @@ impl Unseen {
     }
 }
 
-/// For each of the `shown` groups, how many of the `unseen` could come before it, going by the keys with
-/// which the order begins. It fails if one of those does for a group that may not exist.
+/// For each of the `shown` groups, how many of the `unseen` could come before it, going by the
+/// exact keys with which the order begins. Evaluating such a key may fail for a group that does not
+/// even exist.
 fn ahead_by_keys(
     outputs: &Outputs,
     unseen: &RecordBatch,

@@ -15,14 +15,14 @@ use dbo_kernels::sums::Sums;
 use crate::plan::{Aggregate, Aggregation, statistics};
 use crate::sink::aggregate::{Groups, Partition};
 
-/// For each total, what one tuple can add to it. With `assumes_range`, the largest value seen stands in
-/// where nothing else limits that.
+/// For each total, what one tuple can add to it. With `assumes_range`, the largest value seen
+/// stands in where nothing else limits that.
 pub(crate) fn tuple_ranges(
-    plan: &Aggregation,
+    aggregation: &Aggregation,
     groups: &Groups,
     assumes_range: bool,
 ) -> Vec<TupleRange> {
-    let ranges = plan.totals.list.iter().zip(&groups.ranges).zip(&groups.seen).map(
+    let ranges = aggregation.totals.list.iter().zip(&groups.ranges).zip(&groups.seen).map(
         |((total, range), seen)| {
             // Rows not yet seen may be of either sign, and are not known to add nothing.
             let largest =
@@ -40,27 +40,30 @@ pub(crate) fn tuple_ranges(
     ranges.collect()
 }
 
+/// The keys and aggregates of a partition's groups, with a row for each slot.
 pub(crate) struct GroupRows {
     pub batch: RecordBatch,
-    /// For each pick, the bounds of each slot, if any has.
-    pub picked_bounds: Vec<Vec<Option<Interval>>>,
+    /// For each order statistic, the bounds of each slot. A list may be empty if no slot has
+    /// bounds.
+    pub order_statistic_bounds: Vec<Vec<Option<Interval>>>,
 }
 
-/// Estimates have the types of the exact values, so the same expressions run on both.
+/// Makes the rows of a partition's groups: estimates with an `estimator`, and otherwise exact
+/// values. Both have the same types, so the same expressions run on them.
 pub(crate) fn group_batch(
-    plan: &Aggregation,
+    aggregation: &Aggregation,
     partition: &Partition,
     estimator: Option<&Estimator>,
 ) -> Result<GroupRows> {
-    let schema = &plan.outputs.group_schema;
-    let mut columns = partition.directory.decode(&plan.grouping)?;
+    let schema = &aggregation.outputs.group_schema;
+    let mut columns = partition.directory.decode(&aggregation.grouping)?;
     if let Some(last) = columns.len().checked_sub(1) {
         // DataFusion numbers grouping sets in the narrowest type.
         columns[last] = cast(&columns[last], schema.field(last).data_type())?;
     }
-    let mut picked_bounds = Vec::new();
+    let mut order_statistic_bounds = Vec::new();
     let slots = 0..partition.directory.len();
-    let divisor = |total: usize| plan.totals.list[total].divisor;
+    let divisor = |total: usize| aggregation.totals.list[total].divisor;
     let value = |slot: usize, total: usize| match (estimator, &partition.sums[total]) {
         (Some(estimator), _) => estimator.total(Group::new(&partition.moments, slot), total),
         (None, sums) => sums.approximate(slot) / divisor(total),
@@ -69,7 +72,7 @@ pub(crate) fn group_batch(
         (None, Sums::Wide(sums)) => sums[slot],
         _ => (value(slot, total) * divisor(total)).round() as i128,
     };
-    for aggregate in &plan.totals.aggregates {
+    for aggregate in &aggregation.totals.aggregates {
         let data_type = schema.field(columns.len()).data_type();
         let with_values = |count: usize| {
             slots.clone().map(move |slot| Some(slot).filter(|&slot| value(slot, count) > 0.0))
@@ -92,15 +95,17 @@ pub(crate) fn group_batch(
                 let has_whole_head = estimator.is_some_and(Estimator::has_whole_head);
                 let is_final = |slot| {
                     has_whole_head
-                        && plan.grouping.is_all_head(partition.directory.key(slot), plan.sampled)
+                        && aggregation
+                            .grouping
+                            .is_all_head(partition.directory.key(slot), aggregation.sampled)
                 };
                 let (values, bounds) = partition.order_statistics[statistic].values(
-                    &plan.totals.order_statistics[statistic],
+                    &aggregation.totals.order_statistics[statistic],
                     data_type,
                     estimator,
                     is_final,
                 )?;
-                picked_bounds.push(bounds);
+                order_statistic_bounds.push(bounds);
                 values
             }
             (&Aggregate::Average { sum, count }, _) => {
@@ -132,5 +137,5 @@ pub(crate) fn group_batch(
         };
         columns.push(column);
     }
-    Ok(GroupRows { batch: RecordBatch::try_new(schema.clone(), columns)?, picked_bounds })
+    Ok(GroupRows { batch: RecordBatch::try_new(schema.clone(), columns)?, order_statistic_bounds })
 }
