@@ -9,7 +9,7 @@ use sqlparser::tokenizer::Location as TokenLocation;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A place in SQL text, counted in lines and characters from 1.
+/// A position in SQL text, counted in lines and characters from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Location {
     pub line: u64,
@@ -28,6 +28,7 @@ pub enum SqlErrorKind {
     Other,
 }
 
+/// An error of the engine. Its variant tells the caller what the remedy is.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The statement must be rewritten.
@@ -55,12 +56,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// An error in the statement as a whole.
+    /// Makes an error that concerns the whole statement, and so has no location.
     pub fn refused(message: impl ToString) -> Self {
         Self::sql_error(SqlErrorKind::Other, message, None)
     }
 
-    /// An error at a place in the statement. Line 0 is sqlparser's mark for an unknown place.
+    /// Makes an error that points into the statement. Line 0 is sqlparser's mark for an unknown
+    /// location.
     pub fn sql(message: impl ToString, at: TokenLocation) -> Self {
         Self::sql_error(SqlErrorKind::Other, message, Location::of(at))
     }
@@ -77,14 +79,14 @@ impl Error {
         )
     }
 
-    /// The error that stands for a panic.
+    /// Makes the error that stands for a panic or a broken invariant.
     pub fn internal() -> Self {
         Self::Execution(
             "the engine failed, which is a fault in dbo unless `dbo check` finds damage".into(),
         )
     }
 
-    /// The refusal of a database on which SQL may neither change tables nor use files.
+    /// Makes the error for a database on which SQL may neither change tables nor use files.
     pub fn confined(what: &str) -> Self {
         Self::refused(format!(
             "{what} here; `dbo serve --allow-changes` lets SQL change tables and use files"
@@ -180,14 +182,14 @@ impl From<Error> for DataFusionError {
 
 /// Splits a message of sqlparser or DataFusion into what to show and where it points.
 ///
-/// This is the only place that reads the text of an error, and it never decides the error's kind.
-/// sqlparser gives the place only at the end of its message. DataFusion advises on a setting of its
-/// own, which users cannot reach.
+/// This is the only function that reads the text of an error, and it never decides the error's
+/// kind. sqlparser gives the location only at the end of its message. DataFusion advises on a
+/// setting of its own, which users cannot reach.
 fn read_foreign_message(message: &str) -> (String, TokenLocation) {
     const ADVICE: &str =
         " or disable the datafusion.sql_parser.enable_ident_normalization configuration";
-    let located = message.rsplit_once(" at Line: ").and_then(|(problem, place)| {
-        let (line, column) = place.split_once(", Column: ")?;
+    let located = message.rsplit_once(" at Line: ").and_then(|(problem, position)| {
+        let (line, column) = position.split_once(", Column: ")?;
         Some((problem, TokenLocation::new(line.parse().ok()?, column.parse().ok()?)))
     });
     let (problem, at) = located.unwrap_or((message, TokenLocation::empty()));
@@ -208,5 +210,5 @@ pub fn too_deep() -> Error {
     Error::refused(format!("the statement passes the limit of {MAX_NESTING} levels of nesting"))
 }
 
-/// The most brackets, subqueries and CASE inside one another.
+/// The deepest that brackets, subqueries and CASE expressions may be nested.
 pub const MAX_NESTING: usize = 100;

@@ -18,7 +18,7 @@ struct Shared {
     note: OnceLock<String>,
 }
 
-/// Handles are equal if they are of the same query.
+/// Handles are equal if they belong to the same query.
 impl PartialEq for Handle {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
@@ -43,16 +43,18 @@ impl Handle {
         self.0.is_cancelled.load(Relaxed)
     }
 
-    /// The share of the work that is done, which moves on between snapshots.
+    /// The share of the work that is done. It also advances between snapshots.
     pub fn progress(&self) -> f64 {
         f64::from_bits(self.0.progress_bits.load(Relaxed))
     }
 
-    /// Why the query has no estimate, once it runs exactly for that reason.
+    /// The note that says why the query has no estimate, once it has fallen back to running
+    /// exactly.
     pub fn note(&self) -> Option<&str> {
         self.0.note.get().map(String::as_str)
     }
 
+    /// Sets the note, unless the query already has one.
     pub fn set_note(&self, note: String) {
         self.0.note.get_or_init(|| note);
     }
@@ -66,7 +68,8 @@ impl Handle {
     }
 }
 
-/// Checked once for each vector, so that no loop outlasts a cancellation or a deadline.
+/// A test for cancellation and for a deadline. Loops check it once for each vector, so that none
+/// outlasts either.
 #[derive(Clone, Copy)]
 pub struct Interrupt<'a> {
     handle: Option<&'a Handle>,
@@ -76,6 +79,7 @@ pub struct Interrupt<'a> {
 impl Interrupt<'_> {
     pub const NEVER: Self = Self { handle: None, deadline: None };
 
+    /// Fails with [`Error::Cancelled`] if the query is cancelled or the deadline has passed.
     pub fn check(self) -> Result<()> {
         let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
         if is_late || self.handle.is_some_and(Handle::is_cancelled) {

@@ -15,12 +15,13 @@ pub struct Options {
     pub fraction: Option<f64>,
     /// The probability with which each cell's bounds hold its true value.
     pub confidence: f64,
-    /// Wider bounds, which hold at all snapshots at once. They allow for stopping on what a value is.
+    /// Use wider bounds, which hold at all snapshots at once. They stay valid if the user stops
+    /// because of the value shown.
     pub anytime: bool,
     /// Where no range can be derived for a summed value, let the largest one seen stand in. A rare,
-    /// much larger one then breaks the bounds. Without this, such a cell has none.
+    /// much larger one then breaks the bounds. Without this option, such a cell has no bounds.
     pub assume_range: bool,
-    /// Picks the sample. Without one, every statement draws a fresh seed.
+    /// The seed that chooses the sample. Without one, every statement draws a fresh seed.
     pub seed: Option<u64>,
     /// Run on the conventional engine alone.
     pub exact: bool,
@@ -101,7 +102,7 @@ impl Options {
         Ok(())
     }
 
-    /// Each name with its value, as [`Self::set`] takes it.
+    /// Lists each option's name and value, in the form that [`Self::set`] takes.
     pub fn settings(&self) -> [(&'static str, String); 10] {
         fn text(value: Option<impl ToString>) -> String {
             value.map_or("off".into(), |value| value.to_string())

@@ -8,21 +8,23 @@ use dbo_executor::grouping::Grouping;
 
 const SAMPLE_ROWS: u32 = 8192;
 
+/// An estimate of the number and size of the groups that some keys make.
 #[derive(Clone, Copy)]
 pub(crate) struct Cardinality {
     pub groups: f64,
-    /// The rows in the group of a typical row.
+    /// The number of rows in the group of a typical row.
     pub typical_rows: f64,
 }
 
 impl Cardinality {
-    /// For `keys` on this `input` alone.
+    /// Estimates the groups of `keys` that use only this `input`.
     pub fn of(keys: &[Expr], input: usize, compiler: &mut Compiler) -> Result<Self> {
         let table = &compiler.inputs.list[input].table;
         let rows = f64::from(table.rows());
         for position in keys.iter().filter_map(|key| compiler.inputs.position_of(key)) {
             let Some(index) = table.index(position)? else { continue };
-            let (groups, largest) = (index.distinct_keys() as f64, index.max_fan_out() as f64);
+            let groups = index.distinct_keys() as f64;
+            let largest = index.max_fan_out() as f64;
             if largest <= 1.0 || keys.len() == 1 && largest <= 4.0 * rows / groups {
                 return Ok(Self { groups, typical_rows: rows / groups.max(1.0) });
             }
@@ -37,7 +39,7 @@ impl Cardinality {
             [1.0, 2.0].map(|times| sizes.iter().filter(|&&size| size == times).count() as f64);
         let pairs = |rows: &f64| rows * (rows - 1.0);
         Ok(Self {
-            // Chao's estimator (1984).
+            // This is Chao's estimator (1984) of the number of distinct values.
             groups: (sizes.len() as f64 + pairs(&once) / (2.0 * (twice + 1.0))).min(rows),
             typical_rows: 1.0
                 + rows * sizes.iter().map(pairs).sum::<f64>()
@@ -45,7 +47,8 @@ impl Cardinality {
         })
     }
 
-    /// For keys on any inputs, among the rows of the largest input, taking the inputs as independent.
+    /// Estimates the groups that keys on any inputs make among the rows of the largest input. The
+    /// inputs are taken to be independent.
     pub fn of_all(keys: &[Expr], compiler: &mut Compiler) -> Result<Self> {
         let inputs = compiler.inputs;
         let rows = f64::from(inputs.list.iter().map(|input| input.table.rows()).max().unwrap_or(0));

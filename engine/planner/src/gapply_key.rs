@@ -17,9 +17,10 @@ use crate::cardinality::Cardinality;
 use crate::flatten::{Body, FlatStage, inputs_in_block};
 use crate::joins::conjuncts::{equals_of, join_columns};
 
-/// Fewer groups make a poor sample, and an aggregate into so few is quick to compute whole.
+/// Fewer groups than this make a poor sample, and an aggregate into so few is quick to materialise.
 pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
-/// An index gives no ranges if a key has more rows than this, as a range holds all the rows of its keys.
+/// An index is not cut into ranges if one key has more rows than this, as a range must hold all the
+/// rows of its keys.
 const MAX_TIED_ROWS: u64 = 1 << 17;
 
 /// The index on `key`, if that is a column whose index lists all its rows. An index on floats will
@@ -34,7 +35,7 @@ pub(crate) fn index_on(key: &Expr, inputs: &Inputs) -> Result<Option<Indexed>> {
         .map(|index| (index.clone(), column.clone())))
 }
 
-/// The rows of the largest stored table under `plan`.
+/// The number of rows in the largest stored table under `plan`.
 pub(crate) fn largest_table(plan: &LogicalPlan) -> Result<u32> {
     let mut rows = 0;
     plan.apply(|node| {
@@ -46,7 +47,7 @@ pub(crate) fn largest_table(plan: &LogicalPlan) -> Result<u32> {
     Ok(rows)
 }
 
-/// How many groups the `keys` make of the rows of `input`.
+/// Estimates the groups that the `keys` make of the rows of `input`.
 pub(crate) fn cardinality(
     keys: &[Expr],
     input: &LogicalPlan,
@@ -60,7 +61,7 @@ pub(crate) fn cardinality(
     )?)
 }
 
-/// The name of the first of its functions that has no estimator.
+/// The name of the first function of `aggregate` that has no estimator.
 pub(crate) fn inestimable(aggregate: &Aggregate) -> Option<String> {
     aggregate.aggr_expr.iter().find_map(|call| match call.clone().unalias_nested().data {
         Expr::AggregateFunction(call) if AggregateKind::of(call.func.name()).is_some() => None,
@@ -69,8 +70,8 @@ pub(crate) fn inestimable(aggregate: &Aggregate) -> Option<String> {
     })
 }
 
-/// Whether it has a vector program that looks at more than the ends of its vector, and for which
-/// DataFusion would hold all rows.
+/// Whether `aggregate` has a vector program that looks at more than the ends of its vector, and for
+/// which DataFusion would hold all rows.
 fn needs_whole_vector(aggregate: &Aggregate) -> bool {
     let mut calls = aggregate.aggr_expr.iter().filter_map(VectorFunction::of);
     calls.any(|(function, arguments)| {
@@ -80,8 +81,8 @@ fn needs_whole_vector(aggregate: &Aggregate) -> bool {
     })
 }
 
-/// The aggregates and windows between `block` and its largest table, from the outermost, as far as
-/// each could run on slices.
+/// Lists the aggregates, windows and UNNESTs between `block` and its largest table, the outermost
+/// first. The list ends before the first one that should not run on slices.
 pub(crate) fn nested_queries<'a>(
     block: &'a LogicalPlan,
     state: &SessionState,
@@ -131,7 +132,7 @@ pub(crate) fn gapply_key(
         return Ok(None);
     };
     let is_sliceable = |input: usize| -> Result<bool> {
-        let is_stored = body.materialised.iter().all(|(whole, _)| *whole != input)
+        let is_stored = body.materialised.iter().all(|(other, _)| *other != input)
             && first.block.inputs & 1 << input != 0;
         Ok(is_stored
             && !inputs.list[input].is_optional
@@ -143,8 +144,8 @@ pub(crate) fn gapply_key(
         let all_rows = GApplyKey::of_all_rows(largest.unwrap_or(0));
         let is_skyline = first.calls.iter().any(|call| Skyline::of(call).is_some());
         if !is_skyline {
-            // A stage with keys is better run on a sample of its groups, once the rest is whole. With
-            // no order at all, DataFusion streams the rows as they were loaded.
+            // A stage with keys is better run on a sample of its groups, once what lies below it is
+            // materialised. With no order at all, DataFusion streams the rows as they were loaded.
             let has_keys = body.stages.iter().any(|stage| !stage.keys.is_empty());
             if has_keys || within(&first.order, &[]).is_empty() {
                 return Ok(None);
@@ -157,10 +158,8 @@ pub(crate) fn gapply_key(
         }
         return Ok((!first.calls.is_empty() && is_sliceable(all_rows.input)?).then_some(all_rows));
     }
-    let (mut compiler, later) = (
-        Compiler::new(&inputs, state.execution_props()),
-        later.iter().filter(|stage| stage.kind != StageKind::Unnest),
-    );
+    let mut compiler = Compiler::new(&inputs, state.execution_props());
+    let later = later.iter().filter(|stage| stage.kind != StageKind::Unnest);
     let classes = first.keys.iter().map(|key| equals_of(key, &first.block.conditions, &inputs));
     let shared: Vec<_> = classes
         .filter(|equals| {
@@ -193,12 +192,18 @@ pub(crate) fn gapply_key(
         }
     }
     Ok(candidates.into_iter().max_by_key(|key| {
-        let is_fine = key.groups >= MIN_SLICED_GROUPS;
-        (is_fine, is_fine && key.is_unique(), is_fine && key.index.is_some(), key.groups as u64)
+        let has_many_groups = key.groups >= MIN_SLICED_GROUPS;
+        (
+            has_many_groups,
+            has_many_groups && key.is_unique(),
+            has_many_groups && key.index.is_some(),
+            key.groups as u64,
+        )
     }))
 }
 
-/// The key for ranges of the one order that all the `stages` have, if it begins with keys of one input.
+/// Returns a key whose slices are ranges of the order that all the `stages` share. That order must
+/// begin with keys of one input.
 fn order_key(
     stages: &[FlatStage],
     uses_indexes: bool,
@@ -236,7 +241,8 @@ fn reaches_large_tables(
     let rows = |input: usize| inputs.list[input].table.rows();
     let blocks = body.stages.iter().map(|stage| &stage.block).chain([&body.block]);
     for (block, number) in blocks.zip(0..) {
-        // After a stage, the table could be streamed instead, beside the whole result of the stage.
+        // The limit is lower after a stage, as a large table could instead be streamed and joined
+        // to the stage's materialised result.
         let most = MIN_SAMPLED_ROWS.max(if number == 0 { rows(sliced) } else { rows(sliced) / 2 });
         let others: InputSet = block.inputs & !(1 << sliced);
         for input in members(others).filter(|&input| rows(input) > most) {

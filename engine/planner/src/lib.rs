@@ -1,20 +1,25 @@
 //! The planner: a bound logical plan goes in, and a [physical plan](dbo_executor::plan) comes out.
 //!
-//! It runs nothing. It reads only what storage has recorded, and small samples of rows. Where it needs the
-//! result of a subquery it gives a deferred plan, and the driver calls it again once that result is there.
+//! It runs nothing. It reads only what storage has recorded, and small samples of rows. Where it
+//! needs the result of a subquery it gives a deferred plan, and the driver calls it again once that
+//! result is there.
 //!
 //! [`Planner::plan`] takes a query through these steps:
 //!
-//! 1. `rewrite` and `subquery` remove what the executor has no operator for. A shared WITH query and an
-//!    uncorrelated subquery are materialised, a correlated one becomes an Apply, and a FULL JOIN a union.
+//! 1. `rewrite` and `subquery` remove what the executor has no operator for. A shared WITH query
+//!    and an uncorrelated subquery are materialised, a correlated one becomes an Apply, and a FULL
+//!    JOIN a union.
 //! 2. `union` plans the branches of a UNION ALL one by one.
-//! 3. `strategy` chooses between an estimated aggregate and exact rows, and whether to read whole groups.
-//!    For that, `flatten` turns the query into inputs and conditions, and `gapply_key` finds its groups.
+//! 3. `strategy` chooses between an estimated aggregate and exact rows, and whether to read whole
+//!    groups. For that, `flatten` turns the query into inputs and conditions, and `gapply_key`
+//!    finds its groups.
 //! 4. `source` and `joins` choose the access paths and the order of the joins.
-//! 5. `aggregation` or `rows` compiles the sink. `ranges` and `possible` derive what the bounds need.
+//! 5. `aggregation` or `rows` compiles the sink. `ranges` and `possible` derive what the bounds
+//!    need.
 //!
-//! If any step finds the query unsupported, the plan is to run it on DataFusion. DataFusion's optimiser
-//! is otherwise hardly used: it chooses no join order, and the executor needs little else of it.
+//! If any step finds the query unsupported, the plan is to run it on DataFusion. DataFusion's
+//! optimiser is otherwise hardly used: it chooses no join order, and the executor needs little else
+//! of it.
 
 mod aggregation;
 mod cardinality;
@@ -58,12 +63,13 @@ pub struct Planner {
     uses_indexes: bool,
     handle: Handle,
     deadline: Option<Instant>,
-    /// The driver puts here what the dependencies of the plans have given.
+    /// The results of the dependencies that have been run. The driver fills them in.
     results: Arc<Results>,
     cache: Mutex<PlanCache>,
 }
 
-/// Planning a query again must find the same dependencies, and so their results.
+/// The dependencies planned so far. Planning a query again must find the same ones, and so their
+/// results.
 #[derive(Default)]
 struct PlanCache {
     /// The key is the subquery, and whether it is kept as a table.
@@ -71,11 +77,13 @@ struct PlanCache {
     applies: HashMap<Reduction, Arc<PlannedApply>>,
     /// The WITH queries and views that the statement reads more than once.
     shared: HashSet<LogicalPlan>,
+    /// The number of dependency ids given out so far.
     dependencies: usize,
 }
 
 impl Planner {
-    /// Planning ends with a cancellation at the `deadline`, or when the `handle` is cancelled.
+    /// Makes a planner that fails as cancelled at the `deadline`, or when the `handle` is
+    /// cancelled.
     pub fn new(
         session: Arc<SessionState>,
         budget: Budget,
@@ -83,17 +91,18 @@ impl Planner {
         handle: Handle,
         deadline: Option<Instant>,
     ) -> Self {
-        let (results, cache) = Default::default();
+        let results = Arc::default();
+        let cache = Mutex::default();
         Self { session, budget, uses_indexes, handle, deadline, results, cache }
     }
 
-    /// Where the driver must put the results of dependencies.
+    /// The store in which the driver must put the results of dependencies.
     pub fn results(&self) -> &Arc<Results> {
         &self.results
     }
 
-    /// Plans a query for our executor. Each rewrite that is complete stays in `query`, so that neither a
-    /// deferred plan nor DataFusion starts from the beginning.
+    /// Plans a query for our executor. Each rewrite that is complete stays in `query`, so that
+    /// neither a deferred plan nor DataFusion starts from the beginning.
     fn plan_for_executor(&self, query: &mut LogicalPlan) -> Planned<Plan> {
         self.check_interrupt()?;
         check_tables(query)?;
@@ -107,7 +116,8 @@ impl Planner {
         Ok(Plan::Pipeline(self.pipeline(&rewritten, query.schema())?.into()))
     }
 
-    /// As [`Planning::plan`], but a query that the executor cannot run is refused, and left in `query`.
+    /// Plans like [`Planning::plan`], but refuses a query that the executor cannot run. The
+    /// rewrites done so far are left in `query`.
     fn plan_or_refuse(&self, query: &mut LogicalPlan) -> Planned<Plan> {
         match self.plan_for_executor(query) {
             Err(PlanError::Needs(dependencies)) => Ok(Plan::deferred(dependencies, query.clone())),
@@ -123,7 +133,7 @@ impl Planner {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The id of a new dependency.
+    /// Gives out the id of a new dependency.
     fn next_id(&self) -> usize {
         let mut cache = self.cache();
         cache.dependencies += 1;
@@ -152,6 +162,7 @@ impl Planning for Planner {
     }
 }
 
+/// Refuses a plan that reads no table, or that reads anything but stored tables.
 fn check_tables(plan: &LogicalPlan) -> Planned<()> {
     let mut has_table = false;
     let mut other = None;

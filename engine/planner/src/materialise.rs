@@ -1,4 +1,5 @@
-//! Planning the nested queries that are computed whole beforehand, into scratch tables or constants.
+//! Planning the nested queries that are run to their end beforehand, into scratch tables or
+//! constants.
 
 use std::sync::Arc;
 
@@ -22,7 +23,8 @@ use crate::flatten::{Body, simplifier, simplify_all, table_for};
 use crate::joins::conjuncts::{equals_of, join_columns};
 use crate::rewrite::project_as;
 
-/// A scan of a `table` that holds the rows of `plan`, and its columns with the types that they had there.
+/// Returns a scan of a `table` that holds the rows of `plan`, and its columns cast back to the
+/// types that they have in `plan`.
 pub(crate) fn scan(table: &Arc<Table>, plan: &LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     let rows = LogicalPlanBuilder::scan(
         TableReference::bare(table.name()),
@@ -37,7 +39,8 @@ pub(crate) fn scan(table: &Arc<Table>, plan: &LogicalPlan) -> Result<(LogicalPla
     Ok((rows, columns))
 }
 
-/// The `plan` of an optional input, with just the rows that have any constants which its join asks for.
+/// Filters the `plan` of an optional input on each join column that must equal a constant, so that
+/// fewer rows are materialised.
 fn narrowed(
     plan: &LogicalPlan,
     input: usize,
@@ -45,8 +48,8 @@ fn narrowed(
     inputs: &Inputs,
     state: &SessionState,
 ) -> Result<LogicalPlan> {
-    let (mut rows, matching) =
-        (LogicalPlanBuilder::from(plan.clone()), &body.outer_conditions[input]);
+    let mut rows = LogicalPlanBuilder::from(plan.clone());
+    let matching = &body.outer_conditions[input];
     if matching.is_empty() {
         return Ok(plan.clone());
     }
@@ -71,7 +74,8 @@ fn narrowed(
 }
 
 impl Planner {
-    /// Gives the `body` the tables of its nested queries, and returns those that have not been run yet.
+    /// Gives the `body` the tables of its nested queries, and returns those that have not been run
+    /// yet.
     pub(crate) fn fill(&self, body: &mut Body) -> Planned<Vec<Dependency>> {
         let mut pending = Vec::new();
         let inputs = Inputs::new(body.inputs.clone())?;
@@ -96,7 +100,8 @@ impl Planner {
         Ok(pending)
     }
 
-    /// For the exact engine: the same plan, with scans in the place of the aggregates that we can compute.
+    /// Prepares `plan` for DataFusion: each inner aggregate that our executor can compute is
+    /// replaced by a scan of its materialised rows.
     pub(crate) fn with_aggregates_materialised(&self, plan: &LogicalPlan) -> Planned<LogicalPlan> {
         let is_aggregate = |node: &LogicalPlan| {
             matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(Distinct::All(_)))
@@ -135,7 +140,8 @@ impl Planner {
         })
     }
 
-    /// Whether our executor runs the `query`, as far as can be told before its dependencies are run.
+    /// Whether our executor runs the `query`, as far as can be told before its dependencies are
+    /// run.
     fn can_run(&self, query: &LogicalPlan) -> Planned<bool> {
         if let Some(known) = self.cache().materialised.get(&(query.clone(), true)) {
             return Ok(!matches!(known.input, Plan::Conventional(_)));
@@ -146,14 +152,16 @@ impl Planner {
         }
     }
 
-    /// A plan with the columns of `query` that scans its materialised rows. `label` names their table.
+    /// Returns a plan with the columns of `query` that scans its materialised rows. `label` names
+    /// their table.
     pub fn materialised(&self, label: &str, query: &LogicalPlan) -> Planned<LogicalPlan> {
         let (rows, columns) = scan(&self.table(query, label, None)?, query)?;
         Ok(project_as(rows.into(), columns.into_iter(), query)?)
     }
 
-    /// The rows of `query` in a table, with an index on the column at `key`. Its name is the
-    /// `label` and the id of the dependency, which must be there because logical scans compare by name.
+    /// Returns the rows of `query` in a table with an index on the column at `key`, or asks for
+    /// them to be materialised. The table is named by the `label` and the id of the dependency,
+    /// which is needed because logical scans compare by name.
     pub(crate) fn table(
         &self,
         query: &LogicalPlan,
@@ -172,7 +180,8 @@ impl Planner {
         }
     }
 
-    /// At most so many values of the first column of `query`.
+    /// Returns at most `count` values of the first column of `query`, or asks for them to be
+    /// materialised.
     pub(crate) fn first_values(&self, query: &LogicalPlan, count: usize) -> Planned<FirstValues> {
         let mut first = query.clone();
         if query.max_rows().is_none_or(|rows| rows > count) {
@@ -186,7 +195,8 @@ impl Planner {
         })
     }
 
-    /// The one node of the statement that materialises `query`. `describe` gives the name and form of a new one.
+    /// Returns the statement's one node that materialises `query`. If the node is new, `describe`
+    /// gives its name and form.
     fn materialise(
         &self,
         query: &LogicalPlan,
@@ -204,6 +214,7 @@ impl Planner {
         Ok(node)
     }
 
+    /// Returns the result of `node`, or asks for the node to be run.
     fn result_of(&self, node: &Arc<Materialise>) -> Planned<Resolved> {
         self.results
             .get(node.id)
@@ -211,6 +222,7 @@ impl Planner {
     }
 }
 
+/// The first values of an uncorrelated subquery.
 pub(crate) enum FirstValues {
     Known(Vec<ScalarValue>),
     /// Under EXPLAIN, only the name of the subquery is known.

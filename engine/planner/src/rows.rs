@@ -1,4 +1,5 @@
-//! Compiling a row query: one whose result is its tuples, or some first of them, each of which is exact when it is found.
+//! Compiling a row query, whose result is its tuples or the first few of them. Each row is exact as
+//! soon as it is found.
 
 use std::sync::Arc;
 
@@ -12,24 +13,27 @@ use dbo_executor::plan::{Pipeline, Planned, RowOutput, Sink, Sort};
 use crate::flatten::{Top, simplifier, simplify_all};
 use crate::source::{SourceSpec, pipeline};
 
-/// The source has the conditions of `top` already.
+/// Compiles the pipeline of a row query. The caller has already added the filters of `top` to the
+/// `source`.
 pub(crate) fn row_pipeline(source: &SourceSpec, top: &Top, result: &DFSchema) -> Planned<Pipeline> {
     let inputs = Arc::new(Inputs::new(source.body.inputs.clone())?);
     let simplifier = simplifier(&inputs.schema, source.state);
     let mut compiler = Compiler::new(&inputs, source.state.execution_props());
     let (gapply, joins) = source.compile(&[], &simplifier, &mut compiler)?;
 
-    let (mut exprs, mut order) = (source.body.resolve_all(&top.columns)?, Vec::new());
+    let mut exprs = source.body.resolve_all(&top.columns)?;
+    let mut order = Vec::new();
     let wanted = within(&top.order_in(&source.body)?, &[]);
-    // Joins may hand their tuples on in any order.
-    let is_given = gapply.as_ref().is_some_and(|gapply| gapply.key.is_ordered)
+    // No sort is needed if the last stage leaves the wanted order and no join follows it. A join
+    // may hand its tuples on in any order.
+    let is_presorted = gapply.as_ref().is_some_and(|gapply| gapply.key.is_ordered)
         && joins.steps.is_empty()
         && source
             .body
             .stages
             .last()
             .is_some_and(|last| within(&last.order, &[]).starts_with(&wanted));
-    for (expr, options) in wanted.into_iter().filter(|_| !is_given) {
+    for (expr, options) in wanted.into_iter().filter(|_| !is_presorted) {
         let position = exprs.iter().position(|column| *column == expr).unwrap_or(exprs.len());
         exprs.extend((position == exprs.len()).then_some(expr));
         order.push((position, options));
@@ -66,7 +70,8 @@ pub(crate) fn row_pipeline(source: &SourceSpec, top: &Top, result: &DFSchema) ->
     Ok(pipeline(inputs, gapply, joins, Sink::Rows(output.into()), sink_columns)?)
 }
 
-/// Apart from the two zeros. A NaN may have a word at either end.
+/// Whether the words of `scalar` order as its values do, except that 0.0 and -0.0 have different
+/// words. A range that reaches NaN fails, as a NaN may have a word at either end.
 fn orders_by_words(scalar: &Scalar) -> bool {
     match scalar.data_type {
         DataType::Float64 => [scalar.range.low, scalar.range.high]

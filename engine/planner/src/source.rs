@@ -19,13 +19,14 @@ use crate::gapply_key::{MIN_SLICED_GROUPS, index_on};
 use crate::joins::conjuncts::Conjuncts;
 use crate::joins::{Scope, order_joins};
 
-/// With a filter that passes less, a scan for its rows costs less than fetching all by the index.
+/// If a filter passes a smaller share of the rows, scanning for them costs less than fetching all
+/// rows by the index.
 const MIN_INDEXED_SELECTIVITY: f64 = 0.1;
 
 /// What the source and the joins of a pipeline are compiled from.
 pub(crate) struct SourceSpec<'a> {
     pub body: Body<'a>,
-    /// There is one just if the body has stages.
+    /// The key of the groups. It is present exactly when the body has stages.
     pub key: Option<GApplyKey>,
     pub state: &'a SessionState,
     pub uses_indexes: bool,
@@ -34,8 +35,9 @@ pub(crate) struct SourceSpec<'a> {
 }
 
 impl SourceSpec<'_> {
-    /// Gives what was `compiled` from it, unless that rests on empty tables. It then only showed that the
-    /// executor can run the query, and the subqueries must be run before it is compiled for good.
+    /// Returns `compiled`, or asks for the pending subqueries if there are any. What was compiled
+    /// on their empty tables only shows that the executor can run the query, and must be compiled
+    /// again.
     pub fn if_ready<T>(&self, compiled: T) -> Planned<T> {
         if self.pending.is_empty() {
             Ok(compiled)
@@ -44,7 +46,8 @@ impl SourceSpec<'_> {
         }
     }
 
-    /// `result_keys` are those by which the tuples will be aggregated.
+    /// Compiles the GApply stages, if there are any, and the joins of the last block. `result_keys`
+    /// are the keys by which the sink will aggregate the tuples.
     pub fn compile(
         &self,
         result_keys: &[Expr],
@@ -54,7 +57,8 @@ impl SourceSpec<'_> {
         let body = &self.body;
         let has_parameters = body.stages.is_empty() && body.inputs[0].is_computed;
         let mut streamed = self.key.as_ref().map(|key| key.input).or(has_parameters.then_some(0));
-        let (mut stages, mut earlier) = (Vec::new(), 0);
+        let mut stages = Vec::new();
+        let mut earlier = 0;
         for (number, stage) in body.stages.iter().enumerate() {
             let joins = self.joins(&stage.block, streamed, earlier, simplifier, compiler)?;
             let next = body.stages.get(number + 1).map_or(&body.block, |next| &next.block);
@@ -96,14 +100,15 @@ impl SourceSpec<'_> {
                 |key: &Expr| self.key.as_ref().is_some_and(|own| own.settles(key, compiler.inputs));
             let max_tuples = operation.max_tuples().and_then(|most| match &stage.keys {
                 keys if keys.iter().all(is_fixed) => Some(most),
-                // More than 1 also says that a group may be in several cells.
+                // A limit above 1 also signals that one group may contribute to several cells.
                 keys => keys
                     .iter()
                     .all(|key| is_fixed(key) || result_keys.contains(key))
                     .then_some(most.max(2.0)),
             });
             stages.push(Stage { joins, operation, max_tuples });
-            (streamed, earlier) = (Some(stage.output), earlier | stage.block.inputs);
+            streamed = Some(stage.output);
+            earlier |= stage.block.inputs;
         }
         let joins = self.joins(&body.block, streamed, earlier, simplifier, compiler)?;
         let Some(mut key) = self.key.clone() else { return Ok((None, joins)) };
@@ -119,7 +124,8 @@ impl SourceSpec<'_> {
         Ok((Some(GApply { table, key, fetch, stages, row_bytes }), joins))
     }
 
-    /// It tells the `first` stage if its groups will come in order.
+    /// Chooses how the rows of each group are fetched. If they will arrive in order, it has the
+    /// `first` stage skip its sort.
     fn fetch(
         &self,
         key: &GApplyKey,
@@ -127,12 +133,11 @@ impl SourceSpec<'_> {
         simplifier: &Simplifier,
         compiler: &mut Compiler,
     ) -> Planned<Fetch> {
-        let (inputs, exprs) = (compiler.inputs, simplify_all(&key.exprs, simplifier)?);
+        let inputs = compiler.inputs;
+        let exprs = simplify_all(&key.exprs, simplifier)?;
         let is_dense = first.joins.filters[key.input].selectivity() >= MIN_INDEXED_SELECTIVITY;
-        let (order, is_all) = (
-            within(&self.body.stages[0].order, &self.body.stages[0].keys),
-            first.operation.top_n().is_none(),
-        );
+        let order = within(&self.body.stages[0].order, &self.body.stages[0].keys);
+        let needs_all_rows = first.operation.top_n().is_none();
         // An index lists the rows of one segment by key, and then in load order.
         let is_listed = |(key, options): &(Expr, SortOptions), rest: &[(Expr, SortOptions)]| {
             !options.descending
@@ -145,7 +150,7 @@ impl SourceSpec<'_> {
             && inputs.list[key.input].table.segments().len() == 1;
         let listing = match order
             .split_first()
-            .filter(|(key, rest)| is_plain && is_all && is_listed(key, rest))
+            .filter(|(key, rest)| is_plain && needs_all_rows && is_listed(key, rest))
         {
             Some(((key, _), _)) => index_on(key, inputs)?,
             None => None,
@@ -162,7 +167,7 @@ impl SourceSpec<'_> {
                     .collect::<Planned<_>>()?,
             ),
             _ if key.is_unique() => Fetch::Rows,
-            Some(index) if is_dense && (is_all || key.groups >= MIN_SLICED_GROUPS) => {
+            Some(index) if is_dense && (needs_all_rows || key.groups >= MIN_SLICED_GROUPS) => {
                 Fetch::Index(index)
             }
             _ => Fetch::Partitions(Grouping::new(&exprs, Vec::new(), compiler)?, listing.clone()),
@@ -173,6 +178,8 @@ impl SourceSpec<'_> {
         Ok(fetch)
     }
 
+    /// Orders the joins of one `block`. Its streamed tuples already have rows of the `earlier`
+    /// inputs.
     fn joins(
         &self,
         block: &Block,

@@ -1,8 +1,8 @@
 //! Choosing how one query runs: as an estimated aggregate or as exact rows, and on which source.
 //!
-//! Sampling the rows under a window or an inner GROUP BY would bias the answer. So such a nested query
-//! never sees only some of its rows. If it is groupwise on the largest table, it becomes a stage of GApply,
-//! which runs on whole groups. Otherwise it is materialised first.
+//! Sampling the rows under a window or an inner GROUP BY would bias the answer. So such a nested
+//! query never sees only some of its rows. If it is groupwise on the largest table, it becomes a
+//! stage of GApply, which runs on whole groups. Otherwise it is materialised first.
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
@@ -20,13 +20,14 @@ use crate::gapply_key::{MIN_SLICED_GROUPS, cardinality, gapply_key, inestimable,
 use crate::rows::row_pipeline;
 use crate::source::SourceSpec;
 
-/// Smaller groups never have the units that bounds need.
+/// A group with fewer tuples than this never has the sampling units that bounds need.
 const MAX_TINY_GROUP_TUPLES: f64 = dbo_estimator::MIN_CONTRIBUTING_UNITS as f64;
-/// If joins leave less of a table than this, reading all its groups whole would cost more than the query.
+/// If joins leave less of a table than this, reading all its groups whole would cost more than the
+/// query.
 const MIN_JOINED_SHARE: f64 = 0.1;
 /// A limit of up to this share of the tuples is found sooner by an index than by a scan.
 const MAX_INDEXED_SHARE: f64 = 0.05;
-/// Fewer tuples are sorted at once.
+/// With fewer tuples than this, one sort is better than cutting them into ranges first.
 const MIN_RANGED_TUPLES: f64 = 200_000.0;
 
 impl Planner {
@@ -49,18 +50,20 @@ impl Planner {
         let source = self.source(body, key, true)?;
         let estimated = source.if_ready(aggregate_pipeline(&source, top, aggregate, result)?)?;
         if is_flat && self.has_tiny_groups(plan, aggregate, &estimated)? {
-            let found = self.rows(plan, result)?;
-            // Only an estimated query joins partition by partition, which beats a hash table on disk.
+            let exact = self.rows(plan, result)?;
+            // Only an estimated query joins partition by partition, which beats a hash table on
+            // disk.
             let mut half = self.budget.clone();
             half.memory_bytes /= 2;
             let fits = |stage: &Stage| expected_partitioned_joins(&stage.joins, &half).is_empty();
-            if !matches!(&found.source, Source::Groups(gapply) if !gapply.stages.iter().all(fits)) {
-                return Ok(found);
+            if !matches!(&exact.source, Source::Groups(gapply) if !gapply.stages.iter().all(fits)) {
+                return Ok(exact);
             }
         }
         Ok(estimated)
     }
 
+    /// Plans a row query. It reads the rows in the order of the result where that pays.
     fn rows(&self, plan: &LogicalPlan, result: &DFSchema) -> Planned<Pipeline> {
         let top = Top::of_rows(plan)?;
         let flattened = || -> Planned<_> {
@@ -86,11 +89,13 @@ impl Planner {
         let tuples =
             f64::from(plain.joins.streamed_table().rows()) * plain.joins.final_tuples_per_row();
         let is_worthwhile = |key: &GApplyKey| match (output.sort.candidates() as f64, &key.index) {
-            (leaders, Some(_)) if top.fetch.is_some() && leaders < MAX_INDEXED_SHARE * tuples => {
+            (candidates, Some(_))
+                if top.fetch.is_some() && candidates < MAX_INDEXED_SHARE * tuples =>
+            {
                 true
             }
-            (leaders, index) => {
-                leaders >= tuples && (index.is_some() || tuples >= MIN_RANGED_TUPLES)
+            (candidates, index) => {
+                candidates >= tuples && (index.is_some() || tuples >= MIN_RANGED_TUPLES)
             }
         };
         let Some(key) = gapply_key(&body, self.uses_indexes, &self.session)?.filter(is_worthwhile)
@@ -100,7 +105,8 @@ impl Planner {
         compile(body, Some(key))
     }
 
-    /// With stages if they have a key in common, and otherwise with every nested query whole.
+    /// Flattens `plan`. Its nested queries become stages if they have a GApply key in common, and
+    /// are materialised otherwise.
     fn flatten<'a>(&self, plan: &'a LogicalPlan) -> Planned<(Body<'a>, Option<GApplyKey>)> {
         let nested = nested_queries(plan, &self.session)?;
         let body = Body::new(plan, &nested)?;
@@ -108,10 +114,14 @@ impl Planner {
         if key.is_some() || nested.is_empty() {
             return Ok((body, key));
         }
-        // Groups can be taken from what one long vector gives, once that is whole.
-        let is_of_all_rows = |node: &&&LogicalPlan| matches!(node, LogicalPlan::Window(window) if !window.window_expr.iter().any(has_partition_keys));
+        // A window over all rows can be materialised, and the stages above it then run on groups of
+        // its result.
+        let is_of_all_rows = |node: &&&LogicalPlan| {
+            matches!(node, LogicalPlan::Window(window)
+            if !window.window_expr.iter().any(has_partition_keys))
+        };
         let grouped = nested.len() - nested.iter().rev().take_while(is_of_all_rows).count();
-        // A skyline or one long vector can be taken from any rows, once they are whole.
+        // A skyline or one long vector can run on any rows, once those are materialised.
         let takes_any_rows = |node: &&LogicalPlan| match node {
             LogicalPlan::Window(window) => Skyline::of(&window.window_expr[0]).is_some(),
             LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
@@ -137,7 +147,8 @@ impl Planner {
         Ok((Body::new(plan, &[])?, None))
     }
 
-    /// Whether slices can hold whole groups of `aggregate`, which is at the top of `plan`.
+    /// Whether slices can hold whole groups of `aggregate`, which is at the top of `plan`. With
+    /// `needs_many`, there must also be enough groups to sample.
     fn has_whole_groups(
         &self,
         plan: &LogicalPlan,
@@ -170,10 +181,8 @@ impl Planner {
         if !self.has_whole_groups(plan, top.base, true)? {
             return Ok(false);
         }
-        let (joins, groups) = (
-            &estimated.joins,
-            cardinality(&aggregate.group_expr, &aggregate.input, &self.session)?,
-        );
+        let joins = &estimated.joins;
+        let groups = cardinality(&aggregate.group_expr, &aggregate.input, &self.session)?;
         let key = self.flatten(Top::of_rows(plan)?.base)?.1;
         let joined_share = joins.final_tuples_per_row() / joins.tuples_per_row()[0];
         let is_cheap = key.is_some_and(|key| key.is_unique())
@@ -184,31 +193,35 @@ impl Planner {
             && groups.typical_rows * joins.final_tuples_per_row() < MAX_TINY_GROUP_TUPLES)
     }
 
+    /// Gives `body` the tables of its materialised inputs, and gathers what its source is compiled
+    /// from.
     pub(crate) fn source<'a>(
         &'a self,
         mut body: Body<'a>,
         key: Option<GApplyKey>,
         is_aggregated: bool,
     ) -> Planned<SourceSpec<'a>> {
-        // Nothing would be left for us but to read what the exact engine has written.
-        let is_ours = |whole: &LogicalPlan| match whole {
+        // If the only input is a subquery that DataFusion must run, the executor would merely read
+        // its result. DataFusion then gets the entire query.
+        let is_ours = |subquery: &LogicalPlan| match subquery {
             LogicalPlan::Union(_) => true,
             _ => {
                 is_aggregated
-                    && Top::of_aggregate(whole).is_some_and(|(top, _)| top.windows.is_empty())
+                    && Top::of_aggregate(subquery).is_some_and(|(top, _)| top.windows.is_empty())
             }
         };
-        if let ([_], [(_, whole)]) = (&body.inputs[..], &body.materialised[..])
-            && !is_ours(whole)
+        if let ([_], [(_, subquery)]) = (&body.inputs[..], &body.materialised[..])
+            && !is_ours(subquery)
         {
-            return unsupported(format!("it has {}", describe(whole)));
+            return unsupported(format!("it has {}", describe(subquery)));
         }
         let pending = self.fill(&mut body)?;
         Ok(SourceSpec { body, key, state: &self.session, uses_indexes: self.uses_indexes, pending })
     }
 }
 
-/// Such a window can run on whole groups of any rows, once those are materialised.
+/// Whether `node` is a window whose calls all have PARTITION BY. Such a window can run on whole
+/// groups of any rows, once those are materialised.
 fn is_partitioned_window(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().all(has_partition_keys))
 }

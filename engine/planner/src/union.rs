@@ -25,7 +25,8 @@ struct UnionShape {
 }
 
 impl Planner {
-    /// There is no plan unless `query` only filters, projects, sorts and limits the rows of a UNION ALL.
+    /// Plans `query` as a union. It returns `None` unless `query` only filters, projects, sorts and
+    /// limits the rows of a UNION ALL.
     pub(crate) fn union(&self, query: &LogicalPlan) -> Planned<Option<Plan>> {
         let Some(UnionShape { branches, schema, columns, sort }) = shape(query)? else {
             return Ok(None);
@@ -65,6 +66,7 @@ fn nullable(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
+/// Finds the UNION ALL under `plan`, if a union node can do all that lies above it.
 fn shape(plan: &LogicalPlan) -> Result<Option<UnionShape>> {
     use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias};
     let of_branches = |branches| UnionShape {
@@ -84,20 +86,19 @@ fn shape(plan: &LogicalPlan) -> Result<Option<UnionShape>> {
     };
     let Some(mut union) = shape(input)? else { return Ok(None) };
     let is_limited = union.sort.skip > 0 || union.sort.fetch.is_some();
-    let source = |expr: &Expr| Some(union.columns[position(expr, input.schema())?]);
+    let branch_column = |expr: &Expr| Some(union.columns[position(expr, input.schema())?]);
     match plan {
         SubqueryAlias(_) => {}
         Projection(projection)
-            if let Some(columns) = projection.expr.iter().map(source).collect() =>
+            if let Some(columns) = projection.expr.iter().map(branch_column).collect() =>
         {
             union.columns = columns
         }
         _ if is_limited => return Ok(None),
         LogicalPlan::Sort(sort) => {
-            let keys = sort
-                .expr
-                .iter()
-                .map(|key| Some((source(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first))));
+            let keys = sort.expr.iter().map(|key| {
+                Some((branch_column(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first)))
+            });
             let Some(keys) = keys.collect() else { return Ok(None) };
             union.sort = Sort { keys, skip: 0, fetch: sort.fetch };
         }
@@ -130,12 +131,14 @@ fn shape(plan: &LogicalPlan) -> Result<Option<UnionShape>> {
     Ok(Some(union))
 }
 
+/// Lists the branches of `plan`, looking through nested unions.
 fn branches(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
     match plan {
         LogicalPlan::Union(union) => {
             union.inputs.iter().flat_map(|input| branches(input)).collect()
         }
-        // Types are made to agree by a projection, and the result's are given to all at the end.
+        // A projection that only makes types agree can be skipped, as every branch is cast to the
+        // union's types in the end.
         LogicalPlan::Projection(projection)
             if matches!(*projection.input, LogicalPlan::Union(_))
                 && projection
@@ -150,7 +153,8 @@ fn branches(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
     }
 }
 
-/// Of a column, whose value any cast keeps.
+/// The position of the column that `expr` refers to, looking through aliases and casts that keep
+/// its value.
 fn position(expr: &Expr, schema: &DFSchema) -> Option<usize> {
     match expr {
         Expr::Column(name) => schema.maybe_index_of_column(name),

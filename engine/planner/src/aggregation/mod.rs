@@ -18,7 +18,8 @@ use crate::possible::Lister;
 use crate::ranges::{Origins, Ranges};
 use crate::source::{SourceSpec, pipeline};
 
-/// The `top` is what the query does above the `aggregate`, and `result` has the names of its columns.
+/// Compiles the pipeline of an aggregate query. The `top` is what the query does above the
+/// `aggregate`, and `result` has the names of its columns.
 pub(crate) fn aggregate_pipeline(
     source: &SourceSpec,
     top: Top,

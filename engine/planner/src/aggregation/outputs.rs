@@ -21,6 +21,7 @@ use dbo_sql::inspect::constant;
 use super::{Top, simplifier};
 use crate::ranges::resolution;
 
+/// Compiles the steps of `top`, which work on the keys and `aggregates` of each group.
 pub(crate) fn outputs(
     top: Top,
     result: &DFSchema,
@@ -31,9 +32,9 @@ pub(crate) fn outputs(
         (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
     });
     let mut fields: Vec<_> = nullable.collect();
-    let (keys, schema_of) = (fields.len() - aggregates.len(), |fields: &[_]| {
-        DFSchema::new_with_metadata(fields.to_vec(), Metadata::default())
-    });
+    let keys = fields.len() - aggregates.len();
+    let schema_of =
+        |fields: &[_]| DFSchema::new_with_metadata(fields.to_vec(), Metadata::default());
     let group_schema = schema_of(&fields)?.inner().clone();
     for (number, call) in top.windows.iter().enumerate() {
         fields.push((
@@ -59,7 +60,8 @@ pub(crate) fn outputs(
         needs_all_groups: Vec::new(),
     };
 
-    // A frame must hold the same groups in the end, and no row may be in two of them.
+    // A window has bounds only if its frames will hold the same groups in the end, and no row is in
+    // two groups.
     let has_sets = top.base.expressions().iter().any(|key| matches!(key, Expr::GroupingSet(_)));
     let are_frames_fixed =
         !has_sets && !top.having.iter().any(|condition| builder.is_estimated(condition));
@@ -75,7 +77,8 @@ pub(crate) fn outputs(
         Ok(Field::new(field.name(), column.expr.data_type(&row_schema)?, true))
     });
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-    let (having, mut margins) = (conjunction(top.having), Vec::new());
+    let having = conjunction(top.having);
+    let mut margins = Vec::new();
     having.iter().try_for_each(|condition| builder.find_margins(condition, &mut margins))?;
     margins.extend((!top.qualify.is_empty()).then_some(Certainty::Unbounded));
     let order = top
@@ -101,16 +104,19 @@ pub(crate) fn outputs(
     })
 }
 
+/// Compiles expressions on the row of a group: its keys, then its aggregates, then its windows.
 struct Builder<'a> {
     schema: DFSchemaRef,
-    /// Its first columns are so many keys.
+    /// The number of keys, which are the first columns of `schema`.
     keys: usize,
     aggregates: &'a [Aggregate],
     state: &'a SessionState,
     simplifier: Simplifier,
+    /// The exact values to which [`Formula::Known`] refers.
     known: Vec<Arc<dyn PhysicalExpr>>,
-    /// For each window so far, its formula if it has one.
+    /// The formula of each window compiled so far, if it has one.
     windows: Vec<Option<Formula>>,
+    /// For each window, whether it has bounds only once every group has been seen.
     needs_all_groups: Vec<bool>,
 }
 
@@ -135,6 +141,8 @@ impl Builder<'_> {
         Ok(self.formula(expr)?.map_or(Certainty::Unbounded, Certainty::Bounded))
     }
 
+    /// Adds a margin for each comparison of estimates in a HAVING `condition`. A margin is the
+    /// difference of the two sides, so the comparison is decided once its bounds exclude zero.
     fn find_margins(&mut self, condition: &Expr, margins: &mut Vec<Certainty>) -> Result<()> {
         use Operator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
         let compared: Vec<(&Expr, &Expr)> = match condition {
@@ -163,7 +171,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// The place of a column among those after the keys.
+    /// The position of a column among the estimated ones, which follow the keys. It is `None` for a
+    /// key.
     fn estimated(&self, name: &Column) -> Option<usize> {
         self.schema.maybe_index_of_column(name)?.checked_sub(self.keys)
     }
@@ -172,6 +181,7 @@ impl Builder<'_> {
         expr.column_refs().into_iter().any(|name| self.estimated(name).is_some())
     }
 
+    /// The aggregate that `expr` refers to, if it does nothing more than cast that to a double.
     fn plain_aggregate(&self, expr: &Expr) -> Option<&Aggregate> {
         match expr {
             Expr::Column(name) => self.aggregates.get(self.estimated(name)?),
@@ -182,11 +192,13 @@ impl Builder<'_> {
         }
     }
 
+    /// Compiles a window call, and records its formula if it can have bounds.
     fn window(&mut self, call: &Expr, are_frames_fixed: bool) -> Result<Window> {
         let Expr::WindowFunction(call) = &self.simplifier.simplify(call.clone())? else {
             unreachable!("a window has a function")
         };
-        let (name, params) = (call.fun.name(), &call.params);
+        let name = call.fun.name();
+        let params = &call.params;
         let is_linear = match name {
             "sum" | "avg" | "first_value" | "last_value" | "nth_value" => true,
             "lag" | "lead" => params.args.len() < 3,
@@ -206,8 +218,8 @@ impl Builder<'_> {
         // A window of windows would take time in the cube of the groups.
         let inner = inner.filter(|inner| !inner.has_frames());
         let window = Window::new(call, inner.is_some(), &self.schema, self.state.execution_props());
-        // A sum over the groups with certain keys is a total like any other, to which an unseen group is
-        // just more unseen rows. A frame that counts groups would shift.
+        // A sum over the groups with certain keys is a total like any other, to which an unseen
+        // group is just more unseen rows. A frame that counts groups would shift.
         let frame = &params.window_frame;
         let is_by_keys = frame.units == WindowFrameUnits::Range
             || [&frame.start_bound, &frame.end_bound]
@@ -224,6 +236,8 @@ impl Builder<'_> {
         window
     }
 
+    /// Translates `expr` into a formula of totals, or returns `None` if the estimator cannot bound
+    /// it.
     fn formula(&mut self, expr: &Expr) -> Result<Option<Formula>> {
         let data_type = expr.get_type(&self.schema)?;
         if !data_type.is_numeric() {
@@ -251,9 +265,9 @@ impl Builder<'_> {
             ));
         }
         Ok(match expr {
-            Expr::Column(name) => self.estimated(name).and_then(|place| {
-                match place.checked_sub(self.aggregates.len()) {
-                    None => self.aggregates[place].formula(),
+            Expr::Column(name) => self.estimated(name).and_then(|position| {
+                match position.checked_sub(self.aggregates.len()) {
+                    None => self.aggregates[position].formula(),
                     Some(window) => self.windows[window].clone(),
                 }
             }),

@@ -3,11 +3,12 @@
 use datafusion::logical_expr::{Expr, GroupingSet};
 use dbo_executor::plan::{Planned, unsupported};
 
-/// Each tuple is added once for each set.
+/// The number of grouping sets is limited because each tuple is added once for each set.
 const MAX_SETS: usize = 256;
 
-/// The keys, and for any sets the number that GROUPING gives each: a bit for each key that it leaves
-/// out, the last key's lowest.
+/// Returns the distinct keys, and the number that GROUPING gives each grouping set. That number has
+/// a bit for each key that the set leaves out, and the last key has the lowest bit. A plain GROUP
+/// BY has no sets.
 pub(crate) fn keys_and_sets(group_by: &[Expr]) -> Planned<(Vec<&Expr>, Vec<u64>)> {
     let [Expr::GroupingSet(given)] = group_by else {
         return Ok((group_by.iter().collect(), Vec::new()));
@@ -31,7 +32,7 @@ pub(crate) fn keys_and_sets(group_by: &[Expr]) -> Planned<(Vec<&Expr>, Vec<u64>)
         ));
     } else if sets.is_empty()
         || keys.is_empty()
-        || (1..sets.len()).any(|place| sets[..place].contains(&sets[place]))
+        || (1..sets.len()).any(|position| sets[..position].contains(&sets[position]))
     {
         return unsupported("its grouping sets repeat, or have no keys");
     }

@@ -1,5 +1,5 @@
 //! Reducing aggregate functions to totals, each of which adds up one number for each tuple, and to
-//! picks, each of which chooses one tuple's value.
+//! order statistics: MIN, MAX and quantiles.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
@@ -19,12 +19,14 @@ use crate::ranges::{Ranges, product_range};
 const JUST_ONE: Interval = Interval { low: 1.0, high: 1.0 };
 const NOTHING: Interval = Interval { low: 0.0, high: 0.0 };
 
+/// Collects the totals of a query, so that aggregates which need the same total share it.
 pub(crate) struct TotalsBuilder {
     list: Vec<Total>,
     order_statistics: Vec<OrderStatistic>,
-    /// The arguments and powers of each sum of products so far.
+    /// Each sum of products so far: its arguments, their powers, and its position in `list`.
     products: Vec<([Expr; 2], [u8; 2], usize)>,
-    /// Each argument so far, with its sum and its count if it has them yet.
+    /// Each argument so far, with the positions in `list` of its sum and its count, if it has them
+    /// yet.
     arguments: Vec<(Expr, Option<usize>, Option<usize>)>,
 }
 
@@ -134,7 +136,8 @@ impl TotalsBuilder {
         })
     }
 
-    /// `None` if `name` is no such function.
+    /// Reduces a statistic such as a variance or a correlation to sums of products. It returns
+    /// `None` if `name` is no such function, or an argument is not a number.
     fn statistic(
         &mut self,
         name: &str,
@@ -171,6 +174,8 @@ impl TotalsBuilder {
         Ok(statistics::formula(name, [y.shift, x.shift], total).map(Aggregate::Statistic))
     }
 
+    /// Compiles one argument of a statistic. A column whose values lie close together is shifted by
+    /// its minimum, so that the sums of products lose less precision.
     fn factor(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Side>> {
         let is_number = |scalar: &Scalar| {
             scalar.dictionary.is_none()
@@ -202,6 +207,7 @@ impl TotalsBuilder {
         Ok(Some(Side { factor: Factor { scalar, shift: word }, expr: expr.clone(), shift, scale }))
     }
 
+    /// Returns the position of `expr` in `arguments`, and adds it if it is new.
     fn argument(&mut self, expr: Expr) -> usize {
         self.arguments.iter().position(|(known, ..)| *known == expr).unwrap_or_else(|| {
             self.arguments.push((expr, None, None));
@@ -215,6 +221,7 @@ impl TotalsBuilder {
         self.list.len() - 1
     }
 
+    /// Returns the position of the total that sums an argument, and adds that total if it is new.
     fn sum(&mut self, argument: usize, compiler: &mut Compiler) -> Planned<usize> {
         let (expr, sum, _) = &self.arguments[argument];
         if let Some(sum) = sum {
@@ -234,6 +241,7 @@ impl TotalsBuilder {
         Ok(*self.arguments[argument].1.insert(total))
     }
 
+    /// Returns the position of the total that counts the values of an argument that are not NULL.
     fn count(&mut self, argument: usize, compiler: &mut Compiler) -> Result<usize> {
         let (expr, sum, count) = &self.arguments[argument];
         let expr = &expr.clone();
@@ -263,14 +271,16 @@ struct Side {
     scale: i8,
 }
 
-/// A scalar whose words order as its values do, as the codes of a lookup table do not.
+/// Compiles `expr` to a scalar whose words order as its values do. The codes of a lookup table do
+/// not, so they give `None`.
 fn ordered_words(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Scalar>> {
     Ok(compiler
         .scalar(expr)?
         .filter(|scalar| scalar.dictionary.is_none() || scalar.column_position().is_some()))
 }
 
-/// What one tuple can add to the product of `terms`, when a sample of this input is read.
+/// The range of the product of `terms` for one tuple, when the input `sampled` is sampled. Each
+/// term is an expression and the shift that is subtracted from it.
 pub(crate) fn range_of_terms(
     terms: &[(Expr, f64)],
     ranges: &mut Ranges,

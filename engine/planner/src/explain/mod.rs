@@ -15,8 +15,8 @@ use dbo_sql::inspect::list;
 use dbo_storage::Table;
 use hashbrown::HashSet;
 
-/// Describes the plan that `make_plan` gives, and then each of its dependencies. It runs nothing: where
-/// a dependency has not been run, what follows is planned with a placeholder for its result.
+/// Describes the plan that `make_plan` gives, and then each of its dependencies. It runs nothing:
+/// where a dependency has not been run, what follows is planned with a placeholder for its result.
 pub fn explain(
     make_plan: impl Fn() -> Planned<Plan>,
     context: &QueryContext,
@@ -48,18 +48,20 @@ pub fn explain(
     Ok(lines)
 }
 
+/// Describes plans, and collects the dependencies that it meets on the way.
 struct Explainer<'a> {
     context: &'a QueryContext,
-    /// Each dependency so far, once.
+    /// The dependencies met so far, each listed once.
     dependencies: Vec<Dependency>,
     ids: HashSet<usize>,
     /// The empty tables that stand for results which have not been computed.
     placeholders: Vec<Arc<Table>>,
-    /// Whether the plan at hand is that of a dependency, of which no estimate is ever made.
+    /// Whether the plan being described belongs to a dependency, which is never estimated.
     is_dependency: bool,
 }
 
 impl Explainer<'_> {
+    /// Queues each new dependency to be described, and lets planning go on without its result.
     fn note(&mut self, dependencies: &[Dependency]) {
         for dependency in dependencies.iter().filter(|dependency| self.ids.insert(dependency.id()))
         {
@@ -140,7 +142,7 @@ fn indented(lines: Vec<String>) -> impl Iterator<Item = String> {
     lines.into_iter().map(|line| format!("  {line}"))
 }
 
-/// The `line` of an operator, with its rows and time if those were measured.
+/// Appends an operator's rows and time to its `line`, if those were measured.
 fn measured(line: String, meters: &Meters, operator: Operator) -> String {
     match meters.of(operator).reading() {
         Some((rows, time)) => {

@@ -14,7 +14,8 @@ use dbo_storage::Table;
 
 use super::{Explainer, describe_sort, measured};
 
-/// For a join whose input is not whole: the lines that come before it, and how that input arrives.
+/// The description of a join whose input is sampled: the lines that come before it, and how that
+/// input arrives. It is `None` for any other join.
 type Sampled = Option<(Vec<String>, &'static str)>;
 
 impl Explainer<'_> {
@@ -101,7 +102,9 @@ impl Explainer<'_> {
         {
             match column.certainty {
                 Certainty::Exact => {}
-                _ if matches!(source, Source::Groups(gapply) if gapply.key.is_ordered || gapply.key.exprs.is_empty()) => {
+                _ if matches!(source, Source::Groups(gapply)
+                    if gapply.key.is_ordered || gapply.key.exprs.is_empty()) =>
+                {
                     lines.push(format!(
                         "  compute {}, which no sample of an order could estimate",
                         field.name()
@@ -195,7 +198,7 @@ impl Explainer<'_> {
             .collect()
     }
 
-    /// `arrival` is that of the streamed input.
+    /// Describes the streamed input and each join. `arrival` says how the streamed input is read.
     pub(super) fn joins(
         &self,
         joins: &Joins,

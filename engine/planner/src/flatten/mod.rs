@@ -1,7 +1,8 @@
 //! Flattening a logical plan into its inputs and lists of conditions on their columns.
 //!
 //! Selections, projections and joins make a *block*. A nested query in it is either an input of its
-//! own, to be computed whole beforehand, or a *stage*: an earlier block and what is done with its groups.
+//! own, which is materialised beforehand, or a *stage*: an earlier block and what is done with its
+//! groups.
 
 mod outer_joins;
 mod simplify;
@@ -25,7 +26,7 @@ pub(crate) use self::substitute::parameter;
 use self::substitute::{OUTER, column, substitute};
 pub(crate) use self::top::Top;
 
-/// The tuples of a plan.
+/// A flattened plan: the inputs, stages and conditions that make its tuples.
 #[derive(Default)]
 pub(crate) struct Body<'a> {
     pub inputs: Vec<Input>,
@@ -34,8 +35,9 @@ pub(crate) struct Body<'a> {
     /// The inputs whose tables are still empty, each with the plan that fills it.
     pub materialised: Vec<(usize, &'a LogicalPlan)>,
     pub stages: Vec<FlatStage>,
-    /// The last.
+    /// The last block, which follows all the stages.
     pub block: Block,
+    /// The columns of the plan, in terms of the inputs.
     columns: Vec<Expr>,
     schema: Option<DFSchemaRef>,
     /// The nested queries that are still to become stages, the innermost first.
@@ -43,26 +45,30 @@ pub(crate) struct Body<'a> {
     is_on_optional_side: bool,
 }
 
+/// Inputs that are joined and filtered together, with no stage between them.
 #[derive(Default)]
 pub(crate) struct Block {
-    /// Those that it adds, and the output of the stage before.
+    /// The inputs that the block adds, and the output of the stage before it.
     pub inputs: InputSet,
-    /// Those of WHERE and of inner joins.
+    /// The conditions of WHERE and of inner joins.
     pub conditions: Vec<Expr>,
 }
 
+/// A stage before it is compiled: a block, and an operation on each group of its tuples.
 pub(crate) struct FlatStage {
     pub block: Block,
     pub keys: Vec<Expr>,
     pub kind: StageKind,
-    /// Aggregates, window functions or lists, and the order that any of them needs.
+    /// The aggregates or window functions that the stage computes, or the lists that it unnests.
     pub calls: Vec<Expr>,
+    /// The order that the calls need within a group.
     pub order: Order,
     /// The computed input that has a column for each call.
     pub output: usize,
 }
 
-/// The inputs of a node that is part of a block, each with whether it is optional.
+/// Returns the inputs of a node, each with whether it is optional, or `None` if the node cannot be
+/// part of a block.
 pub(crate) fn inputs_in_block(plan: &LogicalPlan) -> Option<Vec<(&LogicalPlan, bool)>> {
     let optional = match plan {
         LogicalPlan::TableScan(_)
@@ -88,12 +94,14 @@ pub(crate) fn inputs_in_block(plan: &LogicalPlan) -> Option<Vec<(&LogicalPlan, b
 }
 
 impl<'a> Body<'a> {
-    /// `inlined` lists the nested queries that become stages, each one inside the one before.
+    /// Flattens `plan`. `inlined` lists the nested queries that become stages, each one inside the
+    /// one before.
     pub fn new(plan: &'a LogicalPlan, inlined: &[&'a LogicalPlan]) -> Planned<Self> {
         Self { inlined: inlined.iter().rev().copied().collect(), ..Self::default() }.of(plan)
     }
 
-    /// For a subquery. Its first input is computed, and has a column for each outer reference.
+    /// Flattens a correlated subquery. Its first input is computed, and has a column for each outer
+    /// reference.
     pub fn with_parameters(plan: &'a LogicalPlan, references: &[Expr]) -> Planned<Self> {
         let fields = references.iter().filter_map(|reference| match reference {
             Expr::OuterReferenceColumn(field, name) => {
@@ -107,12 +115,13 @@ impl<'a> Body<'a> {
     }
 
     fn of(mut self, plan: &'a LogicalPlan) -> Planned<Self> {
-        (self.columns, self.schema) = (self.add(plan, None)?, Some(plan.schema().clone()));
+        self.columns = self.add(plan, None)?;
+        self.schema = Some(plan.schema().clone());
         outer_joins::make_inner_where_possible(&mut self);
         Ok(self)
     }
 
-    /// Takes an expression on the plan's columns to one on those of the inputs.
+    /// Rewrites an expression on the plan's columns in terms of the columns of the inputs.
     pub fn resolve(&self, expr: &Expr) -> Planned<Expr> {
         substitute(expr, self.schema.as_deref().unwrap_or(&DFSchema::empty()), &self.columns)
     }
@@ -141,7 +150,7 @@ impl<'a> Body<'a> {
         {
             return self.add_stages(plan);
         } else if inputs_in_block(plan).is_none() {
-            return self.add_whole(plan, alias);
+            return self.add_materialised(plan, alias);
         }
         match plan {
             LogicalPlan::TableScan(scan) => self.add_scan(scan, alias),
@@ -154,11 +163,13 @@ impl<'a> Body<'a> {
                     .map(|expr| substitute(expr, projection.input.schema(), &columns))
                     .collect()
             }
-            // As with HAVING, the result is smaller for it.
+            // A filter on a materialised query, such as HAVING, is materialised with it, which
+            // keeps the table small.
             LogicalPlan::Filter(filter)
-                if self.is_whole(&filter.input) && plan.all_out_ref_exprs().is_empty() =>
+                if self.needs_materialising(&filter.input)
+                    && plan.all_out_ref_exprs().is_empty() =>
             {
-                self.add_whole(plan, alias)
+                self.add_materialised(plan, alias)
             }
             LogicalPlan::Filter(filter) => {
                 let columns = self.add(&filter.input, alias)?;
@@ -174,12 +185,13 @@ impl<'a> Body<'a> {
         }
     }
 
-    fn is_whole(&self, plan: &LogicalPlan) -> bool {
+    /// Whether `plan` can be neither part of a block nor the next stage.
+    fn needs_materialising(&self, plan: &LogicalPlan) -> bool {
         inputs_in_block(plan).is_none()
             && !self.inlined.last().is_some_and(|next| std::ptr::eq(*next, plan))
     }
 
-    /// Gives the input a name that no other has.
+    /// Adds an input to the current block under a name that no other has, and returns its position.
     fn push(&mut self, mut input: Input) -> Planned<usize> {
         if self.inputs.len() == Inputs::MAX_LEN {
             return unsupported(format!("it joins more than {} tables", Inputs::MAX_LEN));
@@ -224,7 +236,12 @@ impl<'a> Body<'a> {
             .collect())
     }
 
-    fn add_whole(&mut self, plan: &'a LogicalPlan, alias: Option<&str>) -> Planned<Vec<Expr>> {
+    /// Adds `plan` as one input, whose table stays empty until the plan is materialised.
+    fn add_materialised(
+        &mut self,
+        plan: &'a LogicalPlan,
+        alias: Option<&str>,
+    ) -> Planned<Vec<Expr>> {
         if !plan.all_out_ref_exprs().is_empty() {
             return unsupported(format!("it has {} that refers to an outer query", describe(plan)));
         }
@@ -241,8 +258,11 @@ impl<'a> Body<'a> {
         Ok(typed.collect())
     }
 
+    /// Adds an aggregate, a window or an UNNEST as stages. A window takes one stage for each run of
+    /// calls with the same partitions and order.
     fn add_stages(&mut self, plan: &'a LogicalPlan) -> Planned<Vec<Expr>> {
-        let (around, input) = (std::mem::take(&mut self.block), plan.inputs()[0]);
+        let around = std::mem::take(&mut self.block);
+        let input = plan.inputs()[0];
         let columns = self.add(input, None)?;
         let resolve = |exprs: &[Expr]| {
             exprs
@@ -253,22 +273,22 @@ impl<'a> Body<'a> {
         let fields = |count: usize| &plan.schema().fields()[plan.schema().fields().len() - count..];
         let columns = match plan {
             LogicalPlan::Aggregate(aggregate) => {
-                let (keys, calls) =
-                    (resolve(&aggregate.group_expr)?, resolve(&aggregate.aggr_expr)?);
+                let keys = resolve(&aggregate.group_expr)?;
+                let calls = resolve(&aggregate.aggr_expr)?;
                 let fields = own_fields(fields(calls.len()).iter().map(AsRef::as_ref));
                 [keys.clone(), self.close_stage(keys, calls, fields, StageKind::Aggregate)?]
                     .concat()
             }
             LogicalPlan::Window(window) => {
-                let (calls, mut all) =
-                    (with_growing_frames(&resolve(&window.window_expr)?), columns.clone());
-                let (mut fields, arrangement) =
-                    (fields(calls.len()).iter(), |call: &Expr| match call {
-                        Expr::WindowFunction(call) => {
-                            (call.params.partition_by.clone(), call.params.order_by.clone())
-                        }
-                        _ => Default::default(),
-                    });
+                let calls = with_growing_frames(&resolve(&window.window_expr)?);
+                let mut all = columns.clone();
+                let mut fields = fields(calls.len()).iter();
+                let arrangement = |call: &Expr| match call {
+                    Expr::WindowFunction(call) => {
+                        (call.params.partition_by.clone(), call.params.order_by.clone())
+                    }
+                    _ => Default::default(),
+                };
                 for alike in calls.chunk_by(|a, b| arrangement(a) == arrangement(b)) {
                     let fields = own_fields(fields.by_ref().take(alike.len()).map(AsRef::as_ref));
                     all.extend(self.close_stage(
@@ -285,15 +305,13 @@ impl<'a> Body<'a> {
                     unnest.list_type_columns.iter().map(|&(list, _)| list).collect();
                 let fields =
                     own_fields(lists.iter().map(|&list| plan.schema().field(list).as_ref()));
-                let (elements, mut all) = (
-                    self.close_stage(
-                        Vec::new(),
-                        lists.iter().map(|&list| columns[list].clone()).collect(),
-                        fields,
-                        StageKind::Unnest,
-                    )?,
-                    columns.clone(),
-                );
+                let elements = self.close_stage(
+                    Vec::new(),
+                    lists.iter().map(|&list| columns[list].clone()).collect(),
+                    fields,
+                    StageKind::Unnest,
+                )?;
+                let mut all = columns.clone();
                 lists.into_iter().zip(elements).for_each(|(list, element)| all[list] = element);
                 all
             }
@@ -303,7 +321,7 @@ impl<'a> Body<'a> {
         Ok(columns)
     }
 
-    /// Ends the block under way, and gives the columns of the calls.
+    /// Ends the current block with a stage, and returns the columns of the stage's calls.
     fn close_stage(
         &mut self,
         keys: Vec<Expr>,
@@ -328,16 +346,18 @@ impl<'a> Body<'a> {
     }
 
     fn add_join(&mut self, join: &'a Join) -> Planned<Vec<Expr>> {
-        let (mut columns, mut optional) = (Vec::new(), None);
+        let mut columns = Vec::new();
+        let mut optional = None;
         for (plan, keeps_other) in [(&join.left, JoinType::Right), (&join.right, JoinType::Left)] {
             if join.join_type != keeps_other {
                 columns.extend(self.add(plan, None)?);
                 continue;
             }
-            let (input, earlier_conditions) = (self.inputs.len(), self.block.conditions.len());
+            let input = self.inputs.len();
+            let earlier_conditions = self.block.conditions.len();
             self.is_on_optional_side = true;
             let side_columns = match plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
-                true => self.add_whole(plan, None)?,
+                true => self.add_materialised(plan, None)?,
                 false => self.add(plan, None)?,
             };
             self.is_on_optional_side = false;
@@ -377,7 +397,7 @@ impl<'a> Body<'a> {
     }
 }
 
-/// One without rows that could hold those of `plan`.
+/// Makes an empty table that could hold the rows of `plan`.
 pub(crate) fn table_for(name: &str, plan: &LogicalPlan) -> Planned<Table> {
     let mut fields = own_fields(plan.schema().fields().iter().map(AsRef::as_ref));
     if fields.is_empty() {
@@ -393,7 +413,7 @@ pub(crate) fn table_for(name: &str, plan: &LogicalPlan) -> Planned<Table> {
     Ok(Table::empty(name, Schema::new(fields).into()))
 }
 
-/// Nullable, and with names that are in lower case and differ.
+/// Copies `fields` as nullable fields with distinct lower-case names.
 fn own_fields<'f>(fields: impl Iterator<Item = &'f Field>) -> Vec<Field> {
     let mut own: Vec<Field> = Vec::new();
     for field in fields {
@@ -406,6 +426,7 @@ fn own_fields<'f>(fields: impl Iterator<Item = &'f Field>) -> Vec<Field> {
     own
 }
 
+/// Names the kind of a nested query, to complete the refusal "it has ...".
 pub(crate) fn describe(plan: &LogicalPlan) -> &'static str {
     match plan {
         LogicalPlan::Filter(filter) => describe(&filter.input),

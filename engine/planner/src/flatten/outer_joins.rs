@@ -8,11 +8,12 @@ use dbo_sql::dialect::arithmetic_parts;
 
 use super::Body;
 
+/// Turns each outer join of the current block into an inner join, if a condition allows that.
 pub(crate) fn make_inner_where_possible(body: &mut Body) {
-    // The condition of one that becomes inner may do the same for another.
+    // Once a join is inner, its own condition may make another join inner.
     while let Some(input) = members(body.block.inputs).find(|&input| {
-        let (input, mut conjuncts) =
-            (&body.inputs[input], body.block.conditions.iter().flat_map(split_conjunction));
+        let input = &body.inputs[input];
+        let mut conjuncts = body.block.conditions.iter().flat_map(split_conjunction);
         input.is_optional && conjuncts.any(|conjunct| rejects_missing(conjunct, &input.name))
     }) {
         body.inputs[input].is_optional = false;
@@ -20,6 +21,7 @@ pub(crate) fn make_inner_where_possible(body: &mut Body) {
     }
 }
 
+/// Whether `condition` rejects every tuple that has no row of `input`.
 fn rejects_missing(condition: &Expr, input: &str) -> bool {
     match condition {
         Expr::IsNotNull(operand) | Expr::IsTrue(operand) => is_null_if_missing(operand, input),
@@ -27,6 +29,7 @@ fn rejects_missing(condition: &Expr, input: &str) -> bool {
     }
 }
 
+/// Whether `expr` is sure to be NULL for a tuple that has no row of `input`.
 fn is_null_if_missing(expr: &Expr, input: &str) -> bool {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     let either = |a, b| is_null_if_missing(a, input) || is_null_if_missing(b, input);

@@ -1,4 +1,5 @@
-//! What a query does last, as lists of expressions: HAVING, windows, order, limit and result columns.
+//! What a query does last, as lists of expressions: HAVING, windows, order, limit and result
+//! columns.
 
 use arrow::compute::SortOptions;
 use datafusion::common::Column;
@@ -9,12 +10,13 @@ use dbo_executor::plan::{Planned, unsupported, windows};
 use super::Body;
 use super::substitute::substitute;
 
-/// All is in terms of the columns of `base`.
+/// The last steps of a query. Their expressions are in terms of the columns of `base`.
 pub(crate) struct Top<'a> {
     pub base: &'a LogicalPlan,
     pub columns: Vec<Expr>,
     pub having: Vec<Expr>,
-    /// Each adds a column, and `qualify` then filters as HAVING does before them.
+    /// The window calls, each of which adds a column. `having` filters before them, and `qualify`
+    /// after them.
     pub windows: Vec<Expr>,
     pub qualify: Vec<Expr>,
     pub order: Vec<SortExpr>,
@@ -22,7 +24,7 @@ pub(crate) struct Top<'a> {
     pub fetch: Option<usize>,
 }
 
-/// The input of a node that a [`Top`] can take in.
+/// Returns the input of `plan`, if `plan` is a node that a [`Top`] can take in.
 fn below(plan: &LogicalPlan) -> Option<&LogicalPlan> {
     use LogicalPlan::{Filter, Limit, Projection, Sort, SubqueryAlias, Window};
     matches!(plan, Projection(_) | SubqueryAlias(_) | Filter(_) | Sort(_) | Window(_) | Limit(_))
@@ -34,13 +36,14 @@ fn downwards(plan: &LogicalPlan) -> impl Iterator<Item = &LogicalPlan> {
 }
 
 impl<'a> Top<'a> {
-    /// All above an aggregate, if `plan` does no more with one than a top can.
+    /// Splits `plan` into an aggregate and the steps above it, if a `Top` can express all those
+    /// steps.
     pub fn of_aggregate(plan: &'a LogicalPlan) -> Option<(Self, &'a Aggregate)> {
         let base @ LogicalPlan::Aggregate(aggregate) = downwards(plan).last()? else { return None };
         Some((top(plan, base).ok()?, aggregate))
     }
 
-    /// The order and the limit, and all above them.
+    /// Takes the order and the limit of a row query, and the steps above them.
     pub fn of_rows(plan: &'a LogicalPlan) -> Planned<Self> {
         let is_selection = |plan: &&LogicalPlan| !matches!(plan, LogicalPlan::Window(_));
         let cuts = downwards(plan)
@@ -49,7 +52,7 @@ impl<'a> Top<'a> {
         top(plan, cuts.last().and_then(below).unwrap_or(plan))
     }
 
-    /// In terms of the inputs of `body`, which is that of the base.
+    /// Returns the order in terms of the inputs of `body`, which must be the flattened `base`.
     pub fn order_in(&self, body: &Body) -> Planned<Order> {
         self.order
             .iter()
@@ -62,6 +65,7 @@ impl<'a> Top<'a> {
     }
 }
 
+/// Collects the steps from `base` up to `plan`.
 fn top<'a>(plan: &'a LogicalPlan, base: &'a LogicalPlan) -> Planned<Top<'a>> {
     let Some(input) = below(plan).filter(|_| !std::ptr::eq(plan, base)) else {
         let columns = base.schema().iter().map(Expr::from).collect();

@@ -10,12 +10,13 @@ use dbo_storage::SECONDS_PER_DAY;
 
 use crate::ranges::resolution;
 
-/// A day may be so much longer or shorter in a time zone.
+/// A clock change can make a day this much longer or shorter.
 const CLOCK_CHANGE_SECONDS: f64 = 7200.0;
 
-/// Terms, each with whether it is added or subtracted.
+/// The terms of a sum, each with `true` if it is added and `false` if it is subtracted.
 type Sum<'a> = Vec<(&'a Expr, bool)>;
 
+/// Appends the terms of `expr` to `sum`, looking through `+`, `-` and casts that keep the value.
 fn add_terms<'a>(
     expr: &'a Expr,
     is_added: bool,
@@ -52,7 +53,7 @@ fn add_terms<'a>(
     }
 }
 
-/// Sums that `condition` holds to be at most zero.
+/// Rewrites `condition` as sums that must be at most zero. A limit on `abs` gives two.
 fn inequalities<'a>(condition: &'a Expr, compiler: &Compiler) -> Result<Vec<Sum<'a>>> {
     let (less, more) = match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Lt | Operator::LtEq, right }) => {
@@ -79,7 +80,8 @@ fn inequalities<'a>(condition: &'a Expr, compiler: &Compiler) -> Result<Vec<Sum<
     signs.iter().map(sum_of).collect()
 }
 
-/// The least and the most that a constant may stand for, beside values of this type.
+/// The least and the most that a constant may stand for, when it is added to values of the type
+/// `beside`. Times count in seconds.
 fn amount(constant: &Expr, beside: &DataType) -> Option<[f64; 2]> {
     let value = constant.as_literal()?;
     if value.data_type().is_numeric() {

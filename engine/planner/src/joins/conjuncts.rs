@@ -1,4 +1,5 @@
-//! The conditions of a query as a list, with those added that they imply and that a join can use.
+//! The conditions of a query as lists of conjuncts, together with the implied ones that a join can
+//! use.
 
 use datafusion::logical_expr::utils::{
     conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned,
@@ -8,18 +9,21 @@ use dbo_common::error::Result;
 
 use dbo_executor::expr::{Compiler, InputSet, Inputs, calls_subquery};
 
+/// One operand of the top-level AND of a condition, with the inputs that it uses.
 #[derive(Clone)]
 pub(crate) struct Conjunct {
     pub expr: Expr,
     pub inputs: InputSet,
 }
 
+/// The conjuncts of one block, sorted by where they may be tested.
 pub(crate) struct Conjuncts {
-    /// Those that every tuple must pass.
+    /// The conjuncts that every tuple must pass, apart from the costly ones.
     pub inner: Vec<Conjunct>,
-    /// For each input, those that decide whether its outer join finds a row.
+    /// For each input, the conjuncts that decide whether its outer join finds a row.
     pub outer: Vec<Vec<Conjunct>>,
-    /// Those of `inner` that run a subquery. They wait for the place where the fewest tuples pass.
+    /// The conjuncts of WHERE and of inner joins that run a subquery. They are tested where the
+    /// fewest tuples are left.
     pub costly: Vec<Conjunct>,
 }
 
@@ -33,7 +37,8 @@ impl Conjuncts {
             for expr in (0..inputs.list.len())
                 .filter_map(|input| implied_by_or(&conjunct.expr, input, inputs))
             {
-                // Alone, it would run on rows from which the rest of its branch guards it.
+                // An implied condition must not be able to fail, as it also runs on rows from which
+                // the rest of its branch would guard it.
                 if compiler.predicate(&expr)?.is_infallible() {
                     implied.push(expr);
                 }
@@ -47,8 +52,8 @@ impl Conjuncts {
         })
     }
 
-    /// Those that can be tested when `input` is joined to the inputs of `joined`. `None` if it is
-    /// optional and must wait for more of them.
+    /// The conjuncts that can be tested when `input` is joined to the inputs of `joined`. It is
+    /// `None` if `input` is optional and must wait for more inputs.
     pub fn ready_for(
         &self,
         input: usize,
@@ -56,17 +61,18 @@ impl Conjuncts {
         inputs: &Inputs,
     ) -> Option<impl Iterator<Item = &Conjunct>> {
         let is_ready = move |conjunct: &&Conjunct| conjunct.inputs & !(joined | 1 << input) == 0;
-        let source = if inputs.list[input].is_optional { &self.outer[input] } else { &self.inner };
+        let conjuncts =
+            if inputs.list[input].is_optional { &self.outer[input] } else { &self.inner };
         self.outer[input]
             .iter()
             .all(|conjunct| is_ready(&conjunct))
-            .then(|| source.iter().filter(is_ready))
+            .then(|| conjuncts.iter().filter(is_ready))
     }
 }
 
 impl Conjunct {
-    /// For an equality of which just one side uses `input`, and nothing else: the other side, and
-    /// that one.
+    /// Returns the probe side and the build side, if this is an equality between an expression on
+    /// `input` alone and one on other inputs.
     pub fn key_for(&self, input: usize, inputs: &Inputs) -> Option<(&Expr, &Expr)> {
         let (left, right) = self.sides()?;
         let is_key = |(probe, build): &(&Expr, &Expr)| {
@@ -90,9 +96,10 @@ fn split(exprs: Vec<Expr>, inputs: &Inputs) -> Vec<Conjunct> {
     parts.map(|expr| Conjunct { inputs: inputs.used_by(&expr), expr }).collect()
 }
 
-/// The expressions that the `conditions` make equal to `expr`, and itself first.
+/// Returns `expr`, followed by the expressions that the `conditions` make equal to it.
 pub(crate) fn equals_of(expr: &Expr, conditions: &[Expr], inputs: &Inputs) -> Vec<Expr> {
-    let (conjuncts, mut equals) = (split(conditions.to_vec(), inputs), vec![expr.clone()]);
+    let conjuncts = split(conditions.to_vec(), inputs);
+    let mut equals = vec![expr.clone()];
     let pairs = || conjuncts.iter().filter_map(Conjunct::sides).flat_map(|(a, b)| [(a, b), (b, a)]);
     while let Some((_, other)) = pairs().find(|(a, b)| equals.contains(a) && !equals.contains(b)) {
         equals.push(other.clone());
@@ -113,7 +120,7 @@ pub(crate) fn join_columns<'a>(
         .collect()
 }
 
-/// `a = c` wherever `a = b` and `b = c` join three inputs.
+/// Derives `a = c` wherever `a = b` and `b = c` join three inputs.
 fn transitive_equalities(conjuncts: &[Conjunct], inputs: &Inputs) -> Vec<Expr> {
     let is_of_one_input = |side: &Expr| inputs.used_by(side).count_ones() == 1;
     let joining = conjuncts
@@ -142,7 +149,7 @@ fn transitive_equalities(conjuncts: &[Conjunct], inputs: &Inputs) -> Vec<Expr> {
     implied
 }
 
-/// From `(a.x AND b.y) OR (a.z AND b.w)`, the condition `a.x OR a.z` on input `a` alone.
+/// Derives the condition `a.x OR a.z`, on input `a` alone, from `(a.x AND b.y) OR (a.z AND b.w)`.
 fn implied_by_or(expr: &Expr, input: usize, inputs: &Inputs) -> Option<Expr> {
     let branches = split_binary(expr, Operator::Or).into_iter().map(|branch| {
         conjunction(

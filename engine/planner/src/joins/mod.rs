@@ -20,21 +20,25 @@ use dbo_storage::{Index, Table};
 use crate::joins::conjuncts::{Conjunct, Conjuncts};
 use crate::joins::streamed::choose_streamed;
 
-/// With more rows than this for a part of a composite key, a table on the whole key is better.
+/// If one part of a composite key matches more rows than this, a hash table on the whole key is
+/// better.
 const MAX_PARTIAL_KEY_FAN_OUT: f64 = 16.0;
-/// In a nested query few tuples may ask, and nothing is shown while a table is being built.
+/// A nested query allows a higher fan-out, as few tuples may probe, and nothing is shown while a
+/// hash table is being built.
 const MAX_NESTED_PARTIAL_KEY_FAN_OUT: f64 = 128.0;
 
-/// Which of a query's inputs are to be joined.
+/// The inputs that one block joins.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope {
-    /// Unless it is free to be chosen.
+    /// The streamed input, or `None` if the planner may choose it.
     pub streamed: Option<usize>,
+    /// The inputs of the block itself.
     pub own: InputSet,
-    /// Those that the streamed tuples have already.
+    /// The inputs of earlier blocks, of which the streamed tuples already have rows.
     pub earlier: InputSet,
 }
 
+/// Chooses the order and method of the joins of one block, and where each conjunct is tested.
 pub(crate) fn order_joins(
     mut conjuncts: Conjuncts,
     Scope { streamed, own, earlier }: Scope,
@@ -47,7 +51,7 @@ pub(crate) fn order_joins(
     let mut joined: InputSet = earlier | 1 << streamed;
     let (mut filters, mut filter_exprs) = (Vec::new(), Vec::new());
     for (number, input) in inputs.iter().enumerate() {
-        let source =
+        let unassigned =
             if input.is_optional { &mut conjuncts.outer[number] } else { &mut conjuncts.inner };
         let is_own = |conjunct: &mut Conjunct| {
             if number == streamed {
@@ -58,7 +62,7 @@ pub(crate) fn order_joins(
                 (is_constant || conjunct.inputs == 1 << number) && own & 1 << number != 0
             }
         };
-        let own: Vec<_> = source.extract_if(.., is_own).collect();
+        let own: Vec<_> = unassigned.extract_if(.., is_own).collect();
         filters.push(filter(&own, Some(&Filter::sample(number, &input.table)), compiler)?);
         filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
     }
@@ -85,7 +89,7 @@ pub(crate) fn order_joins(
         let rank = |candidate: &Candidate| {
             let input = &inputs[candidate.input];
             let growth = joins.growth(candidate.input, candidate.fan_out, input.is_optional);
-            // A join with no equality waits until a key can no longer turn up for it.
+            // A cross product comes last, as joining other inputs first may give it a key.
             let is_product =
                 matches!(candidate.probe, JoinKey::Constant) && candidate.band.is_none();
             (
@@ -101,15 +105,15 @@ pub(crate) fn order_joins(
         joined |= 1 << best.input;
         joins.steps.push(best.into_step(joined, &mut conjuncts, compiler)?);
     }
-    conjuncts
-        .costly
-        .iter()
-        .try_for_each(|conjunct| place_condition(&mut joins, conjunct, earlier, compiler))?;
+    conjuncts.costly.iter().try_for_each(|conjunct| {
+        assign_costly_condition(&mut joins, conjunct, earlier, compiler)
+    })?;
     Ok(joins)
 }
 
-/// Has a condition tested where the fewest tuples are expected.
-fn place_condition(
+/// Adds a costly condition after the step that is expected to leave the fewest tuples, among the
+/// steps that have all its inputs.
+fn assign_costly_condition(
     joins: &mut Joins,
     conjunct: &Conjunct,
     earlier: InputSet,
@@ -158,11 +162,13 @@ struct Candidate {
     index: Option<Arc<Index>>,
     fan_out: f64,
     is_unique: bool,
-    /// The equality that a match of keys settles.
+    /// The equality that matching keys guarantee, and that need not be tested again.
     settled: Option<Expr>,
 }
 
 impl Candidate {
+    /// Chooses the key and any index by which to join `input`. It returns `None` if `input` is
+    /// optional and its outer join needs inputs that are not joined yet.
     fn new(
         input: usize,
         joined: InputSet,
@@ -254,7 +260,7 @@ impl Candidate {
         }))
     }
 
-    /// Takes a band in the place of the keys if that finds far fewer rows.
+    /// Joins on a band instead of the keys, if that finds far fewer rows.
     fn or_band(
         self,
         joined: InputSet,
@@ -285,7 +291,8 @@ impl Candidate {
         })
     }
 
-    /// Takes from `conjuncts` all that can be tested once the inputs of `joined` are there.
+    /// Makes the join step, and moves into it all the `conjuncts` that can be tested on the inputs
+    /// of `joined`.
     fn into_step(
         self,
         joined: InputSet,
@@ -326,14 +333,14 @@ impl Candidate {
     }
 }
 
-/// The two scalars, if their words are equal just when their values are.
+/// Returns the two scalars, if their words are equal exactly when their values are.
 pub(crate) fn comparable(a: Option<Scalar>, b: Option<Scalar>) -> Option<(Scalar, Scalar)> {
     a.zip(b).filter(|(a, b)| {
         a.has_comparable_words() && b.has_comparable_words() && a.data_type == b.data_type
     })
 }
 
-/// The rows that share the key of a typical row, from the pairs that do so in a sample.
+/// Estimates how many rows share the key of a typical row, from the pairs that do so in a sample.
 fn sampled_fan_out(key: &JoinKey, input: usize, table: &Table) -> f64 {
     let sample = Filter::sample(input, table);
     // A key that fails here may be guarded by the input's filter.

@@ -11,7 +11,7 @@ use crate::joins::Conjunct;
 /// The most bits that a runtime filter may take for each row of its table.
 const MAX_BITS_PER_ROW: u128 = 256;
 
-/// A runtime filter for each key by which a required input joins larger ones.
+/// Proposes a runtime filter for each key by which a required input joins larger ones.
 pub(crate) fn candidates(
     conjuncts: &[Conjunct],
     streamed: usize,

@@ -7,23 +7,24 @@ use dbo_storage::MAX_HEAD_ROWS;
 
 use crate::joins::conjuncts::Conjuncts;
 
-/// A row of a hash table costs as much as so many that are streamed.
+/// Putting a row in a hash table costs as much as streaming this many rows.
 const HASHING_COST: u64 = 4;
 
-/// The required input from which keys lead to most of the others, as an outer join can only be followed
-/// one way, and then that which leaves the least to be read.
+/// Chooses the input to stream. An outer join can be followed only one way, so it takes a required
+/// input from which keys lead to the most others. Among those, it takes the one that leaves the
+/// least to read and hash.
 pub(crate) fn choose_streamed(
     conjuncts: &Conjuncts,
     all: &Inputs,
     uses_indexes: bool,
 ) -> Planned<usize> {
     let inputs = &all.list;
-    let reachable = |start: usize, is_way: &dyn Fn(usize, &Expr) -> bool| {
+    let reachable = |start: usize, can_follow: &dyn Fn(usize, &Expr) -> bool| {
         let mut joined: InputSet = 1 << start;
         let has_key = |input: usize, joined: InputSet| {
             let mut ready = conjuncts.ready_for(input, joined, all).into_iter().flatten();
             ready.any(|conjunct| {
-                conjunct.key_for(input, all).is_some_and(|(_, key)| is_way(input, key))
+                conjunct.key_for(input, all).is_some_and(|(_, key)| can_follow(input, key))
             })
         };
         while let Some(next) =
@@ -40,7 +41,8 @@ pub(crate) fn choose_streamed(
     let largest =
         required().max_by_key(|&input| (reach(input), rows(input))).expect("a join keeps one side");
     let is_small = |input: usize| rows(input) <= MAX_HEAD_ROWS.into();
-    // DataFusion would hash the small side instead. The size of a subquery is known too late to choose that.
+    // DataFusion would hash the small side instead. The size of a subquery is known too late to
+    // choose that.
     let has_subquery = inputs.iter().any(|input| input.is_materialised);
     if is_small(largest) && !(0..inputs.len()).all(is_small) && !has_subquery {
         return unsupported("its large tables lie behind an outer join");

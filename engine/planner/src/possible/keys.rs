@@ -1,5 +1,5 @@
-//! The values that one key could have: from a small joined table, from the few values of its column,
-//! from the periods that a timestamp spans, or from its range.
+//! The values that one key could have: from a small joined table, from the few values of its
+//! column, from the periods that a timestamp spans, or from its range.
 
 use std::sync::Arc;
 
@@ -26,7 +26,8 @@ fn is_limit(condition: &Expr) -> bool {
 }
 
 impl Lister<'_, '_> {
-    /// The values of the key at `first`, together with those of any keys that have the same source.
+    /// Lists the values of the key at `first`, together with those of any keys on the same table or
+    /// column.
     pub(super) fn combinations(&mut self, first: usize, keys: &[Expr]) -> Option<Combinations> {
         self.of_joined_rows(first, keys).or_else(|| self.of_column(first, keys)).or_else(|| {
             let values = self.of_branches(&keys[first]).or_else(|| self.of_range(&keys[first]))?;
@@ -34,10 +35,11 @@ impl Lister<'_, '_> {
         })
     }
 
-    /// For the keys on a small joined table: their values in the rows that pass its filter.
+    /// Lists the values that the keys on a small joined table have in the rows that pass its
+    /// filter.
     fn of_joined_rows(&self, first: usize, keys: &[Expr]) -> Option<Combinations> {
-        let (compiler, used) =
-            (&self.ranges.compiler, self.ranges.compiler.inputs.used_by(&keys[first]));
+        let compiler = &self.ranges.compiler;
+        let used = self.ranges.compiler.inputs.used_by(&keys[first]);
         let step =
             self.joins.steps.iter().find(|step| used == 1 << step.input && !step.is_optional)?;
         let is_cheap = step.table.rows() as usize <= MAX_VALUES
@@ -51,17 +53,19 @@ impl Lister<'_, '_> {
         Some(Combinations { columns: columns.collect::<Option<_>>()?, positions })
     }
 
-    /// For the keys that are functions of one stored column: their values for all of its own.
+    /// Lists the values of the keys that are functions of one stored column, by evaluating them on
+    /// every value of that column.
     fn of_column(&mut self, first: usize, keys: &[Expr]) -> Option<Combinations> {
-        let (inputs, names) = (self.ranges.compiler.inputs, keys[first].column_refs());
+        let inputs = self.ranges.compiler.inputs;
+        let names = keys[first].column_refs();
         let column = Expr::Column((*names.iter().next()?).clone());
         let is_of_column = |expr: &Expr| expr.column_refs() == names && !calls_subquery(expr);
         if names.len() > 1 || inputs.is_computed(&column) || !is_of_column(&keys[first]) {
             return None;
         }
         let positions: Vec<_> = (0..keys.len()).filter(|&key| is_of_column(&keys[key])).collect();
-        let (schema, properties) =
-            (Columns::of(&column, inputs).ok()?.schema, self.ranges.compiler.properties);
+        let schema = Columns::of(&column, inputs).ok()?.schema;
+        let properties = self.ranges.compiler.properties;
         let batch = |values| RecordBatch::try_new(schema.inner().clone(), vec![values]).ok();
         let values_of = |expr, rows: &RecordBatch| {
             evaluate(&physical(expr, &schema, properties).ok()?, rows).ok()
@@ -69,11 +73,12 @@ impl Lister<'_, '_> {
         let conditions =
             self.ranges.origins.conditions.iter().filter(|condition| is_of_column(condition));
         let mut conditions: Vec<_> = conditions.cloned().collect();
-        // Each row stands for all the values from its first end to its last.
+        // Each row stands for all the values from its entry in `firsts` to its entry in `lasts`.
         let [firsts, lasts] = match self.values_of(&column) {
             Some(values) => [values.clone(), values],
             None => {
-                // A limit passes some end of each period that it passes any part of.
+                // If a comparison with a constant holds anywhere in a period, it holds at one of
+                // the period's ends.
                 conditions.retain(|condition| {
                     is_limit(condition) || self.period_of(condition, &column) > 0.0
                 });
@@ -100,7 +105,7 @@ impl Lister<'_, '_> {
         Some(Combinations { columns: columns.collect::<Option<_>>()?, positions })
     }
 
-    /// The values that a `column` of few could have outside the head.
+    /// Lists the values that `column` could have outside the head, if they are few.
     fn values_of(&mut self, column: &Expr) -> Option<ArrayRef> {
         let scalar = self.ranges.compiler.infallible(column).ok()??;
         let sampled = scalar.column_of(self.sampled);
@@ -120,8 +125,8 @@ impl Lister<'_, '_> {
             .ok()
     }
 
-    /// The seconds of an hour or a day throughout which `expr` has one value, if it takes only such
-    /// parts of the timestamps in `column`. Otherwise 0.
+    /// The length in seconds of the period, such as an hour or a day, throughout which `expr` has
+    /// one value. It is 0 if `expr` uses the timestamps in `column` in any other way.
     fn period_of(&self, expr: &Expr, column: &Expr) -> f64 {
         let is_column = |time| self.ranges.without_casts(time) == column;
         match expr {
@@ -168,7 +173,8 @@ impl Lister<'_, '_> {
         }
     }
 
-    /// The first and last timestamps of each `period` of so many seconds that the range of `column` reaches.
+    /// Cuts the range of `column` into periods of `period` seconds, and returns the first and last
+    /// timestamp of each.
     fn periods_of(&mut self, column: &Expr, period: i64) -> Option<[ArrayRef; 2]> {
         let data_type = self.ranges.compiler.data_type(column).ok()?;
         let is_fit =
@@ -187,7 +193,7 @@ impl Lister<'_, '_> {
         Some([starts_of(0)?, words_to_array(&lasts, &data_type).ok()?])
     }
 
-    /// For a constant, or a CASE that chooses among constants: all of those.
+    /// Lists the values of a key that is a constant, or a CASE that chooses among constants.
     fn of_branches(&self, key: &Expr) -> Option<ArrayRef> {
         let null = ScalarValue::try_from(self.ranges.compiler.data_type(key).ok()?).ok()?;
         let branches = match key {
@@ -205,19 +211,22 @@ impl Lister<'_, '_> {
         ScalarValue::iter_to_array(values.collect::<Option<Vec<_>>>()?).ok()
     }
 
-    /// For a key of whole numbers or truth values: all those in its range.
+    /// Lists every value in the range of a key that gives whole numbers or booleans.
     fn of_range(&mut self, key: &Expr) -> Option<ArrayRef> {
         let data_type = self.ranges.compiler.data_type(key).ok()?;
-        let is_whole = data_type.is_integer()
+        let is_integral = data_type.is_integer()
             || data_type == DataType::Boolean
-            || matches!(key, Expr::ScalarFunction(call) if matches!((call.name(), call.args.len()), ("floor" | "ceil" | "round" | "trunc", 1)));
-        let range = is_whole.then(|| self.ranges.of_tuples(key, self.sampled).body)?;
+            || matches!(key, Expr::ScalarFunction(call)
+                if matches!((call.name(), call.args.len()),
+                    ("floor" | "ceil" | "round" | "trunc", 1)));
+        let range = is_integral.then(|| self.ranges.of_tuples(key, self.sampled).body)?;
         let values: Int64Array =
             self.listed(range.low.ceil() as i64, range.high.floor() as i64, key)?.collect();
         Some(Arc::new(values))
     }
 
-    /// The numbers from `first` to `last` if they are few, and then NULL if `expr` can be that.
+    /// Lists the numbers from `first` to `last` if they are few, and then NULL if `expr` can be
+    /// NULL.
     fn listed(
         &self,
         first: i64,
@@ -228,7 +237,8 @@ impl Lister<'_, '_> {
             .then(|| (first..=last).map(Some).chain(self.may_be_null(expr).then_some(None)))
     }
 
-    /// DataFusion takes most functions to be nullable, whatever their arguments.
+    /// Whether `expr` can be NULL. DataFusion's answer is too cautious, as it takes most functions
+    /// to be nullable whatever their arguments.
     fn may_be_null(&self, expr: &Expr) -> bool {
         match expr {
             _ if let Some((left, operator, right)) = arithmetic_parts(expr) => {

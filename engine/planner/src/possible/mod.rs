@@ -20,13 +20,14 @@ use crate::ranges::Ranges;
 /// A longer list would slow every snapshot, and all its groups would hardly ever be seen.
 const MAX_VALUES: usize = 1 << 15;
 
-/// The values that some keys can have together. The columns follow the positions of those keys.
+/// The values that some keys can have together. Each column belongs to the key at the matching
+/// entry of `positions`.
 struct Combinations {
     positions: Vec<usize>,
     columns: Vec<ArrayRef>,
 }
 
-/// Makes the list for one plan.
+/// Lists the possible groups of one aggregation.
 pub(crate) struct Lister<'a, 'b> {
     pub ranges: Ranges<'a, 'b>,
     pub joins: &'a Joins,
@@ -34,8 +35,9 @@ pub(crate) struct Lister<'a, 'b> {
 }
 
 impl Lister<'_, '_> {
-    /// `None` if the groups cannot be listed. The columns of `schema` begin with the keys, and
-    /// `sets` are as for [`Grouping`](dbo_executor::grouping::Grouping).
+    /// Lists the possible groups, or returns `None` if they cannot be listed. The columns of
+    /// `schema` begin with the keys, and `sets` are as for
+    /// [`Grouping`](dbo_executor::grouping::Grouping).
     pub fn list(
         &mut self,
         keys: &[Expr],
@@ -69,7 +71,8 @@ impl Lister<'_, '_> {
             Ok(RecordBatch::try_new(schema.clone(), values.collect::<Result<_, _>>()?)?)
         };
         let batches = if sets.is_empty() { &[0] } else { sets }.iter().map(|&set| of_set(set).ok());
-        let (inputs, sampled) = (self.ranges.compiler.inputs, self.sampled);
+        let inputs = self.ranges.compiler.inputs;
+        let sampled = self.sampled;
         let has_head =
             inputs.list[sampled].table.segments().iter().any(|segment| !segment.head().is_empty());
         let all = concat_batches(&schema, &batches.collect::<Option<Vec<_>>>()?).ok()?;
@@ -88,7 +91,8 @@ impl Lister<'_, '_> {
 }
 
 impl Combinations {
-    /// Pairs each of its rows with each of those in `all`, unless so many `copies` would be too many.
+    /// Replaces `all` by its cross product with these combinations. It returns `None` if the
+    /// product, repeated `copies` times, would be too long.
     fn multiply(&self, all: &mut [ArrayRef], copies: usize) -> Option<()> {
         let (earlier, own) = (all[0].len() as u32, self.columns[0].len() as u32);
         if earlier as usize * own as usize * copies > MAX_VALUES {
@@ -106,9 +110,10 @@ impl Combinations {
     }
 }
 
-/// The same columns with each row once.
+/// Removes the duplicate rows of `columns`.
 fn distinct(columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-    let (keys, mut known) = (key_bytes(columns)?, HashSet::new());
+    let keys = key_bytes(columns)?;
+    let mut known = HashSet::new();
     let firsts = keys.iter().zip(0u32..).filter(|(key, _)| known.insert(key.data()));
     let firsts: UInt32Array = firsts.map(|(_, row)| row).collect();
     Ok(columns.iter().map(|values| take(values, &firsts, None)).collect::<Result<_, _>>()?)

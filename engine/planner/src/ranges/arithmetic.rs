@@ -10,7 +10,7 @@ use super::Ranges;
 /// The relative errors allowed for when an end is computed in doubles, and a value in its own type.
 const DOUBLE_ERROR: f64 = 1e-12;
 const FLOAT_ERROR: f64 = 1e-6;
-/// Doubles tell all the dates apart to within so many seconds.
+/// A double holds any date to within this many seconds.
 const TIME_ERROR: f64 = 1e-3;
 /// Doubles hold every integer up to here.
 const MAX_EXACT_INTEGER: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
@@ -71,7 +71,8 @@ impl Ranges<'_, '_> {
         }
     }
 
-    /// For a long chain of `+`, `-` and `*` on numbers, which is applied from left to right.
+    /// The range of a long chain of `+`, `-` and `*` on numbers, which is applied from left to
+    /// right.
     pub(crate) fn of_chain(&mut self, operators: &[Operator], operands: &[Expr]) -> Interval {
         let first = self.of(&operands[0]);
         operators.iter().zip(&operands[1..]).fold(first, |left, (operator, right)| {
@@ -103,14 +104,14 @@ impl Ranges<'_, '_> {
         }
     }
 
-    /// The negative and the positive values of `expr`, which has this `range`.
+    /// Splits the `range` of `expr` into its negative and its positive part.
     pub(crate) fn without_zero(&self, expr: &Expr, range: Interval) -> [Interval; 2] {
         let least = self.least_magnitude(expr).max(0f64.next_up());
         [[f64::NEG_INFINITY, -least], [least, f64::INFINITY]]
             .map(|side| range.intersection(hull(side)))
     }
 
-    /// No value of `expr` but zero is nearer to zero than this.
+    /// A lower limit on the magnitude of every value of `expr` other than zero.
     fn least_magnitude(&self, expr: &Expr) -> f64 {
         let own = self.data_type(expr).map_or(0.0, |data_type| resolution(&data_type));
         match self.without_casts(expr) {
@@ -123,7 +124,7 @@ impl Ranges<'_, '_> {
     }
 }
 
-/// The least range that holds all `values`. Nothing holds NaN, so it leaves no limit at all.
+/// The least range that holds all `values`. If one of them is NaN, the range is unlimited.
 pub(crate) fn hull(values: impl IntoIterator<Item = f64>) -> Interval {
     let range = values.into_iter().try_fold(Interval::EMPTY, |range, value| {
         (!value.is_nan()).then(|| range.including(value))
@@ -158,7 +159,7 @@ pub(crate) fn difference_range(a: Interval, b: Interval) -> Interval {
     combined(a, b, |x, y| x - y)
 }
 
-/// The divisors must be of one sign.
+/// The range of `a / b`. The divisors must all have the same sign.
 pub(crate) fn quotient_range(a: Interval, b: Interval) -> Interval {
     combined(a, b, |x, y| x / y)
 }
@@ -212,7 +213,7 @@ pub(crate) fn is_utc(data_type: &DataType) -> bool {
     !matches!(data_type, DataType::Timestamp(_, Some(zone)) if **zone != *UTC)
 }
 
-/// The gap between neighbouring values of a numeric type; none for floats.
+/// The gap between neighbouring values of a numeric type. It is 0 for floats.
 pub(crate) fn resolution(data_type: &DataType) -> f64 {
     match data_type {
         DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {

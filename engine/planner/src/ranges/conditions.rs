@@ -14,7 +14,8 @@ pub(crate) struct Fact {
 }
 
 impl Ranges<'_, '_> {
-    /// Notes that `condition` is true, or else that it is false or NULL.
+    /// Records the facts that follow if `condition` is true or, without `is_true`, if it is false
+    /// or NULL.
     pub(crate) fn assume(&mut self, condition: &Expr, is_true: bool) {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return };
         if *op == if is_true { Operator::And } else { Operator::Or } {
@@ -32,7 +33,8 @@ impl Ranges<'_, '_> {
         if limit.low != limit.high {
             return;
         }
-        let (limit, all) = (limit.low, Interval::EVERYTHING);
+        let limit = limit.low;
+        let all = Interval::EVERYTHING;
         let range = match operator {
             Some(Operator::Eq) => Interval { low: limit, high: limit },
             Some(Operator::NotEq) => all,
@@ -60,7 +62,7 @@ impl Ranges<'_, '_> {
         self.facts_on(expr).fold(Interval::EVERYTHING, |range, fact| range.intersection(fact.range))
     }
 
-    /// `range` is that of `expr`.
+    /// Whether `expr`, which has this `range`, can be zero despite the conditions and any NULLIF.
     pub(crate) fn may_be_zero(&self, expr: &Expr, range: Interval) -> bool {
         let is_guarded = match self.without_casts(expr) {
             Expr::ScalarFunction(call) if call.name() == "nullif" => {
@@ -71,8 +73,11 @@ impl Ranges<'_, '_> {
         range.contains(0.0) && !is_guarded && !self.facts_on(expr).any(|fact| fact.excludes_zero)
     }
 
+    /// The range of a CASE. Each branch assumes that its own condition holds and the earlier ones
+    /// do not.
     pub(crate) fn of_case(&mut self, case: &Case) -> Interval {
-        let (outer_facts, mut range) = (self.facts.len(), Interval::EMPTY);
+        let outer_facts = self.facts.len();
+        let mut range = Interval::EMPTY;
         for (when, then) in &case.when_then_expr {
             let earlier_facts = self.facts.len();
             // After `CASE x`, a WHEN has a value and not a condition.

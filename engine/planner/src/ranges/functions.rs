@@ -14,11 +14,11 @@ use dbo_executor::expr::SUBQUERY;
 
 /// The function that stands for a cast between an interval and a difference of times.
 const AS_INTERVAL: &str = "as_INTERVAL";
-/// A change of case makes a character at most so many times as long.
+/// A change of case makes a character at most this many times as long.
 const MAX_CASE_GROWTH: f64 = 3.0;
 
 impl Ranges<'_, '_> {
-    /// `call` is the node of `expr`.
+    /// The range of a call of a scalar function. `expr` is that same `call` as an expression.
     pub(crate) fn of_function(&mut self, expr: &Expr, call: &ScalarFunction) -> Interval {
         match (call.name(), &call.args[..]) {
             (name, _) if name.starts_with(SUBQUERY) => {
@@ -75,7 +75,8 @@ impl Ranges<'_, '_> {
         }
     }
 
-    /// LEAST and GREATEST pass over NULLs, so only a branch that has none limits the others.
+    /// The range of LEAST or GREATEST. They skip NULLs, so only a branch that is never NULL limits
+    /// the others.
     fn of_extreme(&mut self, branches: &[Expr], is_greatest: bool) -> Interval {
         let (mut range, mut limit) = (Interval::EMPTY, Interval::EVERYTHING);
         for branch in branches {
@@ -137,11 +138,12 @@ impl Ranges<'_, '_> {
         }
     }
 
-    /// Only the parts of a difference of times have ranges, as those of other intervals may be of
-    /// opposite signs and so of any size.
+    /// The range of a `part` of an interval. It is limited only for a difference of times, as the
+    /// parts of other intervals may have opposite signs and so be of any size.
     fn of_span_part(&mut self, part: &str, span: &Expr) -> Interval {
         let is_difference = matches!(span, Expr::ScalarFunction(call)
-            if call.name() == AS_INTERVAL && matches!(self.data_type(&call.args[0]), Some(DataType::Duration(_))));
+            if call.name() == AS_INTERVAL
+                && matches!(self.data_type(&call.args[0]), Some(DataType::Duration(_))));
         let Some(period) = period_seconds(part).filter(|_| is_difference) else {
             return Interval::EVERYTHING;
         };
@@ -187,7 +189,7 @@ impl Ranges<'_, '_> {
     }
 }
 
-/// A function of one number, if it is monotone on either side of zero.
+/// The function with this `name`, if it takes one number and is monotone on either side of zero.
 fn monotone(name: &str) -> Option<fn(f64) -> f64> {
     Some(match name {
         "abs" => f64::abs,
@@ -213,7 +215,7 @@ fn monotone(name: &str) -> Option<fn(f64) -> f64> {
     })
 }
 
-/// The longest that a period of the calendar can be.
+/// The most seconds that a period of the calendar can last.
 pub(crate) fn period_seconds(part: &str) -> Option<f64> {
     Some(match part {
         "year" | "isoyear" => 371.0 * SECONDS_PER_DAY,
@@ -228,7 +230,7 @@ pub(crate) fn period_seconds(part: &str) -> Option<f64> {
     })
 }
 
-/// A literal text, in lower case.
+/// The text of a string literal, in lower case.
 pub(crate) fn text_of(expr: &Expr) -> Option<String> {
     Some(expr.as_literal()?.try_as_str()??.to_lowercase())
 }

@@ -1,9 +1,9 @@
-//! The range of an expression: two numbers between which all its values lie, apart from NULL. It sizes
-//! the pad of a sum, and limits a MIN or a MAX.
+//! The range of an expression: two numbers between which all its values lie, apart from NULL. It
+//! sizes the pad of a sum, and limits a MIN or a MAX.
 //!
-//! Ranges start from what storage has recorded, are narrowed by the query's conditions, and go through
-//! operators and functions by interval arithmetic. Nothing is guessed: an end that cannot be derived
-//! is infinite. Times and intervals count in seconds.
+//! Ranges start from what storage has recorded, are narrowed by the query's conditions, and go
+//! through operators and functions by interval arithmetic. Nothing is guessed: an end that cannot
+//! be derived is infinite. Times and intervals count in seconds.
 
 mod arithmetic;
 mod conditions;
@@ -31,11 +31,11 @@ pub(crate) struct Ranges<'a, 'b> {
     pub origins: &'a Origins,
     /// For each stage, the most tuples that one of its groups can have, if that is known.
     group_tuples: &'a [f64],
-    /// The input whose head does not count.
+    /// The input whose head is left out of the ranges being derived.
     headless: Option<usize>,
-    /// What holds for every tuple on which the expression at hand is evaluated.
+    /// The facts that hold for every tuple on which the current expression is evaluated.
     facts: Vec<Fact>,
-    /// How many tuples the group of an aggregate in the expression at hand can have.
+    /// The range of the number of tuples in a group, for any aggregate in the current expression.
     tuples: Interval,
 }
 
@@ -57,9 +57,10 @@ impl<'a, 'b> Ranges<'a, 'b> {
         ranges
     }
 
-    /// The range for any tuple, and for those that have no row of the `sampled` input's head.
+    /// Derives two ranges of `expr`: one for any tuple, and one for the tuples that have no row of
+    /// the `sampled` input's head.
     pub fn of_tuples(&mut self, expr: &Expr, sampled: usize) -> TupleRange {
-        // The limits on groups do not hold for those of the head.
+        // The limits on the size of a group do not hold for the groups in the head.
         let group_tuples = std::mem::take(&mut self.group_tuples);
         let any = self.of(expr);
         (self.group_tuples, self.headless) = (group_tuples, Some(sampled));
@@ -68,7 +69,7 @@ impl<'a, 'b> Ranges<'a, 'b> {
         TupleRange { any, body }
     }
 
-    /// It is empty if the expression is always NULL.
+    /// Derives the range of `expr`, which is empty if the expression is always NULL.
     fn of(&mut self, expr: &Expr) -> Interval {
         let Some(data_type) = self.data_type(expr) else { return Interval::EVERYTHING };
         let range = match expr {
@@ -85,7 +86,7 @@ impl<'a, 'b> Ranges<'a, 'b> {
         }
     }
 
-    /// What follows from the ranges of its operands.
+    /// Derives the range of `expr` from the ranges of its operands.
     fn derived(&mut self, expr: &Expr, data_type: &DataType) -> Interval {
         let range = match expr {
             _ if let Some((left, operator, right)) = arithmetic_parts(expr) => {
@@ -113,8 +114,8 @@ impl<'a, 'b> Ranges<'a, 'b> {
         rounded_to(range, data_type)
     }
 
-    /// A float with no upper limit may be NaN, which arithmetic keeps above all numbers whatever it does
-    /// to them. So its lower limit is of no use either.
+    /// The range of `expr` as an operand. A float with no upper limit may be NaN, which stays above
+    /// all numbers whatever arithmetic does to them, so its lower limit is of no use either.
     fn of_operand(&mut self, expr: &Expr) -> Interval {
         let range = self.of(expr);
         let may_be_nan = range.high == f64::INFINITY
@@ -143,7 +144,7 @@ impl<'a, 'b> Ranges<'a, 'b> {
     }
 }
 
-/// `None` unless `expr` is a literal number, time or interval.
+/// The range of a literal number, time or interval. It is `None` for any other expression.
 fn literal_range(expr: &Expr) -> Option<Interval> {
     let value = expr.as_literal()?;
     let data_type = value.data_type();

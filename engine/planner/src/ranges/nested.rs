@@ -18,7 +18,7 @@ use crate::flatten::{FlatStage, simplify_all};
 /// Where the tuples of a query come from, as far as their ranges depend on it.
 #[derive(Default)]
 pub(crate) struct Origins {
-    /// What every tuple has passed, in the order of the blocks.
+    /// The conditions that every tuple has passed, in the order of the blocks.
     pub conditions: Vec<Expr>,
     stages: Vec<StageOrigin>,
 }
@@ -27,12 +27,13 @@ struct StageOrigin {
     /// The computed input that has a column for each call.
     output: usize,
     calls: Vec<Expr>,
-    /// So many of the conditions come before the stage.
+    /// The number of conditions that come before the stage.
     conditions: usize,
 }
 
 impl Origins {
-    /// Each stage comes as it was bound and as it was compiled. The `last` joins follow them.
+    /// Takes each stage both as it was flattened and as it was compiled. The `last` joins follow
+    /// the stages.
     pub fn new<'a>(
         stages: impl Iterator<Item = (&'a FlatStage, &'a Stage)>,
         last: &Joins,
@@ -52,7 +53,8 @@ impl Origins {
         Ok(origins)
     }
 
-    /// A tuple for which an outer join found no row has not passed that input's conditions.
+    /// Adds the filters of the required inputs. Those of an optional input say nothing of a tuple
+    /// for which its outer join found no row.
     fn add_conditions(&mut self, joins: &Joins, inputs: &Inputs) {
         let filters =
             joins.filter_exprs.iter().zip(&inputs.list).filter(|(_, input)| !input.is_optional);
@@ -60,7 +62,8 @@ impl Origins {
     }
 }
 
-/// The range of an expression of aggregates, each of which takes at most so many `tuples`, if it has one.
+/// The range of an expression of aggregates, each of which takes at most `tuples` tuples. It is
+/// `None` unless both ends are finite.
 pub(crate) fn aggregated_range(
     expr: &Expr,
     tuples: f64,
@@ -73,9 +76,11 @@ pub(crate) fn aggregated_range(
 }
 
 impl Ranges<'_, '_> {
-    /// `None` unless a stage computes the `column`. A list stands for its elements.
+    /// The range of a `column` that a stage computes, or `None` for any other column. The range of
+    /// a list is that of its elements.
     pub(crate) fn of_computed(&mut self, column: &Expr) -> Option<Interval> {
-        let (inputs, origins) = (self.compiler.inputs, self.origins);
+        let inputs = self.compiler.inputs;
+        let origins = self.origins;
         let number =
             origins.stages.iter().position(|stage| inputs.used_by(column) == 1 << stage.output)?;
         let stage = &origins.stages[number];
@@ -92,7 +97,8 @@ impl Ranges<'_, '_> {
         Some(inner.of(stage.calls.get(inputs.position_of(column)?)?))
     }
 
-    /// `None` unless `expr` calls a function of a group's tuples.
+    /// The range of an aggregate, window or vector function. It is `None` if `expr` is no such
+    /// call.
     pub(crate) fn of_group_function(&mut self, expr: &Expr) -> Option<Interval> {
         Some(match expr {
             _ if let Some((function, arguments)) = VectorFunction::of(expr) => function
@@ -116,7 +122,7 @@ impl Ranges<'_, '_> {
         })
     }
 
-    /// The function with this `name` may be an aggregate or a window function.
+    /// The range of the aggregate or window function with this `name`.
     fn of_aggregate(&mut self, name: &str, arguments: &[Expr]) -> Interval {
         let ranks = hull([1.0, self.tuples.high]);
         match (name, arguments) {
@@ -139,7 +145,7 @@ impl Ranges<'_, '_> {
     }
 
     fn of_vector_function(&mut self, function: &Function, arguments: &[Expr]) -> Interval {
-        // A window or a count comes before the values.
+        // The values are the last argument, after any window size or count.
         let last = &arguments[arguments.len() - 1..];
         match function {
             Function::Aggregate { function, .. } => {

@@ -78,7 +78,7 @@ impl Ranges<'_, '_> {
         rounded_to(hull(range.into_iter().flat_map(|(low, high)| [low, high])), &DataType::Float64)
     }
 
-    /// The stored input that `expr` is read from, and where it is there.
+    /// The stored input that `expr` is read from, and the path to its column or struct field.
     fn path_of(&self, expr: &Expr) -> Option<(usize, FieldPath)> {
         let inputs = self.compiler.inputs;
         match expr {

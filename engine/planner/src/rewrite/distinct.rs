@@ -19,7 +19,8 @@ fn is_distinct(call: &AggregateFunction) -> bool {
         && !matches!(call.func.name(), "min" | "max")
 }
 
-/// The aggregate without DISTINCT, if it has any. `number` makes the names of new columns unique.
+/// Rewrites `aggregate` without DISTINCT, or returns `None` if it has none that can be removed.
+/// `number` makes the names of new columns unique.
 pub(super) fn without_distinct(
     aggregate: &Aggregate,
     number: usize,
@@ -41,8 +42,8 @@ pub(super) fn without_distinct(
     if let merged @ Some(_) = by_argument(aggregate, &calls, number)? {
         return Ok(merged);
     }
-    let (mut input, mut keys) =
-        (LogicalPlanBuilder::from(aggregate.input.clone()), aggregate.group_expr.clone());
+    let mut input = LogicalPlanBuilder::from(aggregate.input.clone());
+    let mut keys = aggregate.group_expr.clone();
     if first.filter.is_none() && calls.iter().all(|call| is_distinct(call) && call.params == first)
     {
         let names =
@@ -61,7 +62,8 @@ pub(super) fn without_distinct(
     }
     // Beside other aggregates, only the first row with each value counts.
     for (call, position) in calls.iter_mut().zip(0..).filter(|(call, _)| is_distinct(call)) {
-        let (params, name) = (&mut call.params, format!("repeat {number}.{position}"));
+        let params = &mut call.params;
+        let name = format!("repeat {number}.{position}");
         let parts = keys
             .iter()
             .chain(&params.args)
@@ -91,8 +93,9 @@ pub(super) fn without_distinct(
     )?)))
 }
 
-/// No key keeps together the equal values of two different arguments. So each argument gets an aggregate of
-/// its own, with NULL for the calls of the others, and the union of those is merged by the keys.
+/// Rewrites an aggregate whose DISTINCT calls have different arguments, as no one key keeps the
+/// equal values of both together. Each argument gets an aggregate of its own, with NULL for the
+/// calls of the others, and the union of those is merged by the keys.
 fn by_argument(
     aggregate: &Aggregate,
     calls: &[AggregateFunction],

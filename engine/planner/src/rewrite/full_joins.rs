@@ -22,7 +22,8 @@ fn as_full_join(node: &LogicalPlan) -> Option<&Join> {
 }
 
 impl Planner {
-    /// A join within a subquery is left until that subquery is planned.
+    /// Rewrites the FULL JOINs of `plan` as unions. A join within a subquery is left until that
+    /// subquery is planned.
     pub(crate) fn without_full_joins(&self, plan: LogicalPlan) -> Planned<LogicalPlan> {
         let mut has_full_join = false;
         plan.apply(|node| {
@@ -84,7 +85,8 @@ impl Planner {
         Ok(project_as(union.into(), columns.into_iter(), plan)?)
     }
 
-    /// A side that is more than a filtered table is materialised, lest nested joins double its work each.
+    /// Prepares a `side` to be read twice. One that is more than a filtered table is materialised,
+    /// or else each nested FULL JOIN would double its work.
     fn rereadable(&self, side: &Arc<LogicalPlan>) -> Planned<Arc<LogicalPlan>> {
         let has_join = side.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?;
         if has_join || is_nested(side)? {

@@ -1,4 +1,5 @@
-//! Rewrites that bring a nested query into a shape that can be run group by group, or sampled by rows.
+//! Rewrites that bring a nested query into a shape that can be run group by group, or sampled by
+//! rows.
 
 mod distinct;
 mod full_joins;
@@ -19,12 +20,13 @@ use crate::flatten::{Top, inputs_in_block};
 use crate::rewrite::unions::aggregated_by_branch;
 
 impl Planner {
-    /// These shapes would be slow on DataFusion, so `query` takes them only if they read a materialised
-    /// subquery, whose work would otherwise be lost.
+    /// Returns `query` rewritten for our executor. The new shapes would be slow on DataFusion, so
+    /// `query` itself is replaced only if they read a materialised subquery, whose work would
+    /// otherwise be lost.
     pub(crate) fn rewritten(&self, query: &mut LogicalPlan) -> Planned<LogicalPlan> {
-        let mut made = 0;
+        let mut nodes_seen = 0;
         let rewrite = |node: LogicalPlan| {
-            made += 1;
+            nodes_seen += 1;
             let rewritten = match &node {
                 LogicalPlan::Distinct(Distinct::All(rows)) => {
                     Some(LogicalPlan::Aggregate(Aggregate::try_new(
@@ -33,7 +35,7 @@ impl Planner {
                         Vec::new(),
                     )?))
                 }
-                LogicalPlan::Aggregate(aggregate) => without_distinct(aggregate, made)?,
+                LogicalPlan::Aggregate(aggregate) => without_distinct(aggregate, nodes_seen)?,
                 _ => None,
             };
             Ok(rewritten.map_or(Transformed::no(node), Transformed::yes))
@@ -53,13 +55,14 @@ impl Planner {
         Ok(plan.data)
     }
 
-    /// A nested query must not compute rows and columns that the query around it drops.
+    /// Prunes `plan`, so that a nested query does not compute rows and columns that the query
+    /// around it drops.
     pub(crate) fn pruned(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         // The rules expect a LATERAL subquery to have become a join.
         if plan.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_))))? {
             return Ok(plan);
         }
-        // A branch of a UNION has the schema of the whole.
+        // A branch of a UNION carries the union's schema, so its own must be recomputed.
         let plan = if matches!(plan, LogicalPlan::Projection(_)) {
             plan.recompute_schema()?
         } else {
@@ -69,7 +72,7 @@ impl Planner {
     }
 }
 
-/// Under the names of the columns of `plan`.
+/// Projects `rows` to `exprs`, under the names of the columns of `plan`.
 pub(crate) fn project_as(
     rows: LogicalPlanBuilder,
     exprs: impl Iterator<Item = Expr>,
@@ -81,6 +84,7 @@ pub(crate) fn project_as(
     Ok(rows.project(exprs)?.build()?)
 }
 
+/// Whether `plan` has a node that cannot be part of a block, such as an aggregate or a window.
 pub(crate) fn is_nested(plan: &LogicalPlan) -> Result<bool> {
     Ok(plan.exists(|node| Ok(inputs_in_block(node).is_none()))?)
 }

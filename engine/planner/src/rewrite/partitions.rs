@@ -1,5 +1,5 @@
-//! Aggregates over a few large partitions of a window. They are computed first and joined to the rows,
-//! which can then be scanned and sampled as any others.
+//! Aggregates over a few large partitions of a window. They are computed first and joined to the
+//! rows, which can then be scanned and sampled as any others.
 
 use std::sync::Arc;
 
@@ -25,8 +25,9 @@ use crate::rewrite::{is_nested, named, project_as};
 struct Joined {
     rows: LogicalPlanBuilder,
     partitions: LogicalPlan,
-    /// The table's columns.
+    /// The key columns of the scratch table.
     keys: Vec<Expr>,
+    /// The aggregate columns of the scratch table.
     values: Vec<Expr>,
 }
 
@@ -35,6 +36,8 @@ fn columns(plan: &LogicalPlan) -> impl Iterator<Item = Expr> {
 }
 
 impl Planner {
+    /// Replaces each window over a few large partitions by a join with their materialised
+    /// aggregates.
     pub(crate) fn without_large_partitions(
         &self,
         plan: LogicalPlan,
@@ -67,7 +70,8 @@ impl Planner {
         rewriting(of_window, |of_window| plan.transform_data(|plan| plan.transform_up(of_window)))
     }
 
-    /// Its keys and its aggregates, if it has only aggregates of whole partitions, and few partitions.
+    /// Returns the partition keys and the aggregates of `window`, if it only aggregates whole
+    /// partitions and those are few.
     fn few_partitions(&self, window: &Window) -> Option<(Vec<Expr>, Vec<Expr>)> {
         let calls: Vec<_> =
             window.window_expr.iter().map(|call| call.clone().unalias_nested().data).collect();
@@ -78,8 +82,8 @@ impl Planner {
                 Vec::new()
             }
         };
-        let (keys, aggregates) =
-            (keys_of(calls.first()?), calls.iter().map(as_aggregate).collect::<Option<Vec<_>>>()?);
+        let keys = keys_of(calls.first()?);
+        let aggregates = calls.iter().map(as_aggregate).collect::<Option<Vec<_>>>()?;
         let is_flat = |expr: &Expr| {
             expr.get_type(window.input.schema()).is_ok_and(|own| !own.is_nested() && !own.is_null())
         };
@@ -91,6 +95,7 @@ impl Planner {
             .then_some((keys, aggregates))
     }
 
+    /// Materialises the `calls` for each partition of `input`, and joins them back to its rows.
     fn join_partitions(
         &self,
         input: &Arc<LogicalPlan>,
@@ -121,15 +126,16 @@ impl Planner {
         Ok(Joined { rows, partitions, keys: own, values })
     }
 
-    /// An aggregate by the same keys as the window below it may look only at the rows that equal some value
-    /// of their partition, as its MIN. If so, those few are found by a join, and all else is computed first.
+    /// Rewrites an aggregate that has the same keys as the window below it, and that uses the
+    /// window only to select rows which equal a value of their partition, such as its MIN. Those
+    /// few rows are found by a join, and all else is computed first.
     fn of_matching_rows(
         &self,
         aggregate: &Aggregate,
         plan: &LogicalPlan,
     ) -> Planned<Option<LogicalPlan>> {
-        let (mut exprs, mut below) =
-            ([&aggregate.group_expr[..], &aggregate.aggr_expr].concat(), &*aggregate.input);
+        let mut exprs = [&aggregate.group_expr[..], &aggregate.aggr_expr].concat();
+        let mut below = &*aggregate.input;
         while let LogicalPlan::Projection(projection) = below {
             exprs = exprs
                 .iter()
@@ -153,8 +159,12 @@ impl Planner {
                 None
             }
         };
-        let (whole, matching): (Vec<_>, Vec<_>) = calls.iter().partition(|call| is_of_rows(call));
-        let is_equality = |condition: &&Expr| matches!(condition, Expr::BinaryExpr(sides) if sides.op == Operator::Eq && is_of_rows(&sides.left) != is_of_rows(&sides.right));
+        let (independent, matching): (Vec<_>, Vec<_>) =
+            calls.iter().partition(|call| is_of_rows(call));
+        let is_equality = |condition: &&Expr| {
+            matches!(condition, Expr::BinaryExpr(sides)
+            if sides.op == Operator::Eq && is_of_rows(&sides.left) != is_of_rows(&sides.right))
+        };
         let shared = matching
             .first()
             .and_then(|call| filter_of(call))
@@ -173,7 +183,7 @@ impl Planner {
         let joined = self.join_partitions(
             &window.input,
             &keys,
-            first.iter().chain(whole.iter().copied()).cloned().collect(),
+            first.iter().chain(independent.iter().copied()).cloned().collect(),
         )?;
         let of_window: Vec<_> =
             columns(&window.input).chain(joined.values.iter().cloned()).collect();
@@ -199,7 +209,7 @@ impl Planner {
                     or_empty(named(name(keys.len() + position)), call, matched.schema())
                 }
                 None => Ok(joined.values
-                    [first.len() + whole.iter().take_while(|other| **other != call).count()]
+                    [first.len() + independent.iter().take_while(|other| **other != call).count()]
                 .clone()),
             });
         let results = results.collect::<Result<Vec<_>>>()?;

@@ -1,5 +1,5 @@
-//! Parts of a statement that are computed once however often it reads them: WITH queries and views, for
-//! speed, and whatever calls `random()`, so that every reading gives the same rows.
+//! Parts of a statement that are computed once however often it reads them: WITH queries and views,
+//! for speed, and whatever calls `random()`, so that every reading gives the same rows.
 
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -16,13 +16,14 @@ use super::Planner;
 use crate::materialise::scan;
 use crate::rewrite::project_as;
 
-/// Many different subqueries can have one alias, and each is compared with only so many of the others.
+/// Many different subqueries can have one alias, so each is compared with at most this many of the
+/// others.
 const MAX_COMPARED_USES: usize = 16;
 
-/// A node at or below which values are drawn.
+/// A node at or below which `random()` or `uuid()` is called.
 struct Part {
     plan: LogicalPlan,
-    /// Its position among the parts.
+    /// The position of the parent node in the list of parts.
     parent: Option<usize>,
     is_in_subquery: bool,
     is_correlated: bool,
@@ -55,14 +56,16 @@ fn collect(
 }
 
 impl Planner {
-    /// Puts a scan of its materialised rows in the place of each part with draws that could be read twice.
+    /// Materialises each part of `plan` that draws random values and could be read twice, and
+    /// replaces it by a scan.
     pub fn with_draws_shared(&self, plan: LogicalPlan) -> Planned<LogicalPlan> {
         let mut parts = Vec::new();
         collect(&plan, None, false, &mut parts)?;
         let uses = |part: &Part| parts.iter().filter(|other| other.plan == part.plan).count();
         let is_shared = |part: &&Part| {
             let Some(parent) = part.parent.map(|parent| &parts[parent]) else { return false };
-            // A subquery may be run for each batch of the outer rows, or once for each way of joining it.
+            // A subquery may be run for each batch of the outer rows, or once for each way of
+            // joining it.
             let is_rerun = part.is_in_subquery && (!parent.is_in_subquery || parent.is_correlated);
             !part.is_correlated && (is_rerun || uses(part) > uses(parent))
         };
@@ -81,8 +84,8 @@ impl Planner {
         self.with_draws_shared(plan.transform_up_with_subqueries(replace).data()?)
     }
 
-    /// Puts a scan of its materialised rows in the place of each WITH query or view that is read twice and
-    /// is costly. A plain selection or join is better run again, with the filters of each reader.
+    /// Materialises each costly WITH query or view that is read twice, and replaces it by a scan. A
+    /// plain selection or join is better run again, with the filters of each reader.
     pub(crate) fn with_shared_queries(&self, plan: LogicalPlan) -> Planned<LogicalPlan> {
         let mut uses: HashMap<TableReference, Vec<LogicalPlan>> = HashMap::new();
         plan.apply_with_subqueries(|node| {
@@ -97,7 +100,7 @@ impl Planner {
                 return Ok(TreeNodeRecursion::Continue);
             }
             self.cache().shared.insert(node.clone());
-            // What lies within is read once, however often this is.
+            // The nodes within a shared query run once, however often that query is read.
             Ok(TreeNodeRecursion::Jump)
         })?;
         if self.cache().shared.is_empty() {

@@ -1,5 +1,5 @@
-//! Set operations as aggregates. One over a UNION ALL of large tables is made of one over each branch, so that
-//! no branch is stored.
+//! Set operations as aggregates. An aggregate over a UNION ALL of large tables is merged from an
+//! aggregate over each branch, so that no branch is stored.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ use crate::flatten::inputs_in_block;
 use crate::gapply_key::largest_table;
 use crate::rewrite::{is_nested, named, project_as};
 
-/// INTERSECT and EXCEPT keep the groups that have rows of both sides, or of just the first.
+/// Rewrites INTERSECT or EXCEPT as an aggregate over both sides. INTERSECT keeps the groups that
+/// have rows of both sides, and EXCEPT those that have rows of only the first.
 pub(crate) fn as_groups(join: &Join, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let (LogicalPlan::Distinct(Distinct::All(left)), JoinType::LeftSemi | JoinType::LeftAnti) =
         (&*join.left, join.join_type)
@@ -32,10 +33,8 @@ pub(crate) fn as_groups(join: &Join, plan: &LogicalPlan) -> Result<Option<Logica
     {
         return Ok(None);
     }
-    let (names, side) = (
-        || (0..join.on.len()).map(|position| format!("value {position}")),
-        || named("side".into()),
-    );
+    let names = || (0..join.on.len()).map(|position| format!("value {position}"));
+    let side = || named("side".into());
     let of_side = |(rows, is_second): (&Arc<LogicalPlan>, bool)| -> Result<_> {
         let rows =
             if let LogicalPlan::Distinct(Distinct::All(rows)) = &**rows { rows } else { rows };
@@ -59,6 +58,7 @@ pub(crate) fn as_groups(join: &Join, plan: &LogicalPlan) -> Result<Option<Logica
     project_as(kept, names().map(named), plan).map(Some)
 }
 
+/// Pushes each aggregate over a large UNION ALL into the branches, where its results can be merged.
 pub(crate) fn aggregated_by_branch(plan: LogicalPlan) -> Result<LogicalPlan> {
     let of_node = |node: LogicalPlan| {
         let new = if let LogicalPlan::Aggregate(aggregate) = &node {
@@ -71,7 +71,7 @@ pub(crate) fn aggregated_by_branch(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up(of_node).data()?)
 }
 
-/// Those that the tuples of a `block` must have a row of.
+/// Lists the unions among the required inputs of a `block`.
 fn unions(block: &LogicalPlan) -> Vec<&LogicalPlan> {
     match inputs_in_block(block) {
         Some(inputs) => inputs
@@ -132,8 +132,8 @@ fn by_branch(aggregate: &Aggregate, plan: &LogicalPlan) -> Result<Option<Logical
         let all = aggregate.group_expr.iter().chain(&aggregate.aggr_expr).enumerate();
         let mut own_keys: Vec<_> =
             all.map(|(position, expr)| expr.clone().unalias().alias(name(position))).collect();
-        let (calls, rows) =
-            (own_keys.split_off(keys), (*aggregate.input).clone().transform_down(swap).data()?);
+        let calls = own_keys.split_off(keys);
+        let rows = (*aggregate.input).clone().transform_down(swap).data()?;
         Ok(Arc::new(LogicalPlan::Aggregate(Aggregate::try_new(rows.into(), own_keys, calls)?)))
     };
     let parts = Union::try_new_with_loose_types(

@@ -23,7 +23,8 @@ use crate::Planner;
 use crate::flatten::{Body, parameter, simplifier, simplify_all};
 use crate::ranges::aggregated_range;
 
-/// With more tuples than this for each outer row, lookups are not even begun.
+/// With more tuples than this for each outer row, the groups of all keys are computed at once if
+/// they can be.
 const MAX_LOOKUP_TUPLES: f64 = 256.0;
 /// Rough costs in nanoseconds of adding a tuple to its group, and of storing a group.
 const TUPLE_COST: f64 = 15.0;
@@ -32,16 +33,16 @@ const GROUP_COST: f64 = 60.0;
 /// What the planner remembers of a correlated subquery.
 pub(crate) struct PlannedApply {
     node: Arc<Apply>,
-    /// Its references to the outer query, which are the arguments of its function.
+    /// The subquery's references to the outer query, which are the arguments of its function.
     references: Vec<Expr>,
-    /// Its value in terms of the inputs of its strategy, from which its range is derived.
+    /// The subquery's value in terms of the inputs of its strategy. Its range is derived from this.
     value: Expr,
     /// The same subquery as a lookup in the groups of all keys, if that could take over.
     decorrelated: Option<Reduction>,
 }
 
 impl Planner {
-    /// A call of the subquery, whose arguments are still outer references.
+    /// Returns a call of the subquery's function, whose arguments are still outer references.
     pub(super) fn apply(&self, reduction: Reduction) -> Planned<Expr> {
         let known = self.cache().applies.get(&reduction).cloned();
         let planned = match known {
@@ -87,6 +88,8 @@ impl Planner {
         Ok(PlannedApply { node: node.into(), references, value, decorrelated })
     }
 
+    /// Plans the strategy that takes over from `apply`'s lookups: it computes the groups of all
+    /// keys once.
     pub(crate) fn decorrelated_strategy(&self, apply: &Apply) -> Planned<ApplyStrategy> {
         let planned =
             self.cache().applies.values().find(|planned| planned.node.id == apply.id).cloned();
@@ -95,27 +98,28 @@ impl Planner {
         Ok(self.strategy(all_groups, &planned.references, false)?.0)
     }
 
-    /// A strategy, and the value of the subquery in terms of its inputs. With `is_optional` it is refused if
-    /// all groups had better be computed at once.
+    /// Compiles a strategy, and the value of the subquery in terms of its inputs. With
+    /// `can_decorrelate`, it refuses a strategy whose lookups are too costly.
     fn strategy(
         &self,
         reduction: &Reduction,
         references: &[Expr],
-        is_optional: bool,
+        can_decorrelate: bool,
     ) -> Planned<(ApplyStrategy, Expr)> {
         let source =
             self.source(Body::with_parameters(&reduction.rows, references)?, None, true)?;
         let inputs = Arc::new(Inputs::new(source.body.inputs.clone())?);
-        let (simplifier, properties) =
-            (simplifier(&inputs.schema, &self.session), self.session.execution_props());
+        let simplifier = simplifier(&inputs.schema, &self.session);
+        let properties = self.session.execution_props();
         let mut compiler = Compiler::new(&inputs, properties);
         let (_, joins) = source.compile(&[], &simplifier, &mut compiler)?;
-        // To hash one table is as much work as to compute its groups, but less than to join it first.
+        // To hash one table is as much work as to compute its groups, but less than to join it
+        // first.
         let is_costly = joins.steps.iter().any(|step| {
             let is_hashed = step.index.is_none() && step.table.rows() > MIN_SAMPLED_ROWS;
             step.fan_out > if is_hashed && joins.steps.len() == 1 { 2.0 } else { MAX_LOOKUP_TUPLES }
         });
-        if is_optional && is_costly {
+        if can_decorrelate && is_costly {
             return unsupported("its lookups would be too costly");
         }
         let calls = simplify_all(&source.body.resolve_all(&reduction.calls)?, &simplifier)?;
@@ -157,13 +161,14 @@ impl Planner {
 /// How many lookups through these `joins` cost as much as computing all groups.
 fn break_even_lookups(joins: &Joins) -> f64 {
     let Some(step) = joins.steps.first() else { return f64::INFINITY };
-    let (filter, rows) = (&joins.filters[step.input], f64::from(step.table.rows()));
+    let filter = &joins.filters[step.input];
+    let rows = f64::from(step.table.rows());
     let later_fan_out: f64 = joins.steps[1..].iter().map(|step| step.fan_out.max(1.0)).product();
-    let whole = rows
+    let all_groups_cost = rows
         * (filter.cost()
             + filter.selectivity() * later_fan_out * TUPLE_COST
             + filter.selectivity().min(step.fan_out.recip()) * GROUP_COST);
-    whole
+    all_groups_cost
         / (lookup_cost(step.table.rows()) * (1.0 + step.fan_out) / 2.0
             + step.fan_out * (filter.cost() + (later_fan_out - 1.0) * TUPLE_COST))
 }

@@ -14,7 +14,7 @@ use dbo_common::error::Error;
 use dbo_estimator::Interval;
 use dbo_executor::operator::ApplyState;
 
-/// A call of a correlated subquery whose values lie in `range`.
+/// Makes a call of a correlated subquery whose values lie in `range`.
 pub(super) fn call(
     name: String,
     data_type: DataType,
@@ -29,7 +29,8 @@ pub(super) fn call(
     ScalarUDF::from(Function { name, signature, data_type, state, range }).call(arguments)
 }
 
-/// Stands for a subquery that has not been run. To evaluate it is an error, so it is never simplified away.
+/// Makes a call that stands for a subquery which has not been run. To evaluate it is an error, so
+/// it is never simplified away.
 pub(super) fn placeholder(name: String, data_type: DataType, arguments: Vec<Expr>) -> Expr {
     call(name, data_type, arguments, None, None)
 }
@@ -38,9 +39,9 @@ struct Function {
     name: String,
     signature: Signature,
     data_type: DataType,
-    /// It is absent under EXPLAIN, where no subquery is run.
+    /// The state of the Apply. It is absent under EXPLAIN, where no subquery is run.
     state: Option<Arc<ApplyState>>,
-    /// The range of its values, if that is known.
+    /// The range of the subquery's values, if that is known.
     range: Option<Interval>,
 }
 

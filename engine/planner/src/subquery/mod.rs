@@ -29,12 +29,14 @@ use crate::gapply_key::largest_table;
 use crate::materialise::FirstValues;
 use crate::rewrite::unions::as_groups;
 
+/// An IN subquery becomes a list of constants only if its tables have at most this many rows.
 const MAX_LISTED_TABLE_ROWS: u32 = 1 << 17;
+/// The most constants in the list that replaces an IN subquery.
 const MAX_LISTED_VALUES: usize = 256;
 
 impl Planner {
-    /// Replaces the subqueries of `query`, and its semi and anti joins as the EXISTS that they are. One that
-    /// has dependencies stays until they have been run, and so does any around it.
+    /// Replaces the subqueries of `query`, and treats its semi and anti joins as EXISTS. A subquery
+    /// that has dependencies stays until they have been run, and so does any subquery around it.
     pub(crate) fn remove_subqueries(&self, query: &mut LogicalPlan) -> Planned<()> {
         let mut pending = Vec::new();
         let of_node = |node: LogicalPlan| -> Planned<_> {
@@ -48,7 +50,8 @@ impl Planner {
                 return self.replace_in_node(node, &mut pending);
             };
             let replaced = self.replace_in_node(filter, &mut pending)?.data;
-            // The sides of a join may have the same names, which DataFusion would confuse in a subquery.
+            // The sides of a join may have the same names, which DataFusion would confuse in a
+            // subquery.
             Ok(if has_subquery(&replaced)? {
                 Transformed::no(node)
             } else {
@@ -100,7 +103,8 @@ impl Planner {
         })
     }
 
-    /// With `is_null_false` it does not matter whether the result is NULL or false.
+    /// Replaces the subquery expression `part`. With `is_null_false`, it does not matter whether
+    /// the result is NULL or false.
     fn replace(
         &self,
         is_null_false: bool,
@@ -147,7 +151,8 @@ impl Planner {
                 };
                 let mut found =
                     exists_where(value.clone().eq(as_outer((*sought).clone(), schema)?))?;
-                // Among some values, a NULL could be any that is sought, and a NULL that is sought could be any.
+                // Without a match, IN gives NULL if the subquery has a NULL, or if it has any row
+                // and the value sought is NULL.
                 let mut doubts = Vec::new();
                 if is_negated || !is_null_false {
                     doubts.extend(
@@ -194,8 +199,8 @@ impl Planner {
         })
     }
 
-    /// Those of an uncorrelated subquery, if they are few and soon found. A list of them makes a
-    /// filter like any other, which can be sampled and filtered.
+    /// Returns the values of an uncorrelated subquery, if they are few and quick to find. A list of
+    /// constants makes an ordinary filter, whose selectivity can be sampled.
     fn few_values(&self, Subquery { subquery: plan, .. }: &Subquery) -> Planned<Option<Vec<Expr>>> {
         let is_cheap = (1..=MAX_LISTED_TABLE_ROWS).contains(&largest_table(plan)?);
         if !is_cheap || plan.schema().fields().len() > 1 || !plan.all_out_ref_exprs().is_empty() {
@@ -224,18 +229,21 @@ fn has_subquery(node: &LogicalPlan) -> Result<bool> {
     Ok(found)
 }
 
-/// Whether a subquery or a semi join is still left within the `plan` of the subquery `part`, or in what it seeks.
+/// Whether a subquery or a semi join is still left within the `plan` of the subquery `part`, or in
+/// what it seeks.
 fn awaits_other_subquery(part: &Expr, plan: &LogicalPlan) -> Result<bool> {
     let is_subquery = |inner: &Expr| {
         matches!(inner, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_))
     };
     let is_left = |node: &LogicalPlan| {
         use JoinType::{LeftAnti, LeftSemi, RightAnti, RightSemi};
-        let is_semi = matches!(node, LogicalPlan::Join(join) if matches!(join.join_type, LeftSemi | LeftAnti | RightSemi | RightAnti));
+        let is_semi = matches!(node, LogicalPlan::Join(join)
+            if matches!(join.join_type, LeftSemi | LeftAnti | RightSemi | RightAnti));
         Ok(is_semi || has_subquery(node)?)
     };
     Ok(plan.exists(is_left)?
-        || matches!(part, Expr::InSubquery(test) if test.expr.exists(|inner| Ok(is_subquery(inner)))?))
+        || matches!(part, Expr::InSubquery(test)
+            if test.expr.exists(|inner| Ok(is_subquery(inner)))?))
 }
 
 /// Whether `part` is not also inside another of the `conjuncts`.
@@ -245,6 +253,7 @@ fn is_only_conjunct(part: &Expr, conjuncts: &[Expr]) -> bool {
         .all(|other| other == part || !other.exists(|inner| Ok(inner == part)).unwrap_or(true))
 }
 
+/// Rewrites a semi or anti join as a filter on EXISTS, and returns `None` for any other join.
 fn as_filter(join: &Join) -> Result<Option<LogicalPlan>> {
     let (kept, tested) = match join.join_type {
         JoinType::LeftSemi | JoinType::LeftAnti => (&join.left, &join.right),
@@ -253,7 +262,8 @@ fn as_filter(join: &Join) -> Result<Option<LogicalPlan>> {
     };
     let mut conditions = Vec::new();
     for (left, right) in &join.on {
-        // INTERSECT and EXCEPT have the same names on both sides, so each side is resolved by itself.
+        // INTERSECT and EXCEPT have the same names on both sides, so each side is resolved by
+        // itself.
         let (own, other) =
             if Arc::ptr_eq(kept, &join.left) { (left, right) } else { (right, left) };
         let (own, other) = (as_outer(own.clone(), kept.schema())?, other.clone());

@@ -18,11 +18,13 @@ use dbo_sql::inspect::constant;
 
 use crate::flatten::Top;
 
+/// A correlated subquery as aggregate `calls` over some `rows`, and a `result` computed from them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Reduction {
     pub rows: LogicalPlan,
     pub calls: Vec<Expr>,
-    /// Of outer references, and of the columns that [`call_name`] names.
+    /// The value of the subquery, in terms of outer references and the columns that [`call_name`]
+    /// names.
     pub result: Expr,
 }
 
@@ -34,7 +36,8 @@ fn call_column(number: usize) -> Expr {
     Expr::Column(Column::new_unqualified(call_name(number)))
 }
 
-/// `plan` without what cannot change which values it has, and what its column at `position` is then.
+/// Strips from the top of `plan` the nodes that cannot change which values it has. It also returns
+/// the column at `position` in terms of what is left.
 pub(crate) fn bare_rows(
     mut plan: &LogicalPlan,
     position: Option<usize>,
@@ -63,7 +66,8 @@ pub(crate) fn bare_rows(
     }
 }
 
-/// For `inner = outer`, where each side has only columns of its own query.
+/// Returns the inner and the outer side of an equality in which each side has only columns of its
+/// own query.
 fn correlation(condition: &Expr) -> Option<(&Expr, &Expr)> {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
         return None;
@@ -91,6 +95,7 @@ fn peel(mut plan: &LogicalPlan) -> (Vec<&Expr>, &LogicalPlan) {
 }
 
 impl Reduction {
+    /// Reduces a scalar subquery, which must be an aggregate or have LIMIT 1.
     pub fn of_scalar(plan: &LogicalPlan) -> Planned<Self> {
         let (rows, Some(value)) = bare_rows(plan, Some(0))? else {
             unreachable!("a column was asked for")
@@ -128,6 +133,7 @@ impl Reduction {
         }
     }
 
+    /// Reduces the test of whether `rows` has any row.
     pub fn of_exists(rows: &LogicalPlan) -> Planned<Self> {
         Ok(match Self::of_one_group(rows, &lit(true))? {
             Some((group, has_row)) => {
@@ -141,11 +147,13 @@ impl Reduction {
         })
     }
 
-    /// If `plan` is an aggregate of which an outer row can meet just one group: that of `value`, and any
-    /// condition for the group to be there.
+    /// Reduces `value`, if `plan` is an aggregate of which an outer row can meet just one group. It
+    /// also returns any condition under which that group exists.
     fn of_one_group(plan: &LogicalPlan, value: &Expr) -> Result<Option<(Self, Option<Expr>)>> {
         let (having, LogicalPlan::Aggregate(aggregate)) = peel(plan) else { return Ok(None) };
-        let (mut columns, mut pushed, inner) = (Vec::new(), Vec::new(), peel(&aggregate.input).0);
+        let mut columns = Vec::new();
+        let mut pushed = Vec::new();
+        let inner = peel(&aggregate.input).0;
         for (key, field) in aggregate.group_expr.iter().zip(aggregate.schema.iter()) {
             let outer_of = |conditions: &[&Expr], own: &Expr| {
                 conditions
@@ -182,7 +190,7 @@ impl Reduction {
         )))
     }
 
-    /// Its references to the outer query.
+    /// Lists the subquery's references to the outer query, each once.
     pub fn references(&self) -> Result<Vec<Expr>> {
         let mut references = self.rows.all_out_ref_exprs();
         references
@@ -205,7 +213,8 @@ impl Reduction {
         keys
     }
 
-    /// The same as a lookup in the groups of all keys, if it is correlated by equalities alone.
+    /// Rewrites the subquery as a lookup in the groups of all keys, if it is correlated by
+    /// equalities alone.
     pub fn decorrelated(&self) -> Result<Option<Self>> {
         let (conditions, rest) = peel(&self.rows);
         let (correlated, own): (Vec<_>, Vec<_>) =
