@@ -11,6 +11,7 @@ fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(values.map(Some).collect::<StringArray>())
 }
 
+/// The result of SHOW TABLES: the tables and views, by name.
 pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
     let tables = catalog.table_names().map(|name| {
         (name.as_str(), "table", catalog.table(name).map(|table| i64::from(table.rows())))
@@ -25,7 +26,7 @@ pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
     ])?)
 }
 
-/// A stored `table` has more to tell than a query.
+/// The result of DESCRIBE. For a stored `table` it also tells which columns have NULLs or an index.
 pub(crate) fn columns(schema: &Schema, table: Option<&Table>) -> Result<RecordBatch> {
     let fields = schema.fields();
     let mut columns = vec![
@@ -44,6 +45,7 @@ pub(crate) fn columns(schema: &Schema, table: Option<&Table>) -> Result<RecordBa
     Ok(RecordBatch::try_from_iter(columns)?)
 }
 
+/// A result of one text column called `name`, with a row for each line.
 pub(crate) fn lines(name: &str, lines: Vec<String>) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter([(name, texts(lines.iter()))])?)
 }

@@ -7,12 +7,13 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshK
 
 /// The most threads that a database may be given.
 pub const MAX_THREADS: usize = 1024;
-/// The least memory that users may give it.
+/// The least memory that users may give a database.
 pub const MIN_MEMORY_BYTES: usize = 16_000_000;
-/// A thread takes about this much for itself. Under a small limit there are fewer, down to so many.
+/// A thread takes about this much memory for itself, so a small memory limit allows fewer threads.
 const BYTES_PER_THREAD: usize = 8 << 20;
+/// The memory limit never cuts the number of threads below this.
 const MIN_LIMITED_THREADS: usize = 4;
-/// Where the system does not say how much memory it has.
+/// The memory that is assumed if the system does not say how much it has.
 const ASSUMED_MEMORY_BYTES: u64 = 2 << 30;
 
 /// Only the part of a stack that is used takes memory, but all of it takes address space.
@@ -32,7 +33,8 @@ pub struct Resources {
 }
 
 impl Default for Resources {
-    /// Every core, and half the memory that the process may have. The other half caches the mapped files.
+    /// Every core, and half the memory that the process may have. The other half caches the mapped
+    /// files.
     fn default() -> Self {
         let allowed = usize::try_from(allowed_memory_bytes()).unwrap_or(usize::MAX);
         Self {
@@ -43,7 +45,8 @@ impl Default for Resources {
 }
 
 impl Resources {
-    /// Threads get a quarter of the address space. If that is short their stacks shrink, and then they are fewer.
+    /// Chooses the number of threads and the size of their stacks. They get a quarter of the
+    /// address space; if that is short, first the stacks shrink and then the threads are fewer.
     pub(crate) fn threads_to_start(self) -> Threads {
         let room = address_space_bytes() / 4 / STACKS_PER_THREAD;
         let by_room = room / (MIN_STACK_BYTES + THREAD_HEAP_BYTES);
@@ -54,7 +57,8 @@ impl Resources {
     }
 }
 
-/// The least of the machine's memory, its container's limit, and that of the process's own control group.
+/// The least of the machine's memory, its container's limit, and that of the process's own control
+/// group.
 fn allowed_memory_bytes() -> u64 {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     let Ok(mut system) = System::new_with_specifics(memory) else { return ASSUMED_MEMORY_BYTES };

@@ -32,7 +32,7 @@ pub struct Database {
     resources: Resources,
     state: Arc<SessionState>,
     workers: Arc<Workers>,
-    /// All the queries of the database and its clones share it.
+    /// The memory that all the queries of the database and its clones share.
     memory: Arc<MemoryPool>,
     is_confined: bool,
 }
@@ -43,6 +43,7 @@ impl Database {
         Self::open_with(directory, Resources::default())
     }
 
+    /// As [`Self::open`], but with these limits on threads and memory.
     pub fn open_with(directory: impl Into<PathBuf>, resources: Resources) -> Result<Self> {
         if resources.threads.get() > MAX_THREADS {
             return Err(Error::Setting(format!("the limit is {MAX_THREADS} threads")));
@@ -75,7 +76,8 @@ impl Database {
         self.resources
     }
 
-    /// Runs `work` so that its parallel parts, such as those of a load, use this database's threads.
+    /// Runs `work` so that its parallel parts, such as those of a load, use this database's
+    /// threads.
     pub fn with_threads<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         self.workers.install(work)
     }
@@ -96,8 +98,9 @@ impl Database {
         self.execute_with(statement, options, Handle::default())
     }
 
-    /// Like [`Self::execute`], but the query takes `handle` as its own. Another thread can then cancel the
-    /// statement while it is still being parsed and bound, which gives [`Error::Cancelled`].
+    /// Like [`Self::execute`], but the query takes `handle` as its own. Another thread can then
+    /// cancel the statement while it is still being parsed and bound, which gives
+    /// [`Error::Cancelled`].
     pub fn execute_with(
         &self,
         statement: &Statement,
@@ -133,9 +136,12 @@ impl Database {
         Binder::new(catalog, &self.state, !self.is_confined, handle.clone())
     }
 
+    /// Parses a statement, and binds it if it is a query. Its physical plan is made only when it
+    /// runs.
     fn plan(&self, tokens: Vec<TokenWithSpan>, text: &str, query: &mut Query) -> Result<Run> {
         use ast::Statement::{ExplainTable, ShowFunctions, ShowTables};
-        let (catalog, subject) = (self.store.catalog()?, summarize::subject(&tokens));
+        let catalog = self.store.catalog()?;
+        let subject = summarize::subject(&tokens);
         let is_summary = subject.is_some();
         let (statement, explain) = sql::parse(subject.unwrap_or(tokens))?;
         let binder = || self.binder(&catalog, &query.handle);
@@ -212,7 +218,8 @@ impl Database {
         query: &mut Query,
     ) -> Run {
         query.notes = notes;
-        let (memory, workers) = (self.memory.clone(), self.workers.clone());
+        let memory = self.memory.clone();
+        let workers = self.workers.clone();
         Run::Unplanned(Launch { plan, session: state.into(), explain, memory, workers }.into())
     }
 }

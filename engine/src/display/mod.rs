@@ -1,4 +1,5 @@
-//! Snapshots in words and rounded numbers, the same on a terminal, on the web page and in a notebook.
+//! Snapshots in words and rounded numbers, the same on a terminal, on the web page and in a
+//! notebook.
 
 pub mod numbers;
 pub mod status;
@@ -15,6 +16,7 @@ use crate::{Result, Snapshot};
 /// Bounds within this share of a value allow only for rounding, so the value is shown without them.
 const CERTAIN_ERROR: f64 = 1e-12;
 
+/// Gives the text of one cell, as [`cell_texts`] does.
 pub fn cell_text(snapshot: &Snapshot, row: usize, column: usize) -> Result<String> {
     Ok(cell_texts(snapshot, row..row + 1, column)?.concat())
 }

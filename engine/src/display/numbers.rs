@@ -66,6 +66,7 @@ pub fn counted(number: f64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number, 0), if number == 1.0 { "" } else { "s" })
 }
 
+/// Puts commas between the thousands of a number that is already text.
 fn separate(number: &str) -> String {
     let mut text = number.to_owned();
     let first = usize::from(number.starts_with('-'));
@@ -90,10 +91,12 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// As [`percent`], but with a plus sign before a positive share.
 pub fn signed_percent(share: f64) -> String {
     format!("{}{}", if share > 0.0 { "+" } else { "" }, percent(share))
 }
 
+/// Writes a time in milliseconds, or from one second up in seconds.
 pub fn duration(time: Duration) -> String {
     match time.as_secs_f64() * 1e3 {
         milliseconds @ ..10.0 => format!("{milliseconds:.1} ms"),

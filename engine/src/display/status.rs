@@ -25,7 +25,8 @@ pub fn quality(snapshot: &Snapshot) -> String {
     }
 }
 
-/// For a join of several sampled tables, gives a line on each level's own estimate of the first cell.
+/// For a join of several sampled tables, gives a line on each level's own estimate of the first
+/// cell.
 pub fn steps(snapshot: &Snapshot) -> Vec<String> {
     if snapshot.steps.is_empty() {
         return Vec::new();

@@ -22,12 +22,13 @@ pub struct CsvOutput<W> {
 }
 
 impl<W: Write> CsvOutput<W> {
-    /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    /// Makes an output in which text that a spreadsheet would run as a formula gets a leading
+    /// apostrophe.
     pub fn new(out: W, wants_bounds: bool) -> Self {
         Self { writer: CsvWriter::new(out, CsvStyle::default()), wants_bounds, has_parts: false }
     }
 
-    /// All text stays as it is.
+    /// Makes an output in which all text stays as it is.
     pub fn verbatim(out: W, wants_bounds: bool) -> Self {
         let style = CsvStyle { is_verbatim: true, ..CsvStyle::default() };
         Self { writer: CsvWriter::new(out, style), wants_bounds, has_parts: false }

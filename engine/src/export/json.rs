@@ -55,6 +55,7 @@ impl<W: Write> JsonOutput<W> {
         Ok(())
     }
 
+    /// Writes the last snapshot, and ends the line.
     pub fn finish(
         mut self,
         last: &Snapshot,
@@ -236,7 +237,7 @@ impl Serialize for Row<'_> {
     }
 }
 
-/// An array that holds one value so many times, and is never built in memory.
+/// An array that repeats one value a number of times, and is never built in memory.
 struct Repeated<T>(T, usize);
 
 impl<T: Serialize> Serialize for Repeated<T> {

@@ -1,7 +1,7 @@
 //! Snapshots for other programs: CSV, JSON, and pages of JSON for the web page.
 //!
 //! A large result arrives as [`Output::Part`](crate::Output::Part)s before its last snapshot.
-//! [`CsvOutput`] and [`JsonOutput`] write each part at once, and so never hold the whole.
+//! [`CsvOutput`] and [`JsonOutput`] write each part at once, and so never hold the whole result.
 
 mod csv;
 mod json;

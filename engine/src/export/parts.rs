@@ -9,12 +9,13 @@ use dbo_kernels::compact::compact;
 
 use crate::{Snapshot, State};
 
-/// Makes a part of some `rows` of such a result, given its `last` snapshot.
+/// Makes a part of some `rows` of a result, given its `last` snapshot.
 pub fn as_part(last: &Snapshot, rows: RecordBatch) -> Snapshot {
     Snapshot { state: State::Exact, bounds: None, rows, ..last.clone() }
 }
 
-/// Gives the `last` snapshot of such a result with other `rows` of that result, such as a page.
+/// Gives the `last` snapshot of a result that came in parts, with other `rows` of that result, such
+/// as a page.
 pub fn with_exact_rows(last: &Snapshot, rows: RecordBatch) -> Snapshot {
     let is_exact = last.state == State::Exact;
     Snapshot {

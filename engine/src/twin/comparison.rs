@@ -17,6 +17,7 @@ pub struct Comparison {
     pub extra_rows: usize,
 }
 
+/// One estimated cell beside its exact value.
 #[derive(Clone, Copy, Debug)]
 pub struct ComparedCell {
     /// The cell's row in the snapshot.
@@ -43,9 +44,9 @@ impl ComparedCell {
 }
 
 impl Comparison {
-    /// Rows are matched by their group keys, if both snapshots have those, and by the columns that are not
-    /// estimated. Rows that are alike in these are matched in order. An exact snapshot's rows match
-    /// only if all their cells do.
+    /// Rows are matched by their group keys, if both snapshots have those, and by the columns that
+    /// are not estimated. Rows that are alike in these are matched in order. An exact snapshot's
+    /// rows match only if all their cells do.
     pub fn new(snapshot: &Snapshot, exact: &Snapshot) -> Result<Self> {
         let keys = snapshot.group_keys.len().min(exact.group_keys.len());
         let identities = |side: &Snapshot| {

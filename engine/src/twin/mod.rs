@@ -1,8 +1,9 @@
 //! The twin: the exact engine's run beside ours, and setting the two answers side by side.
 //!
-//! Two right answers can differ. Their rows may come in any order, with nothing in them to tell the groups
-//! apart, so both engines carry the groups' keys as hidden columns. And a LIMIT may choose among rows that
-//! tie in its order, so the twin makes our choice if it finds that to be a valid one.
+//! Two right answers can differ. Their rows may come in any order, with nothing in them to tell the
+//! groups apart, so both engines carry the groups' keys as hidden columns. And a LIMIT may choose
+//! among rows that tie in its order, so the twin makes our choice if it finds that to be a valid
+//! one.
 
 mod comparison;
 mod pairing;
@@ -29,13 +30,15 @@ use crate::query::{Running, driver};
 
 const CANCEL_POLL: Duration = Duration::from_millis(5);
 
+/// A run of the same query on the conventional engine, in the background.
 pub(crate) struct Twin {
     /// The twin's answer comes here from a thread of its own.
     answer: Receiver<Result<Snapshot>>,
-    /// It has a handle of its own, which is cancelled when the twin is dropped.
+    /// The twin's context has a handle of its own, which is cancelled when the twin is dropped.
     context: Arc<QueryContext>,
     limited: Option<Limited>,
-    /// The columns of the plan, hidden keys included. The keys of a LIMIT's order come after them.
+    /// The number of the plan's columns, hidden group keys included. The keys of a LIMIT's order
+    /// come after them.
     width: usize,
     /// Our own last snapshot, once the query has ended.
     own: Option<Snapshot>,
@@ -59,11 +62,12 @@ impl Twin {
         Ok(Self { answer, context, limited, width: plan.schema().fields().len(), own: None })
     }
 
+    /// Keeps our last snapshot if the query has a LIMIT, so that the twin can break ties as we did.
     pub fn observe_last(&mut self, own: &Snapshot) {
         self.own = self.limited.is_some().then(|| own.clone());
     }
 
-    /// The exact answer, with the time at which it was first known.
+    /// Waits for the exact answer, whose time is that at which it was first known.
     pub fn wait(self, handle: &Handle) -> Result<Snapshot> {
         let exact = loop {
             handle.interrupt(None).check()?;
@@ -103,7 +107,7 @@ impl Drop for Twin {
     }
 }
 
-/// Moves the last so many columns of a snapshot to its group keys.
+/// Moves the last `keys` columns of a snapshot to its group keys.
 pub(crate) fn hide_group_keys(mut snapshot: Snapshot, keys: usize) -> Result<Snapshot> {
     if keys == 0 {
         return Ok(snapshot);
@@ -126,8 +130,8 @@ fn ties_with_previous(rows: &RecordBatch, row: usize, width: usize) -> Result<bo
     Ok(!pairs(&order(row - 1)?, &order(row)?).is_empty())
 }
 
-/// Seeks each of our rows among the `candidates`, with the keys of the order that the `exact` row in its
-/// place has. If all are there, they are as right as the twin's own rows and replace them.
+/// Seeks each of our rows among the `candidates`, with the same order keys as the `exact` row at
+/// its position. If all are found, they are as right as the twin's own rows and replace them.
 fn with_own_choice(
     exact: RecordBatch,
     own: &Snapshot,
@@ -135,7 +139,8 @@ fn with_own_choice(
     mut candidates: Running,
     handle: &Handle,
 ) -> Result<RecordBatch> {
-    let (len, shown) = (own.rows.num_rows(), own.rows.num_columns());
+    let len = own.rows.num_rows();
+    let shown = own.rows.num_columns();
     let ours =
         |order: &[ArrayRef]| Identities::like(own, own.rows.columns(), &own.group_keys, order);
     let theirs = |rows: &RecordBatch, order: &[ArrayRef]| {

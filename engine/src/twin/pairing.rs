@@ -14,7 +14,7 @@ use dbo_kernels::doubles;
 
 /// Sums of doubles differ by about this share when they are added in another order.
 const ROUNDING: f64 = 1e-9;
-/// Doubles that differ only in so many last bits are within [`ROUNDING`] of one another.
+/// Doubles that differ only in this many low bits are within [`ROUNDING`] of one another.
 const ROUNDED_BITS: u32 = 20;
 
 /// Whether two doubles are the same but for rounding.
@@ -33,9 +33,11 @@ pub(super) struct Identities {
 }
 
 impl Identities {
-    /// Floats among the `computed` columns may differ by rounding.
+    /// Identifies `len` rows. Their `keys` must be equal, but floats among the `computed` columns
+    /// may differ by rounding.
     pub fn new(len: usize, keys: &[ArrayRef], computed: &[ArrayRef]) -> Result<Self> {
-        let (mut strict, mut rough) = (Vec::new(), Vec::new());
+        let mut strict = Vec::new();
+        let mut rough = Vec::new();
         for (position, values) in keys.iter().chain(computed).enumerate() {
             let values = canonical(values);
             let is_rough = position >= keys.len() && values.data_type().is_floating();
@@ -48,9 +50,9 @@ impl Identities {
         Ok(Self { strict: encoded(strict, len)?, rounded: encoded(rounded, len)?, rough })
     }
 
-    /// Identifies rows whose `columns` correspond to those of the snapshot `model`. The `group_keys`
-    /// and any keys of an `order` count too. An estimated column does not identify its row, but every
-    /// column of an exact answer does.
+    /// Identifies rows whose `columns` correspond to those of the snapshot `model`. The
+    /// `group_keys` and any keys of an `order` count too. An estimated column does not identify its
+    /// row, but every column of an exact answer does.
     pub fn like(
         model: &Snapshot,
         columns: &[ArrayRef],
@@ -139,7 +141,8 @@ impl<'a> Unpaired<'a> {
     }
 }
 
-/// Finds the rows that two answers have in common. Gives their numbers in each, in the order of the first.
+/// Finds the rows that two answers have in common. Gives their numbers in each, in the order of the
+/// first.
 pub(super) fn pairs(first: &Identities, second: &Identities) -> Vec<(usize, usize)> {
     let mut pairs = Unpaired::new(first).take(second);
     pairs.sort_unstable();

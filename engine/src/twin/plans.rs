@@ -1,4 +1,5 @@
-//! The changes to a plan that let two runs of it be compared. Hidden columns come after those of the result.
+//! The changes to a plan that let two runs of it be compared. Hidden columns come after those of
+//! the result.
 
 use std::sync::Arc;
 
@@ -28,7 +29,8 @@ pub(crate) fn with_inner_limits_chosen(
     rewriting(choose, |choose| plan.clone().transform_down_with_subqueries(choose).data())
 }
 
-/// Whether a subquery stands alone, on stored tables, and has no order that storing its rows would lose.
+/// Whether a subquery stands alone, on stored tables, and has no order that storing its rows would
+/// lose.
 fn can_be_stored(subquery: &LogicalPlan) -> Result<bool> {
     let is_obstacle = |node: &LogicalPlan| match node {
         LogicalPlan::TableScan(scan) => Ok(stored_table(scan).is_none()),
@@ -37,8 +39,9 @@ fn can_be_stored(subquery: &LogicalPlan) -> Result<bool> {
     Ok(subquery.all_out_ref_exprs().is_empty() && !subquery.exists(is_obstacle)?)
 }
 
-/// The plan with the keys of its groups, and the number of those columns. In a UNION ALL they are the
-/// branch's number and then the keys of every branch, of which those of the others are NULL.
+/// Appends the group keys to the plan's columns, and gives their number. For a UNION ALL they are
+/// the branch's number and then the keys of all branches, which are NULL in the rows of any other
+/// branch.
 pub(crate) fn with_group_keys(plan: &LogicalPlan) -> Result<(LogicalPlan, usize)> {
     let mut bases = Vec::new();
     plan.apply(|node| {
@@ -78,7 +81,8 @@ fn keeps_groups(node: &LogicalPlan) -> bool {
     )
 }
 
-/// A plan that ends in a LIMIT or an OFFSET. Both its forms also have the keys of any order.
+/// Two variants of a plan that ends in a LIMIT or an OFFSET. Both have the keys of any order as
+/// further columns.
 pub(super) struct Limited {
     pub skip: usize,
     pub fetch: usize,
@@ -156,7 +160,8 @@ struct Carrier<'a> {
 impl Carrier<'_> {
     /// The plan with the values after its own columns.
     fn appended(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        let ((carrying, values), own) = (self.carried(plan)?, columns(plan.schema()));
+        let (carrying, values) = self.carried(plan)?;
+        let own = columns(plan.schema());
         match columns(carrying.schema()) == [&own[..], &values].concat() {
             true => Ok(carrying),
             false => self.projected(carrying, own, values),

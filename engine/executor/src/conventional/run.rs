@@ -32,27 +32,32 @@ use crate::memory::Budget;
 use crate::workers::Workers;
 
 const CANCEL_POLL: Duration = Duration::from_millis(5);
-/// A merge takes all the memory that it finds, and a sort that starts after it needs this much for a batch.
+/// The memory that a spilling operator may always hold. A merge takes all that it finds, and a sort
+/// that starts after it still needs room for a batch.
 const MIN_SPILLING_OPERATOR_BYTES: usize = 4 << 20;
-/// Under a tight limit each thread needs about this much for each join, to sort and merge its sides.
+/// Under a tight limit each thread needs about this much for each join, to sort and merge its
+/// sides.
 const BYTES_PER_SPILLING_JOIN: usize = 16 << 20;
 const SPILLING_BATCH_ROWS: usize = 2048;
 const SPILLING_SORT_RESERVE_BYTES: usize = 1 << 20;
 
-/// So many batches are made ahead of the reader.
+/// The most batches that are made ahead of the reader.
 const BATCHES_AHEAD: usize = 8;
 
+/// A query that DataFusion runs in the background. Dropping the run cancels the query.
 pub struct ConventionalRun {
-    /// It closes after the last batch, which is empty and only gives the schema.
+    /// The channel closes after the last batch, which is empty and only gives the schema.
     batches: Receiver<Result<RecordBatch>>,
     /// A permit for each batch that may still be made ahead. Waiting for one holds up no thread.
     permits: Arc<Semaphore>,
     task: JoinHandle<()>,
-    /// It is cancelled when the run is dropped.
+    /// Stops any skyline operators when the run is dropped, as aborting the task does not reach
+    /// them.
     handle: Handle,
     _workers: Arc<Workers>,
 }
 
+/// The outcome of one [`ConventionalRun::poll`].
 pub enum Polled {
     Rows(RecordBatch),
     Pending,
@@ -60,7 +65,8 @@ pub enum Polled {
 }
 
 impl ConventionalRun {
-    /// With `keeps_order`, rows keep the order of their file or list, which may cost parallelism.
+    /// Starts `plan`. With `keeps_order`, rows keep the order of their file or list, which may cost
+    /// parallelism.
     pub fn start(plan: LogicalPlan, keeps_order: bool, context: &QueryContext) -> Result<Self> {
         let (sender, batches) = crossbeam_channel::unbounded();
         let permits = Arc::new(Semaphore::new(BATCHES_AHEAD));
@@ -79,7 +85,8 @@ impl ConventionalRun {
         Ok(Self { batches, permits, task, handle, _workers: context.workers.clone() })
     }
 
-    /// Waits a few milliseconds at most, so that the caller can look for a cancellation.
+    /// Waits for the next batch, but only for a few milliseconds, so that the caller can check for
+    /// a cancellation.
     pub fn poll(&mut self) -> Result<Polled> {
         match self.batches.recv_timeout(CANCEL_POLL) {
             Ok(batch) => {
@@ -129,7 +136,8 @@ pub fn describe(plan: LogicalPlan, context: &QueryContext) -> Result<String> {
     Ok(DisplayableExecutionPlan::new(physical.as_ref()).indent(false).to_string())
 }
 
-/// DataFusion's hash joins cannot go to disk. If they do not fit, it starts again with sorts and merges.
+/// Runs `plan` with hash joins, which DataFusion cannot spill. If memory runs out before any row
+/// was sent, the plan starts again with sort-merge joins.
 async fn run(
     plan: LogicalPlan,
     mut state: SessionState,
@@ -150,7 +158,7 @@ async fn run(
     options.optimizer.prefer_hash_join = false;
     options.execution.batch_size = ConfigNonZeroUsize::try_new(SPILLING_BATCH_ROWS)?;
     options.execution.sort_spill_reservation_bytes = SPILLING_SORT_RESERVE_BYTES;
-    // With one partition it would plan hash joins regardless.
+    // With one partition DataFusion would plan hash joins regardless.
     let affordable = budget.table_bytes() / joins / BYTES_PER_SPILLING_JOIN;
     options.execution.target_partitions =
         options.execution.target_partitions.min(affordable).max(2);
@@ -162,8 +170,8 @@ async fn run(
     execute(plan, &state, Arc::new(pool), budget, outlet).await
 }
 
-/// Each cooperative wrapper spends one of the 128 turns that tokio gives a task, so a deeper stack of them
-/// would never reach its scans.
+/// Each cooperative wrapper spends one of the 128 turns that tokio gives a task, so a deeper stack
+/// of them would never reach its scans.
 const MAX_STACKED_WRAPPERS: usize = 64;
 
 /// The most cooperative wrappers that lie above one another in `plan`.
@@ -179,7 +187,8 @@ async fn execute(
     budget: &Budget,
     outlet: &mut Outlet,
 ) -> Result<SchemaRef> {
-    // Only at a scan does DataFusion see that its task was aborted, and a join may make billions of rows of one batch.
+    // Only at a scan does DataFusion see that its task was aborted, and a join may make billions of
+    // rows of one batch.
     let yielding = |node: Arc<dyn ExecutionPlan>| {
         Ok(if node.children().len() == 2 && stacked_wrappers(&node) < MAX_STACKED_WRAPPERS {
             Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)

@@ -32,7 +32,8 @@ pub fn scan(
     let table = table.clone();
     let inputs = Inputs::new(vec![Input::stored(table.name().to_owned(), table.clone())])?;
     let mut compiler = Compiler::new(&inputs, state.execution_props());
-    let (mut filter, sample) = (Filter::default(), Filter::sample(0, &table));
+    let mut filter = Filter::default();
+    let sample = Filter::sample(0, &table);
     for expr in filters {
         filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
     }
@@ -53,20 +54,25 @@ pub fn scan(
     }))))
 }
 
+/// What the partitions of one scan share.
 struct Reader {
     table: Arc<Table>,
     schema: SchemaRef,
+    /// The positions in the table of the projected columns.
     positions: Vec<usize>,
     filter: Filter,
+    /// The text of each condition in `filter`, for EXPLAIN.
     conditions: Vec<String>,
     partitions: usize,
     batch_rows: u32,
 }
 
 impl Reader {
-    /// With these DataFusion picks the side of a join to build, and answers MIN and MAX at once.
+    /// The statistics by which DataFusion chooses the build side of a join, and answers MIN and MAX
+    /// without a scan.
     fn column_statistics(&self, position: usize) -> Result<ColumnStatistics, Error> {
-        let (column, mut known) = (self.table.column(position)?, ColumnStatistics::new_unknown());
+        let column = self.table.column(position)?;
+        let mut known = ColumnStatistics::new_unknown();
         if let Some(index) = self.table.index(position)? {
             known.distinct_count = Precision::Inexact(index.distinct_keys() as usize);
         }
@@ -79,7 +85,7 @@ impl Reader {
             known.min_value = Precision::Exact(ScalarValue::try_from_array(&ends, 0)?);
             known.max_value = Precision::Exact(ScalarValue::try_from_array(&ends, 1)?);
         }
-        // The range takes in the words that lie under NULLs.
+        // The range includes the placeholder words of NULLs, so it may be too wide.
         Ok(if column.has_nulls() { known.to_inexact() } else { known })
     }
 
@@ -124,7 +130,8 @@ impl fmt::Debug for Scan {
 
 impl DataSource for Scan {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (reader, rows) = (self.0.clone(), self.0.table.rows());
+        let reader = self.0.clone();
+        let rows = self.0.table.rows();
         let stretches =
             split(0..rows, reader.batch_rows).skip(partition).step_by(reader.partitions);
         let batches = stretches.map(move |stretch| Ok(reader.read(stretch)?));

@@ -96,28 +96,35 @@ impl<Pool: MemoryPool> MemoryPool for SharedPool<Pool> {
 /// DataFusion's own files have names, and would outlive a killed process.
 impl TempFileFactory for Budget {
     fn create_temp_file(&self, _description: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Nameless {
+        Ok(Arc::new(UnnamedFile {
             file: Arc::new(Mutex::new(self.spill_file()?)),
             budget: self.clone(),
         }))
     }
 }
 
+/// A spill file without a name, which the system deletes once it is closed.
 #[derive(Clone)]
-struct Nameless {
+struct UnnamedFile {
     file: Arc<Mutex<File>>,
     budget: Budget,
 }
 
-impl Nameless {
-    fn at<T>(&self, place: SeekFrom, state: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+impl UnnamedFile {
+    /// Seeks and then calls `access` under one lock, as readers and the writer share the file's
+    /// cursor.
+    fn at<T>(
+        &self,
+        position: SeekFrom,
+        access: impl FnOnce(&File) -> io::Result<T>,
+    ) -> io::Result<T> {
         let mut file = lock(&self.file);
-        let outcome = file.seek(place).and_then(|_| state(&file));
+        let outcome = file.seek(position).and_then(|_| access(&file));
         outcome.map_err(|error| io::Error::other(self.budget.spill_failure(error)))
     }
 }
 
-impl SpillFile for Nameless {
+impl SpillFile for UnnamedFile {
     fn size(&self) -> Option<u64> {
         self.at(SeekFrom::End(0), |mut file| file.stream_position()).ok()
     }
@@ -137,7 +144,7 @@ impl SpillFile for Nameless {
     }
 }
 
-impl Write for Nameless {
+impl Write for UnnamedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.at(SeekFrom::End(0), |mut file| file.write(bytes))
     }
@@ -147,7 +154,7 @@ impl Write for Nameless {
     }
 }
 
-impl SpillWriter for Nameless {
+impl SpillWriter for UnnamedFile {
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }

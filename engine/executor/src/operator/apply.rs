@@ -15,15 +15,18 @@ use crate::expr::{Survivors, Tuples};
 use crate::plan::{Apply, ApplyStrategy};
 use crate::profile::{Meter, Operator};
 
-/// All groups are computed once lookups have cost this share of that.
+/// A subquery is decorrelated once its lookups have cost this share of computing all its groups.
 const RENT_SHARE: f64 = 0.25;
 
+/// The execution state of a correlated subquery, which all threads share.
 pub struct ApplyState {
     pub plan: Arc<Apply>,
+    /// The planned strategy, which is used until `decorrelated` is built.
     first: Prepared,
     /// A lookup in the groups of all keys, which takes over once it is built.
     decorrelated: OnceLock<Prepared>,
     is_decorrelation_claimed: AtomicBool,
+    /// The number of outer rows for which the subquery has been run.
     lookups: AtomicU64,
     handle: Handle,
     meter: Meter,
@@ -70,7 +73,7 @@ impl ApplyState {
         self.first.joiner.max_tuples()
     }
 
-    /// The strategy that has taken over from the first, if any has.
+    /// The decorrelated strategy, if it has taken over from the planned one.
     pub fn decorrelated_strategy(&self) -> Option<&Arc<ApplyStrategy>> {
         Some(&self.decorrelated.get()?.strategy)
     }
@@ -79,8 +82,8 @@ impl ApplyState {
         self.lookups.load(Relaxed)
     }
 
-    /// Whether a task that has made so many `lookups`, and has `odds` times as much still to do, should now
-    /// compute all groups. It is true once at most.
+    /// Whether the caller should now decorrelate the subquery, having made `lookups` lookups with
+    /// `odds` times as many still to come. At most one call returns true.
     pub(crate) fn claim_decorrelation(&self, lookups: u64, odds: f64) -> bool {
         let lookups = lookups as f64;
         let is_due =
@@ -89,6 +92,7 @@ impl ApplyState {
             && !self.is_decorrelation_claimed.swap(true, Relaxed)
     }
 
+    /// Builds the hash tables of the decorrelated `strategy`, which all later calls then use.
     pub(crate) fn switch_to(
         &self,
         strategy: ApplyStrategy,

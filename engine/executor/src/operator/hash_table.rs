@@ -18,22 +18,23 @@ use rayon::prelude::*;
 
 use crate::expr::{Selection, Tuples};
 
-/// An entry and its share of the buckets.
+/// The memory of one row: its entry, and its share of the buckets and the marks.
 pub(crate) const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>() + MARKS_PER_ENTRY / 8;
 const MARKS_PER_ENTRY: usize = 16;
-/// An entry is copied while it is sorted into place.
+/// The memory of one row during the build, when the sort holds a second copy of its entry.
 pub(crate) const BUILDING_BYTES_PER_ROW: usize = BYTES_PER_ROW + size_of::<Entry>();
 /// A partition is sorted on its own: within the cache, and between two checks for a cancellation.
 const ROWS_PER_PARTITION: usize = 1 << 15;
 
-/// The default is not built yet, and must not be probed.
+/// The build side of a hash join. The default value has no partitions, and must not be probed.
 #[derive(Default)]
 pub(crate) struct HashTable {
     partitions: Vec<Partition>,
 }
 
+/// A part of the table. Its buffers are on the heap or in a mapped file.
 struct Partition {
-    /// Each holds an [`Entry`], in the order of their codes. All buffers are on the heap or in a mapped file.
+    /// The [`Entry`]s in the order of their codes, each stored as an `i128`.
     entries: ScalarBuffer<i128>,
     /// Where each bucket starts in `entries`, and the end.
     starts: ScalarBuffer<u32>,
@@ -57,18 +58,19 @@ fn code_of(key: i64) -> u64 {
     (mixed ^ mixed >> 32).wrapping_mul(ODD)
 }
 
-/// Uses the low half of the code.
+/// Chooses a partition by the low half of the code.
 fn partition_of(code: u64, partitions: usize) -> usize {
     (((code & u64::from(u32::MAX)) * partitions as u64) >> 32) as usize
 }
 
-/// Uses the high half, and keeps its order.
+/// Chooses a bucket by the high half of the code, so that buckets are in the order of their codes.
 fn bucket_of(code: u64, buckets: usize) -> usize {
     (((code >> 32) * buckets as u64) >> 32) as usize
 }
 
 impl HashTable {
-    /// A table of the `rows` of a join's input that pass its filter, unless they are more than `max_rows`.
+    /// Builds a table of those `rows` of a join's input that pass its filter. Returns `None` if
+    /// more than `max_rows` pass.
     pub fn build(
         joins: &Joins,
         join: usize,
@@ -76,8 +78,10 @@ impl HashTable {
         max_rows: usize,
         interrupt: Interrupt,
     ) -> Result<Option<Self>> {
-        let (step, input) = (&joins.steps[join], joins.steps[join].input);
-        let (filter, passed) = (&joins.filters[input], AtomicUsize::new(0));
+        let step = &joins.steps[join];
+        let input = step.input;
+        let filter = &joins.filters[input];
+        let passed = AtomicUsize::new(0);
         let partitions = ((rows.len() as f64 * filter.selectivity()) as usize / ROWS_PER_PARTITION)
             .clamp(1, 1024);
         let gather = |found: &mut Vec<Entry>, tuples: Tuples| {
@@ -124,7 +128,7 @@ impl HashTable {
             .sum()
     }
 
-    /// The most rows that any key has but those of `except`.
+    /// The most rows that share one key, ignoring the keys in `except`.
     pub fn max_fan_out(&self, except: &[i64]) -> u64 {
         let mut codes: Vec<u64> = except.iter().copied().map(code_of).collect();
         codes.sort_unstable();
@@ -149,7 +153,8 @@ impl HashTable {
         // Reading the start of all buckets first lets their cache misses overlap.
         let buckets = probes.iter().map(|&probe| {
             let code = codes[probe as usize];
-            let (entries, starts) = (partition(code).entries(), &partition(code).starts);
+            let entries = partition(code).entries();
+            let starts = &partition(code).starts;
             let bucket = bucket_of(code, starts.len() - 1);
             let bucket = &entries[starts[bucket] as usize..starts[bucket + 1] as usize];
             (code, bucket, bucket.first().is_some_and(|first| first.code >= code))
@@ -175,15 +180,16 @@ impl HashTable {
 /// An entry for each row whose key is not NULL.
 fn entries(step: &JoinStep, tuples: &Tuples) -> Result<impl Iterator<Item = Entry> + use<>> {
     let (keys, rows) = step.entries(tuples)?;
-    Ok(rows.into_iter().enumerate().map(move |(place, row)| Entry {
-        code: code_of(keys[place]),
+    Ok(rows.into_iter().enumerate().map(move |(position, row)| Entry {
+        code: code_of(keys[position]),
         row,
         padding: 0,
     }))
 }
 
 impl Partition {
-    /// A counting sort by bucket leaves only a few neighbours out of order.
+    /// Sorts the entries by code: first by a counting sort on their buckets, and then within the
+    /// few buckets that are still out of order.
     fn new(scattered: Vec<Entry>) -> Self {
         let buckets = scattered.len().max(1);
         let mut starts = vec![0; buckets + 1];
@@ -201,11 +207,12 @@ impl Partition {
         }
         let misplaced: Vec<u8> =
             entries.windows(2).map(|pair| (pair[0].code > pair[1].code).into()).collect();
-        let (mut places, mut sorted_end) = (Vec::new(), 0);
-        mask::select(&misplaced, 0, &mut places);
-        for place in places {
-            if place >= sorted_end {
-                let bucket = bucket_of(entries[place as usize].code, buckets);
+        let mut positions = Vec::new();
+        let mut sorted_end = 0;
+        mask::select(&misplaced, 0, &mut positions);
+        for position in positions {
+            if position >= sorted_end {
+                let bucket = bucket_of(entries[position as usize].code, buckets);
                 sorted_end = starts[bucket + 1];
                 entries[starts[bucket] as usize..sorted_end as usize]
                     .sort_unstable_by_key(|entry| entry.code);
@@ -234,7 +241,8 @@ fn set_marks(entries: &[Entry], marks: &mut [u8]) {
     }
 }
 
-/// Both slices are in order.
+/// The longest run of entries with one code, ignoring the codes in `except`. Both slices must be
+/// sorted.
 fn max_fan_out(entries: &[Entry], except: &[u64]) -> usize {
     let runs = entries.chunk_by(|a, b| a.code == b.code);
     runs.filter(|run| except.binary_search(&run[0].code).is_err())

@@ -1,4 +1,5 @@
-//! The state of the joins of one pipeline: what each looks its keys up in, and the runtime filters so far.
+//! The state of the joins of one pipeline: what each looks its keys up in, and the runtime filters
+//! so far.
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use crate::plan::{Band, JoinStep, Joins};
 use crate::profile::{Meter, Meters, Operator};
 use crate::source::Part;
 
+/// Builds the hash tables of a chain of joins, and pushes tuples through those joins.
 pub(crate) struct Joiner {
     /// A copy of the plan's joins, whose filters gain the runtime filters.
     pub joins: Joins,
@@ -27,7 +29,8 @@ pub(crate) struct Joiner {
     meters: Vec<Meter>,
 }
 
-/// The joins that should not fit in memory, going by the selectivities known before the query runs.
+/// The joins whose hash tables are not expected to fit in memory, going by the selectivities known
+/// before the query runs.
 pub fn expected_partitioned_joins(joins: &Joins, budget: &Budget) -> Vec<usize> {
     let mut hashed: Vec<_> =
         (0..joins.steps.len()).filter(|&join| joins.steps[join].index.is_none()).collect();
@@ -44,10 +47,12 @@ pub fn expected_partitioned_joins(joins: &Joins, budget: &Budget) -> Vec<usize> 
     hashed
 }
 
+/// What a join looks its keys up in.
 enum BuildSide {
     Index(Arc<Index>),
     Table(HashTable),
-    /// Some rows of an input that is not whole. If it never is, it is joined partition by partition.
+    /// A sample of an input that has not been read in full. An input that never fits in memory is
+    /// joined partition by partition.
     Sample(HashTable),
 }
 
@@ -62,7 +67,8 @@ impl BuildSide {
 }
 
 impl Joiner {
-    /// The joins that have an index are ready. The others have an empty sample of their input.
+    /// Builds nothing yet. Joins that have an index are ready, and the others start with an empty
+    /// sample of their input.
     pub fn new(joins: &Joins, budget: &Budget, meters: &Meters) -> Self {
         let build_side = |step: &JoinStep| {
             step.index.clone().map_or(BuildSide::Sample(HashTable::default()), BuildSide::Index)
@@ -77,8 +83,8 @@ impl Joiner {
         }
     }
 
-    /// Makes every input whole. A hash table that does not fit in memory is built in a mapped file, and
-    /// is then probed as a stored index is.
+    /// Builds the hash table of every input that has no index. One that does not fit in memory is
+    /// built in a mapped file, and is then probed as a stored index is.
     pub fn build_all(&mut self, interrupt: Interrupt) -> Result<()> {
         let mut hashed: Vec<_> = self.sampled_joins().collect();
         hashed.sort_by_key(|&join| self.joins.steps[join].table.rows());
@@ -91,7 +97,7 @@ impl Joiner {
         Ok(())
     }
 
-    /// Builds the runtime filters that are due after so many streamed rows, with so many still to come.
+    /// Builds the runtime filters that are due, given how many streamed rows are read and left.
     pub fn build_due_runtime_filters(
         &mut self,
         rows_read: u64,
@@ -109,7 +115,7 @@ impl Joiner {
         self.joins.filters[streamed].push(condition, Some(&sample));
     }
 
-    /// The joins whose inputs are not whole.
+    /// The joins that have only a sample of their input so far.
     pub fn sampled_joins(&self) -> impl Iterator<Item = usize> {
         (0..self.build_sides.len())
             .filter(|&join| matches!(self.build_sides[join], BuildSide::Sample(_)))
@@ -127,7 +133,7 @@ impl Joiner {
         }
     }
 
-    /// Reads these rows of a join's input, in the place of its earlier sample.
+    /// Replaces the sample of a join's input with these `rows`.
     pub fn sample(&mut self, join: usize, rows: &Selection, interrupt: Interrupt) -> Result<()> {
         self.build_sides[join] = BuildSide::Sample(HashTable::default());
         let table = self.meters[join + 1]
@@ -136,8 +142,8 @@ impl Joiner {
         Ok(())
     }
 
-    /// Drops all samples, and reads a join's input whole into a hash table. Returns false if that does
-    /// not fit in memory.
+    /// Drops all samples, and reads a join's input whole into a hash table. Returns false if that
+    /// does not fit in memory.
     pub fn complete(&mut self, join: usize, interrupt: Interrupt) -> Result<bool> {
         self.drop_samples();
         let meter = &self.meters[join + 1];

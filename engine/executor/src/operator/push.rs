@@ -12,12 +12,13 @@ use crate::plan::Joins;
 use crate::profile::Meter;
 use crate::spill::Partitioner;
 
+/// The build side of a join, borrowed for probing.
 #[derive(Clone, Copy)]
 pub(crate) enum Lookup<'a> {
     Index(&'a Index),
-    /// The rows that have passed the input's filter.
+    /// All the rows that pass the input's filter.
     Table(&'a HashTable),
-    /// Some of those.
+    /// A sample of the rows that pass the input's filter.
     Sample(&'a HashTable),
 }
 
@@ -35,11 +36,11 @@ pub(crate) type Consumer<'a> = &'a mut dyn FnMut(Survivors) -> Result<()>;
 
 /// Where tuples end up.
 pub(crate) struct Targets<'a, 'b> {
-    /// Takes them on their way to one join.
+    /// Spills the tuples that reach one join, for the next level.
     pub partitioner: Option<&'a mut Partitioner<'b>>,
-    /// Takes those that pass all the joins.
+    /// Takes the tuples that pass all the joins.
     pub consumer: Option<Consumer<'a>>,
-    /// Notes where those came from, if they are lucky tuples.
+    /// Records the lineage of the consumer's tuples, if they are lucky tuples.
     pub tracer: Option<&'a mut Tracer<'b>>,
 }
 
@@ -56,6 +57,7 @@ pub(crate) struct Unmatched<'a> {
     pub is_final: bool,
 }
 
+/// Pushes tuples through a chain of joins, depth first.
 pub(crate) struct Push<'a, 'b, 'c> {
     pub joins: &'a Joins,
     pub lookups: &'a [Lookup<'a>],
@@ -66,7 +68,7 @@ pub(crate) struct Push<'a, 'b, 'c> {
 }
 
 impl Push<'_, '_, '_> {
-    /// Takes tuples that have passed so many joins.
+    /// Takes tuples that have passed the first `joins_done` joins, and runs them through the rest.
     pub fn push(&mut self, joins_done: usize, mut survivors: Survivors) -> Result<()> {
         self.interrupt.check()?;
         self.meters[joins_done].count(|| {
@@ -91,7 +93,7 @@ impl Push<'_, '_, '_> {
             (_, None) if !is_awaited => Ok(()),
             (Some(step), _) => {
                 let tuples = survivors.selected();
-                // Only an outer join keeps track.
+                // Only an outer join tracks which tuples are unmatched.
                 let mask = &mut vec![1; if step.is_optional { tuples.len() } else { 0 }];
                 let meter = &self.meters[joins_done + 1];
                 meter.time(|| self.join_any(joins_done, tuples, Unmatched { mask, is_final: true }))
@@ -117,7 +119,8 @@ impl Push<'_, '_, '_> {
         tuples: &Tuples,
         mut emit: impl FnMut(&mut Self, Tuples) -> Result<()>,
     ) -> Result<()> {
-        let (joins, lookup) = (self.joins, self.lookups[number]);
+        let joins = self.joins;
+        let lookup = self.lookups[number];
         let step = &joins.steps[number];
         let (keys, positions) = step.sought(tuples)?;
         if let (Lookup::Sample(_), Some(tracer)) = (lookup, &mut self.targets.tracer) {
@@ -141,7 +144,8 @@ impl Push<'_, '_, '_> {
         }
     }
 
-    /// Joins the tuples to an input, of which the lookup may hold just one block.
+    /// Runs an inner or outer join. The lookup may hold just one block of the input, so an outer
+    /// join emits its `unmatched` tuples only with the final block.
     pub fn join_any(&mut self, number: usize, tuples: Tuples, unmatched: Unmatched) -> Result<()> {
         let input = self.joins.steps[number].input;
         if !self.joins.steps[number].is_optional {

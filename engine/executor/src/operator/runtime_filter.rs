@@ -1,10 +1,10 @@
-//! Runtime filters: bitmaps of the keys that pass an input's filter, tested on the larger inputs that join
-//! it before any lookup is made.
+//! Runtime filters: bitmaps of the keys that pass an input's filter, tested on the larger inputs
+//! that join it before any lookup is made.
 //!
-//! An index gives a first estimate at once, but each lookup misses the cache. A runtime filter costs a scan
-//! and then saves most lookups. So it is built, as in the ski-rental problem, once the lookups that
-//! it would have saved have cost a part of that scan. It only ever removes tuples that the join
-//! would remove, so no estimate depends on when it was built.
+//! An index gives a first estimate at once, but each lookup misses the cache. A runtime filter
+//! costs a scan and then saves most lookups. So it is built, as in the ski-rental problem, once the
+//! lookups that it would have saved have cost a part of that scan. It only ever removes tuples that
+//! the join would remove, so no estimate depends on when it was built.
 
 use std::sync::Arc;
 
@@ -16,20 +16,25 @@ use dbo_storage::MAX_HEAD_ROWS;
 use crate::expr::{Filter, Predicate, Scalar, split};
 use crate::plan::{JoinKey, JoinStep, Joins, RuntimeFilter, lookup_cost};
 
-/// A runtime filter of so few rows, which takes at most so many nanoseconds, is built while the joins are planned.
+/// A runtime filter is built during planning only if its table has at most this many rows.
 const MAX_TINY_ROWS: u32 = 1 << 17;
+/// The most nanoseconds that such a filter may cost, unless its table is small enough to be all
+/// head.
 const MAX_TINY_COST: f64 = 250_000.0;
-/// The keys of so many rows are held before they are inserted.
+/// The number of rows whose keys are collected in parallel before they are inserted.
 const WAVE_ROWS: u32 = 1 << 22;
 /// Rough costs in nanoseconds, as shares of a lookup in the same table.
 const INSERT_SHARE: f64 = 0.3;
 const TEST_SHARE: f64 = 0.12;
-/// A runtime filter is built once the lookups that it would have saved have cost this share of building it.
+/// A runtime filter is built once the lookups that it would have saved have cost this share of
+/// building it.
 const RENT_SHARE: f64 = 0.15;
-/// A smaller table's runtime filter is built first if it passes at most this share, to sharpen the larger.
+/// A smaller table's runtime filter is built first if it passes at most this share, to sharpen the
+/// larger.
 const SHARPENING_SELECTIVITY: f64 = 0.5;
 
 impl RuntimeFilter {
+    /// The expected nanoseconds that it takes to build the filter.
     fn cost(&self, filters: &[Filter]) -> f64 {
         let filter = &filters[self.source];
         let insert = INSERT_SHARE * lookup_cost(self.source_rows);
@@ -38,8 +43,9 @@ impl RuntimeFilter {
 }
 
 impl Joins {
-    /// Runtime filters of tiny tables cost next to nothing, and tell the join order how selective their
-    /// neighbours really are. So does the range of any key that is narrower than theirs.
+    /// Builds the runtime filters of tiny tables, which cost next to nothing and tell the join
+    /// order how selective their neighbours really are. A target whose key has a much wider range
+    /// than the source's also gets a range condition.
     pub fn build_tiny_runtime_filters(&mut self) -> Result<()> {
         for RuntimeFilter { key, targets, .. } in &self.runtime_filters {
             for (target, table, probe) in targets.iter().filter(|(.., probe)| {
@@ -56,14 +62,14 @@ impl Joins {
             .extract_if(.., |runtime_filter| runtime_filter.source_rows <= MAX_TINY_ROWS)
             .collect();
         for runtime_filter in tiny {
-            let (filter, is_whole) =
-                (&self.filters[runtime_filter.source], runtime_filter.source_rows <= MAX_HEAD_ROWS);
-            if filter.selectivity() < 1.0 && is_whole
+            let filter = &self.filters[runtime_filter.source];
+            let is_all_head = runtime_filter.source_rows <= MAX_HEAD_ROWS;
+            if filter.selectivity() < 1.0 && is_all_head
                 || filter.selectivity() <= SHARPENING_SELECTIVITY
                     && runtime_filter.cost(&self.filters) <= MAX_TINY_COST
             {
                 self.build_runtime_filter(&runtime_filter, Interrupt::NEVER)?;
-            } else if !is_whole {
+            } else if !is_all_head {
                 self.runtime_filters.push(runtime_filter);
             }
         }
@@ -71,7 +77,7 @@ impl Joins {
         Ok(())
     }
 
-    /// Builds the runtime filters that are due after so many streamed rows, with so many still to come.
+    /// Builds the runtime filters that are due, given how many streamed rows are read and left.
     pub(crate) fn build_due_runtime_filters(
         &mut self,
         rows_read: u64,
@@ -79,13 +85,13 @@ impl Joins {
         interrupt: Interrupt,
     ) -> Result<()> {
         let is_due = |runtime_filter: &RuntimeFilter| {
-            let (saving, cost) =
-                (self.saving_per_row(runtime_filter), runtime_filter.cost(&self.filters));
+            let saving = self.saving_per_row(runtime_filter);
+            let cost = runtime_filter.cost(&self.filters);
             saving * rows_read as f64 >= RENT_SHARE * cost && saving * rows_left as f64 > cost
         };
         let Some(due) = self.runtime_filters.iter().position(is_due) else { return Ok(()) };
         let due = self.runtime_filters.remove(due);
-        // Each that is built may make the next one selective.
+        // Build the smaller filters on its source first. Each one may make the next selective.
         while let Some(smaller) = self.runtime_filters.iter().position(|runtime_filter| {
             runtime_filter.source_rows < due.source_rows
                 && runtime_filter.targets.iter().any(|(target, ..)| *target == due.source)
@@ -99,7 +105,8 @@ impl Joins {
         self.build_due_runtime_filters(rows_read, rows_left, interrupt)
     }
 
-    /// Builds the runtime filters of a join's input if it is selective. Beside its hash table they cost little.
+    /// Builds the runtime filters of a join's input if that input is selective, as they cost little
+    /// beside its hash table.
     pub(crate) fn build_filters_before_hashing(
         &mut self,
         step: usize,
@@ -137,7 +144,7 @@ impl Joins {
             .product()
     }
 
-    /// The nanoseconds of lookups that `runtime filter` would save for each streamed row.
+    /// The nanoseconds of lookups that `runtime_filter` would save for each streamed row.
     fn saving_per_row(&self, runtime_filter: &RuntimeFilter) -> f64 {
         let mut reaching = self.filters[self.streamed].selectivity();
         for step in &self.steps {
@@ -159,8 +166,8 @@ impl Joins {
         runtime_filter: &RuntimeFilter,
         interrupt: Interrupt,
     ) -> Result<()> {
-        let (mut keys, filter) =
-            (KeySet::new(runtime_filter.key.range), &self.filters[runtime_filter.source]);
+        let mut keys = KeySet::new(runtime_filter.key.range);
+        let filter = &self.filters[runtime_filter.source];
         for wave in split(0..runtime_filter.source_rows, WAVE_ROWS) {
             let passed = filter.scan_in_parallel(
                 runtime_filter.source,
@@ -172,7 +179,8 @@ impl Joins {
                     Ok(())
                 },
             )?;
-            // One thread's plain stores overlap their cache misses; atomic ones would wait for each.
+            // One thread's plain stores overlap their cache misses; atomic ones would wait for
+            // each.
             passed.iter().for_each(|passed| keys.insert(passed));
         }
         let keys = Arc::new(keys);
@@ -183,8 +191,9 @@ impl Joins {
                 Some(&Filter::sample(*target, table)),
             );
         }
-        // A key that is in the runtime filter has just one row, which is now known to pass. A hash table of the
-        // target may be older than the runtime filter.
+        // If each key has just one row, a key in the bitmap is known to pass, so the source's own
+        // filter can go. That does not hold for a hashed target, whose table may be older than the
+        // bitmap.
         let is_settled = self.steps.iter().any(|step| {
             let (JoinKey::Words(probe), JoinKey::Words(build), Some(index)) =
                 (&step.probe, &step.build, &step.index)

@@ -1,5 +1,5 @@
-//! Joins on a band, such as `abs(a.t - b.t) < 10`. Rows are hashed by a bucket as wide as the band, so a
-//! tuple looks in two buckets and not at every row. The conditions themselves then decide.
+//! Joins on a band, such as `abs(a.t - b.t) < 10`. Rows are hashed by a bucket as wide as the band,
+//! so a tuple looks in two buckets and not at every row. The conditions themselves then decide.
 
 use arrow::array::{Array, AsArray, Float64Array};
 use arrow::compute::cast;
@@ -16,12 +16,15 @@ use crate::plan::Values;
 const BAND_ERROR: f64 = 1e-6;
 const VALUE_ERROR: f64 = 1e-15;
 
+/// The condition of a band join: the value of a row must lie near that of the probing tuple.
 pub struct Band {
     probe: Coordinate,
     build: Coordinate,
     /// The least and the most by which a row's value exceeds that of a tuple that it joins.
     gaps: [f64; 2],
+    /// The width of a bucket.
     width: f64,
+    /// The expected number of rows near one value, going by a sample of the input.
     pub fan_out: f64,
 }
 
@@ -32,6 +35,7 @@ pub struct Coordinate {
 }
 
 impl Coordinate {
+    /// Returns `None` unless `expr` is a date, a timestamp, or a number other than a 32-bit float.
     pub fn new(expr: &Expr, compiler: &mut Compiler) -> Result<Option<Self>> {
         let seconds_per_word = match compiler.data_type(expr)? {
             DataType::Date32 => Some(SECONDS_PER_DAY),
@@ -79,8 +83,8 @@ impl Band {
         let near: usize = sample
             .iter()
             .enumerate()
-            .map(|(place, value)| {
-                sample[place + 1..].partition_point(|later| later - value <= width)
+            .map(|(position, value)| {
+                sample[position + 1..].partition_point(|later| later - value <= width)
             })
             .sum();
         let fan_out = 1.0
@@ -88,7 +92,8 @@ impl Band {
         Self { probe, build, gaps: [low - slack, high + slack], width, fan_out }
     }
 
-    /// Values so large that rounding could move them by a bucket share the outermost ones.
+    /// The bucket of a value. Values so large that rounding could move them by a bucket share the
+    /// outermost buckets.
     fn bucket(&self, value: f64) -> i64 {
         const OUTERMOST: f64 = 0.25 / VALUE_ERROR;
         (value / self.width).floor().clamp(-OUTERMOST, OUTERMOST) as i64
@@ -106,7 +111,8 @@ impl Band {
 
     /// The buckets in which to look, each with the position of its tuple.
     pub fn sought(&self, tuples: &Tuples) -> Result<(Vector, Vec<u32>)> {
-        let (mut buckets, mut positions) = (Vec::new(), Vec::new());
+        let mut buckets = Vec::new();
+        let mut positions = Vec::new();
         for (value, position) in self
             .probe
             .evaluate(tuples)?

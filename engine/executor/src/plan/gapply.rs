@@ -1,4 +1,5 @@
-//! The plan of a groupwise query: how whole groups are fetched, and the stages that they go through.
+//! The plan of a groupwise query: how whole groups are fetched, and the stages that they go
+//! through.
 
 use std::sync::Arc;
 
@@ -19,18 +20,20 @@ pub struct GApply {
     pub row_bytes: usize,
 }
 
-/// What slices keep together.
+/// The key of a GApply. All the rows with one value of it are in the same slice.
 #[derive(Clone)]
 pub struct GApplyKey {
-    /// The stored input on which `exprs` rest.
+    /// The stored input whose columns `exprs` read.
     pub input: usize,
-    /// With none, there is one slice.
+    /// The expressions of the key. If there are none, all rows are one slice.
     pub exprs: Vec<Expr>,
     /// The `exprs`, and every expression that is equal to one of them.
     pub equals: Vec<Expr>,
     pub index: Option<Indexed>,
+    /// The expected number of groups.
     pub groups: f64,
-    /// Whether all tuples are one long vector, whose order begins with `exprs`, and a slice is a range of it.
+    /// Whether all tuples are one long vector, whose order begins with `exprs`, and a slice is a
+    /// range of it.
     pub is_ordered: bool,
 }
 
@@ -47,6 +50,7 @@ impl GApplyKey {
         }
     }
 
+    /// Whether an index proves that each group has one row.
     pub fn is_unique(&self) -> bool {
         !self.is_ordered && self.index.as_ref().is_some_and(|(index, _)| index.max_fan_out() <= 1)
     }
@@ -58,21 +62,26 @@ impl GApplyKey {
     }
 }
 
+/// An index, and the column that it is on.
 pub type Indexed = (Arc<Index>, Arc<Column>);
 
 /// How the rows of a group are found.
 pub enum Fetch {
     /// Each row is a group.
     Rows,
+    /// An index on the key gives the rows of each group.
     Index(Indexed),
-    /// After one pass that partitions the rows by a hash of this key, and takes them in the order of any index.
+    /// One pass partitions the rows by a hash of this key. It reads them in the order of the index,
+    /// if there is one.
     Partitions(Grouping, Option<Indexed>),
-    /// For one long vector: ranges of an index, from its end if the order descends.
+    /// One long vector is read in ranges of an index, from its end if the flag says that the order
+    /// descends.
     IndexOrder(Indexed, bool),
-    /// For one long vector: after one pass that partitions the rows by ranges of these keys.
+    /// One pass partitions the rows of one long vector by ranges of these keys.
     Ranges(Vec<(Values, SortOptions)>),
 }
 
+/// One step of a GApply: filters and joins, and then an operation on each group.
 pub struct Stage {
     pub joins: Joins,
     pub operation: Operation,

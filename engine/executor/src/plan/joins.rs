@@ -13,10 +13,11 @@ use foldhash::fast::FixedState;
 use crate::expr::{Filter, InputSet, KeyBytes, Tuples, Words};
 use crate::plan::{Band, Scalar};
 
-/// A smaller table is built into a hash table in about the time of a first snapshot.
+/// A table with fewer rows is never sampled, as its hash table takes about as long as a first
+/// snapshot.
 pub const MIN_SAMPLED_ROWS: u32 = 1 << 15;
 
-/// The variance has a term for each set of sampled inputs.
+/// The most inputs that are sampled at once. The variance has a term for each subset of them.
 pub const MAX_SAMPLED_INPUTS: usize = 6;
 
 /// A left-deep chain of joins that starts from one streamed input.
@@ -30,10 +31,11 @@ pub struct Joins {
     /// For each input, the conditions on it alone.
     pub filters: Vec<Filter>,
     pub steps: Vec<JoinStep>,
-    /// Those that are not built yet, smallest table first.
+    /// The runtime filters that are not built yet, smallest table first.
     pub runtime_filters: Vec<RuntimeFilter>,
     /// The inputs whose runtime filters are built.
     pub prefiltered: InputSet,
+    /// For each input, the logical expressions of its filter, for EXPLAIN and for deriving ranges.
     pub filter_exprs: Vec<Vec<Expr>>,
 }
 
@@ -42,19 +44,22 @@ pub struct Joins {
 pub struct JoinStep {
     pub input: usize,
     pub table: Arc<Table>,
+    /// Whether this is an outer join, which keeps a tuple that matches no row.
     pub is_optional: bool,
-    /// The key on the tuples so far, and on the new input.
+    /// The key of the tuples so far.
     pub probe: JoinKey,
+    /// The key of the new input.
     pub build: JoinKey,
-    /// With constant keys, it may yet tell which rows are near enough to match.
+    /// For a join with no equality, a band that narrows the candidates to the rows that are near
+    /// enough.
     pub band: Option<Arc<Band>>,
-    /// The input on which the probe key rests, if that is just one.
+    /// The input that the probe key reads, if it reads just one.
     pub probe_input: Option<usize>,
-    /// Without one, the input is read whole into a hash table.
+    /// The index to probe. Without one, the input is read into a hash table.
     pub index: Option<Arc<Index>>,
-    /// What a pair of rows with equal keys must pass as well.
+    /// The conditions that a pair of rows with equal keys must also pass.
     pub residual: Filter,
-    /// What its tuples must pass, whether or not an outer join found a row.
+    /// The conditions on the output of the join, whether or not an outer join found a row.
     pub after: Filter,
     /// The expected rows for each key, before any filter.
     pub fan_out: f64,
@@ -63,10 +68,12 @@ pub struct JoinStep {
     pub conditions: Vec<Expr>,
 }
 
+/// How one side of a join turns its key into a word.
 #[derive(Clone)]
 pub enum JoinKey {
+    /// The key is one word, so equal words are a match.
     Words(Scalar),
-    /// Equal hashes only make candidates, which the residual filter confirms.
+    /// The key is hashed. Equal hashes only make candidates, which the residual filter confirms.
     Hash(Arc<KeyBytes>),
     /// With no equality, every row is a candidate.
     Constant,
@@ -128,7 +135,8 @@ impl JoinStep {
         ))
     }
 
-    /// The keys that `tuples` look up and, unless each has just one, whose they are.
+    /// The keys that `tuples` look up, and the position of each key's tuple. The positions are
+    /// `None` if every tuple has exactly one key.
     pub fn sought(&self, tuples: &Tuples) -> Result<(Vector, Option<Vec<u32>>)> {
         match &self.band {
             Some(band) => band.sought(tuples).map(|(keys, positions)| (keys, Some(positions))),
@@ -148,11 +156,14 @@ impl Joins {
         joins.len() < MAX_SAMPLED_INPUTS && joins.iter().all(|&join| !self.steps[join].is_optional)
     }
 
+    /// The tuples that one tuple is expected to become in a join to `input`, before any residual
+    /// filter.
     pub fn growth(&self, input: usize, fan_out: f64, is_optional: bool) -> f64 {
         (fan_out * self.join_selectivity(input)).max(is_optional.into())
     }
 
-    /// The tuples that a streamed row is expected to have become before each join, and after the last.
+    /// The tuples that a streamed row is expected to have become before each join, and after the
+    /// last.
     pub fn tuples_per_row(&self) -> Vec<f64> {
         let mut tuples = vec![self.filters[self.streamed].selectivity()];
         for step in &self.steps {
@@ -194,7 +205,8 @@ impl Joins {
             .collect()
     }
 
-    /// The share of the rows found in `input` that pass its filter. A runtime filter has seen to that before.
+    /// The share of the rows found in `input` that pass its filter. It is 1 once the input's
+    /// runtime filter is built, as that removes the other keys before the join.
     pub fn join_selectivity(&self, input: usize) -> f64 {
         if self.prefiltered & 1 << input == 0 { self.filters[input].selectivity() } else { 1.0 }
     }
@@ -209,9 +221,11 @@ pub fn lookup_cost(table_rows: u32) -> f64 {
     }
 }
 
-/// A bitmap of the keys that pass the filter of one input, to be tested on the larger inputs that join it.
+/// A bitmap of the keys that pass the filter of one input, to be tested on the larger inputs that
+/// join it.
 #[derive(Clone)]
 pub struct RuntimeFilter {
+    /// The input whose keys are in the bitmap.
     pub source: usize,
     pub source_rows: u32,
     pub key: Scalar,

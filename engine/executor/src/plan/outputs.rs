@@ -9,18 +9,19 @@ use dbo_estimator::{Formula, Layout};
 
 use super::windows::Window;
 
+/// All that turns groups into the result: HAVING, windows, QUALIFY, the order and the limit.
 pub struct Outputs {
     /// The keys and then the aggregates of each group.
     pub group_schema: SchemaRef,
     pub windows: Vec<Window>,
-    /// Those columns, and then any that windows add.
+    /// The columns of `group_schema`, and then any that windows add.
     pub row_schema: SchemaRef,
     pub qualify: Option<Arc<dyn PhysicalExpr>>,
     pub schema: SchemaRef,
     pub columns: Vec<Output>,
     pub having: Option<Arc<dyn PhysicalExpr>>,
-    /// For each comparison in HAVING, the difference of its sides. A group's place is decided once
-    /// all their bounds exclude zero.
+    /// For each comparison in HAVING, the difference of its sides. Whether a group passes is
+    /// decided once the bounds of all these exclude zero.
     pub margins: Vec<Certainty>,
     pub order: Vec<(Output, SortOptions)>,
     pub skip: usize,
@@ -36,29 +37,33 @@ pub struct Output {
     pub certainty: Certainty,
 }
 
+/// What can be said of the error of an output while it is an estimate.
 #[derive(PartialEq)]
 pub enum Certainty {
-    /// It depends on the group's keys alone.
+    /// The output depends on the group's keys alone.
     Exact,
+    /// The output is this formula of the totals, from which its bounds follow.
     Bounded(Formula),
-    /// It is the pick with this number, which has bounds of its own.
+    /// The output is the order statistic with this number, which has bounds of its own.
     OrderStatistic(usize),
-    /// It depends on estimates in a way for which there are no valid bounds.
+    /// The output depends on estimates in a way for which there are no valid bounds.
     Unbounded,
 }
 
 impl Outputs {
-    /// How many groups of any part could be in the result. A window needs them all.
+    /// The number of top-N candidates that any subset of the groups must keep. It is `None` if all
+    /// groups are needed, as without a limit or with a window.
     pub fn top_n(&self) -> Option<usize> {
         self.fetch.filter(|_| self.windows.is_empty()).map(|fetch| self.skip.saturating_add(fetch))
     }
 
-    /// Whether it matters to `formula` which groups there are, and not just what their tuples add up to.
+    /// Whether it matters to `formula` which groups there are, and not just what their tuples add
+    /// up to.
     pub fn needs_all_groups(&self, formula: &Formula) -> bool {
         formula.frames().into_iter().any(|window| self.needs_all_groups[window])
     }
 
-    /// Whether a group's place in an order decides whether it is in the result.
+    /// Whether a group's position in the order decides whether it is in the result.
     pub fn is_cut(&self) -> bool {
         !self.order.is_empty() && (self.skip > 0 || self.fetch.is_some())
     }

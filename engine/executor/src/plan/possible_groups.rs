@@ -7,19 +7,21 @@ use dbo_common::error::Result;
 use dbo_kernels::canonical::canonical;
 use hashbrown::HashSet;
 
-/// The keys of all the groups that rows outside the sampled input's head could make, and maybe more.
+/// The keys of all the groups that rows outside the sampled input's head could make, and maybe
+/// more.
 pub struct PossibleGroups {
-    /// Its columns are the keys, and then with grouping sets their number.
+    /// One row for each group: its keys and then, with grouping sets, the number of its set.
     pub keys: RecordBatch,
     /// Whether head rows could make further groups.
     pub omits_head: bool,
 }
 
 impl PossibleGroups {
-    /// Those that are in none of the `seen` batches, whose first columns are keys.
+    /// The possible groups that are in none of the `seen` batches, whose first columns are keys.
     pub fn without<'a>(&self, seen: impl Iterator<Item = &'a RecordBatch>) -> Result<RecordBatch> {
         let seen = seen.map(|groups| key_bytes(&groups.columns()[..self.keys.num_columns()]));
-        let (seen, own) = (seen.collect::<Result<Vec<_>>>()?, key_bytes(self.keys.columns())?);
+        let seen = seen.collect::<Result<Vec<_>>>()?;
+        let own = key_bytes(self.keys.columns())?;
         let seen: HashSet<_> = seen.iter().flatten().map(|key| key.data()).collect();
         let is_unseen = own.iter().map(|key| !seen.contains(key.data()));
         Ok(filter_record_batch(&self.keys, &is_unseen.collect())?)

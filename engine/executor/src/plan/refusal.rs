@@ -4,11 +4,12 @@ use dbo_common::error::Error;
 
 use super::Dependency;
 
+/// Why planning gave no plan.
 pub enum PlanError {
-    /// The query is sound, but only the conventional engine can run it. The text completes "There is
-    /// no estimate, because ...".
+    /// The query is sound, but only the conventional engine can run it. The text completes "There
+    /// is no estimate, because ...".
     Unsupported(String),
-    /// Planning can go on once these have been run.
+    /// Planning can go on once these dependencies have been run.
     Needs(Vec<Dependency>),
     Failed(Error),
 }
@@ -22,7 +23,7 @@ impl<E: Into<Error>> From<E> for PlanError {
 }
 
 impl PlanError {
-    /// For a caller that has no other engine to turn to.
+    /// Makes a plain error, for a caller that has no other engine to turn to.
     pub fn into_error(self) -> Error {
         match self {
             Self::Unsupported(reason) => Error::Execution(reason),
@@ -32,6 +33,7 @@ impl PlanError {
     }
 }
 
+/// Leaves the query to the conventional engine, for this `reason`.
 pub fn unsupported<T>(reason: impl ToString) -> Planned<T> {
     Err(PlanError::Unsupported(reason.to_string()))
 }

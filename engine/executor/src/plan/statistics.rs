@@ -6,8 +6,9 @@ use dbo_kernels::double_double::DoubleDouble;
 /// A difference that is this small beside its terms is their rounding error.
 const NOISE: f64 = 1e-26;
 
-/// The formula of an aggregate function, if it is one of these. Its arguments are `y` and `x`, or
-/// just `y`. `total` gives the sum of `y` and `x`, less their `shifts`, to some powers.
+/// The formula of the aggregate `name`, or `None` if it is no such statistic. Its arguments are `y`
+/// and `x`, or just `y`. Given `[i, j]`, `total` gives the sum of `y^i * x^j`, where each argument
+/// is first reduced by its entry in `shifts`.
 pub fn formula(
     name: &str,
     shifts: [f64; 2],
@@ -44,7 +45,8 @@ pub fn formula(
     })
 }
 
-/// The value of such a formula. It is NULL if it divides by zero.
+/// Evaluates the result of [`formula`] on these totals. Returns `None`, for NULL, if it divides by
+/// zero.
 pub fn evaluate(formula: &Formula, total: &impl Fn(usize) -> DoubleDouble) -> Option<DoubleDouble> {
     let of = |part| evaluate(part, total);
     Some(match formula {

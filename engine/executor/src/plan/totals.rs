@@ -1,5 +1,5 @@
-//! Aggregate functions as the executor computes them: totals, each of which adds up one number for each
-//! tuple, and order statistics, each of which chooses the value of one tuple.
+//! Aggregate functions as the executor computes them: totals, each of which adds up one number for
+//! each tuple, and order statistics, each of which chooses the value of one tuple.
 
 use datafusion::logical_expr::Expr;
 use dbo_estimator::{Formula, TupleRange};
@@ -7,6 +7,7 @@ use dbo_estimator::{Formula, TupleRange};
 use crate::expr::{Fallback, KeyBytes};
 use crate::plan::Scalar;
 
+/// The aggregate functions of a query, and the totals and order statistics that they are made of.
 pub struct Totals {
     pub list: Vec<Total>,
     pub order_statistics: Vec<OrderStatistic>,
@@ -15,7 +16,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// The number of its quantiles, which keep many values for each group.
+    /// The number of quantiles, each of which keeps many values for each group.
     pub fn quantiles(&self) -> usize {
         self.order_statistics
             .iter()
@@ -26,7 +27,7 @@ impl Totals {
     /// The total that counts tuples. Every query has it: a group exists if it is not zero.
     pub const TUPLES: usize = 0;
 
-    /// Whether they may be computed on tuples that the query rejects.
+    /// Whether the totals cannot fail, and so may be computed on tuples that the query rejects.
     pub fn are_infallible(&self) -> bool {
         self.order_statistics.is_empty()
             && self.list.iter().all(|total| match &total.addend {
@@ -37,6 +38,7 @@ impl Totals {
     }
 }
 
+/// A sum over the tuples of a group, which is what the estimator estimates.
 pub struct Total {
     pub addend: Addend,
     /// The sum of the addends, divided by this, is the value.
@@ -68,6 +70,7 @@ pub struct Factor {
     pub shift: i64,
 }
 
+/// An aggregate that chooses a value by its rank: MIN, MAX or a quantile.
 pub enum OrderStatistic {
     /// MIN or MAX of words that order as their values do.
     Extreme {
@@ -76,6 +79,7 @@ pub enum OrderStatistic {
         argument: Expr,
         limits: TupleRange,
     },
+    /// MIN or MAX of any other values, which are compared by their encoded bytes.
     ExtremeBytes {
         encoding: KeyBytes,
         is_max: bool,
@@ -99,6 +103,7 @@ pub enum Aggregate {
 }
 
 impl Aggregate {
+    /// The aggregate in terms of the totals, or `None` for an order statistic.
     pub fn formula(&self) -> Option<Formula> {
         match *self {
             Self::Count { count: total } | Self::Sum { sum: total, .. } => {

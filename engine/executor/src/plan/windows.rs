@@ -21,13 +21,16 @@ use crate::operator::gapply::evaluate_partitions;
 /// The last column of the rows that windows see: each row's position in the window's order.
 pub const PLACE: &str = "place in window";
 
+/// The name of the column that holds the values of the window with this number.
 pub fn column_name(window: usize) -> String {
     format!("window {window}")
 }
 
+/// One window function call over the groups.
 pub struct Window {
     function: Arc<dyn WindowExpr>,
-    /// If it has bounds, functions for the first and the last position that each value comes from.
+    /// If the window has bounds, two functions that give the first and last position that each
+    /// value comes from.
     ends: Option<[Arc<dyn WindowExpr>; 2]>,
 }
 
@@ -58,7 +61,8 @@ impl Window {
         Ok(Self { function: physical(call.clone())?, ends })
     }
 
-    /// The positions of the `rows` by partition and in order, and where each partition starts among them.
+    /// The positions of the `rows` by partition and in order, and where each partition starts among
+    /// them.
     fn arrange(&self, rows: &RecordBatch) -> Result<(UInt32Array, Vec<u32>)> {
         let partition_keys =
             self.function.partition_by().iter().map(|key| (key, SortOptions::default()));
@@ -77,7 +81,8 @@ impl Window {
     }
 }
 
-/// The `groups` with the further columns of `schema`, and with `wants_frames` their frames.
+/// Appends the values of the `windows` to the `groups`, to make rows of `schema`. The frames are
+/// empty unless `wants_frames`.
 pub fn apply(
     windows: &[Window],
     schema: &SchemaRef,

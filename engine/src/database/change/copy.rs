@@ -14,6 +14,7 @@ use super::{Load, LoadMode, rows_text};
 use crate::database::Database;
 use crate::export::{VERBATIM_CSV, formula_note, with_bounds};
 
+/// The clauses of a COPY statement.
 pub(super) struct Copy {
     pub source: CopySource,
     pub to: bool,
@@ -22,6 +23,7 @@ pub(super) struct Copy {
     pub legacy_options: Vec<CopyLegacyOption>,
 }
 
+/// Runs a COPY, and returns the sentences that tell the user what was done.
 pub(super) fn run(
     database: &Database,
     copy: Copy,
@@ -91,8 +93,8 @@ fn write_failure(error: WriteError) -> Error {
     Error::Execution(error.to_string())
 }
 
-/// The answer under the stop rule, if it has estimates. Any other would only lose rows by being
-/// stopped, and nothing in the file would show that.
+/// Runs the query under its stop rule. Returns `None` if it has no estimates, as stopping it would
+/// then only lose rows, and nothing in the file would show that.
 fn estimate(
     database: &Database,
     bound: &Bound,
@@ -100,7 +102,8 @@ fn estimate(
     handle: &Handle,
 ) -> Result<Option<Snapshot>> {
     let mut query = database.query_of(bound.clone(), options, handle)?;
-    // Planning alone shows whether it aggregates, and so spares any other query being held in memory.
+    // Planning alone shows whether the query has estimates, so no other is run and held in memory
+    // here.
     if options.exact || !query.has_estimates()? {
         return Ok(None);
     }
@@ -109,13 +112,15 @@ fn estimate(
     Ok((last.state == State::Exact || last.is_estimated.contains(&true)).then_some(last))
 }
 
-/// With them, whether the format is [`VERBATIM_CSV`].
+/// Reads the options of a COPY, and tells whether the format is [`VERBATIM_CSV`].
 fn file_options(settings: &[CopyOption]) -> Result<(FileOptions, bool)> {
-    let (mut options, mut is_verbatim) = (FileOptions::default(), false);
+    let mut options = FileOptions::default();
+    let mut is_verbatim = false;
     for setting in settings {
         match setting {
             CopyOption::Format(name) if name.value.eq_ignore_ascii_case(VERBATIM_CSV) => {
-                (options.format, is_verbatim) = (Some(Format::Csv), true)
+                options.format = Some(Format::Csv);
+                is_verbatim = true;
             }
             CopyOption::Format(name) if let Some(format) = Format::named(&name.value) => {
                 options.format = Some(format);

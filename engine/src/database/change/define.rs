@@ -18,6 +18,7 @@ use super::{rows_text, take_supported};
 #[derive(Default)]
 struct Keys {
     constraints: Constraints,
+    /// The positions of the foreign key columns, which are indexed but not enforced.
     foreign: Vec<usize>,
 }
 

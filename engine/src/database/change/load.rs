@@ -29,6 +29,7 @@ pub enum LoadMode {
     Replace,
 }
 
+/// A request to load files into a table.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
     /// Files, folders, zip archives or glob patterns; `-` is standard input.
@@ -43,6 +44,7 @@ pub struct Load {
     pub seed: Option<u64>,
 }
 
+/// The outcome of a load.
 pub struct Loaded {
     pub table: Arc<Table>,
     pub added_rows: u64,
@@ -51,6 +53,7 @@ pub struct Loaded {
     pub notes: Vec<String>,
 }
 
+/// The table that a load fills.
 #[derive(Clone, Copy)]
 struct Target<'a> {
     name: &'a str,
@@ -94,7 +97,8 @@ impl Database {
         })
     }
 
-    /// Loads all or nothing. `handle` shows the progress, and can cancel.
+    /// Loads the files in one transaction, so all or nothing. `handle` shows the progress, and can
+    /// cancel.
     pub fn load(&self, load: &Load, handle: &Handle) -> Result<Loaded> {
         self.load_with(load, handle, |writer, target, options| {
             let mut files = Files::open(&load.paths, options)?;

@@ -18,6 +18,7 @@ pub use self::load::{Load, LoadMode, Loaded};
 use self::writer::Writer;
 use crate::database::Database;
 
+/// A statement that changes the database or writes a file, ready to be run.
 pub(crate) struct Change {
     database: Database,
     statement: Statement,
@@ -51,9 +52,10 @@ impl Change {
         }
     }
 
-    /// Gives sentences on what was done.
+    /// Runs the statement, and returns the sentences that tell the user what was done.
     pub fn run(self, handle: &Handle) -> Result<Vec<String>> {
-        // This thread waits for queries, so it is none of the workers, but needs a stack like theirs.
+        // The statement waits for queries, so it must not run on a worker, but it needs as deep a
+        // stack.
         let outcome = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new()
                 .stack_size(self.database.workers.threads.stack_bytes)
@@ -97,8 +99,8 @@ impl Change {
     }
 }
 
-/// Takes the named fields out of a statement, and refuses it if it has any other clause. What is left
-/// must equal the statement of this `form`, which has only those that are supported.
+/// Takes the named fields out of a statement, and refuses it if it has any other clause. What is
+/// left must equal the statement of this `form`, which has only those that are supported.
 macro_rules! take_supported {
     ($given:ident as $variant:ident like $form:literal: $($field:ident),+) => {
         let sqlparser::ast::Statement::$variant(plain) = dbo_sql::parse_text($form)? else { unreachable!("the form is of its kind") };

@@ -67,6 +67,7 @@ fn select(
 }
 
 impl Writer<'_> {
+    /// The one stored table that an UPDATE or a DELETE names.
     fn target(&self, from: &[TableWithJoins]) -> Result<Arc<Table>> {
         match from {
             [TableWithJoins { relation: TableFactor::Table { name, args: None, .. }, joins }]

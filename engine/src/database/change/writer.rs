@@ -16,6 +16,7 @@ use sqlparser::tokenizer::Span;
 use super::load::FILES_ORIGIN;
 use crate::database::Database;
 
+/// An open transaction, and the notes for the user that its statement has gathered.
 pub(super) struct Writer<'a> {
     pub database: &'a Database,
     pub handle: &'a Handle,
@@ -45,6 +46,7 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Commits unless the statement was cancelled, and returns the notes.
     pub fn commit(self) -> Result<Vec<String>> {
         self.handle.interrupt(None).check()?;
         self.transaction.commit()?;
@@ -61,6 +63,7 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Binds a query whose rows are to be stored, with its columns cast to any `types`.
     pub fn bind(&mut self, query: Box<ast::Query>, types: Option<&[DataType]>) -> Result<Bound> {
         let mut bound = self.database.with_threads(|| {
             self.database.binder(&self.catalog, self.handle).seeded(self.seed).bind_as(query, types)

@@ -19,6 +19,7 @@ use crate::plan::{Planned, unsupported};
 
 const CHUNK_TUPLES: usize = 4 * VECTOR_LEN;
 
+/// The compiled aggregate calls of a stage or of a correlated subquery.
 pub struct Aggregates(Vec<Call>);
 
 struct Call {
@@ -29,7 +30,7 @@ struct Call {
     filter: Option<Predicate>,
     /// A quicker accumulator with no groups yet, if the argument is a word.
     on_words: Option<WordAggregate>,
-    /// The way for a large group, if the accumulator would hold its values.
+    /// How to evaluate the call on a large group, if its accumulator would hold every value.
     by_value: Option<ByValue>,
 }
 
@@ -75,6 +76,7 @@ impl Aggregates {
         calls.iter().map(compile).collect::<Planned<_>>().map(Self)
     }
 
+    /// Makes an empty accumulator for each call.
     pub fn start(&self) -> Result<Accumulators<'_>> {
         Self::start_some(self.0.iter().collect())
     }
@@ -89,7 +91,8 @@ impl Aggregates {
         Ok(Accumulators { states: states.collect::<Result<_, _>>()?, calls })
     }
 
-    /// The value of each call on so many groups, which `ids` number in the order of their first tuples.
+    /// The value of each call for each group. `ids` gives each tuple's group, and groups are
+    /// numbered in the order of their first tuples.
     pub fn of_groups(&self, tuples: &Tuples, ids: &[u32], groups: usize) -> Result<Vec<ArrayRef>> {
         let mut accumulators = self.start()?;
         let mut met = 0;
@@ -138,7 +141,8 @@ impl Accumulators<'_> {
         self.states.iter().map(State::bytes).sum()
     }
 
-    /// `are_all_met` says that each of so many `groups` has had a tuple by now.
+    /// Adds each tuple to the group that `ids` gives it. `are_all_met` promises that each of the
+    /// `groups` has had a tuple by the end of this call.
     pub fn add(
         &mut self,
         tuples: &Tuples,
@@ -167,7 +171,7 @@ impl Accumulators<'_> {
                 .iter()
                 .map(|argument| argument.evaluate(tuples))
                 .collect::<Result<Vec<_>>>()?;
-            // Without a filter, an accumulator takes it that no group is empty.
+            // Without a filter, DataFusion's accumulators assume that no group is empty.
             let filter = (passed.is_some() || !are_all_met)
                 .then(|| BooleanArray::from(BooleanBuffer::new_set(ids.len())));
             state.update_batch(
@@ -186,7 +190,7 @@ impl Accumulators<'_> {
                 State::Words(state) => return state.finish(groups),
                 State::Any(state) => state,
             };
-            // This makes room for the groups that had no tuple.
+            // An empty batch makes the accumulator allocate the groups that had no tuple.
             let none = call
                 .arguments
                 .iter()

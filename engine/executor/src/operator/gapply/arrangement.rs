@@ -10,8 +10,10 @@ use dbo_sql::ordered::spans;
 
 use crate::expr::{Compiler, Inputs, Tuples, Values};
 
+/// The keys of an ORDER BY, the most significant first.
 pub type Order = Vec<(Expr, SortOptions)>;
 
+/// How a stage sorts the tuples within each of its groups.
 pub struct Arrangement {
     /// The order within a group: no key is repeated, and none is the same throughout a group.
     pub order: Order,
@@ -20,7 +22,7 @@ pub struct Arrangement {
     first_rowid: usize,
     /// Whether the tuples of each group come in this order already.
     pub is_given: bool,
-    /// How many first and last tuples of each group are needed, unless that may be all.
+    /// How many first and last tuples of each group are needed. It is `None` if all may be needed.
     pub ends: Option<[usize; 2]>,
 }
 
@@ -41,6 +43,7 @@ pub fn within(order: &[(Expr, SortOptions)], keys: &[Expr]) -> Order {
     order.iter().enumerate().filter(is_new).map(|(_, key)| key.clone()).collect()
 }
 
+/// Whether `expr` is the `rowid` column of an input.
 pub fn is_rowid(expr: &Expr, inputs: &Inputs) -> bool {
     inputs.position_of(expr).is_some_and(|position| {
         position
@@ -75,7 +78,8 @@ impl Arrangement {
         })
     }
 
-    /// For tuples in order: whether each is a *peer* of the one before, with the same keys.
+    /// Whether each of the `sorted` tuples is a *peer* of the one before: whether their keys are
+    /// equal.
     pub(super) fn ties(&self, sorted: &Tuples) -> Result<Vec<bool>> {
         let keys = sort_keys(&self.keys, sorted)?;
         let positions = 0..sorted.len() as u32;
@@ -103,6 +107,8 @@ impl Arrangement {
         self.arrange_ends(tuples, ids, groups, self.ends)
     }
 
+    /// As [`Self::arrange`], but keeps only these `ends` of each group, or all its tuples for
+    /// `None`.
     fn arrange_ends(
         &self,
         tuples: &Tuples,

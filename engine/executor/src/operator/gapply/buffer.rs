@@ -9,7 +9,7 @@ use crate::expr::Tuples;
 use crate::memory::Budget;
 use crate::spill::Spill;
 
-/// Takes tuples, and keeps them in their order.
+/// Collects tuples in their order, and spills them once it holds too many.
 pub(super) struct Buffer<'a> {
     held: Vec<Tuples>,
     held_len: usize,
@@ -23,7 +23,7 @@ pub(super) struct Buffer<'a> {
 
 /// The tuples of a [`Buffer`], of which there is at least one.
 pub(super) enum Buffered {
-    Whole(Tuples),
+    InMemory(Tuples),
     Spilled(Spilled),
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Spilled {
 }
 
 impl<'a> Buffer<'a> {
-    /// A buffer for the input of a stage, which is whole if it makes one slice.
+    /// A buffer for the input of a stage, which stays in memory if it fits in one slice.
     pub fn for_slice(limits: &'a Limits) -> Self {
         Self { spill_bytes: limits.spill_bytes, ..Self::new(limits.slice_tuples, &limits.budget) }
     }
@@ -66,10 +66,10 @@ impl<'a> Buffer<'a> {
         writer.flush()
     }
 
-    /// `None` if it was given no tuple.
+    /// Gives all the tuples that were pushed, or `None` if there were none.
     pub fn finish(mut self) -> Result<Option<Buffered>> {
         if self.spill.is_none() {
-            return Ok(Tuples::concat(self.held).map(Buffered::Whole));
+            return Ok(Tuples::concat(self.held).map(Buffered::InMemory));
         }
         self.flush()?;
         Ok(self.spill.map(|spill| Buffered::Spilled(Spilled { spill: spill.into(), partition: 0 })))
@@ -77,17 +77,18 @@ impl<'a> Buffer<'a> {
 }
 
 impl Buffered {
-    /// Hands `visit` the tuples: all at once if they are whole, and otherwise `len` at a time.
+    /// Hands `visit` the tuples: all at once if they are in memory, and otherwise `len` at a time.
     pub fn read(&self, len: usize, mut visit: impl FnMut(Tuples) -> Result<()>) -> Result<()> {
         match self {
-            Self::Whole(tuples) => visit(tuples.clone()),
+            Self::InMemory(tuples) => visit(tuples.clone()),
             Self::Spilled(tuples) => tuples.read(len, visit),
         }
     }
 }
 
 impl Spilled {
-    /// Makes so many partitions. `produce` is given a function that adds each tuple to its partition.
+    /// Writes a new spill, and returns its partitions. `produce` is given a function that takes
+    /// tuples and the partition of each.
     pub fn partition(
         partitions: usize,
         limits: &Limits,

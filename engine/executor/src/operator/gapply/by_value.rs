@@ -19,6 +19,7 @@ use super::large::Large;
 use crate::expr::{Compiler, Frame, Predicate, Tuples, Values};
 use crate::plan::Planned;
 
+/// An aggregate call that is evaluated on a large group by sorting it on the call's arguments.
 pub(super) struct ByValue {
     /// The order of the call's arguments.
     arrangement: Arrangement,
@@ -38,7 +39,8 @@ enum Kind {
 }
 
 impl ByValue {
-    /// `None` if `call` is neither DISTINCT nor a quantile.
+    /// Returns `None` unless `call` is a DISTINCT aggregate or a quantile that can be evaluated
+    /// this way.
     pub fn new(call: &AggregateFunction, compiler: &mut Compiler) -> Planned<Option<Self>> {
         let params = &call.params;
         let mut filter = params.filter.as_deref().cloned();

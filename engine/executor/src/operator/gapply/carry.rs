@@ -34,10 +34,12 @@ pub(super) struct Piece {
     pub(super) ties: Vec<bool>,
 }
 
+/// The state that the functions of one window carry from piece to piece of a partition.
 pub(super) struct WindowCarry {
     states: Vec<State>,
-    /// The pieces whose tuples still lack some value, and the values that each function has given them.
+    /// The pieces whose tuples still lack the value of some function.
     waiting: VecDeque<Tuples>,
+    /// For each function, the values that it has given for the waiting tuples.
     results: Vec<Backlog>,
     /// The last tuple so far, and the arguments of a piece of no tuples.
     last: Option<(Tuples, Vec<Vec<ArrayRef>>)>,
@@ -54,9 +56,10 @@ enum State {
     Constant(ArrayRef),
     Shift(Shift),
     Vector(ordered::Carry),
-    /// With its value at the last tuple that was previewed.
+    /// The state of a DataFusion function, and its value at the last tuple that was previewed or
+    /// reduced.
     Frames(Box<Frames>, Option<ArrayRef>),
-    /// With the earlier tuples that could still come into the skyline or leave it.
+    /// The replay of a skyline, and the earlier tuples that could still enter it or leave it.
     Changes(Box<Replay>, Option<Tuples>),
 }
 
@@ -81,7 +84,8 @@ fn last_of(values: &ArrayRef) -> Option<ArrayRef> {
 }
 
 impl WindowCarry {
-    /// For a partition of `len` tuples. `totals` gives the value of an aggregate on all of them.
+    /// Starts on a partition of `len` tuples. `total` gives the value of an aggregate on all of
+    /// them.
     pub(super) fn new(
         windows: &Windows,
         len: usize,
@@ -93,7 +97,9 @@ impl WindowCarry {
                 Function::Shift { distance, values, .. } => {
                     State::Shift(Shift::new(*distance, values.data_type()?))
                 }
-                Function::Whole(aggregate) => State::Constant(cast(&total(aggregate)?, data_type)?),
+                Function::Aggregate(aggregate) => {
+                    State::Constant(cast(&total(aggregate)?, data_type)?)
+                }
                 Function::Vector(call) => State::Vector(call.compiled.start()?),
                 Function::Changes(skyline, arguments) => {
                     let types = arguments.iter().map(|argument| argument.data_type());
@@ -269,7 +275,7 @@ impl Positions {
         self.ties.iter().scan(self.before, |ranks, &is_tied| Some(ranks.advance(is_tied)))
     }
 
-    /// The rows before each tuple.
+    /// For each tuple, the number of rows before it in the partition.
     fn offsets(&self) -> std::ops::Range<u64> {
         self.before.rows..self.before.rows + self.len as u64
     }

@@ -1,4 +1,5 @@
-//! The window functions that DataFusion evaluates for us: aggregates over frames, and the rarer ones.
+//! The window functions that DataFusion evaluates for us: aggregates over frames, and the rarer
+//! ones.
 
 use std::sync::Arc;
 
@@ -21,11 +22,14 @@ use dbo_sql::ordered::{Backlog, spans};
 
 use crate::expr::{Columns, Compiler};
 
+/// A window function call that DataFusion evaluates.
 pub(super) struct FrameCall {
+    /// The columns that the call reads.
     pub columns: Columns,
     function: Arc<dyn WindowExpr>,
     pub method: Method,
-    /// What is evaluated piece by piece: `function`, or that over all rows so far.
+    /// The function that is evaluated piece by piece. Where `method` needs a running value, its
+    /// frame is all the rows so far; otherwise it is `function`.
     incremental: Arc<dyn WindowExpr>,
 }
 
@@ -150,7 +154,8 @@ impl FrameCall {
     }
 }
 
-/// Evaluates a function on each partition. Those lie between the `starts`, with their rows in order.
+/// Evaluates a function on each partition. Those lie between the `starts`, with their rows in
+/// order.
 pub(crate) fn evaluate_partitions(
     function: &dyn WindowExpr,
     rows: &RecordBatch,

@@ -1,8 +1,8 @@
 //! Running a stage on a slice that does not fit in memory.
 //!
-//! The slice is cut into [ranges](super::pieces) of the stage's keys. Most ranges are small slices of
-//! whole groups, and run as any other. A tied range is one large group, which is read piece by piece,
-//! and cut into ranges of its order if a function needs that.
+//! The slice is cut into [ranges](super::pieces) of the stage's keys. Most ranges are small slices
+//! of whole groups, and run as any other. A tied range is one large group, which is read piece by
+//! piece, and cut into ranges of its order if a function needs that.
 
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
@@ -36,7 +36,8 @@ enum Step<Done> {
 }
 
 impl Large<'_> {
-    /// Does `work` on pieces of the tuples as they lie, and hands the results to `consume` in order.
+    /// Does `work` on pieces of the tuples as they lie, and hands the results to `consume` in
+    /// order.
     pub(super) fn map_pieces<Done: Send>(
         &self,
         work: impl Fn(Tuples) -> Result<Done> + Sync,
@@ -78,8 +79,8 @@ impl Large<'_> {
         )
     }
 
-    /// For one group: does `work` on its pieces, each of which is in order, and hands the results to
-    /// `consume` in order.
+    /// Sorts one group, does `work` on each sorted piece, and hands the results to `consume` in
+    /// order.
     pub(super) fn map_sorted<Done: Send>(
         &self,
         arrangement: &Arrangement,
@@ -99,8 +100,8 @@ impl Large<'_> {
         )
     }
 
-    /// For one group: what is left when `keep` is applied to each piece, and again and again to what
-    /// it has kept. That is the same as on the whole group, for a skyline or the ends of an order.
+    /// Shrinks one group by applying `keep` to each piece, and repeatedly to what has been kept.
+    /// For a skyline or the ends of an order, that equals applying it to the whole group.
     fn condense(
         &self,
         name: &str,
@@ -126,7 +127,8 @@ impl Large<'_> {
         merge(kept)
     }
 
-    /// For one group: the first and last tuples of its order, if no others are needed and those are few.
+    /// The first and last tuples of one group in its order. Returns `None` if other tuples are
+    /// needed too, or if the ends do not fit in one piece.
     fn ends(&self, arrangement: &Arrangement) -> Result<Option<Tuples>> {
         let are_few = |[first, last]: [usize; 2]| {
             (1..=self.limits.piece_tuples).contains(&first.saturating_add(last))
@@ -148,6 +150,7 @@ impl Operation {
         })
     }
 
+    /// Runs the operation on one group that does not fit in memory.
     fn apply_to_group(&self, group: Large, emit: Emit) -> Result<()> {
         let apply = |tuples| self.apply(tuples, None, group.interrupt);
         match &self.kind {

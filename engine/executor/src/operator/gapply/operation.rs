@@ -18,8 +18,10 @@ use crate::expr::{Compiler, Tuples, Values};
 use crate::grouping::{Grouping, ids_of_numbers};
 use crate::plan::{Planned, unsupported};
 
+/// The number of tuples that the skyline of one group is assumed to have, when estimating costs.
 const USUAL_SKYLINE_TUPLES: usize = 32;
 
+/// The aggregate, window or unnest that one stage of a GApply runs on each of its groups.
 pub struct Operation {
     grouping: Grouping,
     /// The keys of the groups, by whose ranges a large slice is cut.
@@ -27,15 +29,17 @@ pub struct Operation {
     /// A computed input that has a row for each of the same groups already.
     pub grouped_as: Option<usize>,
     pub(super) kind: Kind,
-    /// The computed input that gets the results, and its columns.
+    /// The computed input that gets the results.
     pub output: usize,
+    /// The columns of `output`.
     schema: SchemaRef,
-    /// For EXPLAIN.
+    /// The operation as EXPLAIN shows it.
     pub text: String,
 }
 
 pub(super) enum Kind {
-    /// One tuple is left of each group. For each call, its program unless it is one of the aggregates.
+    /// Leaves one tuple of each group. The list has an entry for each call: its vector program, or
+    /// `None` if it is one of the aggregates.
     Reduce(Aggregates, Vec<Option<VectorCall>>, Arrangement),
     /// Each tuple gets the aggregates of its group.
     Annotate(Aggregates),
@@ -63,7 +67,8 @@ pub fn order_of(call: &Expr) -> Order {
 }
 
 impl Operation {
-    /// The tuples that come out must pass the `later` conditions.
+    /// Compiles `calls` on the groups of `keys`. The `later` conditions are applied to the output
+    /// by the caller; one that limits a row number lets the sort keep just the first tuples.
     pub fn new(
         kind: StageKind,
         keys: &[Expr],
@@ -124,7 +129,7 @@ impl Operation {
         })
     }
 
-    /// Whether its output has one row for each group.
+    /// Whether the computed input `output` has one row for each group.
     pub fn has_row_per_group(&self) -> bool {
         matches!(self.kind, Kind::Reduce(..) | Kind::Annotate(_))
     }
@@ -133,7 +138,7 @@ impl Operation {
         matches!(self.kind, Kind::Unnest(_))
     }
 
-    /// If it needs its groups in some order.
+    /// How the operation sorts each group, or `None` if it needs no order.
     pub fn arrangement(&self) -> Option<&Arrangement> {
         match &self.kind {
             Kind::Reduce(.., arrangement) | Kind::Windows(Windows { arrangement, .. }) => {
@@ -143,7 +148,7 @@ impl Operation {
         }
     }
 
-    /// Tells it that each group comes in its order.
+    /// Skips the sort, as the tuples of each group are known to arrive in order.
     pub fn skip_sort(&mut self) {
         if let Kind::Reduce(.., arrangement) | Kind::Windows(Windows { arrangement, .. }) =
             &mut self.kind
@@ -152,7 +157,7 @@ impl Operation {
         }
     }
 
-    /// If it keeps only so many first tuples of each group.
+    /// The number of first tuples that a window keeps of each group, or `None` if it keeps all.
     fn kept(&self) -> Option<usize> {
         if let Kind::Windows(windows) = &self.kind {
             windows.arrangement.ends.map(|[first, _]| first)
@@ -161,13 +166,14 @@ impl Operation {
         }
     }
 
-    /// About how many tuples of a group it leaves, if those are also among what it leaves of any part of one.
+    /// For a top-N or a skyline, about how many tuples it keeps of a group. Both can run on any
+    /// part of a group first, as a tuple that the group keeps is also kept by its part.
     pub fn top_n(&self) -> Option<usize> {
         let is_skyline = matches!(&self.kind, Kind::Windows(windows) if windows.is_skyline());
         if is_skyline { Some(USUAL_SKYLINE_TUPLES) } else { self.kept() }
     }
 
-    /// The most tuples that it leaves of one of its groups.
+    /// The most tuples that the operation leaves of one group, if it has such a limit.
     pub fn max_tuples(&self) -> Option<f64> {
         if matches!(self.kind, Kind::Reduce(..)) {
             Some(1.0)
@@ -235,7 +241,7 @@ impl Operation {
         Ok(Some(Tuples::range(self.output, 0..1).with_columns(self.output, self.typed(columns)?)))
     }
 
-    /// Whether it can take all tuples in one pass, range by range of their order.
+    /// Whether the operation can take all tuples in one pass, range by range of their order.
     pub fn can_stream(&self) -> bool {
         match &self.kind {
             Kind::Windows(windows) => windows.can_stream(),
@@ -244,10 +250,12 @@ impl Operation {
         }
     }
 
+    /// Attaches `columns`, which have a value for each tuple, as the computed input `output`.
     pub(super) fn extend(&self, tuples: Tuples, columns: Vec<ArrayRef>) -> Result<Tuples> {
         Ok(tuples.extended(self.output, self.typed(columns)?))
     }
 
+    /// Casts `columns` to the types of the output.
     pub(super) fn typed(&self, columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
         columns
             .iter()
@@ -267,6 +275,7 @@ pub(super) fn interleave(
     programs.iter().filter_map(|call| sources[usize::from(call.is_some())].next()).collect()
 }
 
+/// The logical operator that a stage stands for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StageKind {
     Aggregate,

@@ -16,18 +16,18 @@ use crate::source::{SLICE_TUPLES, Splitters};
 
 /// About what a tuple of a slice takes with its keys, its order and its results, if all are words.
 const BYTES_PER_TUPLE: usize = 96;
-/// A long value is held about so many times over: as it is read, as a sort key, and in order.
+/// How many copies of a long value are held: as it is read, as a sort key, and in order.
 const COPIES_OF_A_VALUE: usize = 3;
 /// A slice, and a piece, may take this much under any memory limit.
 const MIN_SLICE_BYTES: usize = 3 << 20;
 const MIN_PIECE_BYTES: usize = 256 << 10;
-/// A range may have so many times the tuples that it was meant to have before it is cut again.
+/// A range is cut again if it exceeds its intended size by more than this factor.
 const RANGE_SLACK: usize = 2;
-/// So many pieces for each thread are prepared at once.
+/// The number of pieces that are prepared at once for each thread.
 const PIECES_PER_THREAD: usize = 2;
 /// A thread has a spill for a stage's input, its groups, the order of one of those, and its output.
 const SPILLS_PER_THREAD: usize = 4;
-/// The sample has so many tuples for each range.
+/// The number of sampled tuples for each range.
 const OVERSAMPLING: usize = 16;
 const MAX_RANGES: usize = 2048;
 
@@ -45,6 +45,7 @@ pub(super) struct Limits {
     pub budget: Budget,
 }
 
+/// The tuples whose keys lie between two splitters.
 pub(super) enum Range {
     /// Tuples that fit in memory, and are not yet in order.
     Small(Tuples),
@@ -53,7 +54,8 @@ pub(super) enum Range {
 }
 
 impl Limits {
-    /// `row_bytes` is the size of the long values that are read for one tuple.
+    /// Divides the budget among the threads. `row_bytes` is the size of the long values that are
+    /// read for one tuple.
     pub fn new(budget: &Budget, row_bytes: usize) -> Self {
         let threads = rayon::current_num_threads();
         let tuple_bytes = BYTES_PER_TUPLE + COPIES_OF_A_VALUE * row_bytes;
@@ -115,16 +117,17 @@ impl Limits {
         tuples.len() <= RANGE_SLACK * self.piece_tuples
     }
 
-    /// About `len` tuples, at even steps.
+    /// Takes about `len` of the tuples, evenly spaced.
     fn sample(&self, tuples: &Spilled, len: usize) -> Result<Tuples> {
         let step = (tuples.len() / len).max(1);
         let mut sample = Vec::new();
         let mut next = 0;
         tuples.read(self.piece_tuples, |tuples| {
-            let picked: Vec<_> = (next..tuples.len()).step_by(step).map(|at| at as u32).collect();
-            next = next + picked.len() * step - tuples.len();
-            if !picked.is_empty() {
-                sample.push(tuples.take(&picked).detached());
+            let positions: Vec<_> =
+                (next..tuples.len()).step_by(step).map(|at| at as u32).collect();
+            next = next + positions.len() * step - tuples.len();
+            if !positions.is_empty() {
+                sample.push(tuples.take(&positions).detached());
             }
             Ok(())
         })?;

@@ -11,6 +11,7 @@ use dbo_sql::ordered::{Compiled, Starts, Value};
 
 use crate::expr::{Compiler, Tuples, Values};
 
+/// A call of a vector program, which takes the ordered values of a group as whole vectors.
 pub struct VectorCall {
     function: VectorFunction,
     pub compiled: Arc<Compiled>,
@@ -18,7 +19,7 @@ pub struct VectorCall {
 }
 
 impl VectorCall {
-    /// `None` if `call` is of another function.
+    /// Returns `None` if `call` is not a vector function.
     pub fn new(call: &Expr, compiler: &mut Compiler) -> Result<Option<Self>> {
         let Some((function, arguments)) = VectorFunction::of(call) else { return Ok(None) };
         let leaves = arguments[..function.program.leaves.len()]
@@ -45,7 +46,7 @@ impl VectorCall {
         self.compiled.run(&self.function.leaves(&self.read(sorted)?, starts)?, starts)
     }
 
-    /// The scalar or the list that it gives for a group of no tuples.
+    /// The scalar or the list that the program gives for an empty group.
     pub fn of_nothing(&self) -> Result<ArrayRef> {
         let leaves = self.leaves.iter().map(|leaf| Ok(new_empty_array(&leaf.data_type()?)));
         let starts = [0, 0].into();
@@ -55,7 +56,7 @@ impl VectorCall {
 
     /// Runs each of `calls`, and gives each group a scalar or a list of each.
     pub fn run_all(calls: &[&Self], sorted: &Tuples, starts: &Starts) -> Result<Vec<ArrayRef>> {
-        // A few picked texts would keep those of the whole slice alive.
+        // Copy the texts, or the few in the result would keep those of the whole slice alive.
         calls
             .iter()
             .map(|call| Ok(with_own_text(&call.run(sorted, starts)?.into_column()?)))

@@ -19,14 +19,15 @@ use crate::source::{
     IndexRanges, Part, Pass, SLICE_TUPLES, Schedule, Slice, Units, slice_rows, slice_tuples,
 };
 
-/// A tuple that a stage works on takes as much memory as so many that it has finished.
+/// How many finished tuples fit in the memory of one tuple that a stage is working on.
 const RESULTS_PER_INPUT: usize = 3;
-/// One partition of more tuples is taken in pieces under any memory limit. Those are sorted in
-/// parallel, and a query can be cancelled between them.
+/// A sole partition with more tuples than this is taken in pieces under any memory limit, because
+/// pieces are sorted in parallel and a query can be cancelled between them.
 const MAX_UNPARTITIONED_TUPLES: usize = 1 << 20;
 /// Top-N candidates are sought before partitioning if that leaves at most this share of the rows.
-const MAX_LEADING_SHARE: f64 = 0.25;
+const MAX_CANDIDATE_SHARE: f64 = 0.25;
 
+/// The execution state of a [`GApply`]: its sampling units, and the hash tables of its stages.
 pub(crate) struct GApplyState {
     plan: Arc<GApply>,
     pub units: Units,
@@ -34,10 +35,10 @@ pub(crate) struct GApplyState {
     limits: Limits,
     /// Whether all tuples are one group, of which no sample can be taken.
     is_one_group: bool,
-    /// For one long vector: what each stage carries from one range to the next. It is empty before
-    /// the first range of a pass.
+    /// What each stage carries from one range to the next, if all tuples are one long vector. It is
+    /// empty before the first range of a pass.
     streams: Mutex<Vec<StageStream>>,
-    /// For one long vector: what the last stage made of each range of this wave.
+    /// The last stage's output for each range of this wave, if all tuples are one long vector.
     ready: Vec<(u32, Buffered)>,
 }
 
@@ -48,7 +49,8 @@ struct StageState {
 }
 
 impl GApplyState {
-    /// With a `seed` the groups are fit to be sampled.
+    /// Builds the hash tables of the stages, and finds or partitions the groups. With a `seed` the
+    /// units are arranged so that they can be sampled.
     pub fn new(
         plan: &Arc<GApply>,
         seed: Option<u64>,
@@ -73,22 +75,23 @@ impl GApplyState {
             limits.slice_tuples = limits.slice_tuples.min(MAX_UNPARTITIONED_TUPLES);
         }
         let seed = seed.filter(|_| !is_one_group);
-        let leading_share = plan.stages[0]
+        let candidate_share = plan.stages[0]
             .operation
             .top_n()
             .map_or(1.0, |kept| kept as f64 * groups / SLICE_TUPLES);
-        let seeks_leaders = leading_share <= MAX_LEADING_SHARE;
+        let seeks_candidates = candidate_share <= MAX_CANDIDATE_SHARE;
         let mut filter = Filter::default();
-        if matches!(fetch, Fetch::Partitions(..) | Fetch::Ranges(_)) && !seeks_leaders {
+        if matches!(fetch, Fetch::Partitions(..) | Fetch::Ranges(_)) && !seeks_candidates {
             std::mem::swap(&mut filter, &mut stages[0].joiner.joins.filters[input]);
         }
         let scan = |rows: &Selection, emit: &mut dyn FnMut(Tuples) -> Result<()>| {
-            if !seeks_leaders {
+            if !seeks_candidates {
                 return filter.scan(input, rows, |survivors| {
                     interrupt.check().and_then(|()| emit(survivors.selected()))
                 });
             }
-            // A top tuple of a large group is also one among any of the group's rows that include it.
+            // A top tuple of a large group is also one among any of the group's rows that include
+            // it.
             rows.split(slice_rows(stages[0].joiner.joins.final_tuples_per_row()))
                 .into_iter()
                 .try_for_each(|rows| {
@@ -116,7 +119,7 @@ impl GApplyState {
             slice_tuples: slice_tuples(plan.row_bytes),
             input,
             scan: &scan,
-            share: if seeks_leaders { leading_share } else { filter.selectivity() },
+            share: if seeks_candidates { candidate_share } else { filter.selectivity() },
             budget,
         };
         let units = match fetch {
@@ -166,7 +169,8 @@ impl GApplyState {
         {
             // A list has no more elements than its group had tuples.
             tuples = if operation.is_unnest() { most } else { tuples } * state.joiner.max_tuples();
-            (most, tuples) = (tuples.max(most), tuples.min(max_tuples.unwrap_or(f64::INFINITY)));
+            most = tuples.max(most);
+            tuples = tuples.min(max_tuples.unwrap_or(f64::INFINITY));
         }
         tuples
     }
@@ -182,8 +186,9 @@ impl GApplyState {
         self.stages.iter().map(of_stage).collect()
     }
 
-    /// Comes before each wave of `parts` is run. The units of one long vector come in their order, and
-    /// here go through the window functions in turn. All else that they need is done in parallel.
+    /// Must be called before each wave of `parts` is run. If all tuples are one long vector, this
+    /// runs the wave's ranges through the window functions in order; the rest of their work is
+    /// parallel.
     pub fn prepare<'a>(
         &mut self,
         parts: impl Iterator<Item = &'a Selection>,
@@ -256,13 +261,14 @@ impl GApplyState {
         Ok(results)
     }
 
-    /// The tuples that the first block is expected to make of one unit.
+    /// The tuples that the joins of the first stage are expected to make of one unit.
     pub fn tuples_per_unit(&self) -> f64 {
         self.units.rows(&self.plan.table) as f64 / f64::from(self.units.len().max(1))
             * self.stages[0].joiner.joins.final_tuples_per_row()
     }
 
-    /// Builds the runtime filters that are worth it after one share of the units, with another to come.
+    /// Builds the runtime filters that are due, given the shares of the units that are `done` and
+    /// `left`.
     pub fn build_due_runtime_filters(
         &mut self,
         done: f64,
@@ -353,7 +359,7 @@ fn run_stages(
         };
         match input {
             None => operation.of_nothing()?.map_or(Ok(()), pass_on)?,
-            Some(Buffered::Whole(tuples)) => {
+            Some(Buffered::InMemory(tuples)) => {
                 let grouped_as = operation.grouped_as.filter(|_| !has_spilled);
                 pass_on(stage.meter.time(|| operation.apply(tuples, grouped_as, interrupt))?)?;
             }

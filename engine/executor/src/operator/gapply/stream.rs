@@ -32,7 +32,7 @@ impl StageStream {
     /// Sorts a range and reads its arguments, if it fits in memory.
     pub fn prepare(operation: &Operation, range: Buffered) -> Result<Prepared> {
         Ok(match (&operation.kind, range) {
-            (Kind::Windows(windows), Buffered::Whole(tuples)) => {
+            (Kind::Windows(windows), Buffered::InMemory(tuples)) => {
                 Prepared::Piece(windows.read_piece(windows.arrangement.sorted(tuples)?)?)
             }
             (_, range) => Prepared::Tuples(range),
@@ -67,7 +67,9 @@ impl StageStream {
                 let range = Large { tuples: &tuples, limits, interrupt };
                 range.map_sorted(&windows.arrangement, read, |piece| push(Some(piece)))
             }
-            Some(Prepared::Tuples(Buffered::Whole(_))) => unreachable!("it has been made a piece"),
+            Some(Prepared::Tuples(Buffered::InMemory(_))) => {
+                unreachable!("it has been made a piece")
+            }
         }
     }
 }

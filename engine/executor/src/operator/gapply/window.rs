@@ -29,8 +29,9 @@ use crate::plan::{Planned, unsupported};
 pub(super) struct Windows {
     pub arrangement: Arrangement,
     pub functions: Vec<Function>,
-    /// The type of each function's values, and its name for messages.
+    /// The type of each function's values.
     pub types: Vec<DataType>,
+    /// The name of each function in error messages.
     pub names: Vec<String>,
 }
 
@@ -46,13 +47,13 @@ pub(super) enum Function {
         default: Option<Values>,
     },
     /// One aggregate of the whole partition.
-    Whole(Aggregates),
+    Aggregate(Aggregates),
     Vector(VectorCall),
     /// A one-time skyline, and its dimensions.
     Skyline(Skyline, Vec<Values>),
     /// A skyline that emits its changes, and its arguments.
     Changes(Skyline, Vec<Values>),
-    /// DataFusion runs it on one partition at a time.
+    /// Any other function, which DataFusion runs on one partition at a time.
     Other(FrameCall),
 }
 
@@ -104,7 +105,7 @@ impl Windows {
             }
             _ => None,
         };
-        // No more tuples of a group can pass a later condition on their row number.
+        // A later condition such as `row_number <= 3` means that only the first tuples are needed.
         let kept = later
             .iter()
             .flat_map(split_conjunction)
@@ -126,7 +127,7 @@ impl Windows {
         })
     }
 
-    /// Whether it is a one-time skyline, and so leaves only the tuples that are in that.
+    /// Whether the only function is a one-time skyline, in which case only its members are emitted.
     pub fn is_skyline(&self) -> bool {
         matches!(self.functions[..], [Function::Skyline(..)])
     }
@@ -153,12 +154,14 @@ impl Windows {
         self.methods().any(|method| matches!(method, Method::AtLastPeer | Method::CumeDist))
     }
 
-    /// Whether one pass will do, over pieces that may end anywhere and whose total is not known.
+    /// Whether the functions can run in one pass, over pieces that may end anywhere and without
+    /// knowing the length of the partition.
     pub fn can_stream(&self) -> bool {
-        let is_whole = |own: &Function| matches!(own, Function::Whole(_) | Function::Skyline(..));
+        let needs_partition =
+            |own: &Function| matches!(own, Function::Aggregate(_) | Function::Skyline(..));
         self.passes() == 0
             && self.methods().all(|method| method == Method::Sliding)
-            && !self.functions.iter().any(is_whole)
+            && !self.functions.iter().any(needs_partition)
     }
 
     /// Reads what the functions need of some consecutive tuples of a partition.
@@ -216,7 +219,7 @@ impl Windows {
                     Ok(zip(&is_null(&sources)?, &default.evaluate(&sorted)?, &found)?)
                 })
             }
-            Function::Whole(aggregate) => Ok(take(
+            Function::Aggregate(aggregate) => Ok(take(
                 &aggregate.of_groups(tuples, ids, groups)?[0],
                 &UInt32Array::from(gather(ids, &positions)),
                 None,
@@ -258,7 +261,7 @@ impl Function {
             .map_or(Some(1.0), constant)
             .filter(|_| window.params.null_treatment.is_none());
         Ok(match (window.fun.name(), distance, without_window(window)) {
-            (.., Some(aggregate)) => Self::Whole(Aggregates::new(&[aggregate], compiler)?),
+            (.., Some(aggregate)) => Self::Aggregate(Aggregates::new(&[aggregate], compiler)?),
             ("row_number", ..) => Self::RowNumber,
             (name @ ("rank" | "dense_rank"), ..) => Self::Rank { is_dense: name == "dense_rank" },
             (name @ ("lag" | "lead"), Some(distance), _) => {
@@ -278,7 +281,7 @@ impl Function {
     /// The values that the function takes from each tuple.
     fn arguments(&self, tuples: &Tuples) -> Result<Vec<ArrayRef>> {
         match self {
-            Self::RowNumber | Self::Rank { .. } | Self::Whole(_) => Ok(Vec::new()),
+            Self::RowNumber | Self::Rank { .. } | Self::Aggregate(_) => Ok(Vec::new()),
             Self::Shift { values, default, .. } => {
                 [values].into_iter().chain(default).map(|own| own.evaluate(tuples)).collect()
             }
@@ -301,7 +304,8 @@ pub(super) struct Ranks {
 }
 
 impl Ranks {
-    /// Moves on to the next tuple, and gives its ranks. `is_tied` says that it is a peer of this one.
+    /// Moves on to the next tuple, and gives its ranks. `is_tied` says that it is a peer of this
+    /// one.
     pub fn advance(&mut self, is_tied: bool) -> Self {
         self.rows += 1;
         if !is_tied || self.rows == 1 {

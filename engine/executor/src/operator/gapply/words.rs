@@ -12,10 +12,12 @@ use dbo_storage::float_from_word;
 
 use crate::expr::{Compiler, Scalar, Tuples, decimal_scale, without_widening};
 
+/// The accumulator of one aggregate call, for all groups.
 #[derive(Clone)]
 pub struct WordAggregate {
     scalar: Scalar,
     data_type: DataType,
+    /// For each group, the number of values that are not NULL.
     counts: Vec<i64>,
     state: State,
 }
@@ -23,15 +25,17 @@ pub struct WordAggregate {
 #[derive(Clone)]
 enum State {
     Count,
-    /// With the divisor that makes the digits a mean, if that is wanted.
+    /// Sums of the digits of decimals. For AVG, the divisor turns digits into the value.
     Digits(Vec<i128>, Option<f64>),
+    /// Sums of doubles, and whether the result is their mean.
     Doubles(Vec<f64>, bool),
-    /// For MAX the words are inverted by this mask.
+    /// The least word of each group, after an XOR with the mask, which inverts the words for MAX.
     Least(Vec<i64>, i64),
 }
 
 impl WordAggregate {
-    /// With no groups yet. `None` if `call`, whose results have this `data_type`, is not such an aggregate.
+    /// Makes an accumulator with no groups, or returns `None` if `call` cannot be computed on
+    /// words. `data_type` is the type of its result.
     pub fn new(
         AggregateFunction { func, params }: &AggregateFunction,
         data_type: &DataType,

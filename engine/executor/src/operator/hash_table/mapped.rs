@@ -1,7 +1,7 @@
 //! Building a hash table that does not fit in memory, in a mapped temporary file.
 //!
-//! The rows go to disk by partition first, so each partition is then built within its own stretch of the
-//! file. The system pages the table in and out as it does a stored index.
+//! The rows go to disk by partition first, so each partition is then built within its own stretch
+//! of the file. The system pages the table in and out as it does a stored index.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -116,7 +116,8 @@ impl HashTable {
     }
 }
 
-/// `starts` must be zeroed, and have one more element than there are buckets.
+/// Records where each bucket starts. `starts` must be zeroed, and have one more element than there
+/// are buckets.
 fn set_starts(sorted: &[Entry], starts: &mut [u32]) {
     let buckets = starts.len() - 1;
     sorted.iter().for_each(|entry| starts[bucket_of(entry.code, buckets) + 1] += 1);
@@ -125,10 +126,12 @@ fn set_starts(sorted: &[Entry], starts: &mut [u32]) {
 
 fn zeroed_map(len: usize, budget: &Budget) -> Result<MmapMut> {
     let mut file = budget.spill_file()?;
-    // Writing the zeros makes a full disk an error here, and not a signal when a page is first touched.
+    // Writing the zeros makes a full disk an error here, and not a signal when a page is first
+    // touched.
     let mut zeros = io::BufReader::with_capacity(1 << 20, io::repeat(0).take(len as u64));
     let map = io::copy(&mut zeros, &mut file).and_then(|_| {
-        // SAFETY: The file has no name and this is its only handle, so nothing else can change or shorten it.
+        // SAFETY: The file has no name and this is its only handle, so nothing else can change or
+        // shorten it.
         unsafe { MmapMut::map_mut(&file) }
     });
     map.map_err(|error| budget.spill_failure(error))

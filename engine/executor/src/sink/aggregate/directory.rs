@@ -16,7 +16,8 @@ pub(crate) fn partition_of(key: i64) -> usize {
     key as usize / BLOCK_KEYS % PARTITIONS
 }
 
-/// The groups of one partition. Numbered keys are renumbered from zero, leaving out the other partitions.
+/// The groups of one partition. Numbered keys are renumbered from zero, leaving out the other
+/// partitions.
 pub(crate) struct Directory {
     table: GroupTable,
     /// The number of the partition, if keys are numbers.
@@ -39,7 +40,7 @@ impl Directory {
         self.table.keys().len()
     }
 
-    /// The number of the group in a slot, or the hash of its bytes.
+    /// The key in a slot: the group's number, or the hash of its bytes.
     pub fn key(&self, slot: usize) -> i64 {
         let own = self.table.keys()[slot];
         let Some(partition) = self.numbered else { return own };
@@ -51,7 +52,7 @@ impl Directory {
         self.table.memory_bytes()
     }
 
-    /// The slot of each entry's group. New groups take the next ones.
+    /// The slot of each entry's group. A new group takes the next free slot.
     pub fn slots(&mut self, entries: &[Entry], entry_bytes: &KeyList) -> Vec<u32> {
         if self.numbered.is_none() {
             let slot =

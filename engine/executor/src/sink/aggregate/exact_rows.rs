@@ -15,6 +15,7 @@ use crate::profile::Meter;
 use crate::sink::Sorter;
 use crate::snapshot::{exact_candidates, output_columns, qualified_rows, sort_keys, take_rows};
 
+/// Turns finished groups, which may come in several lots, into the rows of the result.
 pub(crate) struct ExactRows {
     aggregation: Arc<Aggregation>,
     budget: Budget,
@@ -22,7 +23,8 @@ pub(crate) struct ExactRows {
     is_tidy: bool,
     /// Windows need all the groups at once, so those wait here.
     windowed: Vec<RecordBatch>,
-    /// It takes the columns of the groups and then the keys of the order. The first groups make it.
+    /// Sorts rows that have the columns of the groups and then the keys of the order. It is made
+    /// when the first groups come.
     sorter: Option<Sorter>,
     meter: Meter,
 }
@@ -39,7 +41,8 @@ impl ExactRows {
         }
     }
 
-    /// Takes groups to which no more tuples will come, and gives any rows of the result that are ready.
+    /// Takes groups to which no more tuples will come, and gives any rows of the result that are
+    /// ready.
     pub fn push(&mut self, groups: &Groups, interrupt: Interrupt) -> Result<Vec<RecordBatch>> {
         self.meter.clone().time(|| {
             let aggregation = self.aggregation.clone();
@@ -79,7 +82,7 @@ impl ExactRows {
         })
     }
 
-    /// Gives the rows back at once if the result has no order.
+    /// Hands `rows` to the sorter. If the result has no order, their output comes back at once.
     fn sort(&mut self, rows: &RecordBatch, interrupt: Interrupt) -> Result<Option<RecordBatch>> {
         let outputs = &self.aggregation.outputs;
         let (keys, options): (Vec<_>, Vec<_>) =
@@ -99,7 +102,8 @@ impl ExactRows {
         ready.map(|rows| self.output(&rows)).transpose()
     }
 
-    /// The columns of the result are computed last, as a group outside the limit could make them fail.
+    /// The columns of the result are computed last, as a group outside the limit could make them
+    /// fail.
     fn output(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         self.meter.count(|| rows.num_rows());
         output_columns(&self.aggregation.outputs, rows)

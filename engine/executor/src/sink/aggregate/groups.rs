@@ -21,9 +21,11 @@ use crate::source::{Morsel, Unit};
 /// With fewer entries than this in a wave, waking other threads costs more than merging.
 const MIN_PARALLEL_ENTRIES: usize = 4096;
 
+/// All the groups of an aggregation, partitioned by key so that threads can merge into them at
+/// once.
 pub(crate) struct Groups {
     pub layout: Layout,
-    /// The last is under way.
+    /// The estimation steps so far, of which the last is under way.
     steps: Vec<Step>,
     /// The head rows that the last phase has read.
     pub head_rows: u64,
@@ -43,25 +45,28 @@ pub(crate) struct Partition {
     /// For each total, its sum in each slot. Only the last phase adds to these.
     pub sums: Vec<Sums>,
     pub order_statistics: Vec<OrderAccumulator>,
-    /// For each step, the moments of the slots that it has met, and the number of its tuples.
+    /// For each step, the moments of the slots that it has met.
     pub moments: Vec<Vec<f64>>,
+    /// For each step, the number of tuples that it has found.
     lucky: Vec<u64>,
 }
 
 /// How a round samples one input.
 #[derive(Clone, Copy)]
 pub(crate) struct Design {
+    /// The probability that a given unit is in the round's slice.
     pub share: f64,
+    /// The number of units in a slice, if that is fixed beforehand.
     pub slice_units: Option<u64>,
 }
 
 impl Groups {
-    pub fn new(plan: &Aggregation) -> Self {
-        let sums: Vec<_> = empty_sums(plan, 0.0).iter().map(Sums::widened).collect();
+    pub fn new(aggregation: &Aggregation) -> Self {
+        let sums: Vec<_> = empty_sums(aggregation, 0.0).iter().map(Sums::widened).collect();
         let partition = |number| Partition {
-            directory: Directory::new(&plan.grouping, number),
+            directory: Directory::new(&aggregation.grouping, number),
             sums: sums.clone(),
-            order_statistics: plan
+            order_statistics: aggregation
                 .totals
                 .order_statistics
                 .iter()
@@ -71,21 +76,22 @@ impl Groups {
             lucky: Vec::new(),
         };
         Self {
-            layout: plan.outputs.layout(sums.len()),
+            layout: aggregation.outputs.layout(sums.len()),
             steps: Vec::new(),
             head_rows: 0,
             seen: vec![Interval::EMPTY; sums.len()],
             partitions: (0..PARTITIONS).map(partition).collect(),
-            scales: plan.totals.list.iter().map(|total| total.divisor.recip()).collect(),
-            ranges: plan.totals.list.iter().map(|total| total.range).collect(),
+            scales: aggregation.totals.list.iter().map(|total| total.divisor.recip()).collect(),
+            ranges: aggregation.totals.list.iter().map(|total| total.range).collect(),
             keeps_moments: true,
         }
     }
 
-    /// As at the start of a query.
-    pub fn with_grand_total(plan: &Aggregation) -> Result<Self> {
-        let mut groups = Self::new(plan);
-        if let Some((key, bytes)) = plan.grouping.grand_total()? {
+    /// Makes the groups with which a query starts: the grand total if it has one, as that has a row
+    /// even without tuples.
+    pub fn with_grand_total(aggregation: &Aggregation) -> Result<Self> {
+        let mut groups = Self::new(aggregation);
+        if let Some((key, bytes)) = aggregation.grouping.grand_total()? {
             let mut list = KeyList::default();
             list.push(&bytes);
             groups.partitions[partition_of(key)].slots(&[Entry { key, slot: 0 }], &list, 0);
@@ -93,6 +99,7 @@ impl Groups {
         Ok(groups)
     }
 
+    /// Begins a new step, with empty moments.
     pub fn begin(&mut self, step: Step) {
         self.steps.push(step);
         for partition in &mut self.partitions {
@@ -110,7 +117,7 @@ impl Groups {
         }
     }
 
-    /// From now on only the exact sums are kept.
+    /// Frees the moments. From now on only the exact sums are kept.
     pub fn give_up_estimates(&mut self) {
         self.keeps_moments = false;
         self.partitions
@@ -123,6 +130,7 @@ impl Groups {
         &self.steps
     }
 
+    /// Whether the last step has all the weight in the combined estimate.
     pub fn rests_on_last_step(&self) -> bool {
         Step::weights(&self.steps).last() == Some(&1.0)
     }
@@ -139,7 +147,8 @@ impl Groups {
         self.partitions.iter().map(|partition| partition.directory.len()).sum()
     }
 
-    /// About the most that they take, with the room that growing and reporting them needs.
+    /// About the most memory that the groups take, with the room that growing and reporting them
+    /// needs.
     pub fn bytes(&self) -> usize {
         let of_partition = |partition: &Partition| {
             let moments: usize =
@@ -152,11 +161,13 @@ impl Groups {
         2 * self.partitions.iter().map(of_partition).sum::<usize>()
     }
 
+    /// Whether there are few enough groups for work on all of them to be quick.
     pub fn are_few(&self) -> bool {
         self.len() <= MAX_QUICK_GROUPS
     }
 
-    /// Work on a few groups is seen through, so that an interruption gets a fresh estimate of them.
+    /// Gives `interrupt` only if there are many groups. Work on a few is always finished, so that
+    /// an interrupted query gets a fresh estimate.
     pub fn if_slow<'a>(&self, interrupt: Interrupt<'a>) -> Interrupt<'a> {
         if self.are_few() { Interrupt::NEVER } else { interrupt }
     }
@@ -166,10 +177,11 @@ impl Groups {
         self.partitions.iter().map(|partition| partition.lucky[step]).sum()
     }
 
-    /// After an interruption the groups are unfit for any estimate.
+    /// Adds the partials of a wave to the sums and the moments. If this is interrupted, the groups
+    /// are unfit for any estimate.
     pub fn merge(
         &mut self,
-        plan: &Aggregation,
+        aggregation: &Aggregation,
         morsels: &[Morsel],
         partials: &[Partial],
         is_groupwise: bool,
@@ -188,7 +200,7 @@ impl Groups {
                 Unit::Row => sample.add_single_rows(morsel.rows),
             }
         }
-        // Head groups were picked for being unlike those that are still unseen.
+        // Head groups were chosen for being unlike the rest, so they say nothing of unseen addends.
         let typical = morsels
             .iter()
             .zip(partials)
@@ -199,8 +211,8 @@ impl Groups {
         let partitions_per_task = if entries < MIN_PARALLEL_ENTRIES { PARTITIONS } else { 1 };
         let partitions =
             self.partitions.par_iter_mut().enumerate().with_min_len(partitions_per_task);
-        let (layout, state_len) =
-            (&self.layout, if self.keeps_moments { self.layout.state_len() } else { 0 });
+        let layout = &self.layout;
+        let state_len = if self.keeps_moments { layout.state_len() } else { 0 };
         partitions.try_for_each(|(number, partition)| {
             interrupt.check()?;
             let touching = morsels
@@ -209,8 +221,8 @@ impl Groups {
                 .filter(|(_, partial)| !partial.entries[number].is_empty());
             for (morsel, partial) in touching {
                 let (slots, totals) = partition.absorb(partial, number, state_len, &self.scales)?;
-                partition.statistic(
-                    plan,
+                partition.absorb_order_statistics(
+                    aggregation,
                     partial,
                     number,
                     &slots,
@@ -229,22 +241,23 @@ impl Groups {
     }
 
     /// Adds to the exact sums of groups that have no steps.
-    pub fn merge_exactly(&mut self, plan: &Aggregation, partial: &Partial) -> Result<()> {
+    pub fn merge_exactly(&mut self, aggregation: &Aggregation, partial: &Partial) -> Result<()> {
         let mut partitions = self.partitions.iter_mut().enumerate();
         partitions.try_for_each(|(number, partition)| {
-            partition
-                .absorb(partial, number, 0, &self.scales)
-                .map(|(slots, _)| partition.statistic(plan, partial, number, &slots, Draw::Other))
+            partition.absorb(partial, number, 0, &self.scales).map(|(slots, _)| {
+                partition.absorb_order_statistics(aggregation, partial, number, &slots, Draw::Other)
+            })
         })
     }
 
-    /// Forgets the values that cannot be a quantile. The tuples so far must be a simple random sample.
-    pub fn prune_quantiles(&mut self, plan: &Aggregation) {
+    /// Forgets the values that cannot be a quantile. The tuples so far must be a simple random
+    /// sample.
+    pub fn prune_quantiles(&mut self, aggregation: &Aggregation) {
         for partition in &mut self.partitions {
             partition
                 .order_statistics
                 .iter_mut()
-                .zip(&plan.totals.order_statistics)
+                .zip(&aggregation.totals.order_statistics)
                 .for_each(|(own, statistic)| own.prune(statistic));
         }
     }
@@ -253,7 +266,7 @@ impl Groups {
     /// `designs` are in the order of the lineages' units.
     pub fn add_round(
         &mut self,
-        plan: &Aggregation,
+        aggregation: &Aggregation,
         found: &[(Partial, Lineage)],
         designs: &[Design],
         max_fan_out: f64,
@@ -263,18 +276,26 @@ impl Groups {
         else {
             unreachable!("a search begins a step of lucky tuples")
         };
-        (*rounds, *largest) = (*rounds + 1, largest.max(max_fan_out));
+        *rounds += 1;
+        *largest = largest.max(max_fan_out);
         let round = *rounds;
         found.iter().for_each(|(partial, _)| self.note_seen(partial));
         self.partitions.par_iter_mut().enumerate().for_each(|(number, partition)| {
-            let (mut slots, mut totals, mut units) =
-                (Vec::new(), vec![Vec::new(); self.scales.len()], vec![Vec::new(); designs.len()]);
+            let mut slots = Vec::new();
+            let mut totals = vec![Vec::new(); self.scales.len()];
+            let mut units = vec![Vec::new(); designs.len()];
             for (partial, lineage) in found {
                 let entries = &partial.entries[number];
                 let sources = || entries.iter().map(|entry| entry.slot as usize);
                 let own_slots =
                     partition.slots(entries, &partial.bytes, self.layout.lucky_state_len());
-                partition.statistic(plan, partial, number, &own_slots, Draw::Lucky);
+                partition.absorb_order_statistics(
+                    aggregation,
+                    partial,
+                    number,
+                    &own_slots,
+                    Draw::Lucky,
+                );
                 slots.extend(own_slots);
                 for ((totals, sums), scale) in
                     totals.iter_mut().zip(&partial.sums).zip(&self.scales)
@@ -304,10 +325,11 @@ impl Groups {
 }
 
 impl Partition {
-    /// Takes in what a partial has picked for its entries, which have these `slots`.
-    fn statistic(
+    /// Merges the order statistics of a partial's entries for partition `number` into these
+    /// `slots`.
+    fn absorb_order_statistics(
         &mut self,
-        plan: &Aggregation,
+        aggregation: &Aggregation,
         partial: &Partial,
         number: usize,
         slots: &[u32],
@@ -317,7 +339,7 @@ impl Partition {
             .order_statistics
             .iter_mut()
             .zip(&partial.order_statistics)
-            .zip(&plan.totals.order_statistics)
+            .zip(&aggregation.totals.order_statistics)
         {
             let sources: Vec<u32> =
                 partial.entries[number].iter().map(|entry| entry.slot).collect();
@@ -350,6 +372,7 @@ impl Partition {
         Ok((slots, totals))
     }
 
+    /// The slot of each entry's group. New groups get empty sums, accumulators and moments.
     fn slots(&mut self, entries: &[Entry], bytes: &KeyList, state_len: usize) -> Vec<u32> {
         let slots = self.directory.slots(entries, bytes);
         self.sums.iter_mut().for_each(|sums| sums.resize(self.directory.len()));

@@ -1,5 +1,5 @@
-//! The sink that aggregates. Each morsel is added up on its own into a `Partial`, and the partials are
-//! merged into the [`Groups`] in their scheduled order.
+//! The sink that aggregates. Each morsel is added up on its own into a `Partial`, and the partials
+//! are merged into the [`Groups`] in their scheduled order.
 
 mod directory;
 mod exact_rows;
@@ -79,7 +79,8 @@ impl AggregateState {
         bytes <= self.max_group_bytes() && self.reservation.try_resize(bytes)
     }
 
-    /// Leaves no groups. Freeing millions of them must not hold up the answer, so another thread does that.
+    /// Drops all groups. Freeing millions of them must not hold up the answer, so another thread
+    /// does that.
     pub fn free_groups(&mut self) {
         let groups = std::mem::replace(&mut self.groups, Groups::new(&self.aggregation));
         self.reservation.resize(0);

@@ -1,4 +1,5 @@
-//! The state of the aggregates that pick a value instead of adding up: MIN, MAX and quantiles.
+//! The accumulators of the aggregates that choose a value instead of adding up: MIN, MAX and
+//! quantiles.
 
 use std::sync::Arc;
 
@@ -14,27 +15,33 @@ use super::partial::Entry;
 use crate::expr::{Frame, Scalar};
 use crate::plan::OrderStatistic;
 
-/// What a morsel or a partition of the groups has, for each slot.
+/// The state of one order statistic for each slot of a morsel, or of a partition of the groups.
 #[derive(Clone)]
 pub(crate) enum OrderAccumulator {
-    /// The least word. For MAX, all are inverted.
+    /// The least word in each slot. For MAX, all words are inverted.
     Words(Vec<Least>),
+    /// The least or greatest encoded value in each slot.
     Bytes(Vec<Option<Box<[u8]>>>),
     /// A morsel's values for a quantile, each with its slot.
     Listed(Vec<(u32, i64)>),
-    /// The same once it is done: by the partitions of their groups, each with its place among the entries of that.
+    /// A finished morsel's values for a quantile, by the partition of their groups. Each has the
+    /// position of its group among the entries of that partition.
     Dealt(Vec<Vec<(u32, i64)>>),
+    /// The values that each group keeps for a quantile.
     Ranked(Vec<Ranks>),
 }
 
-/// What a morsel's values are to a quantile.
+/// How a morsel's values were drawn, which tells a quantile what it may infer from them.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Draw {
+    /// The values are from the head, which is always read.
     Certain,
-    /// Together with those before, a simple random sample.
+    /// The values, together with the earlier ones, are a simple random sample.
     Simple,
+    /// The values may not be a simple random sample, so merging them prunes nothing.
     Other,
-    /// The last phase will bring them again.
+    /// The values are of lucky tuples. A quantile ignores them, as the last phase brings them
+    /// again.
     Lucky,
 }
 
@@ -42,7 +49,8 @@ fn inverted(word: i64, is_max: bool) -> i64 {
     word ^ -i64::from(is_max)
 }
 
-/// Like an `Option`, but one that takes a word without a branch, which a small morsel could not foretell.
+/// The least word so far, if any. Unlike an `Option` it is updated without a branch, which would
+/// often be mispredicted in a small morsel.
 #[derive(Clone, Copy)]
 pub(crate) struct Least {
     word: i64,
@@ -86,7 +94,7 @@ impl OrderAccumulator {
         }
     }
 
-    /// About. It looks at just a few slots, as it is asked often.
+    /// Estimates the memory in use from just a few slots, as it is called often.
     pub fn bytes(&self) -> usize {
         fn scaled<T>(slots: &[T], bytes: impl Fn(&T) -> usize) -> usize {
             let step = slots.len() / 64 + 1;
@@ -103,7 +111,7 @@ impl OrderAccumulator {
         }
     }
 
-    /// Takes each tuple to its slot, or all to the first if there are no slots.
+    /// Adds each tuple to its slot, or all to the first slot if `slots` is `None`.
     pub fn add(
         &mut self,
         statistic: &OrderStatistic,
@@ -167,24 +175,27 @@ impl OrderAccumulator {
         Ok(())
     }
 
-    /// For a morsel of so many `slots`, which has these `entries` for each partition.
+    /// Splits the quantile values of a finished morsel by partition. `slots` is its number of
+    /// slots, and `entries` lists them for each partition.
     pub fn deal(&mut self, slots: usize, entries: &[Vec<Entry>]) {
         let Self::Listed(values) = self else { return };
-        let (mut places, mut parts) = (vec![None; slots], vec![Vec::new(); entries.len()]);
+        let mut positions = vec![None; slots];
+        let mut parts = vec![Vec::new(); entries.len()];
         for (partition, entries) in entries.iter().enumerate() {
-            entries.iter().zip(0..).for_each(|(entry, place)| {
-                places[entry.slot as usize] = Some((partition as u32, place))
+            entries.iter().zip(0..).for_each(|(entry, position)| {
+                positions[entry.slot as usize] = Some((partition as u32, position))
             });
         }
         for &(slot, word) in &*values {
-            if let Some((partition, place)) = places[slot as usize] {
-                parts[partition as usize].push((place, word));
+            if let Some((partition, position)) = positions[slot as usize] {
+                parts[partition as usize].push((position, word));
             }
         }
         *self = Self::Dealt(parts);
     }
 
-    /// Takes what a morsel has for a partition at `sources` into `slots`.
+    /// Merges a morsel's state for one partition, from each of its slots in `sources` into the
+    /// matching one of `slots`.
     pub fn absorb(
         &mut self,
         statistic: &OrderStatistic,
@@ -210,8 +221,8 @@ impl OrderAccumulator {
             }
             (Self::Ranked(_), ..) if draw == Draw::Lucky => {}
             (Self::Ranked(own), Self::Dealt(parts), &OrderStatistic::Quantile { share, .. }) => {
-                for &(place, word) in &parts[partition] {
-                    let ranks = &mut own[slots[place as usize] as usize];
+                for &(position, word) in &parts[partition] {
+                    let ranks = &mut own[slots[position as usize] as usize];
                     if draw == Draw::Certain {
                         ranks.add_certain(word)
                     } else {
@@ -233,8 +244,8 @@ impl OrderAccumulator {
         }
     }
 
-    /// The value in each slot, and without an estimator the exact one. Then the bounds of each, if any
-    /// has. `is_final` tells the slots to which no more rows can come.
+    /// The value in each slot, which is exact if there is no `estimator`, and the bounds of each,
+    /// which may be an empty list. `is_final` tells the slots to which no more rows can come.
     pub fn values(
         &self,
         statistic: &OrderStatistic,
@@ -259,15 +270,15 @@ impl OrderAccumulator {
             ) => {
                 let present =
                     encoding.decode(strings.iter().flatten().map(AsRef::as_ref))?.remove(0);
-                let mut places = 0..;
-                let places: UInt32Array = strings
+                let mut positions = 0..;
+                let positions: UInt32Array = strings
                     .iter()
-                    .map(|string| string.as_ref().and_then(|_| places.next()))
+                    .map(|string| string.as_ref().and_then(|_| positions.next()))
                     .collect();
                 let values = if present.is_empty() {
                     new_null_array(data_type, strings.len())
                 } else {
-                    take(&present, &places, None)?
+                    take(&present, &positions, None)?
                 };
                 let bounds = extreme_bounds(&values, *is_max, limits, estimator, is_final);
                 (values, bounds)
@@ -281,7 +292,8 @@ impl OrderAccumulator {
     }
 }
 
-/// A MIN or MAX of numbers lies between the one seen and the end of their range.
+/// The bounds of a MIN or MAX of numbers, which lies between the value seen and the end of their
+/// range.
 fn extreme_bounds(
     values: &ArrayRef,
     is_max: bool,
@@ -302,6 +314,7 @@ fn extreme_bounds(
     seen.iter().enumerate().map(bound).collect()
 }
 
+/// The quantile in each slot, and its bounds.
 fn quantiles(
     all: &[Ranks],
     scalar: &Scalar,
@@ -311,9 +324,11 @@ fn quantiles(
     estimator: Option<&Estimator>,
     is_final: impl Fn(usize) -> bool,
 ) -> Result<(ArrayRef, Vec<Option<Interval>>)> {
-    // For each slot: the words between which its value lies, how far along, and the words of its bounds.
-    let (mut neighbours, mut fractions, mut ends) =
-        ([Vec::new(), Vec::new()], Vec::new(), [Vec::new(), Vec::new()]);
+    // For each slot: the words between which its value lies, how far along, and the words of its
+    // bounds.
+    let mut neighbours = [Vec::new(), Vec::new()];
+    let mut fractions = Vec::new();
+    let mut ends = [Vec::new(), Vec::new()];
     let sample = estimator.map(Estimator::rank_sample);
     for (slot, ranks) in all.iter().enumerate() {
         let (words, fraction, bounds) = match sample.filter(|_| !is_final(slot)) {
@@ -323,17 +338,17 @@ fn quantiles(
                 ([word; 2], 0.0, bounds)
             }
             None => {
-                let place = if is_discrete {
+                let position = if is_discrete {
                     (discrete_rank(ranks.count() as usize, share) - 1) as f64
                 } else {
                     share * (ranks.count() - 1) as f64
                 };
                 let words @ [Some(low), Some(high)] =
-                    ranks.exact([place.floor() as u64, place.ceil() as u64])
+                    ranks.exact([position.floor() as u64, position.ceil() as u64])
                 else {
                     return Err(Error::Execution("a quantile lay outside what its sample allowed; run the query with another seed".into()));
                 };
-                (words, place.fract(), Some((low, high)))
+                (words, position.fract(), Some((low, high)))
             }
         };
         fractions.push(fraction);

@@ -1,7 +1,8 @@
-//! Finishing an aggregate whose groups do not fit in memory. The source is read again, with the tuples
-//! going to disk by a hash of their group, and each partition is then added up on its own.
+//! Finishing an aggregate whose groups do not fit in memory. The source is read again, with the
+//! tuples going to disk by a hash of their group, and each partition is then added up on its own.
 //!
-//! So many groups have too few rows each for any bounds, so the last estimate stands meanwhile.
+//! When groups are this many, each has too few rows for any bounds, so the last estimate stands
+//! meanwhile.
 
 use std::hash::BuildHasher;
 
@@ -23,10 +24,11 @@ use crate::spill::{MAX_PARTITIONS, Spill, bucket_of};
 /// The tuples that one morsel partitions, enough to fill its chunks.
 const MORSEL_TUPLES: f64 = 1_048_576.0;
 const BATCH_TUPLES: usize = 4 * VECTOR_LEN;
-/// Each pass over a large partition with quantiles reads so many times the tuples of those before it.
+/// The factor by which the share that has been read grows with each pass over a large partition
+/// with quantiles.
 const PASS_GROWTH: f64 = 16.0;
 
-/// The grouping sets are done one after the other.
+/// The progress of an aggregate that has spilled. Its grouping sets are done one after the other.
 pub(crate) struct Overflow {
     /// The share of the source that was read when the groups overflowed.
     share_before: f64,
@@ -42,7 +44,7 @@ struct Spilled {
     /// The morsels that are still to be partitioned.
     schedule: Schedule,
     written_morsels: usize,
-    /// So many partitions have been added up.
+    /// The number of partitions that have been added up.
     done: usize,
 }
 
@@ -68,7 +70,7 @@ impl Overflow {
         self.set == self.sets
     }
 
-    /// The share of the scan that is done, counting from its first beginning.
+    /// The share of the work that is done, including what was read before the overflow.
     pub fn share_done(&self) -> f64 {
         let of_set = self.spilled.as_ref().map_or(0.0, |spilled| {
             (spilled.schedule.share_taken() + spilled.done as f64 / self.partitions as f64) / 2.0
@@ -142,9 +144,9 @@ impl WaveSink for PartitionSink<'_> {
 
 /// The exact groups of one partition.
 ///
-/// A quantile would keep every value of a large group. So such a partition is read in passes, each of
-/// which takes a further random share of its tuples. What has been read is then a simple random sample,
-/// from which a quantile can tell the values that it need not keep.
+/// A quantile would keep every value of a large group. So such a partition is read in passes, each
+/// of which takes a further random share of its tuples. What has been read is then a simple random
+/// sample, from which a quantile can tell the values that it need not keep.
 fn add_up(
     state: &AggregateState,
     spill: &Spill,
@@ -162,10 +164,10 @@ fn add_up(
     let batch_tuples = BATCH_TUPLES.min(morsel_rows(state.pipeline.row_bytes));
     while shares.start < 1.0 {
         let mut random = StdRng::seed_from_u64(partition as u64);
-        let is_whole = shares.start == 0.0 && shares.end >= 1.0;
+        let is_single_pass = shares.start == 0.0 && shares.end >= 1.0;
         spill.read(partition, batch_tuples, |mut tuples: Tuples| {
             interrupt.check()?;
-            if !is_whole {
+            if !is_single_pass {
                 let is_taken = |_| u8::from(shares.contains(&random.random::<f64>()));
                 let mask: Vec<u8> = (0..tuples.len()).map(is_taken).collect();
                 tuples = tuples.keep(&mask);

@@ -21,13 +21,13 @@ use crate::plan::{Addend, Factor, Totals};
 use crate::sink::aggregate::Aggregation;
 use crate::source::Unit;
 
-/// Groups are their own slots while there are this many rows for each that could exist.
+/// A group's number serves as its slot if the morsel has this many rows for each possible group.
 const ROWS_PER_DIRECT_SLOT: u64 = 4;
 const MIN_DIRECT_SLOTS: u64 = 64;
 
 /// The totals of one morsel.
 pub(crate) struct Partial {
-    /// Its slots, by the partition of their groups.
+    /// The slots in use, by the partition of their groups.
     pub entries: [Vec<Entry>; PARTITIONS],
     /// The key of each slot, if keys are bytes.
     pub bytes: KeyList,
@@ -38,6 +38,7 @@ pub(crate) struct Partial {
     pub order_statistics: Vec<OrderAccumulator>,
 }
 
+/// A group that a morsel has met, and its slot in the [`Partial`].
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     /// The group's number, or the hash of its bytes.
@@ -45,23 +46,26 @@ pub(crate) struct Entry {
     pub slot: u32,
 }
 
+/// How a tuple finds its slot.
 enum Slots {
+    /// There is no GROUP BY, and so just one slot.
     Single,
     /// A group's number is its slot. One more, at this number, takes the rejected tuples.
     Direct(i64),
     Table(GroupTable),
 }
 
+/// Adds up the tuples of one morsel into a [`Partial`].
 pub(crate) struct Aggregator<'a> {
-    plan: &'a Aggregation,
+    aggregation: &'a Aggregation,
     slots: Slots,
     partial: Partial,
     /// Whether rejected tuples may stay in their vectors.
     takes_masks: bool,
 }
 
-/// Empty sums for the totals of `plan`, wide enough for so many tuples.
-pub(crate) fn empty_sums(plan: &Aggregation, max_tuples: f64) -> Vec<Sums> {
+/// Empty sums for the totals of `aggregation`, wide enough for `max_tuples` tuples.
+pub(crate) fn empty_sums(aggregation: &Aggregation, max_tuples: f64) -> Vec<Sums> {
     let for_total = |addend: &Addend| match addend {
         Addend::One | Addend::Present(_) => Sums::Narrow(Vec::new()),
         Addend::Words(scalar) if scalar.data_type.is_floating() => Sums::Float(Vec::new()),
@@ -71,23 +75,23 @@ pub(crate) fn empty_sums(plan: &Aggregation, max_tuples: f64) -> Vec<Sums> {
         Addend::Words(_) | Addend::Decimals(_) => Sums::Wide(Vec::new()),
         Addend::Product(..) => Sums::Precise(Vec::new()),
     };
-    plan.totals.list.iter().map(|total| for_total(&total.addend)).collect()
+    aggregation.totals.list.iter().map(|total| for_total(&total.addend)).collect()
 }
 
 impl<'a> Aggregator<'a> {
-    /// For a morsel of so many `rows`, which adds at most `max_tuples` to any one slot. It is expected to
-    /// meet so many `groups`.
+    /// Starts on a morsel of `rows` rows, which adds at most `max_tuples` to any one slot. `groups`
+    /// is the number of groups that it is expected to meet.
     pub fn new(
-        plan: &'a Aggregation,
+        aggregation: &'a Aggregation,
         rows: u64,
         unit: Unit,
         max_tuples: f64,
         groups: usize,
     ) -> Self {
         let max_direct_slots = (rows / ROWS_PER_DIRECT_SLOT).max(MIN_DIRECT_SLOTS);
-        let (slots, takes_masks) = match &plan.grouping.keys {
+        let (slots, takes_masks) = match &aggregation.grouping.keys {
             _ if unit == Unit::Row => (Slots::Table(GroupTable::without_lookup()), false),
-            _ if !plan.grouping.has_keys() => (Slots::Single, true),
+            _ if !aggregation.grouping.has_keys() => (Slots::Single, true),
             Keys::Numbered(numbering) if numbering.domain as u64 <= max_direct_slots => {
                 (Slots::Direct(numbering.domain), numbering.is_infallible())
             }
@@ -96,12 +100,12 @@ impl<'a> Aggregator<'a> {
             }
             Keys::Bytes(_) => (Slots::Table(GroupTable::of_bytes()), false),
         };
-        let sums = empty_sums(plan, max_tuples);
+        let sums = empty_sums(aggregation, max_tuples);
         let partial = Partial {
             entries: Default::default(),
             bytes: KeyList::default(),
             seen: vec![Interval::EMPTY; sums.len()],
-            order_statistics: plan
+            order_statistics: aggregation
                 .totals
                 .order_statistics
                 .iter()
@@ -109,14 +113,15 @@ impl<'a> Aggregator<'a> {
                 .collect(),
             sums,
         };
-        let takes_masks = takes_masks && plan.totals.are_infallible();
-        Self { plan, slots, partial, takes_masks }
+        let takes_masks = takes_masks && aggregation.totals.are_infallible();
+        Self { aggregation, slots, partial, takes_masks }
     }
 
     pub fn add(&mut self, survivors: Survivors) -> Result<()> {
-        self.add_to_sets(survivors, 0..self.plan.grouping.set_count())
+        self.add_to_sets(survivors, 0..self.aggregation.grouping.set_count())
     }
 
+    /// Adds the tuples to just these grouping sets.
     pub fn add_to_sets(&mut self, survivors: Survivors, mut sets: Range<usize>) -> Result<()> {
         let (tuples, mask) = match self.takes_masks {
             true => (survivors.tuples, survivors.mask),
@@ -127,16 +132,23 @@ impl<'a> Aggregator<'a> {
     }
 
     fn add_to_set(&mut self, frame: &mut Frame, mask: Option<&[u8]>, set: usize) -> Result<()> {
-        let (slots, tuples) = (self.assign_slots(frame, mask, set)?, frame.tuples);
-        // With slots, rejected tuples have gone to one of their own.
-        let (slots, mask) = (slots.as_deref(), mask.filter(|_| slots.is_none()));
+        let slots = self.assign_slots(frame, mask, set)?;
+        let tuples = frame.tuples;
+        // With slots no mask is needed, as rejected tuples have gone to a slot of their own.
+        let mask = mask.filter(|_| slots.is_none());
+        let slots = slots.as_deref();
         let slot_count = match &self.slots {
             Slots::Single => 1,
             Slots::Direct(rejected) => *rejected as usize + 1,
             Slots::Table(table) => table.keys().len(),
         };
-        for ((total, sums), seen) in
-            self.plan.totals.list.iter().zip(&mut self.partial.sums).zip(&mut self.partial.seen)
+        for ((total, sums), seen) in self
+            .aggregation
+            .totals
+            .list
+            .iter()
+            .zip(&mut self.partial.sums)
+            .zip(&mut self.partial.seen)
         {
             sums.resize(slot_count);
             let mut words = match &total.addend {
@@ -185,7 +197,7 @@ impl<'a> Aggregator<'a> {
             sums.add_words(slots, &words.values);
         }
         for (statistic, accumulators) in
-            self.plan.totals.order_statistics.iter().zip(&mut self.partial.order_statistics)
+            self.aggregation.totals.order_statistics.iter().zip(&mut self.partial.order_statistics)
         {
             accumulators.resize(slot_count);
             accumulators.add(statistic, frame, slots)?;
@@ -193,13 +205,14 @@ impl<'a> Aggregator<'a> {
         Ok(())
     }
 
+    /// The slot of each tuple in one grouping set, or `None` if there is a single slot.
     fn assign_slots(
         &mut self,
         frame: &mut Frame,
         mask: Option<&[u8]>,
         set: usize,
     ) -> Result<Option<Vector>> {
-        let grouping = &self.plan.grouping;
+        let grouping = &self.aggregation.grouping;
         Ok(Some(match (&mut self.slots, &grouping.keys) {
             (Slots::Single, _) => return Ok(None),
             (slots, Keys::Numbered(numbering)) => {
@@ -251,7 +264,8 @@ impl<'a> Aggregator<'a> {
     }
 }
 
-/// For each tuple, two numbers whose product is that of the factors to these powers, or 0 for a NULL.
+/// For each tuple, two numbers whose product is that of the factors to these powers, or 0 for a
+/// NULL.
 fn product_terms(
     factors: &[Factor; 2],
     powers: [u8; 2],
@@ -261,7 +275,8 @@ fn product_terms(
     let mut used = (0..2).flat_map(|side| std::iter::repeat_n(side, powers[side].into()));
     let mut terms = [used.next(), used.next()].map(|side| {
         let Some(side) = side else { return vec![1.0; frame.tuples.len()] };
-        let (Factor { scalar, shift }, words) = (&factors[side], words[side].values.iter());
+        let Factor { scalar, shift } = &factors[side];
+        let words = words[side].values.iter();
         match scalar.data_type.is_floating() {
             true => words.map(|&word| float_from_word(word) - float_from_word(*shift)).collect(),
             false => words.map(|&word| word.wrapping_sub(*shift) as f64).collect::<Vec<_>>(),
