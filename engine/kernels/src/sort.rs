@@ -109,7 +109,7 @@ impl SortKeys {
     }
 
     /// The positions of the `first` rows in sorted order. Tied rows keep their order.
-    pub fn first_places(
+    pub fn first_positions(
         keys: &[(ArrayRef, SortOptions)],
         len: usize,
         first: usize,

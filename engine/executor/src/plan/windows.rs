@@ -19,7 +19,7 @@ use dbo_sql::evaluate::evaluate;
 use crate::operator::gapply::evaluate_partitions;
 
 /// The last column of the rows that windows see: each row's position in the window's order.
-pub const PLACE: &str = "place in window";
+pub const POSITION: &str = "place in window";
 
 /// The name of the column that holds the values of the window with this number.
 pub fn column_name(window: usize) -> String {
@@ -47,7 +47,7 @@ impl Window {
         let physical = |call: WindowFunction| physical_window(&call.into(), schema, properties);
         let end = |of_frame| {
             let mut end = call.clone();
-            end.params.args[0] = Expr::Column(Column::new_unqualified(PLACE));
+            end.params.args[0] = Expr::Column(Column::new_unqualified(POSITION));
             if let WindowFunctionDefinition::AggregateUDF(_) = end.fun {
                 end.fun = WindowFunctionDefinition::WindowUDF(of_frame);
             }
@@ -71,7 +71,7 @@ impl Window {
         let keys = keys.map(|(key, options)| Ok((evaluate(key, rows)?, options)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let len = rows.num_rows();
-        let order = SortKeys::first_places(&keys, len, len)?;
+        let order = SortKeys::first_positions(&keys, len, len)?;
         let partitions = SortKeys::new(&keys[..self.function.partition_by().len()], len)?;
         let mut starts = vec![0];
         for partition in order.chunk_by(|&a, &b| partitions.are_equal(a, b)) {

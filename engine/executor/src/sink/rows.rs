@@ -194,7 +194,7 @@ impl RowSink {
                 .iter()
                 .map(|&(column, options)| Ok((columns[column].evaluate(&tuples)?, options)));
             let keys = keys.collect::<Result<Vec<_>>>()?;
-            tuples = tuples.take(&SortKeys::first_places(&keys, tuples.len(), sort.candidates())?);
+            tuples = tuples.take(&SortKeys::first_positions(&keys, tuples.len(), sort.candidates())?);
         }
         let columns = columns.iter().map(|column| column.evaluate(&tuples));
         let rows = batch_of(column_schema, columns.collect::<Result<_>>()?, tuples.len())?;

@@ -193,7 +193,7 @@ impl Sorter {
         let whole = |column| concat_column(&self.schema, &self.batches, column);
         let keys = self.sort.keys.iter().map(|&(column, options)| Ok((whole(column)?, options)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let positions = UInt32Array::from(SortKeys::first_places(&keys, self.held_rows, count)?);
+        let positions = UInt32Array::from(SortKeys::first_positions(&keys, self.held_rows, count)?);
         let sorted = |column: usize| match self.sort.keys.iter().position(|&(key, _)| key == column)
         {
             Some(key) => take(&keys[key].0, &positions, None),

@@ -294,5 +294,5 @@ fn first_rows(aggregation: &Aggregation, groups: &RecordBatch, is_tidy: bool) ->
     if keys.is_empty() || end == 0 {
         return Ok((0..end as u32).collect());
     }
-    SortKeys::first_places(&keys, groups.num_rows(), end)
+    SortKeys::first_positions(&keys, groups.num_rows(), end)
 }

@@ -33,7 +33,7 @@ pub(crate) fn unite(union: &Union, parts: &[Snapshot]) -> Result<Snapshot> {
     let all = concat_columns(&union.branch_schema, &batches.collect::<Result<Vec<_>>>()?)?;
     let keys =
         union.sort.keys.iter().map(|&(column, options)| (all.column(column).clone(), options));
-    let order = SortKeys::first_places(&keys.collect::<Vec<_>>(), all.num_rows(), usize::MAX)?;
+    let order = SortKeys::first_positions(&keys.collect::<Vec<_>>(), all.num_rows(), usize::MAX)?;
     let order = UInt32Array::from(order);
     let rows = result_columns(union, &take_record_batch(&all, &order)?)?;
 

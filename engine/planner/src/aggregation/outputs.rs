@@ -45,7 +45,7 @@ pub(crate) fn outputs(
     }
     fields.extend(
         (!top.windows.is_empty())
-            .then(|| (None, Field::new(windows::PLACE, DataType::UInt32, true).into())),
+            .then(|| (None, Field::new(windows::POSITION, DataType::UInt32, true).into())),
     );
     let schema = Arc::new(schema_of(&fields)?);
     let simplifier = simplifier(&schema, state);
