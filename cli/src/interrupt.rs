@@ -1,6 +1,7 @@
 //! Ctrl-C: it cancels the running query, and at any other time ends the program, unless that is the shell.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dbo_engine::Handle;

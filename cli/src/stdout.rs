@@ -14,8 +14,9 @@ pub fn is_file() -> bool {
 /// long, and must not work on for nobody.
 #[cfg(unix)]
 pub fn check_open() -> io::Result<()> {
-    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
     use std::os::fd::AsFd;
+
+    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
     let stdout = io::stdout();
     let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
     let events = poll(&mut watched, PollTimeout::ZERO).ok().and_then(|_| watched[0].revents());

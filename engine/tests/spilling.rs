@@ -76,6 +76,17 @@ fn groups_distinct_counts_and_quantiles_go_to_disk() {
 }
 
 #[test]
+fn windows_over_very_many_groups_go_to_disk() {
+    let database = small_tpch(2);
+    for sql in [
+        "SELECT l_comment, rank() OVER (ORDER BY sum(l_quantity) DESC) FROM lineitem GROUP BY 1",
+        "SELECT l_comment, sum(count(*)) OVER (PARTITION BY min(l_shipmode)) FROM lineitem GROUP BY 1",
+    ] {
+        check(&database, sql, &seeded(1));
+    }
+}
+
+#[test]
 fn one_morsel_may_make_more_rows_than_fit() {
     let sql = "SELECT r_regionkey, l_orderkey, l_linenumber FROM region, lineitem, nation WHERE n_nationkey < 2 AND r_regionkey < 1";
     check(&small_tpch(2), sql, &seeded(1));

@@ -16,8 +16,7 @@ use crate::error::{At, Error, Result};
 use crate::file::{file_names, is_data_file_name, sync_directory};
 use crate::measure::Measure;
 use crate::migration::view_statement;
-use crate::physical::map_type;
-use crate::physical::stored_type;
+use crate::physical::{map_type, stored_type};
 
 const FORMAT_VERSION: u32 = 2;
 pub(crate) const FILE_NAME: &str = "manifest";

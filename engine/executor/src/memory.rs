@@ -10,7 +10,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use dbo_common::error::{Error, Result};
 
 /// An operator may always hold this much, so that no query starves while others fill the pool.
-pub(crate) const MIN_OPERATOR_BYTES: usize = 8 << 20;
+pub const MIN_OPERATOR_BYTES: usize = 8 << 20;
+
+/// About the most bytes of values that one thread reads at a time.
+pub(crate) const MORSEL_BYTES: usize = 2 << 20;
+
+/// The most rows of this size whose values one thread should read at a time.
+pub(crate) fn morsel_rows(row_bytes: usize) -> usize {
+    (MORSEL_BYTES / row_bytes.max(1)).max(1)
+}
 
 /// The memory of all the queries of one database.
 #[derive(Debug)]

@@ -2,7 +2,6 @@
 
 use datafusion::logical_expr::Expr;
 use dbo_common::error::Result;
-
 use dbo_executor::expr::{Compiler, Filter, members};
 use dbo_executor::grouping::Grouping;
 

@@ -7,6 +7,7 @@
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use dbo_executor::grouping::MAX_QUICK_GROUPS;
+use dbo_executor::memory::MIN_OPERATOR_BYTES;
 use dbo_executor::operator::expected_partitioned_joins;
 use dbo_executor::plan::{
     GApplyKey, Pipeline, PlanError, Planned, Sink, Source, Stage, unsupported,
@@ -14,7 +15,7 @@ use dbo_executor::plan::{
 use dbo_sql::skylines::Skyline;
 
 use crate::Planner;
-use crate::aggregation::aggregate_pipeline;
+use crate::aggregation::{aggregate_pipeline, keys_and_sets};
 use crate::flatten::{Body, Top, describe};
 use crate::gapply_key::{MIN_SLICED_GROUPS, cardinality, gapply_key, inestimable, nested_queries};
 use crate::rows::row_pipeline;
@@ -29,6 +30,8 @@ const MIN_JOINED_SHARE: f64 = 0.1;
 const MAX_INDEXED_SHARE: f64 = 0.05;
 /// With fewer tuples than this, one sort is better than cutting them into ranges first.
 const MIN_RANGED_TUPLES: f64 = 200_000.0;
+/// About what a key or an aggregate of one group takes while windows are computed over it.
+const WINDOWED_CELL_BYTES: f64 = 96.0;
 
 impl Planner {
     /// Plans a query that has no subqueries left. `result` has the names of its columns.
@@ -45,6 +48,10 @@ impl Planner {
         }
         if let Some(function) = without_estimator {
             return unsupported(format!("{function} has no estimator"));
+        }
+        if !top.windows.is_empty() && self.outgrows_memory(aggregate)? {
+            // The windows of an aggregate hold all its groups, whereas those of a row query spill.
+            return self.rows(plan, result);
         }
         let is_flat = key.is_none();
         let source = self.source(body, key, true)?;
@@ -121,7 +128,8 @@ impl Planner {
             if !window.window_expr.iter().any(has_partition_keys))
         };
         let grouped = nested.len() - nested.iter().rev().take_while(is_of_all_rows).count();
-        // A skyline or one long vector can run on any rows, once those are materialised.
+        // A skyline, one long vector or the outermost window can run on any rows, once those are
+        // materialised.
         let takes_any_rows = |node: &&LogicalPlan| match node {
             LogicalPlan::Window(window) => Skyline::of(&window.window_expr[0]).is_some(),
             LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
@@ -132,7 +140,7 @@ impl Planner {
             .filter(|grouped| (1..nested.len()).contains(grouped))
             .into_iter()
             .chain(to_any_rows)
-            .chain(is_partitioned_window(nested[0]).then_some(1))
+            .chain(matches!(nested[0], LogicalPlan::Window(_)).then_some(1))
         {
             let mut body = Body::new(plan, &nested[..stages])?;
             let pending = self.fill(&mut body)?;
@@ -164,6 +172,15 @@ impl Planner {
                 .flatten(top.base)?
                 .1
                 .is_some_and(|key| !needs_many || key.groups >= MIN_SLICED_GROUPS))
+    }
+
+    /// Whether the groups of `aggregate` are expected to be too many to hold at once.
+    fn outgrows_memory(&self, aggregate: &Aggregate) -> Planned<bool> {
+        let (keys, _) = keys_and_sets(&aggregate.group_expr)?;
+        let keys: Vec<Expr> = keys.into_iter().cloned().collect();
+        let groups = cardinality(&keys, &aggregate.input, &self.session)?.groups;
+        let bytes = groups * aggregate.schema.fields().len() as f64 * WINDOWED_CELL_BYTES;
+        Ok(bytes > self.budget.table_bytes().max(MIN_OPERATOR_BYTES) as f64)
     }
 
     /// Whether exact groups, as they are found, serve better than estimates that never get bounds.
@@ -218,12 +235,6 @@ impl Planner {
         let pending = self.fill(&mut body)?;
         Ok(SourceSpec { body, key, state: &self.session, uses_indexes: self.uses_indexes, pending })
     }
-}
-
-/// Whether `node` is a window whose calls all have PARTITION BY. Such a window can run on whole
-/// groups of any rows, once those are materialised.
-fn is_partitioned_window(node: &LogicalPlan) -> bool {
-    matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().all(has_partition_keys))
 }
 
 fn has_partition_keys(call: &Expr) -> bool {

@@ -15,8 +15,7 @@ use hashbrown::{DefaultHashBuilder, HashSet};
 use super::chunk::Chunk;
 use super::packed::{PackedSlice, Rows};
 use crate::error::Result;
-use crate::manifest::MAX_DICTIONARY_ENTRIES;
-use crate::manifest::widest;
+use crate::manifest::{MAX_DICTIONARY_ENTRIES, widest};
 use crate::physical::{from_physical, is_word_type};
 
 /// Texts are checked for repeats in batches of at most this many rows and bytes.

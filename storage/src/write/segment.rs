@@ -8,12 +8,11 @@ use arrow::datatypes::{DataType, Field, SchemaRef};
 use rand::prelude::*;
 use rayon::prelude::*;
 
-use super::LoadOptions;
 use super::budget::Budget;
 use super::column::ColumnBuilder;
-use super::head;
 use super::measure::MeasureBuilder;
 use super::shuffle::{MergePlan, RunRow, permutation};
+use super::{LoadOptions, head};
 use crate::batch_size;
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};

@@ -198,7 +198,7 @@ impl AggregateTask {
 
     fn finish_scan(&mut self, interrupt: Interrupt) -> Result<Outcome> {
         let groups = &self.state.groups;
-        self.tuples = groups.lucky(groups.steps().len() - 1);
+        self.tuples = groups.found_tuples(groups.steps().len() - 1);
         let interrupt = groups.if_slow(interrupt);
         let mut exact = ExactRows::new(&self.state, groups.are_few());
         let rows = exact.push(groups, interrupt)?;

@@ -8,8 +8,8 @@ use dbo_estimator::{Sample, Sampling, Step};
 use rand::prelude::*;
 
 use crate::levelwise::{Level, PARTITIONS_AT_ONCE};
+use crate::memory::morsel_rows;
 use crate::sink::aggregate::{AggregateSink, AggregateState, Groups};
-use crate::sink::morsel_rows;
 use crate::source::{MAX_MORSEL_ROWS, Schedule, Unit};
 
 /// The first checkpoint comes after so many morsels, which are smaller if each row makes many tuples.

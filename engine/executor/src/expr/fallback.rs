@@ -1,25 +1,26 @@
 //! Evaluating an expression with DataFusion, on Arrow arrays read for the tuples.
 
-use crate::sink::morsel_rows;
-use arrow::compute::concat;
-use dbo_storage::is_word_type;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Metadata};
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::row::Rows;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_common::error::Result;
+use dbo_kernels::batch::{RowCodec, batch_of};
 use dbo_kernels::canonical::canonical;
 use dbo_sql::dialect::physical;
 use dbo_sql::evaluate::evaluate;
+use dbo_storage::is_word_type;
 
 use super::inputs::ColumnReader;
 use super::{Compiler, Inputs, Scalar, Tuples};
+use crate::memory::morsel_rows;
 
 /// The start of the names of the functions that stand for correlated subqueries.
 pub const SUBQUERY: &str = "subquery_";
@@ -61,8 +62,7 @@ impl Columns {
     }
 
     pub fn batch(&self, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some(len));
-        Ok(RecordBatch::try_new_with_options(self.schema.inner().clone(), arrays, &options)?)
+        Ok(batch_of(self.schema.inner(), arrays, len)?)
     }
 }
 
@@ -153,15 +153,15 @@ impl Values {
 /// Encodes several expressions of any types as bytes that compare as the values do.
 pub struct KeyBytes {
     parts: Vec<Fallback>,
-    converter: RowConverter,
+    codec: RowCodec,
 }
 
 impl KeyBytes {
     pub fn new<'a>(exprs: impl IntoIterator<Item = &'a Expr>, compiler: &Compiler) -> Result<Self> {
         let parts =
             exprs.into_iter().map(|expr| compiler.fallback(expr)).collect::<Result<Vec<_>>>()?;
-        let fields = parts.iter().map(|part| part.data_type().map(SortField::new));
-        Ok(Self { converter: RowConverter::new(fields.collect::<Result<_>>()?)?, parts })
+        let data_types = parts.iter().map(Fallback::data_type).collect::<Result<_>>()?;
+        Ok(Self { codec: RowCodec::new(data_types)?, parts })
     }
 
     /// The most tuples whose keys should be encoded at a time.
@@ -185,12 +185,10 @@ impl KeyBytes {
     }
 
     pub fn encode_values(&self, values: &[ArrayRef]) -> Result<Rows> {
-        Ok(self.converter.convert_columns(values)?)
+        Ok(self.codec.encode(values)?)
     }
 
     pub fn decode<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
-        let parser = self.converter.parser();
-        let rows: Vec<_> = keys.map(|bytes| parser.parse(bytes)).collect();
-        Ok(self.converter.convert_rows(rows)?)
+        Ok(self.codec.decode(keys)?)
     }
 }

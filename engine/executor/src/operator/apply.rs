@@ -1,7 +1,8 @@
 //! Apply: running a correlated subquery for a vector of outer rows at once. They are joined to its
 //! inputs, and the tuples of each outer row are one group.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch};

@@ -2,47 +2,78 @@
 
 use dbo_estimator::{Formula, Function};
 use dbo_kernels::double_double::DoubleDouble;
+use dbo_sql::dialect::{Divisor, MomentStatistic};
 
 /// A difference that is this small beside its terms is their rounding error.
 const NOISE: f64 = 1e-26;
 
-/// The formula of the aggregate `name`, or `None` if it is no such statistic. Its arguments are `y`
-/// and `x`, or just `y`. Given `[i, j]`, `total` gives the sum of `y^i * x^j`, where each argument
-/// is first reduced by its entry in `shifts`.
+/// The formula of a `statistic` of `y` and `x`. Given `[i, j]`, `total` gives the sum of
+/// `y^i * x^j`, where each argument is first reduced by its entry in `shifts`. Each call of `total`
+/// has the query keep that sum, so a formula asks only for those that it needs.
 pub fn formula(
-    name: &str,
+    statistic: MomentStatistic,
     shifts: [f64; 2],
-    mut total: impl FnMut([u8; 2]) -> Formula,
-) -> Option<Formula> {
-    const Y: [u8; 2] = [1, 0];
-    const X: [u8; 2] = [0, 1];
-    let mut centred = |a: [u8; 2], b: [u8; 2]| {
-        total([a[0] + b[0], a[1] + b[1]]) - total(a) * total(b) / total([0, 0])
-    };
-    let spread = match name {
-        "var" | "var_pop" | "stddev" | "stddev_pop" | "regr_syy" => centred(Y, Y),
-        "regr_sxx" => centred(X, X),
-        "covar_samp" | "covar_pop" | "regr_sxy" => centred(Y, X),
-        "regr_slope" | "regr_intercept" => centred(Y, X) / centred(X, X),
-        "corr" | "regr_r2" => centred(Y, X) / (centred(Y, Y) * centred(X, X)).power(0.5),
-        "regr_count" => return Some(total([0, 0])),
-        "regr_avgy" | "regr_avgx" => Formula::Constant(0.0),
-        _ => return None,
-    };
-    let count = total([0, 0]);
-    let mut mean =
-        |side: usize| total([Y, X][side]) / count.clone() + Formula::Constant(shifts[side]);
-    Some(match name {
-        "var_pop" | "covar_pop" => spread / count,
-        "var" | "covar_samp" => spread / (count - Formula::Constant(1.0)),
-        "stddev_pop" => (spread / count).power(0.5),
-        "stddev" => (spread / (count - Formula::Constant(1.0))).power(0.5),
-        "regr_r2" => spread.clone() * spread,
-        "regr_intercept" => mean(0) - spread * mean(1),
-        "regr_avgy" => mean(0),
-        "regr_avgx" => mean(1),
-        _ => spread,
-    })
+    total: impl FnMut([u8; 2]) -> Formula,
+) -> Formula {
+    use MomentStatistic::*;
+    let mut sums = PowerSums { total, shifts };
+    match statistic {
+        Variance(divisor) => sums.centred(Y, Y) / sums.count(divisor),
+        Deviation(divisor) => (sums.centred(Y, Y) / sums.count(divisor)).power(0.5),
+        Covariance(divisor) => sums.centred(Y, X) / sums.count(divisor),
+        Correlation => sums.correlation(),
+        RSquared => sums.correlation() * sums.correlation(),
+        Slope => sums.slope(),
+        Intercept => sums.mean(Y) - sums.slope() * sums.mean(X),
+        Pairs => sums.count(Divisor::Population),
+        MeanX => sums.mean(X),
+        MeanY => sums.mean(Y),
+        Sxx => sums.centred(X, X),
+        Sxy => sums.centred(Y, X),
+        Syy => sums.centred(Y, Y),
+    }
+}
+
+/// The positions of the two arguments.
+const Y: usize = 0;
+const X: usize = 1;
+
+struct PowerSums<Total> {
+    total: Total,
+    shifts: [f64; 2],
+}
+
+impl<Total: FnMut([u8; 2]) -> Formula> PowerSums<Total> {
+    /// The sum of the product of these arguments.
+    fn sum(&mut self, arguments: &[usize]) -> Formula {
+        let mut powers = [0, 0];
+        arguments.iter().for_each(|&argument| powers[argument] += 1);
+        (self.total)(powers)
+    }
+
+    fn count(&mut self, divisor: Divisor) -> Formula {
+        match divisor {
+            Divisor::Sample => self.sum(&[]) - Formula::Constant(1.0),
+            Divisor::Population => self.sum(&[]),
+        }
+    }
+
+    fn mean(&mut self, argument: usize) -> Formula {
+        self.sum(&[argument]) / self.sum(&[]) + Formula::Constant(self.shifts[argument])
+    }
+
+    /// The sum of the products of two arguments, each less its mean.
+    fn centred(&mut self, a: usize, b: usize) -> Formula {
+        self.sum(&[a, b]) - self.sum(&[a]) * self.sum(&[b]) / self.sum(&[])
+    }
+
+    fn slope(&mut self) -> Formula {
+        self.centred(Y, X) / self.centred(X, X)
+    }
+
+    fn correlation(&mut self) -> Formula {
+        self.centred(Y, X) / (self.centred(Y, Y) * self.centred(X, X)).power(0.5)
+    }
 }
 
 /// Evaluates the result of [`formula`] on these totals. Returns `None`, for NULL, if it divides by

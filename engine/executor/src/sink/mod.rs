@@ -15,9 +15,6 @@ pub(crate) use self::sort::{MAX_PREVIEW_ROWS, Preview, Sorter};
 use crate::operator::Consumer;
 use crate::source::Morsel;
 
-/// About the most bytes of values that one thread reads at a time.
-const MORSEL_BYTES: usize = 2 << 20;
-
 /// Pushes the tuples of one morsel through the operators, and on to a consumer.
 pub(crate) type Feed<'a> = &'a dyn Fn(Consumer) -> Result<()>;
 
@@ -35,9 +32,4 @@ pub(crate) trait WaveSink: Sync {
         partials: Vec<Self::Partial>,
         interrupt: Interrupt,
     ) -> Result<()>;
-}
-
-/// The most rows of this size whose values one thread should read at a time.
-pub(crate) fn morsel_rows(row_bytes: usize) -> usize {
-    (MORSEL_BYTES / row_bytes.max(1)).max(1)
 }

@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
@@ -15,10 +16,10 @@ use dbo_kernels::batch::{batch_bytes, batch_of};
 use dbo_kernels::sort::SortKeys;
 use rayon::prelude::*;
 
-use super::{Feed, MORSEL_BYTES, Preview, Sorter, WaveSink, morsel_rows};
+use super::{Feed, Preview, Sorter, WaveSink};
 use crate::context::QueryContext;
 use crate::expr::{Predicate, Tuples};
-use crate::memory::Budget;
+use crate::memory::{Budget, MORSEL_BYTES, morsel_rows};
 use crate::plan::{Pipeline, RowOutput};
 use crate::profile::{Meter, Operator};
 use crate::source::Morsel;
@@ -194,7 +195,8 @@ impl RowSink {
                 .iter()
                 .map(|&(column, options)| Ok((columns[column].evaluate(&tuples)?, options)));
             let keys = keys.collect::<Result<Vec<_>>>()?;
-            tuples = tuples.take(&SortKeys::first_positions(&keys, tuples.len(), sort.candidates())?);
+            tuples =
+                tuples.take(&SortKeys::first_positions(&keys, tuples.len(), sort.candidates())?);
         }
         let columns = columns.iter().map(|column| column.evaluate(&tuples));
         let rows = batch_of(column_schema, columns.collect::<Result<_>>()?, tuples.len())?;

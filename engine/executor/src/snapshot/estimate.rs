@@ -74,7 +74,7 @@ pub(crate) fn estimate(
     let step_estimate = |(&step, cells): (&usize, _)| StepEstimate {
         level: steps[step].level,
         weight: weights[step],
-        lucky: groups.lucky(step),
+        lucky: groups.found_tuples(step),
         cells,
     };
     let snapshot = Snapshot {
@@ -84,7 +84,7 @@ pub(crate) fn estimate(
         bounds,
         undecided,
         rows,
-        ..heading(aggregation, counting.iter().map(|&step| groups.lucky(step)).sum())
+        ..heading(aggregation, counting.iter().map(|&step| groups.found_tuples(step)).sum())
     };
     let is_decided = snapshot.undecided.is_empty() && undecided_hidden == 0;
     Ok(Some((snapshot, is_decided)))

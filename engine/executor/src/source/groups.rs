@@ -19,8 +19,7 @@ use super::schedule::{Morsel, Part, Schedule, Unit};
 use crate::expr::{Selection, Tuples, Values, split};
 use crate::grouping::Grouping;
 use crate::levelwise::scramble;
-use crate::memory::Budget;
-use crate::sink::morsel_rows;
+use crate::memory::{Budget, morsel_rows};
 use crate::spill::{MAX_PARTITIONS, Spill, bucket_of};
 
 /// The tuples of a slice, unless a group has more. What they read then stays in the cache.

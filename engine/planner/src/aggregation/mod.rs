@@ -12,6 +12,7 @@ use dbo_executor::expr::{Compiler, Inputs};
 use dbo_executor::grouping::Grouping;
 use dbo_executor::plan::{Aggregation, Pipeline, Planned, Sink};
 
+pub(crate) use self::sets::keys_and_sets;
 use self::totals::{TotalsBuilder, derive_limits, range_of_terms};
 use crate::flatten::{Top, simplifier, simplify_all};
 use crate::possible::Lister;
@@ -31,7 +32,7 @@ pub(crate) fn aggregate_pipeline(
     let simplifier = simplifier(&inputs.schema, source.state);
     let mut compiler = Compiler::new(&inputs, source.state.execution_props());
 
-    let (keys, sets) = sets::keys_and_sets(&aggregate.group_expr)?;
+    let (keys, sets) = keys_and_sets(&aggregate.group_expr)?;
     let keys = body.resolve_all(keys)?;
     let (gapply, joins) = source.compile(&keys, &simplifier, &mut compiler)?;
     let keys = simplify_all(&keys, &simplifier)?;

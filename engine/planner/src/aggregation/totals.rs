@@ -11,7 +11,7 @@ use dbo_executor::plan::{
     Addend, Aggregate, Factor, OrderStatistic, Planned, Total, Totals, statistics, unsupported,
 };
 use dbo_kernels::doubles;
-use dbo_sql::dialect::{AggregateKind, Simplifier, is_descending};
+use dbo_sql::dialect::{AggregateKind, MomentStatistic, Simplifier, is_descending};
 use dbo_sql::inspect::constant;
 
 use crate::ranges::{Ranges, product_range};
@@ -107,9 +107,9 @@ impl TotalsBuilder {
                 let Some((scalar, share)) = scalar.zip(share) else { return refusal() };
                 OrderStatistic::Quantile { scalar, share, is_discrete }
             }
-            (Statistic, [y, x] | [y @ x]) => {
+            (Statistic(statistic), [y, x] | [y @ x]) => {
                 return self
-                    .statistic(name, [y.clone(), x.clone()], compiler)?
+                    .statistic(statistic, [y.clone(), x.clone()], compiler)?
                     .map_or_else(refusal, Ok);
             }
             _ => return refusal(),
@@ -137,10 +137,10 @@ impl TotalsBuilder {
     }
 
     /// Reduces a statistic such as a variance or a correlation to sums of products. It returns
-    /// `None` if `name` is no such function, or an argument is not a number.
+    /// `None` if an argument is not a number.
     fn statistic(
         &mut self,
-        name: &str,
+        statistic: MomentStatistic,
         arguments: [Expr; 2],
         compiler: &mut Compiler,
     ) -> Result<Option<Aggregate>> {
@@ -171,7 +171,7 @@ impl TotalsBuilder {
                 total
             }))
         };
-        Ok(statistics::formula(name, [y.shift, x.shift], total).map(Aggregate::Statistic))
+        Ok(Some(Aggregate::Statistic(statistics::formula(statistic, [y.shift, x.shift], total))))
     }
 
     /// Compiles one argument of a statistic. A column whose values lie close together is shifted by

@@ -174,7 +174,7 @@ impl Explainer<'_> {
                         format!("      no sort: the tuples come in the order of {keys}")
                     }
                     Some([first, last]) => format!(
-                        "      no sort: only the first {first} and last {last} by {keys} are picked"
+                        "      no sort: only the first {first} and last {last} by {keys} are kept"
                     ),
                     None => format!(
                         "      sort each {} by {keys}",

@@ -6,7 +6,6 @@ use datafusion::logical_expr::utils::{
 };
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use dbo_common::error::Result;
-
 use dbo_executor::expr::{Compiler, InputSet, Inputs, calls_subquery};
 
 /// One operand of the top-level AND of a condition, with the inputs that it uses.

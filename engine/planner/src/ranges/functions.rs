@@ -4,13 +4,13 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 use dbo_estimator::Interval;
+use dbo_executor::expr::SUBQUERY;
 use dbo_sql::dialect::ROUND_TO_EVEN;
 use dbo_sql::inspect::constant;
 use dbo_storage::SECONDS_PER_DAY;
 
 use super::Ranges;
 use super::arithmetic::{hull, mapped, padded, quotient_range, rounded_to};
-use dbo_executor::expr::SUBQUERY;
 
 /// The function that stands for a cast between an interval and a difference of times.
 const AS_INTERVAL: &str = "as_INTERVAL";

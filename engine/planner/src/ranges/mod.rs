@@ -14,6 +14,7 @@ mod stored;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Cast, Expr, TryCast};
 use dbo_estimator::{Interval, TupleRange};
+use dbo_executor::expr::Compiler;
 use dbo_sql::dialect::{arithmetic_parts, checked_parts};
 use dbo_storage::as_numbers;
 
@@ -21,9 +22,7 @@ use self::arithmetic::{hull, rounded_to};
 pub(crate) use self::arithmetic::{is_utc, product_range, resolution};
 use self::conditions::Fact;
 pub(crate) use self::functions::{period_seconds, text_of};
-pub(crate) use self::nested::Origins;
-pub(crate) use self::nested::aggregated_range;
-use dbo_executor::expr::Compiler;
+pub(crate) use self::nested::{Origins, aggregated_range};
 
 /// Derives ranges for the tuples of one query.
 pub(crate) struct Ranges<'a, 'b> {

@@ -17,6 +17,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::PhysicalExpr;
 use dbo_kernels::sliding::{Monoid, Queue};
 
+use super::{AggregateKind, Divisor, MomentStatistic};
+
 /// Replaces a window aggregate by one that never subtracts. That goes for frames that only grow as
 /// well, as DataFusion would run them backwards to save a sort.
 pub(super) fn never_subtract(mut expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
@@ -146,25 +148,32 @@ impl Monoid for Moments {
 type Statistic = fn(&Moments) -> Option<f64>;
 
 fn statistic(name: &str) -> Option<Statistic> {
-    Some(match name {
-        "sum" => |of| Some(of.sum),
-        "avg" => |of| Some(of.sum / of.count),
-        "var" => |of| of.per_sample(of.yy),
-        "var_pop" => |of| Some(of.yy / of.count),
-        "stddev" => |of| of.per_sample(of.yy).map(f64::sqrt),
-        "stddev_pop" => |of| Some((of.yy / of.count).sqrt()),
-        "covar_samp" => |of| of.per_sample(of.yx),
-        "covar_pop" => |of| Some(of.yx / of.count),
-        "corr" => Moments::correlation,
-        "regr_slope" => Moments::slope,
-        "regr_intercept" => |of| Some(of.mean_y - of.slope()? * of.mean_x),
-        "regr_r2" => |of| of.slope().map(|_| of.correlation().map_or(1.0, |r| r * r)),
-        "regr_avgy" => |of| Some(of.mean_y),
-        "regr_avgx" => |of| Some(of.mean_x),
-        "regr_syy" => |of| Some(of.yy),
-        "regr_sxx" => |of| Some(of.xx),
-        "regr_sxy" => |of| Some(of.yx),
+    use Divisor::{Population, Sample};
+    use MomentStatistic::*;
+    let statistic = match AggregateKind::of(name)? {
+        AggregateKind::Sum => return Some(|of| Some(of.sum)),
+        AggregateKind::Average => return Some(|of| Some(of.sum / of.count)),
+        AggregateKind::Statistic(statistic) => statistic,
         _ => return None,
+    };
+    Some(match statistic {
+        Variance(Sample) => |of| of.per_sample(of.yy),
+        Variance(Population) => |of| Some(of.yy / of.count),
+        Deviation(Sample) => |of| of.per_sample(of.yy).map(f64::sqrt),
+        Deviation(Population) => |of| Some((of.yy / of.count).sqrt()),
+        Covariance(Sample) => |of| of.per_sample(of.yx),
+        Covariance(Population) => |of| Some(of.yx / of.count),
+        Correlation => Moments::correlation,
+        Slope => Moments::slope,
+        Intercept => |of| Some(of.mean_y - of.slope()? * of.mean_x),
+        RSquared => |of| of.slope().map(|_| of.correlation().map_or(1.0, |r| r * r)),
+        MeanY => |of| Some(of.mean_y),
+        MeanX => |of| Some(of.mean_x),
+        Syy => |of| Some(of.yy),
+        Sxx => |of| Some(of.xx),
+        Sxy => |of| Some(of.yx),
+        // A count is no double, and DataFusion's own slides without error.
+        Pairs => return None,
     })
 }
 

@@ -41,7 +41,7 @@ mod volatile;
 
 use std::sync::Arc;
 
-pub use aggregate_kinds::AggregateKind;
+pub use aggregate_kinds::{AggregateKind, Divisor, MomentStatistic};
 pub(crate) use analyser::analyse;
 pub use arithmetic::{arithmetic_parts, checked_parts};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};

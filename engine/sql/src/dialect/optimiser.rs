@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, assert_expected_schema};
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
@@ -23,8 +24,6 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-
-use datafusion::execution::SessionState;
 use dbo_common::handle::{Handle, Interrupt};
 use foldhash::quality::RandomState;
 

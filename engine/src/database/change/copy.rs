@@ -9,6 +9,7 @@ use dbo_executor::snapshot::{Snapshot, State};
 use dbo_formats::{FileOptions, FileWriter, Format, WriteError};
 use dbo_sql::{Bound, select_from, table_name};
 use sqlparser::ast::{CopyLegacyOption, CopyOption, CopySource, CopyTarget};
+use sqlparser::tokenizer::Span;
 
 use super::{Load, LoadMode, rows_text};
 use crate::database::Database;
@@ -43,7 +44,7 @@ pub(super) fn run(
                 .store()
                 .catalog()?
                 .find(&name)?
-                .ok_or_else(|| Error::refused(format!("table '{name}' not found")))?;
+                .ok_or_else(|| Error::unknown_table(&name, Span::empty().start))?;
             let load = Load {
                 paths: vec![filename.into()],
                 table: Some(name),
@@ -75,7 +76,10 @@ pub(super) fn run(
     let stopped = options.has_stop_rule().then(|| estimate(database, &bound, options, handle));
     if let Some(last) = stopped.transpose()?.flatten() {
         let caveat = "These are estimates, each followed by its bounds.";
-        notes.extend((last.state != State::Exact).then(|| caveat.to_owned()));
+        if last.state != State::Exact {
+            notes.push(caveat.to_owned());
+            notes.extend(last.notes.iter().cloned());
+        }
         file.write(&with_bounds(&last, true)?).map_err(write_failure)?;
     } else {
         let caveat = "The stop rule was not applied, as there is nothing to estimate.";

@@ -1,7 +1,8 @@
 //! Notes that warn where a CSV file may have been misread, each with the option that settles it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use super::dialect::Dialect;

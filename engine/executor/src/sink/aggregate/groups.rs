@@ -173,7 +173,7 @@ impl Groups {
     }
 
     /// The tuples that a step has found.
-    pub fn lucky(&self, step: usize) -> u64 {
+    pub fn found_tuples(&self, step: usize) -> u64 {
         self.partitions.iter().map(|partition| partition.lucky[step]).sum()
     }
 

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use dbo_common::error::{Error, Result};
 use dbo_estimator::{Estimator, Interval, Ranks, TupleRange};
 use dbo_kernels::doubles;
-use dbo_sql::dialect::discrete_rank;
+use dbo_sql::dialect::{discrete_rank, interpolate};
 
 use super::partial::Entry;
 use crate::expr::{Frame, Scalar};
@@ -365,7 +365,7 @@ fn quantiles(
         let (lows, highs) =
             numbers(lows)?.zip(numbers(highs)?).expect("a continuous quantile is of numbers");
         let between = |((low, high), &fraction): ((Option<f64>, Option<f64>), &f64)| {
-            Some(if low == high { low? } else { low? * (1.0 - fraction) + high? * fraction })
+            Some(interpolate(low?, high?, fraction))
         };
         Arc::new(lows.iter().zip(&highs).zip(&fractions).map(between).collect::<Float64Array>())
     } else {

@@ -16,8 +16,9 @@ use rayon::prelude::*;
 use super::{AggregateState, Aggregator, Groups};
 use crate::expr::Tuples;
 use crate::levelwise::PARTITIONS_AT_ONCE;
+use crate::memory::morsel_rows;
 use crate::plan::{Aggregation, Pipeline};
-use crate::sink::{Feed, WaveSink, morsel_rows};
+use crate::sink::{Feed, WaveSink};
 use crate::source::{Morsel, Schedule, Unit};
 use crate::spill::{MAX_PARTITIONS, Spill, bucket_of};
 

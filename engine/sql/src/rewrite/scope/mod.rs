@@ -24,8 +24,7 @@ use sqlparser::ast::{
 use self::columns::{Column, Scope};
 pub(crate) use self::joins::KeyPosition;
 use crate::clauses;
-use crate::parse::last_part;
-use crate::parse::table_name;
+use crate::parse::{last_part, table_name};
 use crate::rewrite::build;
 use crate::rewrite::names::unused_name;
 
