@@ -20,8 +20,11 @@ const ASSUMED_MEMORY_BYTES: u64 = 2 << 30;
 const MAX_STACK_BYTES: usize = 256 << 20;
 /// The longest expressions that a statement may have were measured to need about a quarter of this.
 const MIN_STACK_BYTES: usize = 32 << 20;
-/// Each thread has a stack in our pool, one in DataFusion's runtime, and one while a twin runs.
-const STACKS_PER_THREAD: usize = 3;
+/// Each thread has a stack in our pool and one in DataFusion's runtime, and as many again while a
+/// twin runs. A statement that changes data has one more.
+const STACKS_PER_THREAD: usize = 5;
+/// So many queries at once get threads of their own.
+const MAX_POOLS: usize = 32;
 /// Beside each stack, glibc reserves this much address space for the thread's heap.
 const THREAD_HEAP_BYTES: usize = 64 << 20;
 
@@ -53,7 +56,9 @@ impl Resources {
         let by_memory = (self.memory_bytes / BYTES_PER_THREAD).max(MIN_LIMITED_THREADS);
         let count = self.threads.get().min(by_memory).min(by_room).max(1);
         let stack_bytes = (room / count).saturating_sub(THREAD_HEAP_BYTES);
-        Threads { count, stack_bytes: stack_bytes.clamp(MIN_STACK_BYTES, MAX_STACK_BYTES) }
+        let stack_bytes = stack_bytes.clamp(MIN_STACK_BYTES, MAX_STACK_BYTES);
+        let max_pools = (room / count / (stack_bytes + THREAD_HEAP_BYTES)).clamp(1, MAX_POOLS);
+        Threads { count, stack_bytes, max_pools }
     }
 }
 

@@ -32,7 +32,7 @@ fn explain_runs_no_subquery() {
         format!("SELECT count(*) FROM orders WHERE o_totalprice > ({ENDLESS})"),
         format!("SELECT count(*) FROM orders, ({ENDLESS})"),
         format!("WITH w AS ({ENDLESS}) SELECT * FROM w a, w b"),
-        format!("SELECT bit_or(o_custkey) FROM orders, ({ENDLESS})"),
+        format!("SELECT bit_or(o_custkey) FROM orders, ({ENDLESS}) e(s) WHERE s > o_totalprice"),
     ] {
         assert_eq!(explain(&database, &sql).matches("is computed once").count(), 1, "{sql}");
     }

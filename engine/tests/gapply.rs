@@ -129,11 +129,11 @@ fn filters_are_pushed_in_and_aggregates_become_a_group_by() {
         &database,
         "SELECT * FROM (SELECT gapply(SELECT id FROM g ORDER BY y LIMIT 2) FROM t GROUP BY k : g) WHERE k > 900",
     );
-    let (before, _) = plan.split_once("layer 1").expect(&plan);
+    let (before, _) = plan.split_once("stage 1").expect(&plan);
     assert!(before.contains("groupwise on g.k") && before.contains("g.k > 900"), "{plan}");
     let plan = explain(&database, "SELECT gapply(SELECT sum(y) FROM g) FROM t GROUP BY f : g");
     assert!(
-        plan.contains("group by g.f") && plan.contains("with bounds") && !plan.contains("layer"),
+        plan.contains("group by g.f") && plan.contains("with bounds") && !plan.contains("stage"),
         "{plan}"
     );
 }

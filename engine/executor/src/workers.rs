@@ -13,9 +13,6 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::memory::lock;
 
-/// Beyond so many queries at work, the further ones share the first pool.
-const MAX_POOLS: usize = 32;
-
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
@@ -26,6 +23,8 @@ pub struct Threads {
     pub count: usize,
     /// The stack of every thread that walks a statement.
     pub stack_bytes: usize,
+    /// Beyond so many queries at work, the further ones share the first pool.
+    pub max_pools: usize,
 }
 
 pub struct Workers {
@@ -66,7 +65,7 @@ impl Workers {
         if let Some(idle) = pools.iter().find(|pool| Arc::strong_count(pool) == 1) {
             return idle.clone();
         }
-        match (pools.len() < MAX_POOLS).then(|| start_pool(self.threads)) {
+        match (pools.len() < self.threads.max_pools).then(|| start_pool(self.threads)) {
             Some(Ok(new)) => pools.push_mut(new).clone(),
             _ => pools[0].clone(),
         }
@@ -99,7 +98,7 @@ impl Drop for Workers {
     }
 }
 
-fn start_pool(Threads { count, stack_bytes }: Threads) -> Result<Arc<ThreadPool>> {
+fn start_pool(Threads { count, stack_bytes, .. }: Threads) -> Result<Arc<ThreadPool>> {
     let builder = ThreadPoolBuilder::new().num_threads(count).stack_size(stack_bytes);
     Ok(builder.start_handler(|_| IS_WORKER.set(true)).build().map_err(cannot_start)?.into())
 }

@@ -63,7 +63,7 @@ pub(crate) struct Splitters<'a> {
 /// The least value of each range but the first.
 enum Bounds<'a> {
     Words(&'a (Values, SortOptions), Vec<i64>),
-    Bytes(&'a [(Values, SortOptions)], RowConverter, Vec<Box<[u8]>>),
+    Bytes(&'a [(Values, SortOptions)], RowConverter, Vec<Vec<u8>>),
 }
 
 /// A word for each tuple, in the order of the key. A NULL may share its word with a value.
@@ -141,8 +141,8 @@ impl<'a> Splitters<'a> {
         let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
         let sample = bytes(keys, &converter, sample)?;
         let quantiles = quantiles(sample.iter().map(|row| row.data()).collect(), ranges);
-        let quantiles = quantiles.into_iter().map(|(row, fills)| (Box::from(row), fills));
-        let successor = |row: &Box<[u8]>| [row, &[0][..]].concat().into();
+        let quantiles = quantiles.into_iter().map(|(row, fills)| (row.to_vec(), fills));
+        let successor = |row: &Vec<u8>| [row, &[0][..]].concat();
         let (bounds, tied) = with_tied_ranges(quantiles.collect(), successor);
         Ok(Self { bounds: Bounds::Bytes(keys, converter, bounds), tied })
     }
