@@ -28,7 +28,7 @@ static TABLES: LazyLock<Scratch> = LazyLock::new(|| {
 
 fn tight(database: &Database) -> Database {
     let threads = NonZeroUsize::new(2).unwrap();
-    let resources = Resources { memory_bytes: 8 << 20, threads, ..Resources::default() };
+    let resources = Resources { memory_bytes: 8 << 20, threads };
     Database::open_with(database.store().directory(), resources).unwrap()
 }
 
