@@ -27,10 +27,10 @@
 //! 1. **Binding**, in [`dbo_sql`]. [`Statement::split`] makes tokens, and `Statement::command`
 //!    takes off clauses such as `ERROR WITHIN 1%`. `Binder::bind` has DataFusion resolve the names
 //!    and types of the rest. [`Database::execute`] returns a [`Query`], which has not begun.
-//! 2. **Starting.** When the first snapshot is asked for, `Launch::start` gives the bound plan to a
-//!    `Driver` of [`dbo_executor`].
-//! 3. **Planning**, in [`dbo_planner`]. `Planner::plan` finds the subquery, and returns a deferred
-//!    plan. `QueryContext::resolve` runs the subquery, and calls the planner again. Now
+//! 2. **Starting.** When the first snapshot is asked for, `Launch::start` gives a `Driver` of
+//!    [`dbo_executor`] the bound plan, deferred so that the stop rules also apply to planning.
+//! 3. **Planning**, in [`dbo_planner`]. `QueryContext::resolve` calls `Planner::plan`, which finds the
+//!    subquery and defers again. `resolve` runs the subquery, and calls the planner once more. Now
 //!    `Planner::pipeline` flattens the query to three inputs and their conditions, `order_joins`
 //!    streams `orders` and reaches the others by their indexes, and `TotalsBuilder` reduces the sum
 //!    to a total. A query of no such shape would get a plan that runs it on DataFusion.

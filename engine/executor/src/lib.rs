@@ -6,7 +6,7 @@
 //! | `source` | hands out morsels, and says what a sampling unit is |
 //! | [`operator`] | filters, joins, GApply and Apply, through which the tuples of a morsel are pushed |
 //! | `sink` | aggregates, sorts or stores what the operators give; each can spill |
-//! | [`driver`] | runs waves of morsels, and alone knows checkpoints, stop rules and cancellation |
+//! | [`driver`] | runs waves of morsels, and alone knows checkpoints and stop rules; the others only check an `Interrupt` |
 //! | [`snapshot`] | turns the state of an aggregate into estimates with bounds |
 //! | `levelwise` | estimates for joins whose inputs are not whole yet |
 //! | [`conventional`] | runs a plan on DataFusion: the twin, and what the operators here cannot do |

@@ -1,7 +1,7 @@
 //! The physical plan: an immutable tree, which the [driver](crate::driver) runs.
 //!
-//! Hash tables, runtime filters, groups and the results of subqueries are no part of it. They belong to
-//! the state of a run.
+//! Hash tables, groups, the results of subqueries and all runtime filters but those of tiny tables are
+//! no part of it. They belong to the state of a run.
 
 mod band;
 mod gapply;

@@ -1,8 +1,8 @@
 //! The planner: a bound logical plan goes in, and a [physical plan](dbo_executor::plan) comes out.
 //!
-//! It runs nothing. It reads only what storage has recorded, and small samples of rows. Where it
-//! needs the result of a subquery it gives a deferred plan, and the driver calls it again once that
-//! result is there.
+//! It runs no query. It reads what storage has recorded, small samples of rows, and the keys of tiny
+//! tables for their runtime filters. Where it needs the result of a subquery it gives a deferred
+//! plan, and the driver calls it again once that result is there.
 //!
 //! [`Planner::plan`] takes a query through these steps:
 //!

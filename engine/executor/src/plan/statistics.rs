@@ -7,9 +7,9 @@ use dbo_sql::dialect::{Divisor, MomentStatistic};
 /// A difference that is this small beside its terms is their rounding error.
 const NOISE: f64 = 1e-26;
 
-/// The formula of a `statistic` of `y` and `x`. Given `[i, j]`, `total` gives the sum of
-/// `y^i * x^j`, where each argument is first reduced by its entry in `shifts`. Each call of `total`
-/// has the query keep that sum, so a formula asks only for those that it needs.
+/// The formula of a `statistic` of `y` and `x`. Given `[i, j]` with `i + j <= 2`, `total` gives the
+/// sum of `y^i * x^j`, where each argument is first reduced by its entry in `shifts`. Each call of
+/// `total` has the query keep that sum, so a formula asks only for those that it needs.
 pub fn formula(
     statistic: MomentStatistic,
     shifts: [f64; 2],
@@ -77,7 +77,8 @@ impl<Total: FnMut([u8; 2]) -> Formula> PowerSums<Total> {
 }
 
 /// Evaluates the result of [`formula`] on these totals. Returns `None`, for NULL, if it divides by
-/// zero.
+/// zero. Only arithmetic and powers are known here. A power is taken of the absolute value, so an odd
+/// power must be written as a product.
 pub fn evaluate(formula: &Formula, total: &impl Fn(usize) -> DoubleDouble) -> Option<DoubleDouble> {
     let of = |part| evaluate(part, total);
     Some(match formula {

@@ -25,7 +25,7 @@ use crate::sink::WaveSink;
 
 /// The state of a source.
 enum Reader {
-    /// A unit is a row of the streamed table.
+    /// A unit is a morsel of the streamed table's rows, or one row if the groups are many.
     Table,
     /// A unit is a group, a partition of groups, or a range of one long vector.
     Groups(Box<GApplyState>),

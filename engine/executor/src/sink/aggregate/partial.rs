@@ -271,6 +271,7 @@ fn product_terms(
     powers: [u8; 2],
     frame: &mut Frame,
 ) -> Result<[Vec<f64>; 2]> {
+    assert!(powers[0] + powers[1] <= 2, "a product has at most two factors");
     let words = [frame.words(&factors[0].scalar)?, frame.words(&factors[1].scalar)?];
     let mut used = (0..2).flat_map(|side| std::iter::repeat_n(side, powers[side].into()));
     let mut terms = [used.next(), used.next()].map(|side| {
