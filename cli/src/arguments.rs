@@ -134,9 +134,12 @@ pub struct Load {
     /// Replace the table if it exists
     #[arg(long)]
     pub replace: bool,
-    /// Index this column, for joins [default: integer columns that look unique]
+    /// Index this column, for joins and lookups [default: integer columns that look unique]
     #[arg(long = "key", value_name = "COLUMN")]
     pub keys: Vec<String>,
+    /// Sort the rows by this column, so that conditions on it skip most of the table
+    #[arg(long, value_name = "COLUMN")]
+    pub order_by: Vec<String>,
     /// Repeat a shuffle
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,

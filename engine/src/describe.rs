@@ -14,7 +14,7 @@ fn texts(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
 /// The result of SHOW TABLES: the tables and views, by name.
 pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
     let tables = catalog.table_names().map(|name| {
-        (name.as_str(), "table", catalog.table(name).map(|table| i64::from(table.rows())))
+        (name.as_str(), "table", catalog.table(name).map(|table| i64::from(table.live_rows())))
     });
     let mut all: Vec<_> =
         tables.chain(catalog.views().keys().map(|name| (name.as_str(), "view", None))).collect();

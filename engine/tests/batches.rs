@@ -25,7 +25,9 @@ fn a_large_result_comes_in_batches_of_one_schema() {
 #[test]
 fn an_estimate_is_one_batch_with_its_bounds() {
     let options = Options { fraction: Some(0.1), ..seeded(1) };
-    let query = small_tpch(1).query("SELECT sum(l_tax) AS tax FROM lineitem", &options).unwrap();
+    let query = small_tpch(1)
+        .query("SELECT sum(l_tax * l_quantity) AS tax FROM lineitem", &options)
+        .unwrap();
     let batches = query.batches().unwrap();
     let names: Vec<_> =
         batches.schema().fields().iter().map(|field| field.name().clone()).collect();

@@ -348,7 +348,7 @@ fn what_copy_writes_is_read_back_the_same() {
 
 #[test]
 fn an_estimate_is_copied_with_its_bounds() {
-    let (database, sql) = (Scratch::new(), "SELECT sum(l_tax) AS tax FROM lineitem");
+    let (database, sql) = (Scratch::new(), "SELECT sum(l_tax * l_quantity) AS tax FROM lineitem");
     let path = database.path("estimate.parquet");
     run(
         &small_tpch(2),

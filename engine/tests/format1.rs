@@ -43,7 +43,7 @@ fn it_gives_its_answers_without_any_write() {
 
     let catalog = database.store().catalog().unwrap();
     let segments = catalog.table("sales").unwrap().segments().iter();
-    let parts = segments.map(|own| (!own.head().is_empty(), !own.shuffled().is_empty()));
+    let parts = segments.map(|own| (!own.head().is_empty(), !own.body().is_empty()));
     assert_eq!(parts.collect::<Vec<_>>(), [(true, true), (true, true), (true, false)]);
 }
 

@@ -2,7 +2,7 @@
 
 use dbo_engine::{Database, Options, State};
 
-use crate::rare_cases::CASES;
+use crate::rare_cases::{CASES, ZONED_CASES};
 use crate::support::{Scratch, exact, run, seeded, small_tpch, texts};
 
 const ROWS: usize = 200_000;
@@ -25,6 +25,18 @@ fn assert_covered(cases: &[(usize, Option<f64>, f64)]) {
             _ => case.run(&database, fraction, SEEDS).unwrap(),
         };
         assert!(early.is_covered() && early.bounded >= 0.9, "{}: {early:?}", case.name);
+    }
+}
+
+#[test]
+fn bounds_hold_where_zones_differ() {
+    for case in &ZONED_CASES {
+        let scratch = Scratch::new();
+        let database = case.load(&scratch, 2 * ROWS).unwrap();
+        for fraction in [None, Some(0.2)] {
+            let outcome = case.run(&database, fraction, 2 * SEEDS).unwrap();
+            assert!(outcome.is_covered() && outcome.bounded >= 0.9, "{}: {outcome:?}", case.name);
+        }
     }
 }
 
@@ -84,7 +96,7 @@ fn queries_stop_early_if_no_unseen_group_can_matter() {
         "SELECT l_shipmode, avg(sum(l_tax)) OVER () FROM lineitem WHERE l_shipmode LIKE '%AI%' GROUP BY 1",
         "SELECT l_shipmode, count(*) FROM lineitem GROUP BY ROLLUP (l_shipmode) ORDER BY 1 LIMIT 2 OFFSET 1",
         "SELECT 'all', CASE WHEN l_tax < l_discount THEN 'low' ELSE 'high' END, avg(count(*)) OVER () FROM lineitem GROUP BY 1, 2",
-        "SELECT sum(l_linenumber) // 1000 FROM lineitem",
+        "SELECT sum(l_linenumber + 1) // 1000 FROM lineitem",
         "SELECT l_orderkey % 3 AS k, avg(count(*)) OVER () FROM lineitem GROUP BY 1",
         "SELECT y, count(*) / lag(count(*)) OVER (ORDER BY y) FROM (SELECT year(l_shipdate) AS y FROM lineitem WHERE l_shipdate >= '1995-01-01') GROUP BY y",
         "SELECT n_name, avg(l_tax) FROM lineitem, supplier, nation, region

@@ -1,4 +1,4 @@
-//! Data in which a few rows decide the answer, and counting how bounds fare on it. The tests run these
+//! Data in which a few rows or their order decide the answer, and counting how bounds fare on it. The tests run these
 //! cases on small tables, and `dbo-bench coverage` on a million rows.
 
 use dbo_engine::{Comparison, Database, Options, Resources, Result, Snapshot, State};
@@ -12,6 +12,8 @@ pub struct Case {
     pub fraction: Option<f64>,
     /// Whether it joins without indexes, in too little memory.
     is_cramped: bool,
+    /// Statements that change `t` once it is made.
+    changes: &'static [&'static str],
 }
 
 /// `u` and `v` are spread evenly between 0 and 1, and have nothing to do with one another.
@@ -30,7 +32,7 @@ const VISITS: &str = "SELECT id // 5 AS visit, to_timestamp_seconds(1704067200 +
     + CAST(50 * v AS BIGINT) + CASE WHEN id % 25000 = 4 THEN 400000 ELSE 0 END) AS ts FROM numbers";
 
 const fn case(name: &'static str, table: &'static str, sql: &'static str) -> Case {
-    Case { name, table, sql, fraction: None, is_cramped: false }
+    Case { name, table, sql, fraction: None, is_cramped: false, changes: &[] }
 }
 
 pub const CASES: [Case; 13] = [
@@ -98,6 +100,62 @@ pub const CASES: [Case; 13] = [
     },
 ];
 
+/// A year of rows in time order. `share` is how much of it has passed.
+const LOG: &str = "SELECT id, id % 3 AS kind, to_timestamp_seconds(1704067200 + CAST(share * 31600000 AS BIGINT)) AS ts,
+        1000 * share * share + 10 * v AS rising,
+        10 * v + CASE WHEN share BETWEEN 0.6 AND 0.612 THEN 2000 * u ELSE 0 END AS burst,
+        v + CASE WHEN id % 65536 < 8192 THEN 50 ELSE 0 END + 20 * (id % 2) AS periodic
+    FROM (SELECT *, id / ROWS AS share FROM numbers) ORDER BY id";
+const THINNED: &[&str] = &[
+    "DELETE FROM t WHERE id % 7 = 3 AND id > ROWS / 2 OR id BETWEEN 0.2 * ROWS AND 0.3 * ROWS",
+    "UPDATE t SET rising = 3 * rising WHERE id % 50 = 1",
+];
+
+/// Cases in which the rows of one zone are unlike those of the next.
+pub const ZONED_CASES: [Case; 11] = [
+    case("a trend", LOG, "SELECT kind, sum(rising) FROM t GROUP BY 1"),
+    case(
+        "… by month",
+        LOG,
+        "SELECT month(ts), sum(rising), avg(rising) FROM t WHERE kind > 0 GROUP BY 1",
+    ),
+    case("… its median", LOG, "SELECT median(rising) FROM t"),
+    case("a burst inside one zone", LOG, "SELECT kind, avg(burst) FROM t GROUP BY 1"),
+    case("… its rows", LOG, "SELECT count(*) FROM t WHERE burst > 100"),
+    case("periods of 2 and 65,536 rows", LOG, "SELECT kind, sum(periodic) FROM t GROUP BY 1"),
+    case(
+        "a filter that cuts through zones",
+        LOG,
+        "SELECT kind, count(*), sum(rising) FROM t WHERE ts BETWEEN '2024-03-03' AND '2024-06-20' GROUP BY 1",
+    ),
+    case(
+        "… with the others answered from their records",
+        LOG,
+        "SELECT sum(burst) FROM t WHERE ts BETWEEN '2024-06-03' AND '2024-08-10'",
+    ),
+    case(
+        "… joined",
+        LOG,
+        "SELECT sum(rising) FROM t JOIN pairs ON id % 2000 = k WHERE ts > '2024-09-09'",
+    ),
+    Case {
+        changes: THINNED,
+        ..case(
+            "after deletes and updates",
+            LOG,
+            "SELECT kind, count(*), sum(rising) FROM t GROUP BY 1",
+        )
+    },
+    Case {
+        changes: THINNED,
+        ..case(
+            "… by quarter",
+            LOG,
+            "SELECT date_trunc('quarter', ts), avg(burst) FROM t GROUP BY 1",
+        )
+    },
+];
+
 /// What became of a query over many seeds.
 #[derive(Debug)]
 pub struct Outcome {
@@ -123,6 +181,10 @@ impl Case {
         }
         if self.table == VISITS {
             database.query("CREATE INDEX visits ON t (visit)", &Options::default())?.finish()?;
+        }
+        for change in self.changes {
+            let options = Options { seed: Some(1), ..Options::default() };
+            database.query(&change.replace("ROWS", &rows.to_string()), &options)?.finish()?;
         }
         let usual = database.resources();
         let memory_bytes =

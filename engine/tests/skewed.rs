@@ -63,7 +63,7 @@ fn heavy_tails_are_covered_wherever_they_come_from() {
     assert!(
         run(
             &database,
-            "SELECT sum(pareto), sum(half) FROM t",
+            "SELECT sum(2 * pareto), sum(2 * half) FROM t",
             &Options { seed: Some(1), ..within(0.05) }
         )
         .progress
@@ -175,7 +175,7 @@ fn a_few_matching_rows_never_pass_for_precise() {
 
 #[test]
 fn anytime_bounds_hold_at_all_snapshots_at_once() {
-    let (database, sql) = (tables(), "SELECT avg(pareto) FROM t");
+    let (database, sql) = (tables(), "SELECT avg(2 * pareto) FROM t");
     let truth = run(&database, sql, &exact()).numbers(0).unwrap().value(0);
     let runs_that_hold = |anytime| {
         let holds = |snapshot: Snapshot| {

@@ -205,7 +205,7 @@ fn the_twin_gives_the_truth_beside_a_stopped_estimate() {
 fn a_running_query_keeps_its_version_of_a_table() {
     let database = Scratch::new();
     database.load_query("t", "SELECT value AS x FROM range(50000)");
-    let mut query = database.query("SELECT count(*) FROM t", &seeded(1)).unwrap();
+    let mut query = database.query("SELECT count(*) FROM t WHERE x % 7 < 7", &seeded(1)).unwrap();
     query.next().unwrap().unwrap();
     database.load_query("t", "SELECT 1 AS x");
     assert_eq!(query.finish().unwrap().numbers(0).unwrap().value(0), 50_000.0);

@@ -30,3 +30,4 @@ mod tpch;
 mod transcripts;
 mod twin;
 mod writers;
+mod zones;

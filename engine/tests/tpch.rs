@@ -63,7 +63,10 @@ fn the_demo_and_nine_tpch_queries_run_online_with_any_parameters() {
     let database = small_tpch(2);
     for sql in demo.iter().chain(&validation).chain(&others) {
         let first = database.query(sql, &seeded(1)).unwrap().next().unwrap().unwrap();
-        assert!(first.state == State::Running && first.progress < 0.01, "{sql}");
+        // No zone is in play for a region or a year that no row has.
+        let is_skipped =
+            first.state == State::Exact && (sql.contains("ATLANTIS") || sql.contains("2020"));
+        assert!(is_skipped || first.state == State::Running && first.progress < 0.01, "{sql}");
         assert_same_rows(
             &run_online(&database, sql, &seeded(1)).rows,
             &run(&database, sql, &exact()).rows,

@@ -98,6 +98,7 @@ class Connection:
         append: bool = False,
         replace: bool = False,
         keys: str | Sequence[str] = (),
+        order_by: str | Sequence[str] = (),
         types: Mapping[str, str] | None = None,
         seed: int | None = None,
         format: Literal["csv", "parquet", "json", "arrow"] | None = None,
@@ -115,8 +116,9 @@ class Connection:
         """Loads all or nothing into a table, and gives the number of rows added.
 
         The `source` is a path, a glob pattern, a list of those, or a pandas, Polars or Arrow
-        object. `keys` are columns to index, and `types` has SQL types by column. The rest say how
-        text files are written, as the options of `dbo load` do. Its notes become warnings.
+        object. `keys` are columns to index, `order_by` are columns to sort the rows by, and `types`
+        has SQL types by column. The rest say how text files are written, as the options of
+        `dbo load` do. Its notes become warnings.
         """
         keywords = {
             "table": table,
@@ -125,6 +127,7 @@ class Connection:
             "seed": seed,
             "format": format,
             "keys": [keys] if isinstance(keys, str) else list(keys),
+            "order_by": [order_by] if isinstance(order_by, str) else list(order_by),
             "types": dict(types or {}),
             "delimiter": delimiter,
             "header": header,

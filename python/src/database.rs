@@ -59,6 +59,7 @@ struct Keywords {
     append: bool,
     replace: bool,
     keys: Vec<String>,
+    order_by: Vec<String>,
     types: BTreeMap<String, String>,
     seed: Option<u64>,
     format: Option<String>,
@@ -126,7 +127,15 @@ impl Keywords {
                 return Err(SettingError::new_err("give append or replace, and not both"));
             }
         };
-        Ok(Load { paths, table: Some(self.table), mode, files, keys: self.keys, seed: self.seed })
+        Ok(Load {
+            paths,
+            table: Some(self.table),
+            mode,
+            files,
+            keys: self.keys,
+            order_by: self.order_by,
+            seed: self.seed,
+        })
     }
 }
 

@@ -26,7 +26,7 @@ fn describe(Shared { database, jobs, .. }: &Shared) -> Result<Value> {
             .fields()
             .iter()
             .map(|field| json!({ "name": field.name(), "type": type_name(field.data_type()) }));
-        json!({ "name": table.name(), "rows": table.rows(), "columns": columns.collect::<Value>() })
+        json!({ "name": table.name(), "rows": table.live_rows(), "columns": columns.collect::<Value>() })
     });
     let example = |group: &str, title: &str, sql: &str| json!({ "group": group, "title": title, "sql": sql.trim() });
     let demo = dbo_tpch::DEMO_QUERIES.iter().map(|(title, sql)| example("Demo", title, sql));

@@ -14,6 +14,7 @@ use crate::{LoadOptions, Result, Rows, Store, TableDefinition, Transaction};
 /// For each directory, the number of I/O calls that are left before one fails.
 static COUNTDOWNS: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
 
+const OLD_ROWS: i64 = 5000;
 const TIGHT: LoadOptions = LoadOptions { seed: 1, memory_bytes: 100_000 };
 
 /// Every I/O call reports here. A call that is made to fail has already had its effect, which is
@@ -56,13 +57,24 @@ fn load(transaction: &mut Transaction, rows: i64) -> Result<()> {
     [0..rows / 2, rows / 2..rows]
         .into_iter()
         .try_for_each(|numbers| loader.push(&batch(numbers)))?;
-    loader.finish(|_| {})
+    loader.finish(|_| {}).map(drop)
 }
 
 fn append(transaction: &mut Transaction, numbers: std::ops::Range<i64>) -> Result<()> {
     let mut loader = transaction.change("t", TIGHT)?;
     loader.push(&batch(numbers))?;
-    loader.finish(|_| {})
+    loader.finish(|_| {}).map(drop)
+}
+
+/// Deletes the rows from `first` on, and writes the one before them again.
+fn delete_and_update(transaction: &mut Transaction, first: i64, compacts: bool) -> Result<()> {
+    let mut loader = transaction.change("t", TIGHT)?;
+    loader.delete(&Int64Array::from_iter_values(first..OLD_ROWS))?;
+    loader.update(&batch(first - 1..first), &vec![first - 1].into())?;
+    if compacts {
+        loader.compact();
+    }
+    loader.finish(|_| {}).map(drop)
 }
 
 /// Checks that the table holds the numbers from 0, and returns how many there are.
@@ -70,15 +82,17 @@ fn whole_rows(directory: &Path) -> Option<i64> {
     let catalog = Store::new(directory).catalog().unwrap();
     let table = catalog.table("t")?;
     table.verify().unwrap();
-    let values = table.column(0).unwrap().read(&Rows::Range(0..table.rows())).unwrap();
+    let deletions = table.deletions().unwrap();
+    let is_live = |&row: &u32| deletions.is_none_or(|deleted| !deleted.contains(row));
+    let live: Vec<u32> = (0..table.rows()).filter(is_live).collect();
+    let values = table.column(0).unwrap().read(&Rows::List(&live)).unwrap();
     let mut numbers = values.as_primitive::<Int64Type>().values().to_vec();
     numbers.sort_unstable();
-    assert!(numbers.into_iter().eq(0..table.rows().into()));
-    Some(table.rows().into())
+    assert!(numbers.into_iter().eq(0..table.live_rows().into()));
+    Some(table.live_rows().into())
 }
 
 fn fail_each_call(change: impl Fn(&mut Transaction) -> Result<()>, new_rows: Option<i64>) {
-    const OLD_ROWS: i64 = 5000;
     for calls in 0.. {
         let directory = tempfile::tempdir().unwrap();
         let (directory, store) = (directory.path(), Store::new(directory.path()));
@@ -124,6 +138,17 @@ fn a_failed_append_leaves_the_old_table_or_the_new() {
 #[test]
 fn a_failed_merge_leaves_the_old_table_or_the_new() {
     fail_each_call(|transaction| append(transaction, 5000..9500), Some(9500));
+}
+
+#[test]
+fn a_failed_delete_leaves_the_old_table_or_the_new() {
+    fail_each_call(|transaction| delete_and_update(transaction, 4990, false), Some(4990));
+}
+
+#[test]
+fn a_failed_compaction_leaves_the_old_table_or_the_new() {
+    fail_each_call(|transaction| delete_and_update(transaction, 4990, true), Some(4990));
+    fail_each_call(|transaction| delete_and_update(transaction, 3000, false), Some(3000));
 }
 
 #[test]

@@ -194,6 +194,11 @@ impl MappedFile {
         Ok(Arc::new(Self { path, map, pages }))
     }
 
+    /// The error for contents that pass their checksums, and yet cannot be right.
+    pub fn inconsistency(&self) -> Error {
+        Error::damaged(&self.path, "its contents do not fit the manifest")
+    }
+
     pub fn bytes(&self) -> usize {
         self.map.len()
     }
@@ -254,18 +259,27 @@ impl Buffer {
         Ok(bytes)
     }
 
-    /// The error for contents that pass their checksums, and yet cannot be right.
     #[cold]
     pub fn inconsistency(&self) -> Error {
-        Error::damaged(&self.file.path, "its contents do not fit the manifest")
+        self.file.inconsistency()
     }
 
-    /// Returns the whole buffer, but verifies only the pages at `offsets`. The caller may use only
-    /// the aligned lanes there.
+    /// Returns the whole buffer, but verifies only the `len` bytes at each of `offsets`. The caller
+    /// may use no others.
     #[inline]
-    pub fn read_scattered(&self, mut offsets: impl Iterator<Item = usize>) -> Result<&[u8]> {
-        if self.unverified_pages.load(Relaxed) > 0 {
-            offsets.try_for_each(|offset| self.verify(self.page_of(offset)))?;
+    pub fn read_scattered(
+        &self,
+        offsets: impl Iterator<Item = usize>,
+        len: usize,
+    ) -> Result<&[u8]> {
+        if self.unverified_pages.load(Relaxed) > 0 && len > 0 {
+            for offset in offsets {
+                let (first, last) = (self.page_of(offset), self.page_of(offset + len - 1));
+                self.verify(first)?;
+                if last != first {
+                    self.verify(last)?;
+                }
+            }
         }
         Ok(self.unverified())
     }
@@ -277,8 +291,9 @@ impl Buffer {
         [start, start.wrapping_add(SHORT_STRING_BYTES)].into_iter().for_each(prefetch::<_, false>);
     }
 
+    /// The bytes as they are, which may only be prefetched.
     #[inline]
-    fn unverified(&self) -> &[u8] {
+    pub fn unverified(&self) -> &[u8] {
         &self.file.map[self.extent.offset..][..self.extent.bytes]
     }
 

@@ -1,13 +1,14 @@
-//! Shuffled, memory-mapped columns with key indexes, under one atomically replaced manifest.
+//! Memory-mapped columns in shuffled zones, with key indexes, under one atomically replaced manifest.
 //!
 //! **Writing.** [`Store::begin`] takes the write lock. A [`Loader`] accepts record batches,
-//! shuffles them uniformly in bounded memory, encodes each column and builds key indexes. It also
-//! appends, deletes and updates. [`Transaction::commit`] then publishes the new tables all at once.
+//! encodes each column, cuts the rows into [`Zone`]s and shuffles each, and builds key indexes. It
+//! also appends, deletes and updates. [`Transaction::commit`] then publishes the new tables all at once.
 //!
 //! **Reading.** [`Store::catalog`] maps the files of the current version. A [`Table`] is a list of
 //! segments whose rows are numbered consecutively. A [`Column`] reads any [`Rows`] as an Arrow
 //! array or, much faster, as *words*: 64-bit integers that order as the values do. An [`Index`]
-//! finds the rows with given keys. Every page is checked against its checksum on first touch.
+//! finds the rows with given keys, and a [`ZoneRecord`] tells which zones need not be read.
+//! Every page is checked against its checksum on first touch.
 //!
 //! `docs/storage.md` describes the files and what is assumed of the disk.
 
@@ -29,10 +30,12 @@ mod physical;
 mod prefetch;
 mod read;
 mod reserved;
+mod shuffle;
 mod store;
 mod types;
 mod waves;
 mod write;
+mod zone;
 
 pub use batch_size::{split_batch, value_bytes};
 pub use catalog::Catalog;
@@ -44,7 +47,10 @@ pub use physical::{
     UTC, WORD_DIGITS, array_to_words, float_from_word, float_word, is_word_type, stored_type,
     words_to_array,
 };
-pub use read::{Column, Index, Lanes, Matches, PackedSlice, Rows, Segment, Table, split_rows};
+pub use read::{
+    Column, Deletions, Index, KeyOrder, Lanes, Matches, PackedSlice, Rows, Segment, Table,
+    is_indexable, sample_zones, split_rows, text_key,
+};
 pub use store::Store;
 pub use types::{cannot_become, convert, convert_by, convert_flat, supertype, type_name};
 pub use waves::{in_order, in_order_within};
@@ -52,3 +58,4 @@ pub use write::{
     LoadOptions, Loader, MAX_COLUMNS, MAX_HEAD_ROWS, MAX_TABLE_ROWS, ScratchTable, TableDefinition,
     Transaction,
 };
+pub use zone::{Zone, ZoneRecord, ZoneTotals};

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
@@ -75,12 +76,36 @@ pub(crate) struct SegmentEntry {
     pub rows: u32,
     /// The number of rows at the segment's start that are its head, and so no random sample.
     pub head_rows: u32,
+    /// How the rows after the head are cut into zones. Without it they are one zone with no
+    /// records, as in format 1, or there are none.
+    #[serde(default)]
+    pub zoning: Option<ZoningEntry>,
     /// There is one chunk for each column, and then one for `rowid`.
     pub chunks: Vec<ChunkEntry>,
     /// The ranges of the segment's measures. A segment that was written in format 1 has none.
     #[serde(default)]
     pub measures: Vec<MeasureEntry>,
     pub indexes: Vec<IndexEntry>,
+    /// The lists of deleted rows, from the longest to the shortest. No row is in two of them.
+    #[serde(default)]
+    pub deletions: Vec<DeletionEntry>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ZoningEntry {
+    /// Each zone but the last has `1 << shift` rows.
+    pub shift: u32,
+    /// The key of the [shuffle](crate::shuffle::Shuffle) within the zones.
+    pub key: u64,
+    /// The position in load order of each row of the head, ascending.
+    pub head_positions: PackedEntry,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeletionEntry {
+    pub file: FileEntry,
+    /// The numbers of the rows in their segment, ascending.
+    pub rows: PackedEntry,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -95,13 +120,54 @@ pub(crate) struct Extent {
     pub bytes: usize,
 }
 
-/// Words stored as offsets from `min`, in the fewest of 1, 2, 4 or 8 bytes that reach `max`.
+/// Words from `min` to `max`, each stored as a *lane*: its distance from a base, in steps.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PackedEntry {
     pub min: i64,
     pub max: i64,
     pub extent: Extent,
+    /// The directories of indexes have none, and nothing of format 1 has; see [`Self::packing`].
+    #[serde(default)]
+    pub packing: Option<Packing>,
 }
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Packing {
+    pub len: usize,
+    /// All words differ by multiples of the step.
+    pub step: u64,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Layout {
+    /// The base is the least word, and each lane has this many bytes, from 0 to 8.
+    Flat { width: usize },
+    /// Each run of words has a base and a width of its own, which a [`Frame`] in this extent gives.
+    /// The lanes are followed by [`FRAME_PADDING`] bytes.
+    Framed { cuts: Cuts, frames: Extent },
+}
+
+/// Cuts positions into runs of `1 << shift`, of which the first is shorter by `bias`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cuts {
+    pub shift: u32,
+    pub bias: u32,
+}
+
+/// The frame of reference of one run of words.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Frame {
+    pub base: i64,
+    /// The low four bits are the width of a lane. The others are the byte offset that the lane of
+    /// position 0 would have, which may be negative.
+    origin_and_width: i64,
+}
+
+/// With these bytes after the last lane, any lane can be loaded as 8 bytes.
+pub(crate) const FRAME_PADDING: usize = size_of::<u64>();
 
 /// One column of one segment.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -109,12 +175,18 @@ pub(crate) struct ChunkEntry {
     /// A word for each row, which is 1 for NULL. It is absent if no row is NULL.
     pub nulls: Option<PackedEntry>,
     pub values: ValuesEntry,
-    /// A summary of the rows outside the head. It is present if the column has words, and the
-    /// segment has both a head and other rows.
+    /// A summary of the rows outside the head. It is absent if the column has no words. In
+    /// format 1 it is also absent if the segment has no head.
     pub body: Option<BodyEntry>,
     /// Two doubles between which all values lie. Only format 1 has them, instead of a measure, for
     /// decimals too wide for words.
     pub limits: Option<(f64, f64)>,
+    /// The records of the head and then of each zone, if the chunk has words and zones.
+    #[serde(default)]
+    pub records: Option<Extent>,
+    /// Whether no value is NULL, and none is less than the one before it in load order.
+    #[serde(default)]
+    pub is_sorted: bool,
 }
 
 /// The range of a measure, as the words of two doubles. It is absent where there are only NULLs.
@@ -146,6 +218,10 @@ pub(crate) struct BodyEntry {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ValuesEntry {
     Words(PackedEntry),
+    /// Each word is `first` plus the row's position in load order, as an unbroken `rowid` is.
+    Sequence {
+        first: i64,
+    },
     /// Each row has a code, which is a position in the sorted list of the distinct values.
     Dictionary {
         codes: PackedEntry,
@@ -175,8 +251,9 @@ pub(crate) struct IndexEntry {
     pub max_fan_out: u32,
     /// The other key columns in which no two rows with the same key are equal.
     pub unique_with: Vec<usize>,
-    /// The numbers of the rows with a key, by key and then by `rowid`.
-    pub rows: PackedEntry,
+    /// The numbers of the rows with a key, by key and then by `rowid`. It is absent if that is the
+    /// segment's load order.
+    pub rows: Option<PackedEntry>,
     /// The position in `rows` at which each distinct key starts, and then the end. It is absent if
     /// keys are unique.
     pub starts: Option<PackedEntry>,
@@ -192,12 +269,76 @@ pub(crate) enum DirectoryEntry<Words> {
     /// Each 32 keys of the range have a word. Its high half is the rank of the first key, and its
     /// low half has a bit for each key.
     Bitmap(Words),
-    /// The distinct keys, and the rank at which each bucket of `1 << shift` keys starts.
+    /// The distinct keys, and the rank at which each bucket of `1 << shift` keys starts. The keys
+    /// are searched in place, and so have the default packing.
     Sorted { keys: Words, buckets: Words, shift: u32 },
 }
 
 /// The keys that one word of a bitmap directory covers.
 pub(crate) const KEYS_PER_BITMAP_WORD: u64 = 32;
+
+impl PackedEntry {
+    /// By default the step is 1, and lanes have the fewest of 1, 2, 4 or 8 bytes that reach `max`.
+    pub fn packing(&self) -> Packing {
+        self.packing.unwrap_or_else(|| {
+            let width = lane_width(self.max.abs_diff(self.min)).next_power_of_two();
+            Packing { len: self.extent.bytes / width, step: 1, layout: Layout::Flat { width } }
+        })
+    }
+}
+
+impl Cuts {
+    #[inline]
+    pub fn run_of(self, position: usize) -> usize {
+        (position + self.bias as usize) >> self.shift
+    }
+
+    /// The position after the last of this run.
+    #[inline]
+    pub fn end_of(self, run: usize) -> usize {
+        ((run + 1) << self.shift) - self.bias as usize
+    }
+}
+
+impl Frame {
+    const WIDTH_BITS: u32 = 4;
+
+    /// The frame of a run whose `first` position has its lane at this byte `offset`.
+    pub fn new(base: i64, width: usize, first: usize, offset: usize) -> Self {
+        let origin = offset as i64 - (first * width) as i64;
+        Self { base, origin_and_width: origin << Self::WIDTH_BITS | width as i64 }
+    }
+
+    #[inline]
+    pub fn width(self) -> usize {
+        ((self.origin_and_width & ((1 << Self::WIDTH_BITS) - 1)) as usize).min(size_of::<u64>())
+    }
+
+    /// The byte offset of a position's lane.
+    #[inline]
+    pub fn offset_of(self, position: usize) -> usize {
+        ((self.origin_and_width >> Self::WIDTH_BITS) as usize).wrapping_add(position * self.width())
+    }
+}
+
+impl ChunkEntry {
+    /// A chunk with no NULLs, of which nothing is recorded.
+    pub fn of(values: ValuesEntry) -> Self {
+        Self { nulls: None, values, body: None, limits: None, records: None, is_sorted: false }
+    }
+}
+
+impl SegmentEntry {
+    pub fn deleted_rows(&self) -> u32 {
+        self.deletions.iter().map(|list| list.rows.packing().len as u32).sum()
+    }
+
+    /// The files of its indexes, then those of its deletions, and then that of its columns.
+    pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
+        let indexes = self.indexes.iter().map(|index| &index.file);
+        indexes.chain(self.deletions.iter().map(|list| &list.file)).chain([&self.file])
+    }
+}
 
 impl TableEntry {
     /// The table's schema, in which a column is nullable if it holds a NULL.
@@ -226,15 +367,6 @@ impl TableEntry {
         keys.sort_unstable();
         keys.dedup();
         keys
-    }
-}
-
-impl BodyEntry {
-    pub fn merge(&mut self, other: Self) {
-        self.range = widest(self.range.into_iter().chain(other.range));
-        self.has_nulls |= other.has_nulls;
-        self.present.resize(other.present.len(), 0);
-        self.present.iter_mut().zip(other.present).for_each(|(own, more)| *own |= more);
     }
 }
 
@@ -330,10 +462,7 @@ impl Manifest {
 
     pub fn file_names(&self) -> impl Iterator<Item = &str> {
         let segments = self.tables.values().flat_map(|table| &table.segments);
-        segments.flat_map(|segment| {
-            let indexes = segment.indexes.iter().map(|index| &index.file);
-            indexes.chain([&segment.file]).map(|file| file.name.as_str())
-        })
+        segments.flat_map(SegmentEntry::files).map(|file| file.name.as_str())
     }
 }
 
@@ -341,8 +470,7 @@ fn header_for(version: u32, body: &str) -> String {
     format!("dbo {version} {:08x}", crc32fast::hash(body.as_bytes()))
 }
 
-/// The number of bytes that each word takes when it is packed in this range.
-pub(crate) fn packed_width(min: i64, max: i64) -> usize {
-    let bits = u64::BITS - max.abs_diff(min).leading_zeros();
-    bits.div_ceil(8).next_power_of_two() as usize
+/// The fewest bytes that hold a lane of up to `max_lane`.
+pub(crate) fn lane_width(max_lane: u64) -> usize {
+    (u64::BITS - max_lane.leading_zeros()).div_ceil(8) as usize
 }

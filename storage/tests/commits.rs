@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use dbo_storage::{Error, Result, Rows, Store};
 
-use crate::{TIGHT, integers, load, new_store, stage, stored};
+use crate::{TIGHT, change, integers, load, new_store, stage, stored};
 
 fn files(directory: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> =
@@ -55,7 +55,8 @@ fn a_lost_manifest_does_not_cost_the_data_files() {
 #[test]
 fn a_flipped_or_missing_byte_is_an_error_that_names_the_file() {
     let (directory, store) = new_store();
-    load(&store, &integers(0..9000), &[], TIGHT);
+    load(&store, &integers((0..70_000).map(|row| row * 3)), &[], TIGHT);
+    change(&store, |loader| loader.delete(&vec![7, 40_000].into()).unwrap());
     drop(store);
     let verify = || Store::new(directory.path()).catalog()?.find("t")?.unwrap().verify();
     for path in files(directory.path()).iter().filter(|path| !path.ends_with("lock")) {
@@ -79,7 +80,7 @@ fn a_flipped_or_missing_byte_is_an_error_that_names_the_file() {
 #[test]
 fn a_read_verifies_just_the_pages_that_it_touches() {
     let (directory, store) = new_store();
-    load(&store, &integers((0..9000).map(|row| row / 2)), &[], TIGHT);
+    load(&store, &integers((0..9000).map(|row| row % 4500)), &[], TIGHT);
     drop(store);
     let path = files(directory.path()).into_iter().find(|path| path.extension().is_some()).unwrap();
     let mut bytes = fs::read(&path).unwrap();

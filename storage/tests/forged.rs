@@ -10,7 +10,7 @@ use arrow::datatypes::Int32Type;
 use dbo_storage::{LoadOptions, Result, Rows, Store};
 use rand::prelude::*;
 
-use crate::{load, new_store};
+use crate::{change, load, new_store};
 
 const PAGE_BYTES: usize = 4096;
 const ROWS: i64 = 5000;
@@ -37,14 +37,19 @@ fn rows() -> RecordBatch {
             Arc::new(Decimal128Array::from_iter_values((0..ROWS).map(|row| i128::from(row) << 70))),
         ),
         ("lists", Arc::new(lists)),
+        ("framed", integers(|row| Some(if row % 1000 == 7 { row << 40 } else { row % 100 }))),
     ])
     .unwrap()
 }
 
 fn read_all(directory: &Path) -> Result<()> {
     for table in Store::new(directory).catalog()?.tables() {
-        for position in 0..table.schema().fields().len() {
+        for position in 0..=table.rowid_position() {
             table.column(position)?.read(&Rows::Range(0..table.rows()))?;
+            table.column(position)?.read(&Rows::List(&[table.rows() - 1, 0]))?;
+            if table.column(position)?.word_range().is_some() {
+                table.column(position)?.records()?;
+            }
             let Some(index) = table.index(position)? else { continue };
             index.probe(
                 &(0..ROWS).flat_map(|key| [key, key * key * 1000]).collect::<Vec<_>>(),
@@ -89,12 +94,15 @@ fn forged_files_never_cause_a_panic() {
         &["dense", "bitmap", "sorted"],
         LoadOptions { seed: 1, ..LoadOptions::default() },
     );
+    change(&store, |loader| loader.delete(&vec![3, 4000].into()).unwrap());
     read_all(directory.path()).unwrap();
     let mut files: Vec<_> = fs::read_dir(directory.path())
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some())
         .collect();
+    // The index of a sorted column of consecutive keys has an empty file.
+    files.retain(|path| path.metadata().unwrap().len() > 0);
     files.sort_by_key(|path| fs::read(path).unwrap());
     let rounds = std::env::var("DBO_RANDOM_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let mut refusals = 0;

@@ -49,15 +49,20 @@ fn keys_of_any_spread_are_found() {
     }
     assert_index_matches_model((-5..9000).map(Some).collect());
     assert_index_matches_model((0..9000).map(|key| Some(key * 4)).collect());
+    assert_index_matches_model(
+        (0..90_000).map(|row| Some(row / 7 + ((row / 89_990) << 40))).collect(),
+    );
     assert_index_matches_model(vec![Some(i64::MIN), Some(i64::MAX)]);
     assert_index_matches_model(vec![None; 10]);
 }
 
 #[test]
-fn only_unique_integers_are_indexed_unasked() {
+fn only_unique_or_sorted_integers_are_indexed_unasked() {
     let (_directory, store) = new_store();
     assert!(load(&store, &integers(0..9000), &[], TIGHT).index(0).unwrap().is_some());
-    let repeating = integers((0..9000).map(|row| row / 2));
+    let sorted = integers((0..9000).map(|row| row / 2));
+    assert!(load(&store, &sorted, &[], TIGHT).index(0).unwrap().is_some());
+    let repeating = integers((0..9000).map(|row| row % 4500));
     assert!(load(&store, &repeating, &[], TIGHT).index(0).unwrap().is_none());
 }
 

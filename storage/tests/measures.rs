@@ -42,7 +42,7 @@ fn ranges_are_those_of_the_rows_and_tails_are_in_the_head() {
     let table = load(&store, &RecordBatch::try_from_iter(columns).unwrap(), &[], TIGHT);
 
     let segment = &table.segments()[0];
-    for (rows, skips_head) in [(segment.rows(), false), (segment.shuffled(), true)] {
+    for (rows, skips_head) in [(segment.rows(), false), (segment.body(), true)] {
         let [sales, texts, starts, ends] = [0, 1, 2, 3].map(|position| {
             table.column(position).unwrap().read(&Rows::Range(rows.clone())).unwrap()
         });

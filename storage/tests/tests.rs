@@ -1,5 +1,6 @@
 //! Storage against trivial models, through its public interface.
 
+mod changes;
 mod commits;
 mod forged;
 mod indexes;
@@ -7,12 +8,13 @@ mod measures;
 mod round_trip;
 mod shuffle;
 mod sizes;
+mod zones;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
-use dbo_storage::{LoadOptions, Rows, Store, Table, TableDefinition, Transaction};
+use dbo_storage::{LoadOptions, Loader, Rows, Store, Table, TableDefinition, Transaction};
 use tempfile::TempDir;
 
 /// So little memory that a load of a few thousand rows takes several runs and index passes.
@@ -48,6 +50,16 @@ fn stage(store: &Store, batch: &RecordBatch, keys: &[&str], options: LoadOptions
 
 fn load(store: &Store, batch: &RecordBatch, keys: &[&str], options: LoadOptions) -> Arc<Table> {
     stage(store, batch, keys, options).commit().unwrap();
+    store.catalog().unwrap().table("t").unwrap().clone()
+}
+
+/// Commits a change to table `t`, and gives its new version.
+fn change(store: &Store, apply: impl FnOnce(&mut Loader)) -> Arc<Table> {
+    let mut transaction = store.begin().unwrap();
+    let mut loader = transaction.change("t", TIGHT).unwrap();
+    apply(&mut loader);
+    loader.finish(|_| {}).unwrap();
+    transaction.commit().unwrap();
     store.catalog().unwrap().table("t").unwrap().clone()
 }
 

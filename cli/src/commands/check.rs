@@ -22,7 +22,7 @@ pub fn run(database: &Database) -> Result<()> {
             Ok(None) => continue,
             Ok(Some(table)) => format!(
                 "{}, {}, intact",
-                counted(table.rows().into(), "row"),
+                counted(table.live_rows().into(), "row"),
                 ByteSize(table.bytes()).display().si()
             ),
             Err(error) => {

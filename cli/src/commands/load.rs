@@ -34,6 +34,7 @@ pub fn run(database: &Database, arguments: &arguments::Load) -> Result<()> {
         },
         files: FileOptions { types: types.collect::<Result<_>>()?, ..arguments.file_options() },
         keys: arguments.keys.clone(),
+        order_by: arguments.order_by.clone(),
         seed: arguments.seed,
     };
     let handle = Handle::default();
@@ -59,10 +60,10 @@ pub fn run(database: &Database, arguments: &arguments::Load) -> Result<()> {
 fn report(Loaded { table, added_rows, files, notes }: &Loaded, elapsed: Duration) -> Result<()> {
     let mut out = io::stderr().lock();
     let fields = table.schema().fields();
-    let in_all = if u64::from(table.rows()) == *added_rows {
+    let in_all = if u64::from(table.live_rows()) == *added_rows {
         String::new()
     } else {
-        format!("{} and ", counted(table.rows().into(), "row"))
+        format!("{} and ", counted(table.live_rows().into(), "row"))
     };
     writeln!(
         out,

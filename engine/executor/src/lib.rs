@@ -28,3 +28,5 @@ pub mod snapshot;
 mod source;
 mod spill;
 pub mod workers;
+
+pub use sink::aggregate::recorded_zones;

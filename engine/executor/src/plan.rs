@@ -23,7 +23,7 @@ use dbo_estimator::TupleRange;
 use dbo_storage::Table;
 
 pub use self::band::{Band, Coordinate};
-pub use self::gapply::{Fetch, GApply, GApplyKey, Indexed, Stage};
+pub use self::gapply::{Fetch, GApply, GApplyKey, Indexed, RowOrder, Stage};
 pub use self::joins::{
     JoinKey, JoinStep, Joins, MAX_SAMPLED_INPUTS, MIN_SAMPLED_ROWS, RuntimeFilter, lookup_cost,
 };

@@ -22,6 +22,10 @@ impl WordRange {
         Some(Self { low: low.try_into().ok()?, high: high.try_into().ok()? })
     }
 
+    pub fn is_empty(self) -> bool {
+        self.low > self.high
+    }
+
     pub fn size(self) -> u128 {
         (i128::from(self.high) - i128::from(self.low) + 1).max(0) as u128
     }
@@ -43,10 +47,12 @@ impl WordRange {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
 
-    /// The part of the range within `limits` once `base` is taken off.
-    fn rebased(self, base: i128, (least, most): (i128, i128)) -> Option<(i128, i128)> {
-        let low = (i128::from(self.low) - base).max(least);
-        let high = (i128::from(self.high) - base).min(most);
+    /// The numbers of steps from `base` that lead into the range, as far as they are within `limits`.
+    fn rebased(self, base: i128, step: u64, (least, most): (i128, i128)) -> Option<(i128, i128)> {
+        let floor =
+            |distance: i128| if step == 1 { distance } else { distance.div_euclid(step.into()) };
+        let low = (-floor(base - i128::from(self.low))).max(least);
+        let high = floor(i128::from(self.high) - base).min(most);
         (low <= high).then_some((low, high))
     }
 }
@@ -63,12 +69,19 @@ pub fn keep_words_in(words: &[i64], range: WordRange, mask: &mut [u8]) {
     keep_between(words, range.low, range.high, mask);
 }
 
+/// Clears `mask` for the words that are not among the `sorted` ones.
+pub fn keep_words_among(words: &[i64], sorted: &[i64], mask: &mut [u8]) {
+    for (passes, word) in mask.iter_mut().zip(words) {
+        *passes &= u8::from(sorted.binary_search(word).is_ok());
+    }
+}
+
 /// Clears `mask` for the words outside `range`. It compares the narrow lanes as they lie in the
 /// file, up to 32 in one instruction.
 pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
     macro_rules! keep {
         ($lanes:expr, $lane:ty) => {
-            match range.rebased(packed.base.into(), (0, <$lane>::MAX.into())) {
+            match range.rebased(packed.base.into(), packed.step, (0, <$lane>::MAX.into())) {
                 Some((low, high)) => keep_between($lanes, low as $lane, high as $lane, mask),
                 None => mask.fill(0),
             }
@@ -83,7 +96,7 @@ pub fn keep_packed_in(packed: PackedSlice, range: WordRange, mask: &mut [u8]) {
 }
 
 /// Clears `mask` where `a - b` is outside `range`, for two columns of two-byte lanes, such as
-/// dates. For other widths it does nothing and returns false.
+/// dates. For other widths, or unequal steps, it does nothing and returns false.
 pub fn keep_differences_in(
     a: PackedSlice,
     b: PackedSlice,
@@ -97,9 +110,12 @@ pub fn keep_differences_in(
             *passes &= u8::from((low <= difference) & (difference <= high));
         }
     }
-    let (Lanes::U16(a_lanes), Lanes::U16(b_lanes)) = (a.lanes, b.lanes) else { return false };
+    let (Lanes::U16(a_lanes), Lanes::U16(b_lanes), true) = (a.lanes, b.lanes, a.step == b.step)
+    else {
+        return false;
+    };
     let widest = i128::from(u16::MAX);
-    match range.rebased(i128::from(a.base) - i128::from(b.base), (-widest, widest)) {
+    match range.rebased(i128::from(a.base) - i128::from(b.base), a.step, (-widest, widest)) {
         Some((low, high)) => keep(a_lanes, b_lanes, low as i32, high as i32, mask),
         None => mask.fill(0),
     }

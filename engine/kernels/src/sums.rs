@@ -88,6 +88,16 @@ impl Sums {
         })
     }
 
+    /// Adds the sum of many words to a slot. Float sums take the bits of a double.
+    pub fn add_sum(&mut self, slot: usize, sum: i128) {
+        match self {
+            Self::Narrow(sums) => sums[slot] += sum as i64,
+            Self::Wide(sums) => sums[slot] += sum,
+            Self::Float(sums) => sums[slot] += f64::from_bits(sum as u64),
+            Self::Precise(_) => unreachable!("no sum of products is recorded"),
+        }
+    }
+
     /// Adds each word to its slot, or all to the first if there are no slots. Float sums take the
     /// words of doubles.
     pub fn add_words(&mut self, slots: Option<&[i64]>, words: &[i64]) {

@@ -4,9 +4,10 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use dbo_common::error::Result;
-use dbo_executor::expr::{Compiler, InputSet, Inputs, calls_subquery, members};
+use dbo_executor::expr::{Compiler, InputSet, Inputs, Scalar, calls_subquery, members};
 use dbo_executor::operator::gapply::{StageKind, within};
-use dbo_executor::plan::{GApplyKey, Indexed, MIN_SAMPLED_ROWS, Planned};
+use dbo_executor::plan::{GApplyKey, Indexed, MIN_SAMPLED_ROWS, Planned, RowOrder};
+use dbo_kernels::mask::WordRange;
 use dbo_sql::dialect::AggregateKind;
 use dbo_sql::ordered::is_flatten;
 use dbo_sql::ordered::udfs::VectorFunction;
@@ -21,7 +22,11 @@ use crate::joins::conjuncts::{equals_of, join_columns};
 pub(crate) const MIN_SLICED_GROUPS: f64 = 1000.0;
 /// An index is not cut into ranges if one key has more rows than this, as a range must hold all the
 /// rows of its keys.
-const MAX_TIED_ROWS: u64 = 1 << 17;
+const MAX_TIED_ROWS: usize = 1 << 17;
+/// A column follows load order if no zone's range meets more than this many, its own included, and
+/// each has enough words to be cut into ranges.
+const MAX_OVERLAPPING_ZONES: usize = 5;
+const MIN_WORDS_PER_ZONE: u128 = 16;
 
 /// The index on `key`, if that is a column whose index lists all its rows. An index on floats will
 /// not do, as zero has two words there.
@@ -33,6 +38,42 @@ pub(crate) fn index_on(key: &Expr, inputs: &Inputs) -> Result<Option<Indexed>> {
         .index(position)?
         .filter(|_| !column.has_nulls() && !column.data_type().is_floating())
         .map(|index| (index.clone(), column.clone())))
+}
+
+/// A way to read the rows in ranges of `key` with no pass over its table, if that is a column with
+/// no NULLs. Floats will not do, as zero has two words.
+pub(crate) fn row_order(
+    key: &Expr,
+    uses_indexes: bool,
+    compiler: &mut Compiler,
+) -> Result<Option<RowOrder>> {
+    let inputs = compiler.inputs;
+    let Some(position) = inputs.position_of(key) else { return Ok(None) };
+    let input = inputs.used_by(key).trailing_zeros() as usize;
+    let table = &inputs.list[input].table;
+    let is_plain = |column: &Scalar| !column.is_nullable && column.has_comparable_words();
+    let Some(column) = compiler.infallible(key)?.filter(is_plain) else { return Ok(None) };
+    let (order, kind): (_, fn(_) -> _) = match table.load_order(position)? {
+        None if uses_indexes => (table.index_order(position)?, RowOrder::Index),
+        loaded => (loaded, RowOrder::Loaded),
+    };
+    if let Some(order) = order {
+        return Ok((!order.could_tie(MAX_TIED_ROWS)?).then(|| kind(order)));
+    }
+    let mut ranges = Vec::new();
+    for (number, _) in table.zones().iter().enumerate().filter(|(_, zone)| !zone.is_head) {
+        ranges.extend(column.span(input, number)?.words);
+    }
+    let is_apart = |range: &WordRange| {
+        let overlapping = ranges.iter().filter(|other| !other.intersection(*range).is_empty());
+        overlapping.count() <= MAX_OVERLAPPING_ZONES
+    };
+    // The last zone of a segment may be short.
+    let narrow = ranges.iter().filter(|range| range.size() < MIN_WORDS_PER_ZONE).count();
+    let follows_load_order = ranges.len() > MAX_OVERLAPPING_ZONES
+        && narrow <= table.segments().len()
+        && ranges.iter().all(is_apart);
+    Ok(follows_load_order.then(|| RowOrder::Zones { input, column, table: table.clone() }))
 }
 
 /// The number of rows in the largest stored table under `plan`.
@@ -138,6 +179,7 @@ pub(crate) fn gapply_key(
             && !inputs.list[input].is_optional
             && reaches_large_tables(input, body, uses_indexes, &inputs)?)
     };
+    let mut compiler = Compiler::new(&inputs, state.execution_props());
     if first.keys.is_empty() {
         let largest =
             members(first.block.inputs).max_by_key(|&input| inputs.list[input].table.rows());
@@ -150,7 +192,7 @@ pub(crate) fn gapply_key(
             if has_keys || within(&first.order, &[]).is_empty() {
                 return Ok(None);
             }
-            if let Some(key) = order_key(&body.stages, uses_indexes, &inputs)?
+            if let Some(key) = order_key(&body.stages, uses_indexes, &mut compiler)?
                 && is_sliceable(key.input)?
             {
                 return Ok(Some(key));
@@ -158,7 +200,6 @@ pub(crate) fn gapply_key(
         }
         return Ok((!first.calls.is_empty() && is_sliceable(all_rows.input)?).then_some(all_rows));
     }
-    let mut compiler = Compiler::new(&inputs, state.execution_props());
     let later = later.iter().filter(|stage| stage.kind != StageKind::Unnest);
     let classes = first.keys.iter().map(|key| equals_of(key, &first.block.conditions, &inputs));
     let shared: Vec<_> = classes
@@ -186,6 +227,7 @@ pub(crate) fn gapply_key(
                 exprs,
                 equals: keys.iter().flat_map(|&(_, equals)| equals.clone()).collect(),
                 index,
+                order: None,
                 groups,
                 is_ordered: false,
             });
@@ -207,8 +249,9 @@ pub(crate) fn gapply_key(
 fn order_key(
     stages: &[FlatStage],
     uses_indexes: bool,
-    inputs: &Inputs,
+    compiler: &mut Compiler,
 ) -> Result<Option<GApplyKey>> {
+    let inputs = compiler.inputs;
     let order = within(&stages[0].order, &[]);
     let windows = match stages {
         [windows @ .., last] if last.kind == StageKind::Unnest => windows,
@@ -225,10 +268,9 @@ fn order_key(
     if !used.is_power_of_two() || exprs.is_empty() || !windows.iter().all(is_alike) {
         return Ok(None);
     }
-    let index = index_on(&exprs[0], inputs)?
-        .filter(|(index, _)| uses_indexes && index.max_fan_out() <= MAX_TIED_ROWS);
+    let order = row_order(&exprs[0], uses_indexes, compiler)?;
     let all_rows = GApplyKey::of_all_rows(used.trailing_zeros() as usize);
-    Ok(Some(GApplyKey { exprs, index, is_ordered: true, ..all_rows }))
+    Ok(Some(GApplyKey { exprs, order, is_ordered: true, ..all_rows }))
 }
 
 /// Whether, with slices of the input `sliced`, every large table could be joined by an index.

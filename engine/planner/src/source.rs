@@ -10,12 +10,13 @@ use dbo_executor::expr::{Compiler, InputSet, Inputs, Values};
 use dbo_executor::grouping::Grouping;
 use dbo_executor::operator::gapply::{Operation, StageKind, is_rowid, within};
 use dbo_executor::plan::{
-    Dependency, Fetch, GApply, GApplyKey, Joins, Pipeline, PlanError, Planned, Sink, Source, Stage,
+    Dependency, Fetch, GApply, GApplyKey, Joins, Pipeline, PlanError, Planned, RowOrder, Sink,
+    Source, Stage,
 };
 use dbo_sql::dialect::Simplifier;
 
 use crate::flatten::{Block, Body, simplify_all};
-use crate::gapply_key::{MIN_SLICED_GROUPS, index_on};
+use crate::gapply_key::{MIN_SLICED_GROUPS, row_order};
 use crate::joins::conjuncts::Conjuncts;
 use crate::joins::{Scope, order_joins};
 
@@ -30,6 +31,8 @@ pub(crate) struct SourceSpec<'a> {
     pub key: Option<GApplyKey>,
     pub state: &'a SessionState,
     pub uses_indexes: bool,
+    /// Whether the sink is an aggregate, which is estimated from a sample of the source.
+    pub is_aggregated: bool,
     /// The subqueries that have not been materialised yet. Empty tables stand for them in the body.
     pub pending: Vec<Dependency>,
 }
@@ -144,21 +147,32 @@ impl SourceSpec<'_> {
                 && inputs.used_by(key) == 1 << first.joins.streamed
                 && rest.iter().all(|(key, options)| !options.descending && is_rowid(key, inputs))
         };
-        let is_plain = is_dense
-            && self.uses_indexes
-            && first.joins.steps.is_empty()
-            && inputs.list[key.input].table.segments().len() == 1;
+        let is_plain = is_dense && first.joins.steps.is_empty();
         let listing = match order
             .split_first()
             .filter(|(key, rest)| is_plain && needs_all_rows && is_listed(key, rest))
         {
-            Some(((key, _), _)) => index_on(key, inputs)?,
+            Some(((key, _), _)) => {
+                row_order(key, self.uses_indexes, compiler)?.filter(RowOrder::is_exact)
+            }
             None => None,
         };
-        let fetch = match key.index.clone() {
-            Some(index) if key.is_ordered && is_dense => {
-                Fetch::IndexOrder(index, order[0].1.descending)
+        // Ranges of a key are unlike one another, so they serve only a query that reads them all.
+        let mut by_ranges = key.order.clone();
+        if !key.is_ordered
+            && !self.is_aggregated
+            && key.index.is_none()
+            && key.groups >= MIN_SLICED_GROUPS
+        {
+            for expr in &exprs {
+                by_ranges = by_ranges.or(row_order(expr, self.uses_indexes, compiler)?);
             }
+        }
+        let fetch = match key.index.clone() {
+            _ if is_dense && let Some(ranges) = by_ranges => Fetch::InOrder {
+                order: ranges,
+                is_descending: key.is_ordered && order[0].1.descending,
+            },
             _ if key.is_ordered => Fetch::Ranges(
                 exprs
                     .iter()
@@ -172,7 +186,12 @@ impl SourceSpec<'_> {
             }
             _ => Fetch::Partitions(Grouping::new(&exprs, Vec::new(), compiler)?, listing.clone()),
         };
-        if listing.is_some() && matches!(fetch, Fetch::IndexOrder(..) | Fetch::Partitions(..)) {
+        let keeps_listing = match fetch {
+            Fetch::InOrder { .. } => key.is_ordered,
+            Fetch::Partitions(..) => true,
+            _ => false,
+        };
+        if listing.is_some() && keeps_listing {
             first.operation.skip_sort();
         }
         Ok(fetch)

@@ -10,7 +10,7 @@ use dbo_executor::grouping::MAX_QUICK_GROUPS;
 use dbo_executor::memory::MIN_OPERATOR_BYTES;
 use dbo_executor::operator::expected_partitioned_joins;
 use dbo_executor::plan::{
-    GApplyKey, Pipeline, PlanError, Planned, Sink, Source, Stage, unsupported,
+    GApplyKey, Pipeline, PlanError, Planned, RowOrder, Sink, Source, Stage, unsupported,
 };
 use dbo_sql::skylines::Skyline;
 
@@ -95,14 +95,18 @@ impl Planner {
         body.sort(top.order_in(&body)?)?;
         let tuples =
             f64::from(plain.joins.streamed_table().rows()) * plain.joins.final_tuples_per_row();
-        let is_worthwhile = |key: &GApplyKey| match (output.sort.candidates() as f64, &key.index) {
-            (candidates, Some(_))
+        // A top-N reads the best zone first, and unlike a walk in load order it skips by the filter.
+        let skips_zones =
+            output.threshold_key.is_some() && !plain.joins.filters[plain.joins.streamed].is_empty();
+        let is_worthwhile = |key: &GApplyKey| match (output.sort.candidates() as f64, &key.order) {
+            (candidates, Some(RowOrder::Loaded(_))) if skips_zones && candidates < tuples => false,
+            (candidates, Some(RowOrder::Index(_) | RowOrder::Loaded(_)))
                 if top.fetch.is_some() && candidates < MAX_INDEXED_SHARE * tuples =>
             {
                 true
             }
-            (candidates, index) => {
-                candidates >= tuples && (index.is_some() || tuples >= MIN_RANGED_TUPLES)
+            (candidates, order) => {
+                candidates >= tuples && (order.is_some() || tuples >= MIN_RANGED_TUPLES)
             }
         };
         let Some(key) = gapply_key(&body, self.uses_indexes, &self.session)?.filter(is_worthwhile)
@@ -233,7 +237,14 @@ impl Planner {
             return unsupported(format!("it has {}", describe(subquery)));
         }
         let pending = self.fill(&mut body)?;
-        Ok(SourceSpec { body, key, state: &self.session, uses_indexes: self.uses_indexes, pending })
+        Ok(SourceSpec {
+            body,
+            key,
+            state: &self.session,
+            uses_indexes: self.uses_indexes,
+            is_aggregated,
+            pending,
+        })
     }
 }
 

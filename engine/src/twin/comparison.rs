@@ -66,7 +66,11 @@ impl Comparison {
                 let (estimate, truth) = (estimates.value(row), truths.value(exact_row));
                 let holds = match &snapshot.bounds {
                     None => Some(is_close(estimate, truth)),
-                    Some(bounds) => bounds[column][row].map(|bounds| bounds.contains(truth)),
+                    // A cell that is known already may differ from the twin's by rounding.
+                    Some(bounds) => bounds[column][row].map(|bounds| {
+                        bounds.contains(truth)
+                            || is_close(bounds.low, truth) && is_close(bounds.high, truth)
+                    }),
                 };
                 cells.push(ComparedCell { row, column, exact_row, estimate, truth, holds });
             }

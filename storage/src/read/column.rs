@@ -13,10 +13,13 @@ use arrow::datatypes::DataType;
 use hashbrown::{DefaultHashBuilder, HashSet};
 
 use super::chunk::Chunk;
+use super::get_or_try_init;
+use super::index::text_key;
 use super::packed::{PackedSlice, Rows};
 use crate::error::Result;
 use crate::manifest::{MAX_DICTIONARY_ENTRIES, widest};
 use crate::physical::{from_physical, is_word_type};
+use crate::zone::ZoneRecord;
 
 /// Texts are checked for repeats in batches of at most this many rows and bytes.
 const CHECKED_ROWS: u32 = 2048;
@@ -27,6 +30,9 @@ const VIEW_BYTES: usize = 16;
 pub struct Column {
     data_type: DataType,
     chunks: Vec<Chunk>,
+    /// For each zone of the table, its chunk and its number there.
+    zones: Arc<[(usize, usize)]>,
+    records: OnceLock<Vec<ZoneRecord>>,
     word_range: Option<RangeInclusive<i64>>,
     dictionary: Option<Dictionary>,
     is_distinct_text: OnceLock<bool>,
@@ -42,11 +48,15 @@ struct Dictionary {
 }
 
 impl Column {
-    pub(crate) fn new(data_type: DataType, chunks: Vec<Chunk>) -> Result<Self> {
+    pub(crate) fn new(
+        data_type: DataType,
+        chunks: Vec<Chunk>,
+        zones: Arc<[(usize, usize)]>,
+    ) -> Result<Self> {
         let (dictionary, word_range) = if is_word_type(&data_type) {
-            let packed = || chunks.iter().filter_map(Chunk::packed);
-            let min = packed().map(|packed| packed.min).min().unwrap_or(0);
-            (None, Some(min..=packed().map(|packed| packed.max).max().unwrap_or(0)))
+            let (min, max) =
+                widest(chunks.iter().filter_map(Chunk::word_range)).unwrap_or_default();
+            (None, Some(min..=max))
         } else {
             let dictionary = Dictionary::merge(&chunks, &data_type)?;
             let codes = dictionary.as_ref().map(|merged| 0..=merged.values.len() as i64 - 1);
@@ -55,6 +65,8 @@ impl Column {
         Ok(Self {
             data_type,
             chunks,
+            zones,
+            records: OnceLock::new(),
             word_range,
             dictionary,
             is_distinct_text: OnceLock::new(),
@@ -125,6 +137,20 @@ impl Column {
         widest(ranges).map(|(low, high)| low..=high)
     }
 
+    /// The record of each of the table's [zones](super::Table::zones). The column must have a
+    /// [`Self::word_range`].
+    pub fn records(&self) -> Result<&[ZoneRecord]> {
+        let record = |&(position, number): &(usize, usize)| {
+            let chunk = &self.chunks[position];
+            let record = chunk.record(number)?;
+            match self.recoding(position).zip(chunk.packed()) {
+                Some((codes, own)) => record.recoded(codes).ok_or_else(|| own.inconsistency()),
+                None => Ok(record),
+            }
+        };
+        Ok(get_or_try_init(&self.records, || self.zones.iter().map(record).collect())?)
+    }
+
     /// Whether the column is known to hold texts that all differ, and no NULL. The first call may
     /// read them all.
     pub fn is_distinct_text(&self) -> Result<bool> {
@@ -177,14 +203,23 @@ impl Column {
         let is_direct = rows.end <= chunk.rows.end && self.recoding(position).is_none();
         let start = (rows.start - chunk.rows.start) as usize;
         let packed = chunk.packed().filter(|_| is_direct);
-        packed.map(|packed| packed.scan(start..start + rows.len())).transpose()
+        packed.map_or(Ok(None), |packed| packed.slice(start..start + rows.len()))
+    }
+
+    /// Starts to fetch the words of `rows`, which a scan will read next.
+    pub fn prefetch(&self, rows: Range<u32>) {
+        if let Some(chunk) = self.chunks.get(self.chunk_of(rows.start))
+            && let Some(packed) = chunk.packed()
+        {
+            let start = (rows.start - chunk.rows.start) as usize;
+            packed.prefetch(start..start + rows.len());
+        }
     }
 
     /// Fills `words`, which is as long as `rows`. The column must have a [`Self::word_range`].
     pub fn read_words(&self, rows: &Rows, words: &mut [i64]) -> Result<()> {
         self.fill(rows, words, |position, run, words| {
-            let chunk = &self.chunks[position];
-            chunk.packed().expect("the column has words").read(run, chunk.rows.start, words)?;
+            self.chunks[position].read_words(run, words)?;
             if let Some(recoding) = self.recoding(position) {
                 words.iter_mut().for_each(|code| *code = recoding[*code as usize]);
             }
@@ -211,6 +246,19 @@ impl Column {
             Some(values) => Ok(take(values, &physical, Some(TakeOptions { check_bounds: true }))?),
             None => from_physical(&physical, &self.data_type),
         }
+    }
+
+    /// The keys under which an index lists `rows`: their words, or the hashes of their texts.
+    pub fn read_keys(&self, rows: &Rows) -> Result<Int64Array> {
+        if is_word_type(&self.data_type) {
+            return Ok(self.read_physical(rows)?.as_primitive().clone());
+        }
+        let mut keys = Vec::with_capacity(rows.len());
+        for batch in split_rows([self], rows, CHECKED_BYTES)? {
+            let texts = self.read(&rows.slice(batch))?;
+            keys.extend(texts.as_string_view().iter().map(|text| text.map(text_key)));
+        }
+        Ok(keys.into())
     }
 
     /// Reads words if the column has them, and otherwise byte strings.

@@ -78,14 +78,27 @@ impl Heap {
         self.read(&Rows::Range(0..self.offsets.len() as u32 - 1), 0)
     }
 
-    /// The bytes of consecutive rows as they are stored, and where each row ends among them.
-    pub fn compressed(&self, rows: &Rows) -> Result<(&[u8], impl Iterator<Item = usize>)> {
-        let (starts, ends) = self.offsets.read_spans(rows, 0)?;
-        let (start, end) = starts
-            .first()
-            .zip(ends.last())
-            .map_or((0, 0), |(&start, &end)| (start as usize, end as usize));
-        Ok((self.strings.read(start..end)?, ends.into_iter().map(move |end| end as usize - start)))
+    /// Appends the strings of `rows` to `bytes` as they are stored, and the end of each to `ends`.
+    pub fn read_compressed(
+        &self,
+        rows: &Rows,
+        first_row: u32,
+        bytes: &mut Vec<u8>,
+        ends: &mut Vec<usize>,
+    ) -> Result<()> {
+        let (own_starts, own_ends) = self.offsets.read_spans(rows, first_row)?;
+        if let (Rows::Range(_), Some(&start), Some(&end)) =
+            (rows, own_starts.first(), own_ends.last())
+        {
+            ends.extend(own_ends.iter().map(|end| bytes.len() + (end - start) as usize));
+            bytes.extend_from_slice(self.strings.read(start as usize..end as usize)?);
+            return Ok(());
+        }
+        for (start, end) in own_starts.into_iter().zip(own_ends) {
+            bytes.extend_from_slice(self.strings.read(start as usize..end as usize)?);
+            ends.push(bytes.len());
+        }
+        Ok(())
     }
 
     pub fn read(&self, rows: &Rows, first_row: u32) -> Result<LargeBinaryArray> {

@@ -5,18 +5,32 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use multiversion::multiversion;
+use twox_hash::XxHash64;
 
-use super::Column;
+use super::key_order::{Listing, Order};
 use super::packed::{Packed, Rows};
+use super::{Column, Deletions, Segment};
 use crate::error::{Error, Result};
-use crate::file::MappedFile;
 use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD};
+use crate::physical::is_word_type;
 use crate::with_lanes;
+
+/// Whether a column of this type can have an index.
+pub fn is_indexable(data_type: &DataType) -> bool {
+    is_word_type(data_type) || *data_type == DataType::Utf8View
+}
+
+/// The key under which an index lists a text. It is part of the stored format.
+pub fn text_key(text: &str) -> i64 {
+    XxHash64::oneshot(0, text.as_bytes()) as i64
+}
 
 /// The index of one column, across all the segments of a table.
 pub struct Index {
     parts: Vec<SegmentIndex>,
+    deletions: Option<Arc<Deletions>>,
 }
 
 /// The matches of a lookup, in two parallel lists: the position of a key among those sought, and a
@@ -36,16 +50,20 @@ impl Matches {
 /// among the distinct keys.
 struct SegmentIndex {
     entry: IndexEntry,
-    first_row: u32,
-    rows: Packed,
+    listing: Listing,
     starts: Option<Packed>,
     directory: DirectoryEntry<Packed>,
 }
 
 impl Index {
-    /// Opens one part for each segment, given with the number of its first row.
-    pub(crate) fn open(parts: &[(&Arc<MappedFile>, &IndexEntry, u32)]) -> Result<Self> {
-        let parts = parts.iter().map(|&(file, entry, first_row)| {
+    /// Each of the `segments` must have an index on the `column`.
+    pub(crate) fn open(
+        segments: &[Segment],
+        column: usize,
+        deletions: Option<Arc<Deletions>>,
+    ) -> Result<Self> {
+        let parts = segments.iter().map(|segment| {
+            let (entry, file) = segment.index(column).expect("the segment has the index");
             let open = |words| Packed::open(file, words);
             let directory = match &entry.directory {
                 DirectoryEntry::Dense => DirectoryEntry::Dense,
@@ -56,14 +74,22 @@ impl Index {
                     shift: *shift,
                 },
             };
-            let rows = open(&entry.rows)?;
+            let order = match &entry.rows {
+                Some(rows) => Order::Stored(open(rows)?.into()),
+                None => Order::Loaded(segment.zoning()?),
+            };
+            let listing = Listing { rows: segment.rows(), order, file: file.clone() };
             let starts = entry.starts.as_ref().map(open).transpose()?;
-            Ok(SegmentIndex { entry: entry.clone(), first_row, rows, starts, directory })
+            Ok(SegmentIndex { entry: entry.clone(), listing, starts, directory })
         });
-        Ok(Self { parts: parts.collect::<Result<_>>()? })
+        Ok(Self { parts: parts.collect::<Result<_>>()?, deletions })
     }
 
-    /// The most rows that any key has.
+    pub(crate) fn listings(&self) -> Vec<Listing> {
+        self.parts.iter().map(|part| part.listing.clone()).collect()
+    }
+
+    /// No key has more rows than this.
     pub fn max_fan_out(&self) -> u64 {
         self.parts.iter().map(|part| u64::from(part.entry.max_fan_out)).max().unwrap_or(0)
     }
@@ -77,7 +103,25 @@ impl Index {
             && self.parts.iter().all(|part| part.entry.unique_with.contains(&column))
     }
 
-    /// The number of rows with each of `keys`.
+    /// The number of rows with each of `keys` that are not deleted, or more for a key with many.
+    pub(crate) fn live_counts(&self, keys: &[i64]) -> Result<Vec<u32>> {
+        /// It matters most whether a key is unique, and each row that is counted costs a read.
+        const MAX_COUNTED_ROWS: u32 = 64;
+        let mut counts = self.counts(keys)?;
+        if self.deletions.is_some() {
+            let is_counted = |&position: &usize| (1..=MAX_COUNTED_ROWS).contains(&counts[position]);
+            let counted: Vec<usize> = (0..keys.len()).filter(is_counted).collect();
+            counted.iter().for_each(|&position| counts[position] = 0);
+            let keys: Vec<i64> = counted.iter().map(|&position| keys[position]).collect();
+            self.probe(&keys, |matches| {
+                matches.probes.iter().for_each(|&probe| counts[counted[probe as usize]] += 1);
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(counts)
+    }
+
+    /// The number of rows with each of `keys`, deleted ones included.
     pub fn counts(&self, keys: &[i64]) -> Result<Vec<u32>> {
         let mut counts = vec![0; keys.len()];
         for part in &self.parts {
@@ -124,7 +168,7 @@ impl Index {
                         .map(|start| start as u32)
                         .collect();
                 }
-                keys = part.keys_of(positions, column)?;
+                keys = part.listing.keys_at(positions, column)?;
             }
             let known = all.len();
             all.extend(keys.iter().map(|&key| (key, true)));
@@ -136,41 +180,6 @@ impl Index {
             first_rank = end;
         }
         Ok(all)
-    }
-
-    /// Ascending keys that cut each segment into ranges of at most `rows` rows, unless a single key
-    /// has more.
-    pub fn splitters(&self, rows: usize, column: &Column) -> Result<Vec<i64>> {
-        let keys = self.parts.iter().map(|part| {
-            part.keys_of((0..part.rows.len() as u32).step_by(rows).skip(1).collect(), column)
-        });
-        let mut keys = keys.collect::<Result<Vec<_>>>()?.concat();
-        keys.sort_unstable();
-        keys.dedup();
-        Ok(keys)
-    }
-
-    /// The rows whose keys are at least `low` and below `high`. The rows of each segment come by
-    /// key, and then in load order.
-    pub fn rows_between(
-        &self,
-        low: Option<i64>,
-        high: Option<i64>,
-        column: &Column,
-    ) -> Result<Vec<u32>> {
-        let mut rows = Vec::new();
-        for part in &self.parts {
-            let first = low.map_or(Ok(0), |key| part.lower_bound(key, column))?;
-            let end =
-                high.map_or(Ok(part.rows.len() as u32), |key| part.lower_bound(key, column))?;
-            rows.extend(
-                part.rows
-                    .read_vec(&Rows::Range(first..end), 0)?
-                    .into_iter()
-                    .map(|row| part.first_row + row as u32),
-            );
-        }
-        Ok(rows)
     }
 
     /// The rank and the number of rows of each key that has more than `rows` rows in one segment.
@@ -197,8 +206,8 @@ impl Index {
         Ok(crowded)
     }
 
-    /// Hands `emit` every row whose word is among `keys`. Within a segment, matches come in the
-    /// order of `keys` and then in load order. NULLs are not indexed.
+    /// Hands `emit` every row whose key is among `keys`. Within a segment, matches come in the
+    /// order of `keys` and then in load order. NULLs and deleted rows are left out.
     pub fn probe<E: From<Error>>(
         &self,
         keys: &[i64],
@@ -207,7 +216,7 @@ impl Index {
         for part in &self.parts {
             let ranks = part.ranks(keys)?;
             let Some(starts) = &part.starts else {
-                emit(part.fetch(ranks)?)?;
+                emit(self.fetch(part, ranks)?)?;
                 continue;
             };
             let (starts, ends) = starts.read_spans(&Rows::List(&ranks.rows), 0)?;
@@ -217,13 +226,24 @@ impl Index {
                     positions.probes.push(probe);
                     positions.rows.push(position as u32);
                     if positions.rows.len() == Matches::MAX_LEN {
-                        emit(part.fetch(std::mem::take(&mut positions))?)?;
+                        emit(self.fetch(part, std::mem::take(&mut positions))?)?;
                     }
                 }
             }
-            emit(part.fetch(positions)?)?;
+            emit(self.fetch(part, positions)?)?;
         }
         Ok(())
+    }
+
+    /// Turns matches with positions in the listing of a `part` into matches with rows.
+    fn fetch(&self, part: &SegmentIndex, mut matches: Matches) -> Result<Matches> {
+        part.listing.to_rows(&mut matches.rows)?;
+        if let Some(deletions) = &self.deletions {
+            let mut rows = matches.rows.iter();
+            matches.probes.retain(|_| rows.next().is_some_and(|&row| !deletions.contains(row)));
+            matches.rows.retain(|&row| !deletions.contains(row));
+        }
+        Ok(matches)
     }
 }
 
@@ -265,55 +285,18 @@ impl SegmentIndex {
             DirectoryEntry::Sorted { keys: sorted, buckets, shift } => {
                 let (starts, ends) = buckets.read_spans(&Rows::List(&slots(*shift)), 0)?;
                 for (probe, (start, end)) in starts.into_iter().zip(ends).enumerate() {
-                    let bucket = sorted.slice(start as usize..end as usize)?;
-                    let sought = keys[probe].wrapping_sub(bucket.base) as u64;
-                    let position = with_lanes!(bucket.lanes, |lanes| search(lanes, sought));
+                    let position = sorted.slice(start as usize..end as usize)?.and_then(|bucket| {
+                        let sought = keys[probe].wrapping_sub(bucket.base) as u64;
+                        with_lanes!(bucket.lanes, |lanes| search(lanes, sought))
+                    });
                     record(probe, start as u32 + position.unwrap_or(0) as u32, position.is_some());
                 }
             }
         }
         found.probes.truncate(count);
         found.rows.truncate(count);
-        self.rows.check_below(&found.rows, self.entry.distinct_keys as usize)?;
+        self.listing.check_below(&found.rows, self.entry.distinct_keys)?;
         Ok(found)
-    }
-
-    /// The keys at these `positions` in the list of rows.
-    fn keys_of(&self, positions: Vec<u32>, column: &Column) -> Result<Vec<i64>> {
-        let mut keys = vec![0; positions.len()];
-        column.read_words(
-            &Rows::List(&self.fetch(Matches { probes: Vec::new(), rows: positions })?.rows),
-            &mut keys,
-        )?;
-        Ok(keys)
-    }
-
-    /// The first position in the list of rows whose key is not below `key`.
-    fn lower_bound(&self, key: i64, column: &Column) -> Result<u32> {
-        let (mut low, mut high) = (0, self.rows.len() as u32);
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.keys_of(vec![middle], column)?[0] < key {
-                low = middle + 1
-            } else {
-                high = middle
-            }
-        }
-        Ok(low)
-    }
-
-    /// Turns positions in the list of rows into the rows' numbers in the table.
-    fn fetch(&self, mut positions: Matches) -> Result<Matches> {
-        if self.starts.is_some() {
-            self.rows.check_below(&positions.rows, self.rows.len())?;
-        }
-        let rows = self.rows.read_vec(&Rows::List(&positions.rows), 0)?;
-        for (position, row) in positions.rows.iter_mut().zip(rows) {
-            *position = self.first_row.saturating_add(row as u32);
-        }
-        self.rows
-            .check_below(&positions.rows, self.first_row as usize + self.rows.max as usize + 1)?;
-        Ok(positions)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Narrow words, read in place from the map.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, try_cast_slice};
 
-use super::unpack::{gather, prefetch_after, widen};
-use crate::error::Result;
+use super::get_or_try_init;
+use super::unpack::{gather, gather_framed, prefetch_all, widen};
+use crate::error::{Error, Result};
 use crate::file::{Buffer, MappedFile};
-use crate::manifest::{PackedEntry, packed_width};
+use crate::manifest::{Cuts, FRAME_PADDING, Frame, Layout, PackedEntry, Packing};
 
 /// Some rows of a table, by number. Reading a row that the table lacks panics.
 #[derive(Clone, Debug)]
@@ -29,6 +30,13 @@ impl Rows<'_> {
         self.len() == 0
     }
 
+    pub fn to_vec(&self) -> Vec<u32> {
+        match self {
+            Self::Range(range) => range.clone().collect(),
+            Self::List(list) => list.to_vec(),
+        }
+    }
+
     /// The rows at these positions among them.
     pub fn slice(&self, positions: Range<usize>) -> Self {
         match self {
@@ -40,14 +48,16 @@ impl Rows<'_> {
     }
 }
 
-/// Consecutive words as they are stored. Each word is `base` plus its lane, with wrapping.
+/// Consecutive words as they are stored. Each word is `base` plus its lane times `step`, with
+/// wrapping.
 #[derive(Clone, Copy)]
 pub struct PackedSlice<'a> {
     pub base: i64,
+    pub step: u64,
     pub lanes: Lanes<'a>,
 }
 
-/// The offsets of words from their base, as unsigned integers of one width.
+/// The distances of words from their base, as unsigned integers of one width.
 #[derive(Clone, Copy)]
 pub enum Lanes<'a> {
     U8(&'a [u8]),
@@ -72,65 +82,153 @@ macro_rules! with_lanes {
 pub(crate) struct Packed {
     pub min: i64,
     pub max: i64,
-    width: usize,
+    len: usize,
+    step: u64,
+    frames: Frames,
     buffer: Buffer,
 }
 
+enum Frames {
+    One(Frame),
+    /// The cell is set once the frames are known to lie within the lanes.
+    Many(Cuts, Buffer, OnceLock<()>),
+}
+
 impl Packed {
-    pub fn open(
-        file: &Arc<MappedFile>,
-        &PackedEntry { min, max, extent }: &PackedEntry,
-    ) -> Result<Self> {
-        Ok(Self { min, max, width: packed_width(min, max), buffer: Buffer::new(file, extent)? })
+    pub fn open(file: &Arc<MappedFile>, entry: &PackedEntry) -> Result<Self> {
+        let &PackedEntry { min, max, extent, .. } = entry;
+        let Packing { len, step, layout } = entry.packing();
+        let frames = match layout {
+            Layout::Flat { width } => Frames::One(Frame::new(min, width, 0, 0)),
+            Layout::Framed { cuts, frames } => {
+                Frames::Many(cuts, Buffer::new(file, frames)?, OnceLock::new())
+            }
+        };
+        Ok(Self { min, max, len, step, frames, buffer: Buffer::new(file, extent)? })
     }
 
     pub fn len(&self) -> usize {
-        self.buffer.len() / self.width
+        self.len
     }
 
-    /// Checks that `positions` are below `end`. They were read from a file, and so cannot be
-    /// trusted as indexes into a buffer.
+    /// The error for words that cannot be right.
+    pub fn inconsistency(&self) -> Error {
+        self.buffer.inconsistency()
+    }
+
+    /// The frame of the word at `position`, and the position at which that frame ends.
     #[inline]
-    pub fn check_below(&self, positions: &[u32], end: usize) -> Result<()> {
-        let end = u32::try_from(end).unwrap_or(u32::MAX);
-        if positions.iter().fold(false, |is_past, &position| is_past | (position >= end)) {
-            Err(self.buffer.inconsistency())
-        } else {
-            Ok(())
+    fn frame_at(&self, position: usize) -> Result<(Frame, usize)> {
+        let (frame, end) = match &self.frames {
+            Frames::One(frame) => (*frame, self.len),
+            Frames::Many(cuts, frames, _) => {
+                let run = cuts.run_of(position);
+                let bytes =
+                    frames.read(run * size_of::<Frame>()..(run + 1) * size_of::<Frame>())?;
+                (*bytemuck::from_bytes(bytes), cuts.end_of(run).min(self.len))
+            }
+        };
+        if position < end { Ok((frame, end)) } else { Err(self.inconsistency()) }
+    }
+
+    #[inline]
+    fn lane_bytes(&self, frame: Frame, positions: Range<usize>) -> Result<&[u8]> {
+        self.buffer.read(frame.offset_of(positions.start)..frame.offset_of(positions.end))
+    }
+
+    /// The words at `positions` as they are stored, if they share a frame and their lanes are
+    /// integers of the processor.
+    #[inline]
+    pub fn slice(&self, positions: Range<usize>) -> Result<Option<PackedSlice<'_>>> {
+        if positions.is_empty() {
+            return Ok(None);
         }
+        let (frame, end) = self.frame_at(positions.start)?;
+        if positions.end > end || !frame.width().is_power_of_two() {
+            return Ok(None);
+        }
+        let bytes = self.lane_bytes(frame, positions)?;
+        let lanes = match frame.width() {
+            1 => Some(Lanes::U8(bytes)),
+            2 => try_cast_slice(bytes).ok().map(Lanes::U16),
+            4 => try_cast_slice(bytes).ok().map(Lanes::U32),
+            _ => try_cast_slice(bytes).ok().map(Lanes::U64),
+        };
+        Ok(lanes.map(|lanes| PackedSlice { base: frame.base, step: self.step, lanes }))
     }
 
+    /// Starts to fetch the lanes of these `positions`, which a scan will read next.
     #[inline]
-    pub fn slice(&self, range: Range<usize>) -> Result<PackedSlice<'_>> {
-        let bytes = self
-            .buffer
-            .read(range.start.saturating_mul(self.width)..range.end.saturating_mul(self.width))?;
-        Ok(PackedSlice { base: self.min, lanes: self.lanes(bytes) })
+    pub fn prefetch(&self, positions: Range<usize>) {
+        if let Ok((frame, end)) = self.frame_at(positions.start) {
+            let bytes = frame.offset_of(positions.start)..frame.offset_of(positions.end.min(end));
+            prefetch_all(self.buffer.unverified().get(bytes).unwrap_or_default());
+        }
     }
 
     /// Fills `words` from `rows`, in whose numbering this buffer starts at `first_row`.
-    pub fn read(&self, rows: &Rows, first_row: u32, words: &mut [i64]) -> Result<()> {
-        match rows {
-            Rows::Range(range) => {
-                let start = (range.start - first_row) as usize;
-                with_lanes!(self.scan(start..start + range.len())?.lanes, |lanes| {
-                    widen(lanes, self.min, words)
-                })
+    pub fn read(&self, rows: &Rows, first_row: u32, mut words: &mut [i64]) -> Result<()> {
+        let position = |row: &u32| (row - first_row) as usize;
+        match (rows, &self.frames) {
+            (Rows::Range(range), _) => {
+                let mut start = position(&range.start);
+                while !words.is_empty() {
+                    let (frame, end) = self.frame_at(start)?;
+                    let own;
+                    (own, words) = words.split_at_mut(words.len().min(end - start));
+                    let bytes = self.lane_bytes(frame, start..start + own.len())?;
+                    widen(bytes, frame, self.step, own);
+                    start += own.len();
+                }
             }
-            Rows::List(list) => {
-                let offsets = list.iter().map(|row| (row - first_row) as usize * self.width);
-                with_lanes!(self.lanes(self.buffer.read_scattered(offsets)?), |lanes| {
-                    gather(lanes, self.min, list, first_row, words)
-                })
+            (Rows::List(list), &Frames::One(frame)) => {
+                let offsets = list.iter().map(|row| frame.offset_of(position(row)));
+                let bytes = self.buffer.read_scattered(offsets, frame.width())?;
+                gather(bytes, frame, self.step, list, first_row, words);
+            }
+            (Rows::List(list), Frames::Many(cuts, frames, is_checked)) => {
+                let frames: &[Frame] = cast_slice(frames.read(0..frames.len())?);
+                get_or_try_init(is_checked, || self.check_frames(*cuts, frames))?;
+                let offset = |position: usize| frames[cuts.run_of(position)].offset_of(position);
+                let offsets = list.iter().map(position).map(offset);
+                let bytes = self.buffer.read_scattered(offsets, size_of::<u64>())?;
+                gather_framed(bytes, (*cuts, frames), self.step, list, first_row, words);
             }
         }
         Ok(())
+    }
+
+    /// Checks that a gather can load every lane, as it cannot report an error for each.
+    fn check_frames(&self, cuts: Cuts, frames: &[Frame]) -> Result<()> {
+        let mut start = 0;
+        let fits = frames.iter().enumerate().all(|(run, frame)| {
+            let end = cuts.end_of(run).min(self.len);
+            let offsets = [std::mem::replace(&mut start, end), end].map(|at| frame.offset_of(at));
+            offsets.iter().all(|&offset| offset <= self.buffer.len() - FRAME_PADDING)
+        });
+        if fits { Ok(()) } else { Err(self.inconsistency()) }
     }
 
     pub fn read_vec(&self, rows: &Rows, first_row: u32) -> Result<Vec<i64>> {
         let mut words = vec![0; rows.len()];
         self.read(rows, first_row, &mut words)?;
         Ok(words)
+    }
+
+    /// All the words, which must be ascending numbers below `end`.
+    pub fn read_ascending(&self, end: u32) -> Result<Vec<u32>> {
+        let words = self.read_vec(&Rows::Range(0..self.len as u32), 0)?;
+        let is_valid = words.is_sorted_by(|a, b| a < b)
+            && words
+                .first()
+                .into_iter()
+                .chain(words.last())
+                .all(|word| (0..end.into()).contains(word));
+        if is_valid {
+            Ok(words.into_iter().map(|word| word as u32).collect())
+        } else {
+            Err(self.inconsistency())
+        }
     }
 
     /// The word at each of `rows`, and the word after each.
@@ -145,23 +243,5 @@ impl Packed {
             }
         };
         Ok((self.read_vec(rows, first_row)?, ends?))
-    }
-
-    /// As [`Self::slice`], for a scan that will next read as many words again.
-    #[inline]
-    pub fn scan(&self, range: Range<usize>) -> Result<PackedSlice<'_>> {
-        let bytes = self.buffer.read(range.start * self.width..range.end * self.width)?;
-        prefetch_after(bytes);
-        Ok(PackedSlice { base: self.min, lanes: self.lanes(bytes) })
-    }
-
-    #[inline]
-    fn lanes<'a>(&self, bytes: &'a [u8]) -> Lanes<'a> {
-        match self.width {
-            1 => Lanes::U8(bytes),
-            2 => Lanes::U16(cast_slice(bytes)),
-            4 => Lanes::U32(cast_slice(bytes)),
-            _ => Lanes::U64(cast_slice(bytes)),
-        }
     }
 }

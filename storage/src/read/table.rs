@@ -6,12 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::{Chunk, Column, Index};
+use super::key_order::Listing;
+use super::{Column, Deletions, Index, KeyOrder, Segment, get_or_try_init};
 use crate::error::{Error, Result};
 use crate::file::MappedFile;
-use crate::manifest::{self, Constraints, SegmentEntry, TableEntry, widest};
-use crate::measure::{FieldPath, Measure};
-use crate::physical::float_from_word;
+use crate::manifest::{self, Constraints, TableEntry, widest};
+use crate::measure::Measure;
+use crate::physical::is_word_type;
+use crate::zone::Zone;
 
 /// One version of a table. It stays readable whatever is committed later.
 pub struct Table {
@@ -20,107 +22,70 @@ pub struct Table {
     definition: TableEntry,
     schema: SchemaRef,
     segments: Vec<Segment>,
-    /// Columns and indexes are opened on first use, so that a query pays only for what it reads.
+    zones: Arc<[Zone]>,
+    /// For each zone, its segment and its number there.
+    zone_origins: Arc<[(usize, usize)]>,
+    /// These are opened on first use, so that a query pays only for what it reads.
     columns: Vec<OnceLock<Arc<Column>>>,
     indexes: Vec<OnceLock<Option<Arc<Index>>>>,
-}
-
-/// Rows that were shuffled together.
-pub struct Segment {
-    rows: Range<u32>,
-    entry: SegmentEntry,
-    file: Arc<MappedFile>,
-    index_files: Vec<Arc<MappedFile>>,
-}
-
-impl Segment {
-    /// The numbers of its rows in the table.
-    pub fn rows(&self) -> Range<u32> {
-        self.rows.clone()
-    }
-
-    /// The rows that are no random sample, and must be read whole before any estimate.
-    pub fn head(&self) -> Range<u32> {
-        self.rows.start..self.rows.start + self.entry.head_rows
-    }
-
-    /// The rows after the head, which are in uniformly random order.
-    pub fn shuffled(&self) -> Range<u32> {
-        self.head().end..self.rows.end
-    }
-
-    /// The range of a measure in this segment; see [`Table::range_of`].
-    fn range_of(&self, measure: &Measure, skips_head: bool) -> Option<(f64, f64)> {
-        const UNKNOWN: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
-        if skips_head && self.shuffled().is_empty() {
-            return None;
-        }
-        match (self.entry.measures.iter().find(|entry| entry.measure == *measure), measure) {
-            (Some(entry), _) => {
-                let (low, high) = if skips_head { entry.body? } else { entry.range? };
-                let (low, high) = (float_from_word(low), float_from_word(high));
-                // The comparison fails for NaN.
-                Some(if low <= high { (low, high) } else { UNKNOWN })
-            }
-            (None, Measure::Value(path)) => {
-                self.entry.chunks.get(path.column).and_then(|chunk| chunk.limits).or(Some(UNKNOWN))
-            }
-            (None, _) => Some(UNKNOWN),
-        }
-    }
-
-    /// The greatest [`Measure::Length`] in a column, if the segment has recorded it.
-    fn max_length(&self, column: usize) -> Option<usize> {
-        let length = Measure::Length(FieldPath { column, fields: Vec::new() });
-        let (_, longest) = self.range_of(&length, false).unwrap_or_default();
-        longest.is_finite().then_some(longest as usize)
-    }
-
-    fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
-        self.index_files.iter().chain([&self.file])
-    }
+    deletions: OnceLock<Option<Arc<Deletions>>>,
 }
 
 impl Table {
     pub(crate) fn open(directory: &Path, name: &str, entry: &TableEntry) -> Result<Self> {
-        let mut table = Self::empty(name, entry.schema(directory)?);
-        if !entry.is_consistent(&table.schema) {
+        let schema = entry.schema(directory)?;
+        if !entry.is_consistent(&schema) {
             return Err(Error::damaged(
                 &directory.join(manifest::FILE_NAME),
                 "its sizes do not fit one another",
             ));
         }
-        table.definition = TableEntry { segments: Vec::new(), ..entry.clone() };
+        let mut segments = Vec::new();
         for segment in &entry.segments {
-            let open = |file| MappedFile::open(directory, file);
-            let index_files = segment.indexes.iter().map(|index| open(&index.file));
-            table.push(segment.clone(), open(&segment.file)?, index_files.collect::<Result<_>>()?);
+            let files = segment.files().map(|file| MappedFile::open(directory, file));
+            segments.push(Segment::new(segment.clone(), files.collect::<Result<_>>()?));
         }
-        Ok(table)
+        let definition = TableEntry { segments: Vec::new(), ..entry.clone() };
+        Ok(Self { definition, ..Self::of_segments(name, schema, segments) })
     }
 
     /// Makes a table that has no rows, and is in no database.
     pub fn empty(name: &str, schema: SchemaRef) -> Self {
+        Self::of_segments(name, schema, Vec::new())
+    }
+
+    /// Makes a table that is in no database. It numbers the rows of the `segments` afresh.
+    pub(crate) fn of_segments(name: &str, schema: SchemaRef, mut segments: Vec<Segment>) -> Self {
+        let mut zones = Vec::new();
+        let mut zone_origins = Vec::new();
+        let mut end = 0;
+        for (position, segment) in segments.iter_mut().enumerate() {
+            segment.rows = end..end + segment.entry.rows;
+            end = segment.rows.end;
+            for (number, rows) in segment.zones().into_iter().enumerate() {
+                if !rows.is_empty() {
+                    zones.push(Zone { rows, is_head: number == 0 });
+                    zone_origins.push((position, number));
+                }
+            }
+        }
         let with_rowid = 0..=schema.fields().len();
         Self {
             name: name.to_owned(),
             definition: TableEntry::default(),
-            segments: Vec::new(),
+            segments,
+            zones: zones.into(),
+            zone_origins: zone_origins.into(),
             columns: with_rowid.clone().map(|_| OnceLock::new()).collect(),
             indexes: with_rowid.map(|_| OnceLock::new()).collect(),
+            deletions: OnceLock::new(),
             schema,
         }
     }
 
-    /// Adds a segment to a table of which nothing has been read yet.
-    pub(crate) fn push(
-        &mut self,
-        entry: SegmentEntry,
-        file: Arc<MappedFile>,
-        index_files: Vec<Arc<MappedFile>>,
-    ) {
-        let rows = self.rows()..self.rows() + entry.rows;
-        self.segments.push(Segment { rows, entry, file, index_files });
+    /// A table of the same columns, with other `segments`.
+    pub(crate) fn with_segments(&self, segments: Vec<Segment>) -> Self {
+        Self::of_segments(&self.name, self.schema.clone(), segments)
     }
 
     pub fn name(&self) -> &str {
@@ -145,12 +110,56 @@ impl Table {
         &self.schema
     }
 
+    /// The rows that have numbers. Some of them may be [deleted](Self::deletions).
     pub fn rows(&self) -> u32 {
         self.segments.last().map_or(0, |segment| segment.rows.end)
     }
 
     pub fn segments(&self) -> &[Segment] {
         &self.segments
+    }
+
+    /// The rows that are not deleted.
+    pub fn live_rows(&self) -> u32 {
+        self.rows() - self.segments.iter().map(|segment| segment.entry.deleted_rows()).sum::<u32>()
+    }
+
+    /// Whether [compacting](crate::Loader::compact) the table would gain nothing.
+    pub fn is_compact(&self) -> bool {
+        self.segments.len() <= 1
+            && self.live_rows() == self.rows()
+            && self.segments.iter().all(Segment::keeps_load_order)
+    }
+
+    /// The deleted rows, if there are any. Indexes leave them out, but a [`Column`] does not.
+    pub fn deletions(&self) -> Result<Option<&Arc<Deletions>>> {
+        let read = || {
+            if self.live_rows() == self.rows() {
+                return Ok(None);
+            }
+            let mut deletions = Deletions::none(&self.zones);
+            for segment in &self.segments {
+                for list in 0..segment.entry.deletions.len() {
+                    let rows = segment.deletion_list(list)?.into_iter();
+                    deletions.extend(rows.map(|row| segment.rows.start + row), &self.zones);
+                }
+            }
+            Ok(Some(deletions.into()))
+        };
+        Ok(get_or_try_init(&self.deletions, read)?.as_ref())
+    }
+
+    /// The zones in the order of their rows. None is empty.
+    pub fn zones(&self) -> &Arc<[Zone]> {
+        &self.zones
+    }
+
+    /// About `len` random rows outside the head, or the first rows of a table that is all head. They
+    /// are in about so many `stretches`, which are spread evenly over the table.
+    pub fn sample(&self, len: u32, stretches: u32) -> Vec<Range<u32>> {
+        let bodies = self.zones.iter().filter(|zone| !zone.is_head);
+        let sample = sample_zones(bodies.map(|zone| zone.rows.clone()).collect(), len, stretches);
+        if sample.is_empty() { std::iter::once(0..self.rows().min(len)).collect() } else { sample }
     }
 
     /// The size of its files, indexes included.
@@ -169,16 +178,14 @@ impl Table {
             let field = self.schema.fields().get(position);
             let data_type = field.map_or(DataType::Int64, |field| field.data_type().clone());
             let chunks = self.segments.iter().map(|segment| {
-                let mut chunk =
-                    Chunk::open(&segment.file, &segment.entry.chunks[position], segment.rows())?;
-                chunk.body.take_if(|_| segment.shuffled().is_empty());
+                let mut chunk = segment.chunk(position)?;
                 if matches!(data_type, DataType::Utf8View | DataType::BinaryView) {
                     chunk.max_length = chunk.max_length.or_else(|| segment.max_length(position));
                 }
                 Ok(chunk)
             });
             let chunks = chunks.collect::<Result<_>>()?;
-            Ok(Arc::new(Column::new(data_type, chunks)?))
+            Ok(Arc::new(Column::new(data_type, chunks, self.zone_origins.clone())?))
         })
     }
 
@@ -188,18 +195,52 @@ impl Table {
         widest(self.segments.iter().filter_map(|segment| segment.range_of(measure, skips_head)))
     }
 
-    /// The index on a column, if every segment has one.
+    /// The index on the words of a column, if every segment has one.
     pub fn index(&self, position: usize) -> Result<Option<&Arc<Index>>> {
-        let index = get_or_try_init(&self.indexes[position], || {
-            let parts = self.segments.iter().map(|segment| {
-                let mut indexes = segment.index_files.iter().zip(&segment.entry.indexes);
-                let (file, entry) = indexes.find(|(_, entry)| entry.column == position)?;
-                Some((file, entry, segment.rows.start))
-            });
-            let parts = parts.collect::<Option<Vec<_>>>().filter(|parts| !parts.is_empty());
-            parts.map(|parts| Index::open(&parts).map(Arc::new)).transpose()
-        });
-        Ok(index?.as_ref())
+        if self.has_words(position) { self.any_index(position) } else { Ok(None) }
+    }
+
+    /// The index on a column of text, if every segment has one. Its keys are those of
+    /// [`text_key`](super::text_key), so it may also find rows with another text.
+    pub fn text_index(&self, position: usize) -> Result<Option<&Arc<Index>>> {
+        if self.has_words(position) { Ok(None) } else { self.any_index(position) }
+    }
+
+    fn has_words(&self, position: usize) -> bool {
+        self.schema.fields().get(position).is_none_or(|field| is_word_type(field.data_type()))
+    }
+
+    /// The index on a column of any type. Its keys are those of [`Column::read_keys`].
+    pub fn any_index(&self, position: usize) -> Result<Option<&Arc<Index>>> {
+        let open = || {
+            let is_indexed = |segment: &Segment| segment.index(position).is_some();
+            if self.segments.is_empty() || !self.segments.iter().all(is_indexed) {
+                return Ok(None);
+            }
+            Ok(Some(Index::open(&self.segments, position, self.deletions()?.cloned())?.into()))
+        };
+        Ok(get_or_try_init(&self.indexes[position], open)?.as_ref())
+    }
+
+    /// The rows by the words of a column, if it has an index.
+    pub fn index_order(&self, position: usize) -> Result<Option<KeyOrder>> {
+        let listings = self.index(position)?.map(|index| index.listings());
+        listings.map(|listings| self.key_order(position, listings)).transpose()
+    }
+
+    /// The rows by the words of a column, if each segment was loaded in that order.
+    pub fn load_order(&self, position: usize) -> Result<Option<KeyOrder>> {
+        let is_sorted = |segment: &Segment| segment.is_sorted_by(position);
+        if self.segments.is_empty() || !self.segments.iter().all(is_sorted) {
+            return Ok(None);
+        }
+        let listings = self.segments.iter().map(Segment::load_order).collect::<Result<_>>()?;
+        self.key_order(position, listings).map(Some)
+    }
+
+    fn key_order(&self, position: usize, listings: Vec<Listing>) -> Result<KeyOrder> {
+        let column = self.column(position)?.clone();
+        Ok(KeyOrder { listings, column, deletions: self.deletions()?.cloned() })
     }
 
     /// Checks every stored byte against its checksum.
@@ -213,13 +254,28 @@ impl Table {
     }
 
     fn files(&self) -> impl Iterator<Item = &Arc<MappedFile>> {
-        self.segments.iter().flat_map(Segment::files)
+        self.segments.iter().flat_map(|segment| &segment.files)
     }
 }
 
-fn get_or_try_init<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(value) => Ok(value),
-        None => make().map(|value| cell.get_or_init(|| value)),
+/// About `len` rows of the `zones`, in about so many `stretches` at even distances.
+pub fn sample_zones(zones: Vec<Range<u32>>, len: u32, stretches: u32) -> Vec<Range<u32>> {
+    let rows: u64 = zones.iter().map(|zone| zone.len() as u64).sum();
+    if rows <= len.into() {
+        return zones;
     }
+    let stretches = u64::from(stretches.clamp(1, len.max(1)));
+    let stretch_rows = u64::from(len) / stretches;
+    let mut middles =
+        (0..stretches).map(|number| (2 * number + 1) * rows / (2 * stretches)).peekable();
+    let mut end = 0;
+    let mut sample = Vec::new();
+    for zone in zones {
+        end += zone.len() as u64;
+        // Any rows of a zone are a sample of it, so its stretches are taken together.
+        let own = std::iter::from_fn(|| middles.next_if(|&middle| middle < end)).count() as u64;
+        let taken = (own * stretch_rows).min(zone.len() as u64) as u32;
+        sample.extend((taken > 0).then(|| zone.start..zone.start + taken));
+    }
+    sample
 }

@@ -1,47 +1,55 @@
 //! One column of a segment that is being built.
 //!
 //! Byte strings are codes until their dictionary is full, and are then compressed as they come. So
-//! each is hashed or compressed once, and the shuffle moves only words and compressed bytes.
+//! each is hashed or compressed once, and only words and compressed bytes go through the runs.
 
 use std::borrow::BorrowMut;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, AsArray};
-use arrow::compute::{max, min};
+use arrow::array::{Array, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
 use fsst::Compressor;
 
-use super::chunk::{Encoding, compress};
+use super::chunk::{Encoding, WordEncoding, compress};
 use super::dictionary::Dictionary;
 use super::head::{Claim, Words};
-use super::shuffle::{BUCKETS_PER_RUN, Bucket, MergePlan, RunRow};
-use super::values::{Strings, Values};
+use super::packed::{LaneFormat, StepFinder, word_range};
+use super::values::{Piece, Strings, Values};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
-use crate::manifest::{BodyEntry, ChunkEntry, widest};
+use crate::manifest::{ChunkEntry, ValuesEntry, widest};
 use crate::physical::{is_word_type, to_physical, word_as_number};
-use crate::read::{Chunk, Rows};
+use crate::read::{Chunk, Rows, Zoning};
 
-/// The strings of a run are put in order and written about this many bytes at a time.
-const GATHERED_BYTES: usize = 256 << 10;
+/// While zones are written, the runs' pages leave the resident set after each so many pieces.
+const PIECES_BETWEEN_RELEASES: usize = 32;
+/// Several pieces of long strings are gathered at a time, and each is in memory twice.
+const PIECES_PER_WAVE: usize = 4;
 
 #[derive(Default)]
 pub(super) struct ColumnBuilder {
     kind: Kind,
     /// The rows that wait for the next run.
     pending: Values,
+    /// The bytes of the pending strings before compression.
+    pending_length: usize,
     has_nulls: bool,
-    /// The total and the greatest length of its byte strings before compression.
-    total_length: usize,
+    /// The greatest length of a byte string before compression.
     max_length: usize,
-    /// The location of each run in the column's temporary file, and its number of rows.
-    runs: Vec<(ChunkEntry, u32)>,
+    runs: Vec<Run>,
+}
+
+/// Rows that wait in the column's temporary file, in load order.
+struct Run {
+    entry: ChunkEntry,
+    positions: Range<u32>,
+    /// The bytes of its strings before compression.
+    length: usize,
 }
 
 enum Kind {
-    /// The column has words. Their range is known once there is one that is not NULL.
-    Words(Option<(i64, i64)>),
+    Words(WordStatistics),
     /// The column has byte strings, whose dictionary is still growing.
     Codes(Dictionary),
     /// The dictionary was given up, and strings are compressed as they come. Earlier runs still
@@ -52,9 +60,33 @@ enum Kind {
     Sorted(Strings, Vec<i64>),
 }
 
+/// What is known of the words so far, without those under NULLs.
+#[derive(Default)]
+struct WordStatistics {
+    range: Option<(i64, i64)>,
+    /// The range of the words that are in no run yet.
+    pending_range: Option<(i64, i64)>,
+    steps: StepFinder,
+    is_unsorted: bool,
+}
+
+impl WordStatistics {
+    fn add(&mut self, words: &Int64Array) {
+        let without_nulls: Option<Vec<i64>> =
+            (words.null_count() > 0).then(|| words.iter().flatten().collect());
+        let words = without_nulls.as_deref().unwrap_or(words.values());
+        let follows = self.range.zip(words.first()).is_none_or(|((_, max), &first)| max <= first);
+        self.is_unsorted = self.is_unsorted || !follows || !words.is_sorted();
+        self.steps.add(words);
+        let range = word_range(words);
+        self.pending_range = widest(self.pending_range.into_iter().chain(range));
+        self.range = widest(self.range.into_iter().chain(range));
+    }
+}
+
 impl Default for Kind {
     fn default() -> Self {
-        Self::Words(None)
+        Self::Words(WordStatistics::default())
     }
 }
 
@@ -80,11 +112,6 @@ impl ColumnBuilder {
         }
     }
 
-    /// The values of a word column that are in no run yet.
-    pub fn pending_words(&self) -> &[i64] {
-        &self.pending.words
-    }
-
     /// Adds values, which must have the same stored type each time.
     pub fn push(&mut self, values: &dyn Array) -> Result<()> {
         to_physical(values).map(|physical| self.push_physical(&physical))
@@ -98,13 +125,13 @@ impl ColumnBuilder {
             self.has_nulls = true;
         }
         if let Some(strings) = values.as_binary_view_opt() {
-            self.total_length += strings.lengths().map(|length| length as usize).sum::<usize>();
+            self.pending_length += strings.lengths().map(|length| length as usize).sum::<usize>();
             self.max_length = self.max_length.max(strings.lengths().max().unwrap_or(0) as usize);
         }
         match (&mut self.kind, values.as_binary_view_opt()) {
-            (Kind::Words(range), None) => {
+            (Kind::Words(statistics), None) => {
                 let words = values.as_primitive::<Int64Type>();
-                *range = widest(min(words).zip(max(words)).into_iter().chain(*range));
+                statistics.add(words);
                 pending.words.extend_from_slice(words.values());
             }
             (Kind::Words(_), Some(strings)) => {
@@ -152,50 +179,81 @@ impl ColumnBuilder {
         }
     }
 
-    fn encoding(&self) -> Encoding<'_> {
+    /// The encoding of the pending rows, or of all rows.
+    fn encoding(&self, of_pending: bool) -> Encoding<'_> {
         match &self.kind {
-            Kind::Words(range) => {
-                range.map_or(Encoding::Words(0, 0), |(min, max)| Encoding::Words(min, max))
+            Kind::Words(WordStatistics { range, pending_range, steps, .. }) => {
+                let range = pending_range.filter(|_| of_pending).or(*range).unwrap_or_default();
+                Encoding::Words(WordEncoding { range, step: steps.step(), cuts: None })
             }
-            Kind::Codes(dictionary) => Encoding::Words(0, dictionary.entries.len() as i64),
+            Kind::Codes(dictionary) => {
+                Encoding::Words(WordEncoding::of_codes(dictionary.entries.len()))
+            }
             Kind::Compressed(compressor, _) => Encoding::Heap(compressor),
             Kind::Sorted(entries, _) => Encoding::Dictionary(entries),
         }
     }
 
-    /// Writes the pending rows in this `order`. Columns do so side by side, and take turns at the file.
+    fn is_sorted(&self) -> bool {
+        matches!(&self.kind, Kind::Words(statistics) if !statistics.is_unsorted && !self.has_nulls)
+    }
+
+    /// The chunk of a column of so many `rows` whose words all differ, if they count up from one to
+    /// the next. Nothing is written for it.
+    pub fn as_sequence(&self, rows: u32) -> Option<ChunkEntry> {
+        let (first, last) = self.encoding(false).words()?.range;
+        let is_sequence = self.is_sorted() && last.abs_diff(first) == u64::from(rows - 1);
+        is_sequence.then(|| ChunkEntry {
+            is_sorted: true,
+            ..ChunkEntry::of(ValuesEntry::Sequence { first })
+        })
+    }
+
+    /// Writes the pending rows in load order. Columns do so side by side, and take turns at the file.
     pub fn write_pending(
         &mut self,
         writer: &Mutex<impl BorrowMut<FileWriter>>,
-        order: &[u32],
     ) -> Result<ChunkEntry> {
-        let encoding = self.encoding();
-        let range = encoding.word_range();
-        let has_nulls = !self.pending.nulls.is_empty();
-        // Strings are gathered a part at a time, so that the run is not in memory twice.
-        let parts = self.pending.strings.bytes.len().div_ceil(GATHERED_BYTES).max(1);
-        let parts = order.chunks(order.len().div_ceil(parts).max(1));
-        let mut pieces = parts.map(|part| self.pending.arranged(part, range, has_nulls));
-        // The first piece is made before the lock is taken. For words it is the only one.
-        let pieces = pieces.next().into_iter().chain(pieces);
+        let mut values = std::mem::take(&mut self.pending);
+        let encoding = self.encoding(true);
+        let nulls = if values.nulls.is_empty() { Vec::new() } else { values.null_flags(None) };
+        let piece = match encoding.words() {
+            Some(words) => values.lanes(None, words.flat_format()),
+            None => Piece { strings: std::mem::take(&mut values.strings), ..Piece::default() },
+        };
         let mut writer = writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = encoding.write_serially((*writer).borrow_mut(), pieces);
+        let entry = encoding.write_serially((*writer).borrow_mut(), [Piece { nulls, ..piece }])?;
         drop(writer);
-        self.pending.clear();
-        entry
+        values.clear();
+        self.pending = values;
+        Ok(ChunkEntry { is_sorted: self.is_sorted(), ..entry })
     }
 
-    pub fn spill_run(&mut self, writer: &Mutex<FileWriter>, order: &[u32]) -> Result<()> {
-        self.write_pending(writer, order).map(|entry| self.runs.push((entry, order.len() as u32)))
+    /// Writes the pending rows, which have these `positions` in load order, as a run.
+    pub fn spill_run(&mut self, writer: &Mutex<FileWriter>, positions: Range<u32>) -> Result<()> {
+        let entry = self.write_pending(writer)?;
+        self.runs.push(Run { entry, positions, length: std::mem::take(&mut self.pending_length) });
+        if let Kind::Words(statistics) = &mut self.kind {
+            statistics.pending_range = None;
+        }
+        Ok(())
     }
 
+    /// Opens the runs as chunks, whose rows are numbered by their positions in load order.
     fn open_runs(&self, file: &Arc<MappedFile>) -> Result<Vec<Chunk>> {
-        self.runs.iter().map(|(entry, rows)| Chunk::open(file, entry, 0..*rows)).collect()
+        let open = |run: &Run| {
+            Chunk::open(file, &run.entry, run.positions.clone(), || {
+                unreachable!("a run is no sequence")
+            })
+        };
+        self.runs.iter().map(open).collect()
     }
 
     /// The rows that the column wants in the head. All its rows must be in the runs in `file`.
     pub fn claims(&self, file: &Arc<MappedFile>, data_type: &DataType) -> Result<Vec<Claim>> {
-        let Some((min, max)) = self.encoding().word_range() else { return Ok(Vec::new()) };
+        let Some(WordEncoding { range: (min, max), .. }) = self.encoding(false).words() else {
+            return Ok(Vec::new());
+        };
         let runs = self.open_runs(file)?;
         let mut claims = Vec::new();
         let words = Words { runs: &runs, min, max };
@@ -207,86 +265,162 @@ impl ColumnBuilder {
         Ok(claims)
     }
 
-    /// The rows of the runs in `file`, sorted by their words.
-    pub fn rows_by_word(&self, file: &Arc<MappedFile>) -> Result<Vec<RunRow>> {
-        let mut rows = Vec::new();
-        for (run, number) in self.open_runs(file)?.iter().zip(0..) {
-            let mut values = Values::default();
-            self.read_run(run, run.rows.clone(), &mut values)?;
-            rows.extend(values.words.into_iter().zip(0..).map(|(word, row)| (word, (number, row))));
-        }
-        rows.sort_unstable();
-        Ok(rows.into_iter().map(|(_, row)| row).collect())
-    }
-
-    /// Writes the rows of the runs in `file` in the order of `plan`, about `wave_bytes` at a time.
-    pub fn write_merged(
+    /// Writes the rows of the runs in `file` in the order of `zoning`, about `wave_bytes` at a time.
+    pub fn write_zones(
         self,
         writer: &mut FileWriter,
         file: &Arc<MappedFile>,
-        plan: &MergePlan,
+        zoning: &Zoning,
+        data_type: &DataType,
         wave_bytes: usize,
     ) -> Result<ChunkEntry> {
         let runs = self.open_runs(file)?;
-        let encoding = self.encoding();
-        let (mean_bytes, max_bytes) = self.mean_and_max_row_bytes();
-        // A bucket is a random sample, but the head may hold all the longest values.
-        let head_part_rows = (wave_bytes / BUCKETS_PER_RUN / max_bytes).max(1);
-        let with_bytes = |bucket: Bucket| {
-            let bytes = bucket.rows() * if bucket.is_head() { max_bytes } else { mean_bytes };
-            (bucket, bytes)
-        };
-        let buckets = plan.buckets(file, head_part_rows).map(with_bytes);
-        let described_range = encoding.word_range().filter(|_| plan.has_head_and_body());
-        let body = Mutex::new(BodyEntry::default());
-        let chunk = encoding.write(writer, wave_bytes, buckets, |bucket| {
-            let order = plan.order(&bucket)?;
-            let mut values = Values::default();
-            for (run, rows) in &bucket.stretches {
-                self.read_run(&runs[*run], rows.clone(), &mut values)?;
+        let mut encoding = self.encoding(false);
+        if let Encoding::Words(words) = &mut encoding
+            && self.gains_from_frames(&runs, zoning, *words)
+        {
+            words.cuts = Some(zoning.cuts());
+        }
+        let pieces = self.pieces(zoning, wave_bytes).enumerate().map(|(done, piece)| {
+            if done % PIECES_BETWEEN_RELEASES == 0 {
+                file.release();
             }
-            if let Some(range) = described_range.filter(|_| !bucket.is_head()) {
-                let more = values.describe(order, range);
-                body.lock().unwrap_or_else(PoisonError::into_inner).merge(more);
-            }
-            Ok(values.arranged(order, encoding.word_range(), self.has_nulls))
+            piece
+        });
+        let chunk = encoding.write(writer, wave_bytes, pieces, |(rows, is_whole_zone)| {
+            let (mut values, order) = self.read_rows(&runs, zoning, rows, is_whole_zone)?;
+            let nulls = if self.has_nulls { values.null_flags(Some(&order)) } else { Vec::new() };
+            let Some(words) = encoding.words() else {
+                let strings = values.strings.take(order.iter().map(|&at| at as usize));
+                return Ok(Piece { strings, nulls, ..Piece::default() });
+            };
+            let record = values.record(words.range, *data_type == DataType::Float64);
+            let format = match words.cuts {
+                Some(_) => LaneFormat::new(
+                    record.range.unwrap_or((words.range.0, words.range.0)),
+                    words.step,
+                ),
+                None => words.flat_format(),
+            };
+            Ok(Piece { record: Some(record), nulls, ..values.lanes(Some(&order), format) })
         })?;
-        let body = body.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Ok(ChunkEntry { body: described_range.map(|_| body), ..chunk })
+        Ok(ChunkEntry { is_sorted: self.is_sorted(), ..chunk })
     }
 
-    /// The memory that a row takes while the runs are merged: a word or an offset, and any string.
-    fn mean_and_max_row_bytes(&self) -> (usize, usize) {
+    /// The runs that hold any of these `positions`.
+    fn runs_of(&self, positions: &Range<u32>) -> Range<usize> {
+        self.runs.partition_point(|run| run.positions.end <= positions.start)
+            ..self.runs.partition_point(|run| run.positions.start < positions.end)
+    }
+
+    /// Whether a frame for each zone would save half a byte a row, going by the ranges of the runs.
+    /// One frame for all is a little faster to gather from.
+    fn gains_from_frames(&self, runs: &[Chunk], zoning: &Zoning, words: WordEncoding) -> bool {
+        let saved_bytes = |zone: Range<u32>| {
+            let own = &runs[self.runs_of(&zoning.positions_within(&zone))];
+            let range = widest(own.iter().filter_map(Chunk::word_range)).unwrap_or_default();
+            words.flat_format().width.saturating_sub(LaneFormat::new(range, words.step).width)
+                * zone.len()
+        };
+        let rows: usize = zoning.zones().map(|zone| zone.len()).sum();
+        2 * zoning.zones().map(saved_bytes).sum::<usize>() > rows
+    }
+
+    /// Cuts the rows into the pieces in which they are written: the head, and then each zone. Those
+    /// of a heap are cut further if they are large. Each comes with whether it is a whole zone, and
+    /// with its bytes.
+    fn pieces<'a>(
+        &'a self,
+        zoning: &'a Zoning,
+        wave_bytes: usize,
+    ) -> impl Iterator<Item = ((Range<u32>, bool), usize)> + 'a {
         const WORD_BYTES: usize = size_of::<i64>();
-        let Kind::Compressed(..) = self.kind else { return (WORD_BYTES, WORD_BYTES) };
-        let rows: usize = self.runs.iter().map(|&(_, rows)| rows as usize).sum();
-        (WORD_BYTES + self.total_length / rows.max(1), WORD_BYTES + self.max_length)
+        let is_heap = matches!(self.kind, Kind::Compressed(..));
+        let zones = zoning.zones().map(|zone| {
+            let runs = &self.runs[self.runs_of(&zoning.positions_within(&zone))];
+            let length: usize = runs.iter().map(|run| run.length).sum();
+            let rows: usize = runs.iter().map(|run| run.positions.len()).sum();
+            (zone, length / rows, true)
+        });
+        // The head may hold all the longest values.
+        let head = (0..zoning.head_rows(), self.max_length, false);
+        [head].into_iter().chain(zones).flat_map(move |(rows, length, is_zone)| {
+            let row_bytes = WORD_BYTES + if is_heap { length } else { 0 };
+            let max_rows =
+                if is_heap { wave_bytes / PIECES_PER_WAVE / row_bytes } else { usize::MAX };
+            let count = rows.len().div_ceil(max_rows.max(1)).max(1);
+            let cut = move |piece: usize| rows.start + (rows.len() * piece / count) as u32;
+            (0..count).map(move |piece| {
+                let own = cut(piece)..cut(piece + 1);
+                let bytes = own.len() * row_bytes;
+                ((own, is_zone && count == 1), bytes)
+            })
+        })
     }
 
-    fn read_run(&self, run: &Chunk, rows: Range<u32>, values: &mut Values) -> Result<()> {
+    /// Reads the values of some final `rows` in load order. With them comes the position among the
+    /// values of each of those rows.
+    fn read_rows(
+        &self,
+        runs: &[Chunk],
+        zoning: &Zoning,
+        rows: Range<u32>,
+        is_whole_zone: bool,
+    ) -> Result<(Values, Vec<u32>)> {
+        let mut values = Values::default();
+        if !matches!(self.kind, Kind::Compressed(..)) {
+            values.words.reserve(rows.len());
+        }
+        if is_whole_zone {
+            for stretch in zoning.stretches_of(&rows) {
+                for run in &runs[self.runs_of(&stretch)] {
+                    let own = stretch.start.max(run.rows.start)..stretch.end.min(run.rows.end);
+                    self.read_run(run, &Rows::Range(own), &mut values)?;
+                }
+            }
+            return Ok((values, zoning.order_of(&rows)));
+        }
+        let mut positions: Vec<u32> = rows.collect();
+        zoning.to_positions(&mut positions);
+        let mut numbered: Vec<(u32, u32)> = positions.iter().copied().zip(0..).collect();
+        numbered.sort_unstable();
+        let mut order = vec![0; positions.len()];
+        for (rank, (position, row)) in numbered.into_iter().enumerate() {
+            positions[rank] = position;
+            order[row as usize] = rank as u32;
+        }
+        let mut left = &positions[..];
+        while let Some(&first) = left.first() {
+            let run = &runs[self.runs_of(&(first..first + 1)).start];
+            let own;
+            (own, left) = left.split_at(left.partition_point(|&position| position < run.rows.end));
+            self.read_run(run, &Rows::List(own), &mut values)?;
+        }
+        Ok((values, order))
+    }
+
+    fn read_run(&self, run: &Chunk, rows: &Rows, values: &mut Values) -> Result<()> {
         let start = values.len();
-        let rows = Rows::Range(rows);
         if let Some(nulls) = &run.nulls {
             values.nulls.resize(start, 0);
-            values.nulls.extend(nulls.read_vec(&rows, 0)?.into_iter().map(|is_null| is_null as u8));
+            let flags = nulls.read_vec(rows, run.rows.start)?;
+            values.nulls.extend(flags.into_iter().map(|is_null| is_null as u8));
         }
         match (run.packed(), &self.kind) {
             (None, _) => {
-                let (bytes, ends) = run.compressed(&rows)?;
-                values.strings.bounds.extend(ends.map(|end| values.strings.bytes.len() + end));
-                values.strings.bytes.extend_from_slice(bytes);
+                run.read_compressed(rows, &mut values.strings.bytes, &mut values.strings.bounds)?
             }
             (Some(codes), Kind::Compressed(_, entries)) => {
                 push_decoded(
                     &mut values.strings,
-                    &codes.read_vec(&rows, 0)?,
+                    &codes.read_vec(rows, run.rows.start)?,
                     values.nulls.get(start..).unwrap_or_default(),
                     entries,
                 );
             }
-            (Some(words), kind) => {
+            (Some(_), kind) => {
                 values.words.resize(start + rows.len(), 0);
-                words.read(&rows, 0, &mut values.words[start..])?;
+                run.read_words(rows, &mut values.words[start..])?;
                 if let Kind::Sorted(_, ranks) = kind {
                     values.words[start..].iter_mut().for_each(|code| *code = ranks[*code as usize]);
                 }

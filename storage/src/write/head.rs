@@ -5,11 +5,11 @@
 //! [measure](crate::Measure). A column of few values claims those with a rare one. The claims share a
 //! budget, the more urgent rows of each coming first.
 
-use std::ops::Range;
+use rand::prelude::*;
 
-use super::shuffle::RunRow;
 use crate::error::Result;
 use crate::read::{Chunk, Rows};
+use crate::zone::MAX_FEW_VALUES;
 
 /// The head has at most one row in `HEAD_DIVISOR`, and at most `MAX_ROWS`.
 const HEAD_DIVISOR: usize = 100;
@@ -22,8 +22,6 @@ const FENCE_DEVIATIONS: f64 = 8.0;
 /// the rest. Otherwise a tail would inflate the deviation and hide itself.
 const CLIPPED_DIVISOR: usize = 200;
 const SAMPLE_ROWS: usize = 1 << 13;
-/// Only a column whose words span less than this can have rare values.
-pub(super) const MAX_FEW_VALUES: u64 = 1024;
 /// A value is rare if it has at most the mean rows of a value divided by this, and at most
 /// `MAX_RARE_ROWS`.
 const RARE_DIVISOR: usize = 10;
@@ -33,10 +31,10 @@ const STEP_ROWS: u32 = 1 << 12;
 const TAIL_WEIGHT: usize = 2;
 const RARE_VALUE_WEIGHT: usize = 1;
 
-/// Rows that a column wants in the head.
+/// Rows that a column wants in the head. Rows are given by their positions in load order.
 pub(super) struct Claim {
     /// Sets of rows, the most urgent first. Each set is granted whole or not at all.
-    sets: Vec<Vec<RunRow>>,
+    sets: Vec<Vec<u32>>,
     /// The claim's share of the budget, relative to other claims.
     weight: usize,
 }
@@ -74,7 +72,7 @@ pub(super) struct Extremes {
     /// always the farthest word.
     inversion: i64,
     len: usize,
-    keys: Vec<(i64, RunRow)>,
+    keys: Vec<(i64, u32)>,
     /// No row that was dropped has a smaller key.
     threshold: i64,
 }
@@ -87,7 +85,7 @@ impl Extremes {
     }
 
     #[inline]
-    pub fn add(&mut self, word: i64, row: RunRow) {
+    pub fn add(&mut self, word: i64, row: u32) {
         if word ^ self.inversion < self.threshold {
             self.keys.push((word ^ self.inversion, row));
             if self.keys.len() == 2 * self.len {
@@ -97,12 +95,8 @@ impl Extremes {
         }
     }
 
-    pub fn rows(&mut self) -> impl Iterator<Item = &mut RunRow> {
-        self.keys.iter_mut().map(|(_, row)| row)
-    }
-
     /// A word that no row outside `head` goes beyond. `None` if there is no such row.
-    pub fn end(&self, head: &[RunRow]) -> Option<i64> {
+    pub fn end(&self, head: &[u32]) -> Option<i64> {
         let outside = self.keys.iter().filter(|(_, row)| head.binary_search(row).is_err());
         let key = outside.map(|&(key, _)| key).fold(self.threshold, i64::min);
         (key < i64::MAX).then_some(key ^ self.inversion)
@@ -118,41 +112,56 @@ impl Extremes {
     }
 }
 
-/// The words of a column in its shuffled runs.
+/// The words of a column in its runs.
 pub(super) struct Words<'a> {
     pub runs: &'a [Chunk],
     pub min: i64,
     pub max: i64,
 }
 
-impl Words<'_> {
-    /// Visits the first `share` of each run.
-    fn for_each(&self, share: f64, mut visit: impl FnMut(RunRow, Option<i64>)) -> Result<()> {
-        let mut words = Vec::new();
-        let mut nulls = Vec::new();
-        for (run, number) in self.runs.iter().zip(0..) {
-            let end = (f64::from(run.rows.end) * share.min(1.0)).ceil() as u32;
-            for start in (0..end).step_by(STEP_ROWS as usize) {
-                let rows: Range<u32> = start..end.min(start + STEP_ROWS);
-                words.resize(rows.len(), 0);
-                nulls.resize(if run.nulls.is_some() { rows.len() } else { 0 }, 0);
-                run.packed().expect("the column has words").read(
-                    &Rows::Range(rows.clone()),
-                    0,
-                    &mut words,
-                )?;
-                if let Some(flags) = &run.nulls {
-                    flags.read(&Rows::Range(rows.clone()), 0, &mut nulls)?;
-                }
-                for (offset, &word) in words.iter().enumerate() {
-                    visit(
-                        (number, start + offset as u32),
-                        (nulls.get(offset) != Some(&1)).then_some(word),
-                    );
-                }
-            }
+/// Visits each row of the `runs`, with its word unless it is NULL.
+fn for_each<'a>(
+    runs: impl IntoIterator<Item = &'a Chunk>,
+    mut visit: impl FnMut(u32, Option<i64>),
+) -> Result<()> {
+    for run in runs {
+        for start in run.rows.clone().step_by(STEP_ROWS as usize) {
+            let rows = Rows::Range(start..run.rows.end.min(start.saturating_add(STEP_ROWS)));
+            visit_rows(run, &rows, |offset, word| visit(start + offset, word))?;
         }
-        Ok(())
+    }
+    Ok(())
+}
+
+/// Visits some `rows` of a run, each with its position among them.
+#[inline]
+fn visit_rows(run: &Chunk, rows: &Rows, mut visit: impl FnMut(u32, Option<i64>)) -> Result<()> {
+    let mut words = vec![0; rows.len()];
+    run.read_words(rows, &mut words)?;
+    let words = (0..).zip(words);
+    match &run.nulls {
+        None => words.for_each(|(offset, word)| visit(offset, Some(word))),
+        Some(nulls) => words
+            .zip(nulls.read_vec(rows, run.rows.start)?)
+            .for_each(|((offset, word), is_null)| visit(offset, (is_null == 0).then_some(word))),
+    }
+    Ok(())
+}
+
+impl Words<'_> {
+    /// The words of about [`SAMPLE_ROWS`] random rows.
+    fn sample(&self) -> Result<Vec<i64>> {
+        let mut random = SmallRng::seed_from_u64(0);
+        let share = (SAMPLE_ROWS as f64 / self.rows() as f64).min(1.0);
+        let mut sample = Vec::new();
+        for run in self.runs {
+            let len = (run.rows.len() as f64 * share).ceil() as usize;
+            let offsets = rand::seq::index::sample(&mut random, run.rows.len(), len);
+            let rows: Vec<u32> =
+                offsets.iter().map(|offset| run.rows.start + offset as u32).collect();
+            visit_rows(run, &Rows::List(&rows), |_, word| sample.extend(word))?;
+        }
+        Ok(sample)
     }
 
     fn rows(&self) -> usize {
@@ -162,14 +171,17 @@ impl Words<'_> {
     /// Claims the rows in the low and the high tail, if there are any. `value` gives the number
     /// that a word stands for.
     pub fn tails(&self, value: impl Fn(i64) -> f64) -> Result<Vec<Claim>> {
-        let mut sample = Vec::new();
-        self.for_each(SAMPLE_ROWS as f64 / self.rows() as f64, |_, word| sample.extend(word))?;
-        let fence = Fence::of(sample, &value);
+        let fence = Fence::of(self.sample()?, &value);
         if fence.holds(value(self.min)) && fence.holds(value(self.max)) {
             return Ok(Vec::new());
         }
         let mut ends = Extremes::both(MAX_TAIL_ROWS);
-        self.for_each(1.0, |row, word| {
+        // A run's range tells whether it has any row of a tail.
+        let has_tail = |run: &&Chunk| {
+            run.word_range()
+                .is_some_and(|(min, max)| !fence.holds(value(min)) || !fence.holds(value(max)))
+        };
+        for_each(self.runs.iter().filter(has_tail), |row, word| {
             if let Some(word) = word.filter(|&word| !fence.holds(value(word))) {
                 ends[usize::from(value(word).total_cmp(&fence.median).is_gt())].add(word, row);
             }
@@ -185,12 +197,12 @@ impl Words<'_> {
         let null = self.max.abs_diff(self.min) as usize + 1;
         let slot = |word: Option<i64>| word.map_or(null, |word| word.abs_diff(self.min) as usize);
         let mut counts = vec![0; null + 1];
-        self.for_each(1.0, |_, word| counts[slot(word)] += 1)?;
+        for_each(self.runs, |_, word| counts[slot(word)] += 1)?;
         let usual = self.rows() / counts.iter().filter(|&&count| count > 0).count();
         let is_rare = |count: usize| (1..=MAX_RARE_ROWS.min(usual / RARE_DIVISOR)).contains(&count);
         let mut sets = vec![Vec::new(); counts.len()];
         if counts.iter().copied().any(is_rare) {
-            self.for_each(1.0, |row, word| {
+            for_each(self.runs, |row, word| {
                 sets[slot(word)].extend(is_rare(counts[slot(word)]).then_some(row))
             })?;
         }
@@ -201,10 +213,10 @@ impl Words<'_> {
 }
 
 /// Chooses the head of a segment with this many `rows`, and returns it sorted.
-pub(super) fn grant(claims: &[Claim], rows: usize) -> Vec<RunRow> {
+pub(super) fn grant(claims: &[Claim], rows: usize) -> Vec<u32> {
     // The claims take turns. A set's turn is the number of rows that its claim has asked for up to
     // that set, divided by the claim's weight.
-    let mut turns: Vec<(usize, usize, &[RunRow])> = Vec::new();
+    let mut turns: Vec<(usize, usize, &[u32])> = Vec::new();
     for (number, claim) in claims.iter().enumerate() {
         let mut claimed = 0;
         turns.extend(claim.sets.iter().map(|set| {

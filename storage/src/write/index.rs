@@ -1,22 +1,27 @@
-//! Building a key index in bounded memory: one pass over the column for each range of keys.
+//! Building a key index in bounded memory: one pass over the column for each range of keys. A
+//! column that was loaded in order needs no sort, and no list of rows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int64Array};
 use hashbrown::HashSet;
 use rayon::prelude::*;
 
-use super::packed::{Spill, pack};
+use super::packed::{FramedSpill, LaneFormat, Spill};
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
 use crate::manifest::{DirectoryEntry, IndexEntry, KEYS_PER_BITMAP_WORD, PackedEntry};
 use crate::physical::is_word_type;
-use crate::read::{Index, Rows, Table};
+use crate::read::{Index, Rows, Segment, Table, zone_rows};
+use crate::waves::in_order_within;
 
 /// A bitmap directory is used while it takes no more room than a word for each key.
 const MAX_BITMAP_SPAN_PER_KEY: u64 = KEYS_PER_BITMAP_WORD;
 const MAX_PASS_BYTES: usize = 512 << 20;
 const PIECE_ROWS: usize = 1 << 16;
+const SAMPLED_STRETCHES: u32 = 1 << 12;
+/// A sorted column with a narrower range is served as well by its zones.
+const MIN_SORTED_KEYS: u64 = 1 << 12;
 const KEYS_PER_BUCKET: u64 = 4;
 const TYPICAL_FAN_OUT: usize = 32;
 /// A hash set takes up to this much for each word while it grows.
@@ -29,11 +34,36 @@ struct Posting {
     rowid_and_row: u64,
 }
 
-/// Whether the first rows of a shuffled segment, which are a sample, hold no key twice.
-pub(super) fn looks_unique(segment: &Table, column: usize) -> Result<bool> {
-    let mut sample = postings(segment, column, 0, |_| true)?;
+impl Posting {
+    fn row(&self) -> u32 {
+        self.rowid_and_row as u32
+    }
+}
+
+/// Whether a column of integers should be indexed though it is no declared key. That is so if a
+/// sample holds no value twice, or if the column is sorted and has many values that lie close
+/// together. The index of such a column takes next to no room.
+pub(super) fn looks_like_key(segment: &Table, column: usize) -> Result<bool> {
+    let span = segment
+        .column(column)?
+        .word_range()
+        .map_or(0, |words| words.end().abs_diff(*words.start()));
+    let rows = u64::from(segment.rows());
+    let is_cheap = segment.segments()[0].is_sorted_by(column)
+        && (MIN_SORTED_KEYS..MAX_BITMAP_SPAN_PER_KEY / 4 * rows).contains(&span);
+    let sample = sample(segment, column)?;
+    Ok(is_cheap || !sample.is_empty() && sample.windows(2).all(|pair| pair[0].key != pair[1].key))
+}
+
+/// The sorted postings of some random rows, and of the head.
+fn sample(segment: &Table, column: usize) -> Result<Vec<Posting>> {
+    let mut rows = segment.sample(PIECE_ROWS as u32, SAMPLED_STRETCHES);
+    let only = &segment.segments()[0];
+    rows.extend((!only.body().is_empty()).then(|| only.head()));
+    let rows: Vec<u32> = rows.into_iter().flatten().collect();
+    let mut sample = postings(segment, column, &Rows::List(&rows), |_| true)?;
     sample.sort_unstable();
-    Ok(!sample.is_empty() && sample.windows(2).all(|pair| pair[0].key != pair[1].key))
+    Ok(sample)
 }
 
 /// Indexes a column of a table of one segment, and finds those of the `key_columns` that make a
@@ -58,38 +88,49 @@ pub(crate) fn build(
     let max_pair_values =
         (memory_bytes / 2 / SET_BYTES_PER_WORD / pair_checks.len().max(1)).max(PIECE_ROWS);
     let mut keys = Spill::new(writer.directory());
-    let mut starts = Spill::new(writer.directory());
+    let mut starts = FramedSpill::new(writer.directory());
     let mut last_key = None;
     let mut indexed_rows = 0;
     let mut fan_out = 0;
     let mut max_fan_out = 0;
     let last_row = i64::from(segment.rows()) - 1;
+    let format = LaneFormat::new((0, last_row), 1);
+    let only = &segment.segments()[0];
+    let is_sorted = only.is_sorted_by(column);
     let extent = writer.buffer(|writer| {
-        for_each_sorted_batch(segment, column, memory_bytes.min(MAX_PASS_BYTES), |batch| {
+        let add = |batch: &[Posting]| {
+            let mut new_starts = Vec::new();
             let counts_elsewhere = others
                 .map(|others| {
-                    others.counts(&batch.iter().map(|posting| posting.key).collect::<Vec<_>>())
+                    others.live_counts(&batch.iter().map(|posting| posting.key).collect::<Vec<_>>())
                 })
                 .transpose()?;
             for (position, posting) in batch.iter().enumerate() {
                 if last_key.replace(posting.key) != Some(posting.key) {
                     keys.push(posting.key)?;
-                    starts.push(indexed_rows)?;
+                    new_starts.push(indexed_rows);
                     fan_out = counts_elsewhere.as_ref().map_or(0, |counts| counts[position]);
                 }
                 indexed_rows += 1;
                 fan_out += 1;
                 max_fan_out = max_fan_out.max(fan_out);
             }
-            let rows: Vec<i64> =
-                batch.iter().map(|posting| i64::from(posting.rowid_and_row as u32)).collect();
+            starts.extend(new_starts.into_iter())?;
             for pair_check in pair_checks.iter_mut().filter(|pair_check| pair_check.is_unique) {
                 pair_check.check(segment, batch, max_pair_values)?;
             }
-            writer.append(&pack(rows.into_iter(), 0, last_row))
-        })
+            if is_sorted {
+                return Ok(());
+            }
+            let rows: Vec<i64> = batch.iter().map(|posting| posting.row().into()).collect();
+            writer.append(&format.pack(&rows, None))
+        };
+        match is_sorted {
+            true => for_each_loaded_batch(segment, only, column, memory_bytes, add),
+            false => for_each_sorted_batch(segment, column, memory_bytes.min(MAX_PASS_BYTES), add),
+        }
     })?;
-    starts.push(indexed_rows)?;
+    starts.extend([indexed_rows].into_iter())?;
     let (min_key, max_key) = keys.range();
     let distinct_keys = keys.len() as u32;
     let starts =
@@ -107,7 +148,7 @@ pub(crate) fn build(
             .filter(|pair_check| pair_check.is_unique)
             .map(|pair_check| pair_check.column)
             .collect(),
-        rows: PackedEntry { min: 0, max: last_row, extent },
+        rows: (!is_sorted).then(|| format.entry(last_row, indexed_rows as usize, extent)),
         starts,
         directory,
         file,
@@ -126,7 +167,7 @@ struct PairCheck {
 
 impl PairCheck {
     fn check(&mut self, segment: &Table, batch: &[Posting], max_values: usize) -> Result<()> {
-        let rows: Vec<u32> = batch.iter().map(|posting| posting.rowid_and_row as u32).collect();
+        let rows: Vec<u32> = batch.iter().map(Posting::row).collect();
         let mut words = vec![0; rows.len()];
         segment.column(self.column)?.read_words(&Rows::List(&rows), &mut words)?;
         self.is_unique = batch.iter().zip(words).all(|(posting, word)| {
@@ -142,14 +183,38 @@ impl PairCheck {
     }
 }
 
+/// Visits the postings of a column that is sorted in load order.
+fn for_each_loaded_batch(
+    table: &Table,
+    segment: &Segment,
+    column: usize,
+    memory_bytes: usize,
+    mut visit: impl FnMut(&[Posting]) -> Result<()> + Send,
+) -> Result<()> {
+    let listing = segment.load_order()?;
+    let read = |positions: Range<u32>| {
+        let mut rows: Vec<u32> = positions.collect();
+        listing.to_rows(&mut rows)?;
+        let keys = table.column(column)?.read_keys(&Rows::List(&rows))?;
+        // Nothing will be sorted, so the `rowid`s are left out.
+        let posting = |(&key, row): (&i64, u32)| Posting { key, rowid_and_row: row.into() };
+        Ok(keys.values().iter().zip(rows).map(posting).collect::<Vec<_>>())
+    };
+    let sized = pieces(table).map(|positions| (positions, 2 * PIECE_ROWS * size_of::<Posting>()));
+    in_order_within(memory_bytes / 2, sized, read, |batch: Result<_>| visit(&batch?))
+}
+
+fn pieces(table: &Table) -> impl Iterator<Item = Range<u32>> + use<> {
+    zone_rows(0..table.rows(), PIECE_ROWS.ilog2())
+}
+
 fn for_each_sorted_batch(
     segment: &Table,
     column: usize,
     memory_bytes: usize,
     mut visit: impl FnMut(&[Posting]) -> Result<()>,
 ) -> Result<()> {
-    let mut sample = postings(segment, column, 0, |_| true)?;
-    sample.sort_unstable();
+    let sample = sample(segment, column)?;
     // Gathering holds each posting twice for a moment.
     let passes = (2 * segment.rows() as usize * size_of::<Posting>()).div_ceil(memory_bytes);
     let splitters = sample.chunks(sample.len().div_ceil(passes).max(1)).skip(1);
@@ -157,8 +222,8 @@ fn for_each_sorted_batch(
     for high in splitters.map(|part| Some(part[0])).chain([None]) {
         let is_wanted =
             |posting: Posting| low <= Some(posting) && high.is_none_or(|high| posting < high);
-        let pieces = (0..segment.rows().div_ceil(PIECE_ROWS as u32)).into_par_iter();
-        let pieces = pieces.map(|piece| postings(segment, column, piece, is_wanted));
+        let pieces = pieces(segment).collect::<Vec<_>>().into_par_iter();
+        let pieces = pieces.map(|rows| postings(segment, column, &Rows::Range(rows), is_wanted));
         let mut pass = pieces.collect::<Result<Vec<_>>>()?.concat();
         segment.release();
         pass.par_sort_unstable();
@@ -171,23 +236,15 @@ fn for_each_sorted_batch(
 fn postings(
     segment: &Table,
     column: usize,
-    piece: u32,
+    rows: &Rows,
     is_wanted: impl Fn(Posting) -> bool,
 ) -> Result<Vec<Posting>> {
-    let start = piece * PIECE_ROWS as u32;
-    let rows = start..segment.rows().min(start.saturating_add(PIECE_ROWS as u32));
-    let read = |position| -> Result<Int64Array> {
-        Ok(segment
-            .column(position)?
-            .read_physical(&Rows::Range(rows.clone()))?
-            .as_primitive()
-            .clone())
-    };
-    let keys = read(column)?;
-    let rowids = read(segment.rowid_position())?;
-    let postings = keys.iter().zip(rowids.values()).zip(rows).filter_map(|((key, &rowid), row)| {
-        Some(Posting { key: key?, rowid_and_row: (rowid as u64) << u32::BITS | u64::from(row) })
-    });
+    let keys = segment.column(column)?.read_keys(rows)?;
+    let rowids = segment.column(segment.rowid_position())?.read_keys(rows)?;
+    let postings =
+        keys.iter().zip(rowids.values()).zip(rows.to_vec()).filter_map(|((key, &rowid), row)| {
+            Some(Posting { key: key?, rowid_and_row: (rowid as u64) << u32::BITS | u64::from(row) })
+        });
     let mut wanted: Vec<_> = postings.filter(|&posting| is_wanted(posting)).collect();
     wanted.shrink_to_fit();
     Ok(wanted)

@@ -6,7 +6,6 @@ use arrow::datatypes::Schema;
 use rand::prelude::*;
 
 use super::head::{Claim, Extremes, Fence, MAX_TAIL_ROWS};
-use super::shuffle::RunRow;
 use crate::error::Result;
 use crate::manifest::MeasureEntry;
 use crate::measure::Measure;
@@ -49,19 +48,14 @@ impl MeasureBuilder {
         measures.into_iter().map(builder).collect()
     }
 
-    /// Takes a batch, given the position that its first row has until its run is shuffled.
-    pub fn push(
-        &mut self,
-        column: impl Fn(usize) -> Result<ArrayRef>,
-        (run, first): RunRow,
-    ) -> Result<()> {
+    /// Takes a batch, given the position of its first row in load order.
+    pub fn push(&mut self, column: impl Fn(usize) -> Result<ArrayRef>, first: u32) -> Result<()> {
         let words = array_to_words(&self.measure.values(column)?)?;
         let [low, high] = &mut self.ends;
         let add = |row: usize| {
             let word = words.values()[row];
-            let run_row = (run, first + row as u32);
-            low.add(word, run_row);
-            high.add(word, run_row);
+            low.add(word, first + row as u32);
+            high.add(word, first + row as u32);
         };
         match words.nulls() {
             Some(nulls) => nulls.valid_indices().for_each(add),
@@ -80,18 +74,7 @@ impl MeasureBuilder {
         Ok(())
     }
 
-    /// Tells all `builders` that the rows of a `run` were written in this `order`.
-    pub fn follow_shuffle(builders: &mut [Self], run: u32, order: &[u32]) {
-        let ends = builders.iter_mut().flat_map(|builder| &mut builder.ends);
-        let mut moved = ends.flat_map(Extremes::rows).filter(|run_row| run_row.0 == run).peekable();
-        if moved.peek().is_some() {
-            let mut positions = vec![0; order.len()];
-            order.iter().zip(0..).for_each(|(&row, position)| positions[row as usize] = position);
-            moved.for_each(|run_row| run_row.1 = positions[run_row.1 as usize]);
-        }
-    }
-
-    /// The rows that the measure wants in the head. All rows must be in runs.
+    /// The rows that the measure wants in the head.
     pub fn claims(&self) -> [Claim; 2] {
         let mut fence = Fence::of(self.sample.clone(), float_from_word);
         if matches!(self.measure, Measure::Length(_)) {
@@ -101,7 +84,7 @@ impl MeasureBuilder {
         self.ends.each_ref().map(|end| end.claim(|word| !fence.holds(float_from_word(word))))
     }
 
-    pub fn finish(self, head: &[RunRow]) -> MeasureEntry {
+    pub fn finish(self, head: &[u32]) -> MeasureEntry {
         let [low, high] = &self.ends;
         let range = |head| low.end(head).zip(high.end(head));
         MeasureEntry { range: range(&[]), body: range(head), measure: self.measure }

@@ -48,29 +48,19 @@ impl ScratchTable {
 
     /// Finishes the table, with an index on the column at `key`, which must have words.
     pub fn finish(self, name: &str, key: Option<usize>) -> Result<Table> {
-        let Some((mut entry, file)) = self.builder.finish(FileWriter::temporary, |_| {})? else {
+        let Some(mut segment) = self.builder.finish(FileWriter::temporary, |_| {})? else {
             return Ok(Table::empty(name, self.schema));
         };
-        let fields = self.schema.fields().iter().zip(&entry.chunks);
+        let fields = self.schema.fields().iter().zip(&segment.entry.chunks);
         let fields = fields
             .map(|(field, chunk)| field.as_ref().clone().with_nullable(chunk.nulls.is_some()));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let table_of = |entry, index_files| {
-            let mut table = Table::empty(name, schema.clone());
-            table.push(entry, file.clone(), index_files);
-            table
-        };
-        let Some(key) = key else { return Ok(table_of(entry, Vec::new())) };
-        let writer = FileWriter::temporary(&self.directory)?;
-        let (index, index_file) = index::build(
-            writer,
-            &table_of(entry.clone(), Vec::new()),
-            key,
-            &[],
-            None,
-            self.memory_bytes,
-        )?;
-        entry.indexes.push(index);
-        Ok(table_of(entry, vec![index_file]))
+        let empty = Table::empty(name, Schema::new(fields.collect::<Vec<_>>()).into());
+        if let Some(key) = key {
+            let writer = FileWriter::temporary(&self.directory)?;
+            let table = empty.with_segments(vec![segment.clone()]);
+            let (index, file) = index::build(writer, &table, key, &[], None, self.memory_bytes)?;
+            segment.add_index(index, file);
+        }
+        Ok(empty.with_segments(vec![segment]))
     }
 }

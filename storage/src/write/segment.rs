@@ -1,48 +1,49 @@
-//! Building one segment: batches to shuffled runs, and the runs to one shuffled file.
+//! Building one segment in two passes. The first encodes the rows as they come, into *runs* in
+//! temporary files. Only then are the dictionaries, the ranges, the head and the size of a zone
+//! known. The second pass writes each column zone by zone, and shuffles each zone in memory.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, SchemaRef};
-use rand::prelude::*;
 use rayon::prelude::*;
 
 use super::budget::Budget;
 use super::column::ColumnBuilder;
 use super::measure::MeasureBuilder;
-use super::shuffle::{MergePlan, RunRow, permutation};
+use super::packed::write_words;
 use super::{LoadOptions, head};
 use crate::batch_size;
 use crate::error::Result;
 use crate::file::{FileWriter, MappedFile};
-use crate::manifest::{ChunkEntry, SegmentEntry};
+use crate::manifest::{ChunkEntry, SegmentEntry, ZoningEntry};
 use crate::physical::is_opaque;
-use crate::read::{Rows, Segment, Table, split_rows};
+use crate::read::{Segment, Zoning};
 use crate::types::convert;
 
 /// A segment of at most this many rows is all head: kept in load order, and never sampled.
 pub const MAX_HEAD_ROWS: u32 = 4096;
-/// Small runs are shuffled within the cache. They grow with their number, so that they never become
-/// so many that a bucket has only a few rows of each.
-const RUN_ROWS: usize = 1 << 17;
-const RUNS_PER_GROWTH: usize = 32;
+/// No zone has fewer than 32,768 rows, but for the last of a segment. No head has more.
+pub(crate) const MIN_ZONE_SHIFT: u32 = 15;
+/// A zone has at least this many times the square root of its segment's rows. Smaller zones would
+/// skip more, but every morsel reads a stretch of each, and short stretches are slow.
+const ZONE_ROWS_PER_ROOT: u32 = 64;
+/// The words of a run stay in the cache until they are packed.
+const RUN_ROWS: u32 = 1 << 16;
 /// The columns share at most this many temporary files. Each file is removed once its columns are
-/// merged, so a load needs little more disk than it ends with.
+/// written, so a load needs little more disk than it ends with.
 const MAX_RUN_FILES: usize = 32;
-/// The rows of a stored segment are copied at most this many at a time.
-const COPIED_ROWS: u32 = 1 << 15;
 
 pub(super) struct SegmentBuilder {
     directory: PathBuf,
     /// The columns, and then `rowid`.
     fields: Vec<Field>,
     budget: Budget,
-    random: StdRng,
+    /// The key of the shuffle.
+    seed: u64,
     columns: Vec<ColumnBuilder>,
     measures: Vec<MeasureBuilder>,
-    /// The number of rows in each run that has been written.
-    run_lengths: Vec<u32>,
     run_files: Vec<Mutex<FileWriter>>,
     rows: u32,
     /// The rows that are in no run yet.
@@ -63,14 +64,17 @@ impl SegmentBuilder {
             columns: fields.iter().map(|_| ColumnBuilder::default()).collect(),
             measures: MeasureBuilder::all(schema, budget.measure_bytes),
             budget,
-            random: StdRng::seed_from_u64(options.seed),
-            run_lengths: Vec::new(),
+            seed: options.seed,
             run_files: Vec::new(),
             rows: 0,
             pending_rows: 0,
             pending_plain_bytes: 0,
             fields,
         }
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.budget
     }
 
     pub fn rows(&self) -> u32 {
@@ -92,15 +96,14 @@ impl SegmentBuilder {
     }
 
     fn is_run_full(&self) -> bool {
-        let max_rows = RUN_ROWS * (1 + self.run_lengths.len() / RUNS_PER_GROWTH);
         let encoded_bytes: usize = self.columns.iter().map(ColumnBuilder::pending_bytes).sum();
-        self.pending_rows as usize >= max_rows
+        self.pending_rows >= RUN_ROWS
             || encoded_bytes.max(self.pending_plain_bytes) > self.budget.run_bytes
     }
 
     fn push_piece(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let stored = |position: usize| convert(&columns[position], &self.fields[position]);
-        let first_row = (self.run_lengths.len() as u32, self.pending_rows);
+        let first_row = self.rows;
         let builders = self.columns.par_iter_mut().with_max_len(1).enumerate();
         let measures = self.measures.par_iter_mut();
         let (stored_all, measured_all) = rayon::join(
@@ -128,46 +131,18 @@ impl SegmentBuilder {
         }
     }
 
-    /// Adds those rows of a stored segment whose `rowid` is to be kept.
-    pub fn copy(
-        &mut self,
-        table: &Table,
-        segment: &Segment,
-        keeps: impl Fn(i64) -> bool,
-    ) -> Result<()> {
-        let columns = (0..self.fields.len())
-            .into_par_iter()
-            .map(|position| table.column(position).map(Arc::as_ref))
-            .collect::<Result<Vec<_>>>()?;
-        for start in segment.rows().step_by(COPIED_ROWS as usize) {
-            let rows = start..segment.rows().end.min(start.saturating_add(COPIED_ROWS));
-            let mut rowids = vec![0; rows.len()];
-            columns[table.rowid_position()].read_words(&Rows::Range(rows.clone()), &mut rowids)?;
-            let kept: Vec<u32> =
-                rows.zip(rowids).filter(|&(_, rowid)| keeps(rowid)).map(|(row, _)| row).collect();
-            let kept = Rows::List(&kept);
-            for piece in split_rows(columns.iter().copied(), &kept, self.budget.piece_bytes)? {
-                let rows = kept.slice(piece);
-                let values = columns.par_iter().map(|column| column.read(&rows));
-                self.push(&values.collect::<Result<Vec<_>>>()?)?;
-            }
-        }
-        table.release();
-        Ok(())
-    }
-
     /// Writes the segment to the file that `new_file` makes, unless there are no rows. `progress` is
     /// told the share of this call's work that is done.
     pub fn finish(
         mut self,
         new_file: impl FnOnce(&Path) -> Result<FileWriter>,
         progress: impl FnMut(f64),
-    ) -> Result<Option<(SegmentEntry, Arc<MappedFile>)>> {
+    ) -> Result<Option<Segment>> {
         if self.rows == 0 {
             return Ok(None);
         }
         let is_all_head = self.rows <= MAX_HEAD_ROWS;
-        if !is_all_head || !self.run_lengths.is_empty() {
+        if !is_all_head || !self.run_files.is_empty() {
             self.spill_run()?;
             self.columns.iter_mut().for_each(ColumnBuilder::free_pending);
         }
@@ -180,47 +155,69 @@ impl SegmentBuilder {
             .into_iter()
             .map(|file| Ok(file.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?.1))
             .collect::<Result<Vec<_>>>()?;
-        let head = if is_all_head { Vec::new() } else { self.choose_head(&run_files)? };
+        let head =
+            if is_all_head { (0..self.rows).collect() } else { self.choose_head(&run_files)? };
+        let shift = self.zone_shift();
+        let zoning = Zoning::new(self.rows, shift, self.seed, head);
+        let head = zoning.head_positions();
+        let rowids = self.columns.last().and_then(|rowids| rowids.as_sequence(self.rows));
+        self.columns.truncate(self.fields.len() - usize::from(rowids.is_some()));
+
         let mut writer = new_file(&self.directory)?;
-        let chunks = match self.merge_plan(&run_files, &head)? {
-            Some(plan) => self.merge_runs(&mut writer, run_files, &plan, progress)?,
-            None => self.write_in_load_order(&mut writer)?,
+        let mut chunks = match run_files.is_empty() {
+            true => self.write_pending(&mut writer)?,
+            false => self.write_zones(&mut writer, run_files, &zoning, progress)?,
         };
+        chunks.extend(rowids);
+        let zoning = (!is_all_head).then(|| -> Result<_> {
+            let positions: Vec<i64> = head.iter().map(|&position| position.into()).collect();
+            Ok(ZoningEntry {
+                shift,
+                key: self.seed,
+                head_positions: write_words(&mut writer, &positions)?,
+            })
+        });
+        let zoning = zoning.transpose()?;
         let (file, mapped) = writer.finish()?;
         let entry = SegmentEntry {
             file,
             rows: self.rows,
-            head_rows: if is_all_head { self.rows } else { head.len() as u32 },
+            head_rows: head.len() as u32,
+            zoning,
             chunks,
-            measures: self.measures.into_iter().map(|measure| measure.finish(&head)).collect(),
+            measures: self.measures.into_iter().map(|measure| measure.finish(head)).collect(),
             indexes: Vec::new(),
+            deletions: Vec::new(),
         };
-        Ok(Some((entry, mapped)))
+        Ok(Some(Segment::new(entry, vec![mapped])))
+    }
+
+    /// The rows of a zone, as a power of two.
+    fn zone_shift(&self) -> u32 {
+        let wanted = (ZONE_ROWS_PER_ROOT * self.rows.isqrt()).next_power_of_two();
+        wanted.ilog2().min(self.budget.zone_rows.ilog2()).max(MIN_ZONE_SHIFT)
     }
 
     fn columns_per_run_file(&self) -> usize {
         self.fields.len().div_ceil(MAX_RUN_FILES)
     }
 
-    /// Shuffles the pending rows, and writes them out as a run.
+    /// Writes the pending rows out as a run.
     fn spill_run(&mut self) -> Result<()> {
-        let order = permutation(self.pending_rows as usize, self.random.random());
-        self.pending_rows = 0;
+        let positions = self.rows - std::mem::take(&mut self.pending_rows)..self.rows;
         self.pending_plain_bytes = 0;
         let per_file = self.columns_per_run_file();
         while self.run_files.len() * per_file < self.fields.len() {
             self.run_files.push(FileWriter::temporary(&self.directory)?.into());
         }
-        MeasureBuilder::follow_shuffle(&mut self.measures, self.run_lengths.len() as u32, &order);
-        self.run_lengths.push(order.len() as u32);
         let columns = self.columns.par_iter_mut().with_max_len(1).enumerate();
         columns.try_for_each(|(position, column)| {
-            column.spill_run(&self.run_files[position / per_file], &order)
+            column.spill_run(&self.run_files[position / per_file], positions.clone())
         })
     }
 
     /// Weighs the claims of all columns but `rowid`, and of all measures.
-    fn choose_head(&self, run_files: &[Arc<MappedFile>]) -> Result<Vec<RunRow>> {
+    fn choose_head(&self, run_files: &[Arc<MappedFile>]) -> Result<Vec<u32>> {
         let without_rowid = &self.fields[..self.fields.len() - 1];
         let columns = self.columns.par_iter().zip(without_rowid).with_max_len(1).enumerate();
         let claims = columns.map(|(position, (column, field))| {
@@ -232,36 +229,26 @@ impl SegmentBuilder {
         Ok(head::grant(&claims, self.rows as usize))
     }
 
-    /// Plans the merge of the runs. There is none if all rows are still in memory.
-    fn merge_plan(
-        &mut self,
-        run_files: &[Arc<MappedFile>],
-        head: &[RunRow],
-    ) -> Result<Option<MergePlan>> {
-        let Some(rowid_file) = run_files.last() else { return Ok(None) };
-        if self.rows <= MAX_HEAD_ROWS {
-            // The rows are few, but too long for memory. Their `rowid`s restore the load order.
-            let rows = self.rowids().rows_by_word(rowid_file)?;
-            return MergePlan::all_head(rows, &self.directory).map(Some);
-        }
-        let run_lengths = self.run_lengths.clone();
-        MergePlan::shuffled(run_lengths, head.to_vec(), self.random.random(), &self.directory)
-            .map(Some)
-    }
-
     /// Writes one column after another, and frees each as it goes.
-    fn merge_runs(
+    fn write_zones(
         &mut self,
         writer: &mut FileWriter,
         run_files: Vec<Arc<MappedFile>>,
-        plan: &MergePlan,
+        zoning: &Zoning,
         mut progress: impl FnMut(f64),
     ) -> Result<Vec<ChunkEntry>> {
-        let mut columns = std::mem::take(&mut self.columns).into_iter();
+        let mut columns = std::mem::take(&mut self.columns).into_iter().zip(&self.fields);
+        let wave_bytes = self.budget.wave_bytes;
         let mut chunks = Vec::new();
         for file in run_files {
-            for column in columns.by_ref().take(self.columns_per_run_file()) {
-                chunks.push(column.write_merged(writer, &file, plan, self.budget.wave_bytes)?);
+            for (column, field) in columns.by_ref().take(self.columns_per_run_file()) {
+                chunks.push(column.write_zones(
+                    writer,
+                    &file,
+                    zoning,
+                    field.data_type(),
+                    wave_bytes,
+                )?);
                 progress(chunks.len() as f64 / self.fields.len() as f64);
             }
             // Removing a large file takes a while.
@@ -271,15 +258,9 @@ impl SegmentBuilder {
     }
 
     /// Writes a segment that is all head, and all in memory.
-    fn write_in_load_order(&mut self, writer: &mut FileWriter) -> Result<Vec<ChunkEntry>> {
-        let mut order: Vec<u32> = (0..self.rows).collect();
-        order.sort_unstable_by_key(|&row| self.rowids().pending_words()[row as usize]);
+    fn write_pending(&mut self, writer: &mut FileWriter) -> Result<Vec<ChunkEntry>> {
         let writer = Mutex::new(writer);
         let columns = self.columns.par_iter_mut().with_max_len(1);
-        columns.map(|column| column.write_pending(&writer, &order)).collect()
-    }
-
-    fn rowids(&self) -> &ColumnBuilder {
-        self.columns.last().expect("the last column is `rowid`")
+        columns.map(|column| column.write_pending(&writer)).collect()
     }
 }

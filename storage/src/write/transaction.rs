@@ -12,8 +12,8 @@ use crate::error::{At, Error, Result};
 use crate::file::{FileWriter, file_names, is_data_file_name, sync_directory};
 use crate::lock::WriteLock;
 use crate::manifest::{ColumnEntry, Constraints, DRAFT_FILE_NAME, Manifest, TableEntry, TypeEntry};
-use crate::physical::{is_word_type, stored_type};
-use crate::read::Table;
+use crate::physical::stored_type;
+use crate::read::{Table, is_indexable};
 
 pub const MAX_COLUMNS: usize = 10_000;
 
@@ -123,9 +123,9 @@ impl Transaction {
         entry.named_indexes.insert(name.to_owned(), columns.to_vec());
         for &column in columns {
             let field = schema.field(column);
-            if !is_word_type(field.data_type()) {
+            if !is_indexable(field.data_type()) {
                 return Err(Error::Invalid(format!(
-                    "only numbers, dates and times can be indexed, and {} is neither",
+                    "only numbers, dates, times and text can be indexed, and {} is none of those",
                     field.name()
                 )));
             }
@@ -140,7 +140,7 @@ impl Transaction {
                     };
                     let earlier = part(&entry.segments[..position])?;
                     let segment = part(&entry.segments[position..=position])?;
-                    let earlier = earlier.index(column)?.map(AsRef::as_ref);
+                    let earlier = earlier.any_index(column)?.map(AsRef::as_ref);
                     let (index, _) = index::build(
                         FileWriter::named(directory)?,
                         &segment,

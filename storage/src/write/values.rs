@@ -1,10 +1,11 @@
 //! Some values of one column, on their way to a file.
 
 use fsst::Compressor;
+use multiversion::multiversion;
 
-use super::head::MAX_FEW_VALUES;
-use super::packed::pack_in_order;
-use crate::manifest::BodyEntry;
+use super::packed::{LaneFormat, word_range};
+use crate::physical::float_from_word;
+use crate::zone::{ZoneRecord, ZoneTotals, presence_words, set};
 
 /// Byte strings, end to end.
 #[derive(Clone)]
@@ -79,8 +80,13 @@ pub(super) struct Values {
 }
 
 /// Values in the order and the encoding in which they are written.
+#[derive(Default)]
 pub(super) struct Piece {
-    pub lanes: Vec<u8>,
+    pub len: usize,
+    /// The lanes of words, and their format.
+    pub lanes: Option<(LaneFormat, Vec<u8>)>,
+    /// The record of the words, if they are those of a zone.
+    pub record: Option<ZoneRecord>,
     pub strings: Strings,
     pub nulls: Vec<u8>,
 }
@@ -104,56 +110,68 @@ impl Values {
         self.nulls.clear();
     }
 
-    /// Summarises the words at `positions`, which all lie in the range from `min` to `max`.
-    pub fn describe(&self, positions: &[u32], (min, max): (i64, i64)) -> BodyEntry {
-        let span = max.abs_diff(min);
-        let mut is_present = vec![false; if span < MAX_FEW_VALUES { span as usize + 1 } else { 0 }];
-        let mut low = i64::MAX;
-        let mut high = i64::MIN;
-        let mut has_nulls = false;
-        for position in positions.iter().map(|&position| position as usize) {
-            if self.nulls.get(position) == Some(&1) {
-                has_nulls = true;
-                continue;
-            }
-            let word = self.words[position];
-            (low, high) = (low.min(word), high.max(word));
-            if let Some(is_present) = is_present.get_mut(word.abs_diff(min) as usize) {
-                *is_present = true;
-            }
-        }
-        let bits =
-            |flags: &[bool]| flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag));
-        BodyEntry {
-            range: (low <= high).then_some((low, high)),
-            has_nulls,
-            present: is_present.chunks(u64::BITS as usize).map(bits).collect(),
+    /// Records the words as those of a zone. They all lie in the `range` of their chunk.
+    pub fn record(&self, range: (i64, i64), are_doubles: bool) -> ZoneRecord {
+        let is_present = |position: usize| self.nulls.get(position) != Some(&1);
+        let without_nulls: Option<Vec<i64>> = self.nulls.contains(&1).then(|| {
+            let positions = (0..self.words.len()).filter(|&position| is_present(position));
+            positions.map(|position| self.words[position]).collect()
+        });
+        let words = without_nulls.as_ref().unwrap_or(&self.words);
+        let nulls = (self.words.len() - words.len()) as u32;
+        let sum = if are_doubles { sum_of_doubles(words).to_bits().into() } else { sum_of(words) };
+        ZoneRecord {
+            range: word_range(words),
+            may_have_nulls: nulls > 0,
+            totals: Some(ZoneTotals { nulls, sum }),
+            present: (presence_words(range) > 0).then(|| (range.0, presence(words, range))),
         }
     }
 
-    /// Gathers the values at `order`. They are words if there is a `word_range`, and otherwise
-    /// strings.
-    pub fn arranged(
-        &self,
-        order: &[u32],
-        word_range: Option<(i64, i64)>,
-        has_nulls: bool,
-    ) -> Piece {
-        let positions = || order.iter().map(|&position| position as usize);
+    /// Gives the words in `order`, or as they are, as lanes of this `format`.
+    pub fn lanes(&mut self, order: Option<&[u32]>, format: LaneFormat) -> Piece {
+        for (word, &is_null) in self.words.iter_mut().zip(&self.nulls) {
+            *word = if is_null == 1 { format.base } else { *word };
+        }
         Piece {
-            lanes: word_range
-                .map(|(min, max)| pack_in_order(&self.words, order, min, max))
-                .unwrap_or_default(),
-            strings: if word_range.is_none() {
-                self.strings.take(positions())
-            } else {
-                Strings::default()
-            },
-            nulls: if has_nulls {
-                positions().map(|position| self.nulls.get(position).copied().unwrap_or(0)).collect()
-            } else {
-                Vec::new()
-            },
+            len: self.len(),
+            lanes: Some((format, format.pack(&self.words, order))),
+            ..Piece::default()
         }
     }
+
+    /// The flags of the NULLs in `order`, or as they are.
+    pub fn null_flags(&self, order: Option<&[u32]>) -> Vec<u8> {
+        let mut flags = self.nulls.clone();
+        flags.resize(self.len(), 0);
+        match order.filter(|_| self.nulls.contains(&1)) {
+            Some(order) => order.iter().map(|&position| flags[position as usize]).collect(),
+            None => flags,
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn sum_of(words: &[i64]) -> i128 {
+    // Neither half can overflow in fewer than 2^31 words.
+    let add =
+        |(high, low): (i64, u64), &word: &i64| (high + (word >> 32), low + u64::from(word as u32));
+    let (high, low) = words.iter().fold((0, 0), add);
+    (i128::from(high) << 32) + i128::from(low)
+}
+
+fn sum_of_doubles(words: &[i64]) -> f64 {
+    // Short blocks lose fewer digits, and the processor adds several of them at once.
+    let blocks =
+        words.chunks(32).map(|block| block.iter().map(|&word| float_from_word(word)).sum::<f64>());
+    blocks.fold(0.0, |sum, block| sum + block)
+}
+
+/// A bit for each word of `range` that occurs among `words`.
+fn presence(words: &[i64], range: (i64, i64)) -> Vec<u64> {
+    let mut occurs = vec![false; range.1.abs_diff(range.0) as usize + 1];
+    words.iter().for_each(|word| occurs[word.wrapping_sub(range.0) as usize] = true);
+    let mut bits = vec![0; presence_words(range)];
+    (0..).zip(occurs).filter(|&(_, occurs)| occurs).for_each(|(bit, _)| set(&mut bits, bit));
+    bits
 }

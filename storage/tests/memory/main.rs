@@ -68,7 +68,7 @@ fn is_every_id(mut ids: Vec<usize>, expected: impl Iterator<Item = usize>) -> bo
     ids.into_iter().eq(expected)
 }
 
-/// Loads `rows` in batches of `step`, and then deletes one, which rewrites the segment.
+/// Loads `rows` in batches of `step`, and then deletes one and compacts the table.
 fn assert_loads_and_rewrites(rows: usize, step: usize, values: Values) -> Vec<usize> {
     let meter = Meter::take_turn();
     let directory = TempDir::new().unwrap();
@@ -79,6 +79,7 @@ fn assert_loads_and_rewrites(rows: usize, step: usize, values: Values) -> Vec<us
         let mut transaction = store.begin().unwrap();
         let mut loader = transaction.change("t", OPTIONS).unwrap();
         loader.delete(&vec![0].into()).unwrap();
+        loader.compact();
         loader.finish(|_| {}).unwrap();
         transaction.commit().unwrap();
     });

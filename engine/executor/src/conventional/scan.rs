@@ -32,11 +32,8 @@ pub fn scan(
     let table = table.clone();
     let inputs = Inputs::new(vec![Input::stored(table.name().to_owned(), table.clone())])?;
     let mut compiler = Compiler::new(&inputs, state.execution_props());
-    let mut filter = Filter::default();
-    let sample = Filter::sample(0, &table);
-    for expr in filters {
-        filter.push(compiler.predicate(&unnormalize_col(expr.clone()))?, Some(&sample));
-    }
+    let conditions: Vec<_> = filters.iter().cloned().map(unnormalize_col).collect();
+    let filter = Filter::of_input(0, &conditions, true, &mut compiler)?;
     let batch_rows = BATCH_FACTOR * state.config().batch_size() as u32;
     let positions =
         projection.map_or_else(|| (0..schema.fields().len()).collect(), <[usize]>::to_vec);
@@ -91,7 +88,7 @@ impl Reader {
 
     fn read(&self, rows: Range<u32>) -> Result<RecordBatch, Error> {
         let mut passed = Vec::new();
-        let tuples = if self.conditions.is_empty() {
+        let tuples = if self.filter.is_empty() {
             Tuples::range(0, rows)
         } else {
             self.filter.scan(0, &rows.into(), |survivors| {
@@ -157,7 +154,7 @@ impl DataSource for Scan {
         let share =
             reader.filter.selectivity() / partition.map_or(1.0, |_| reader.partitions as f64);
         let rows = (f64::from(reader.table.rows()) * share).ceil() as usize;
-        let is_exact = partition.is_none() && reader.conditions.is_empty();
+        let is_exact = partition.is_none() && reader.filter.is_empty();
         let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
         let columns = reader.positions.iter().map(|&position| reader.column_statistics(position));
         let columns = columns

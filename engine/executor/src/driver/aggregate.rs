@@ -69,7 +69,7 @@ impl AggregateTask {
         let (phase, levels) = match pipeline.source {
             Source::Groups(_) => {
                 state.stream.joiner.build_all(interrupt)?;
-                (Phase::Scan(SampledScan::new(1, &mut state).into()), 1)
+                (Phase::Scan(SampledScan::new(1, &mut state)?.into()), 1)
             }
             Source::Table => {
                 let partitioned = expected_partitioned_joins(&pipeline.joins, &context.budget);
@@ -121,7 +121,7 @@ impl AggregateTask {
                 if let Some(level) = before {
                     state.stream.read_partitions_of(level);
                 }
-                Phase::Scan(SampledScan::new(self.level, state).into())
+                Phase::Scan(SampledScan::new(self.level, state)?.into())
             }
         };
         Ok(())
@@ -162,7 +162,12 @@ impl AggregateTask {
                 ROWS_PER_GROUP_BETWEEN_UNSEEN_SNAPSHOTS * self.state.groups.len() as u64;
             self.next_snapshot_rows = self.next_snapshot_rows.max(affordable);
         }
+        let is_watched = will_show_estimate(demand);
+        if !is_watched {
+            scan.stop_watching();
+        }
         if snapshots == Snapshots::ExactOnly
+            || !is_watched && scan.is_brief(&self.state)
             || rules.last_share() == 1.0 && self.next_snapshot_rows >= end
         {
             scan.give_up_estimates(&mut self.state);
@@ -216,7 +221,9 @@ impl AggregateTask {
             || demand.rules.error.is_some()
             || !groups.are_few()
             || !self.has_estimated;
-        if rows >= end {
+        if groups.has_given_up_estimates() {
+            return Outcome::Worked;
+        } else if rows >= end {
             self.progress = self.progress.max(demand.rules.last_share());
         } else if !is_wanted || rows < self.next_snapshot_rows {
             return Outcome::Worked;
@@ -311,9 +318,8 @@ impl Task for AggregateTask {
     }
 
     fn estimate(&self) -> Option<Snapshot> {
-        self.state
-            .groups
-            .are_few()
+        let groups = &self.state.groups;
+        (groups.are_few() && !groups.has_given_up_estimates())
             .then(|| self.make_estimate(&StopRules::NONE, Interrupt::NEVER))?
     }
 }

@@ -7,9 +7,11 @@ use dbo_common::handle::Interrupt;
 use dbo_estimator::{Sample, Sampling, Step};
 use rand::prelude::*;
 
+use crate::expr::{Filter, Scalar};
 use crate::levelwise::{Level, PARTITIONS_AT_ONCE};
 use crate::memory::morsel_rows;
-use crate::sink::aggregate::{AggregateSink, AggregateState, Groups};
+use crate::plan::{Aggregation, Total};
+use crate::sink::aggregate::{AggregateSink, AggregateState, Groups, recorded_zones};
 use crate::source::{MAX_MORSEL_ROWS, Schedule, Unit};
 
 /// The first checkpoint comes after so many morsels, which are smaller if each row makes many tuples.
@@ -19,6 +21,10 @@ const FIRST_MORSEL_TUPLES: f64 = 4096.0;
 const GROUPED_TUPLE_COST: f64 = 4.0;
 const MIN_MORSELS: u64 = 4096;
 const UNWATCHED_MORSELS: u64 = 160;
+/// Smaller morsels would cost more to merge than they gain in parallelism.
+const MIN_UNWATCHED_MORSEL_ROWS: u64 = 1 << 12;
+/// So many tuples take a tenth of a second or so, if all the work on them is on words.
+const MAX_BRIEF_TUPLES: f64 = 16e6;
 /// Without estimates, a morsel may grow to have so many rows for each group, if it can have at least a few.
 const LARGE_ROWS_PER_GROUP: u64 = 16;
 const MIN_ROWS_PER_GROUP: u64 = 4;
@@ -56,8 +62,15 @@ pub(crate) enum Reading {
 
 impl SampledScan {
     /// Begins the step of the level with this number.
-    pub fn new(number: usize, state: &mut AggregateState) -> Self {
-        let mut schedule = state.stream.schedule(state.random.random());
+    pub fn new(number: usize, state: &mut AggregateState) -> Result<Self> {
+        let recorded = match state.stream.table_filter() {
+            Some(filter) if state.pipeline.joins.steps.is_empty() => {
+                recorded_zones(&state.aggregation, filter)?
+            }
+            _ => Vec::new(),
+        };
+        let mut schedule = state.stream.schedule(state.random.random(), &recorded);
+        schedule.add_records(recorded);
         let (stream, joiner) = (&state.stream, &state.stream.joiner);
         let level = stream.level();
         let later_joins = level.map_or(0, |level| level.join() + 1)..joiner.joins.steps.len();
@@ -92,17 +105,44 @@ impl SampledScan {
             head_exposure: f64::from(level.is_some()),
             ..step
         });
-        Self {
+        Ok(Self {
             first_checkpoint: FIRST_CHECKPOINT_MORSELS * first_rows,
             schedule,
             max_fan_out: own_fan_out * fan_out,
-        }
+        })
+    }
+
+    /// Whether the whole scan is sure to take so little time that nobody could interrupt it.
+    pub fn is_brief(&self, state: &AggregateState) -> bool {
+        let Aggregation { grouping, totals, .. } = &*state.aggregation;
+        let joins = &state.stream.joiner.joins;
+        let is_on_words = joins.filters.iter().all(Filter::is_infallible)
+            && joins
+                .steps
+                .iter()
+                .all(|step| step.residual.is_infallible() && step.after.is_infallible())
+            && grouping.scalars.as_ref().is_some_and(|keys| keys.iter().all(Scalar::is_infallible))
+            && totals.list.iter().all(Total::is_infallible);
+        state.stream.table_filter().is_some()
+            && is_on_words
+            && self.population() as f64 * self.max_fan_out <= MAX_BRIEF_TUPLES
+    }
+
+    /// Makes morsels larger, as estimates will be seen only after an interruption.
+    pub fn stop_watching(&mut self) {
+        self.schedule.stop_watching();
     }
 
     /// Small morsels serve only bounds. In large ones, even many groups have several rows each.
     pub fn give_up_estimates(&mut self, state: &mut AggregateState) {
         state.groups.give_up_estimates();
-        let usual = (self.population() / UNWATCHED_MORSELS).clamp(1, MAX_MORSEL_ROWS);
+        // A quantile forgets the values that a random sample shows to be far from it.
+        if state.aggregation.totals.quantiles() == 0 {
+            self.schedule.stop_sampling();
+        }
+        let is_plain = state.stream.table_filter().is_some() && self.max_fan_out == 1.0;
+        let least = if is_plain { MIN_UNWATCHED_MORSEL_ROWS } else { 1 };
+        let usual = (self.population() / UNWATCHED_MORSELS).clamp(least, MAX_MORSEL_ROWS);
         let (groups, most) = (
             state.groups.len() as u64,
             (self.population() / MIN_LARGE_MORSELS).min(MAX_LARGE_MORSEL_ROWS),
@@ -176,6 +216,7 @@ impl SampledScan {
             let mut sink = AggregateSink {
                 aggregation: &state.aggregation,
                 groups: &mut state.groups,
+                zones: state.pipeline.inputs.list[state.aggregation.sampled].table.zones(),
                 max_fan_out: self.max_fan_out,
                 tuples_per_row: state.stream.joiner.joins.final_tuples_per_row(),
                 is_groupwise: state.stream.gapply().is_some(),

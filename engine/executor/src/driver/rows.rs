@@ -1,6 +1,7 @@
 //! The task of a row query, whose rows are exact as soon as they are found: plain rows, or groups that
 //! are read whole.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use dbo_common::error::Result;
@@ -10,7 +11,6 @@ use dbo_storage::MAX_HEAD_ROWS;
 use super::dependencies::ApplyWatch;
 use super::{Demand, Outcome, Task};
 use crate::context::QueryContext;
-use crate::expr::split;
 use crate::plan::{Pipeline, RowOutput};
 use crate::sink::{Preview, RowSink};
 use crate::snapshot::Snapshot;
@@ -25,7 +25,9 @@ pub(super) struct RowTask {
     stream: Stream,
     sink: RowSink,
     applies: ApplyWatch,
-    /// The units of the source, which are read in their order.
+    /// The units that are still to be read, last first. Those of a table come with their zones.
+    unread: Vec<(Option<usize>, Range<u32>)>,
+    /// The number of all the units that had to be read at the start.
     units: u32,
     read_units: u32,
     /// The units all of whose rows have left the backlog of the sink.
@@ -43,11 +45,13 @@ impl RowTask {
     ) -> Result<Self> {
         let mut stream = Stream::new(pipeline, None, context, interrupt)?;
         stream.joiner.build_all(interrupt)?;
+        let unread = reading_order(&stream, output)?;
         Ok(Self {
             output: output.clone(),
             sink: RowSink::new(pipeline, output, context),
             applies: ApplyWatch::new(context),
-            units: stream.units(),
+            units: unread.iter().map(|(_, units)| units.len() as u32).sum(),
+            unread,
             read_units: 0,
             done_units: 0,
             morsels_per_thread: 1,
@@ -65,15 +69,28 @@ impl RowTask {
         self.applies.decorrelate_if_due(done, last_share - done, demand.interrupt)?;
         self.stream.build_due_runtime_filters(done, last_share - done, demand.interrupt)?;
 
+        let filter = self.stream.table_filter();
         let usual_units = slice_rows(self.stream.tuples_per_unit());
         let first_units = usual_units.min(self.units.max(2 * MAX_HEAD_ROWS)) / FIRST_MORSEL_DIVISOR;
         let morsel_units = usual_units.min(self.read_units.max(first_units)).max(1);
+        // Where few rows are read in all, a morsel may as well be a whole zone.
+        let morsel_units = if self.stream.few_rows().is_some() { u32::MAX } else { morsel_units };
         let end = (last_share * f64::from(self.units)).ceil() as u32;
-        let ranges =
-            split(self.read_units..end.clamp(self.read_units + 1, self.units), morsel_units);
+        let max_morsels = self.morsels_per_thread * rayon::current_num_threads();
         let mut morsels = Vec::new();
-        for units in ranges.take(self.morsels_per_thread * rayon::current_num_threads()) {
-            self.read_units = units.end;
+        while (morsels.is_empty() || morsels.len() < max_morsels && self.read_units < end)
+            && let Some((zone, mut units)) = self.unread.pop()
+        {
+            if zone.zip(filter).is_some_and(|(zone, filter)| !filter.is_in_play(zone)) {
+                self.read_units += units.len() as u32;
+                continue;
+            }
+            let len = morsel_units.min(end.saturating_sub(self.read_units).max(1));
+            if units.len() as u32 > len {
+                self.unread.push((zone, units.start + len..units.end));
+                units.end = units.start + len;
+            }
+            self.read_units += units.len() as u32;
             morsels.push(Morsel {
                 rows: units.len() as u64,
                 part: Part::Rows(units.into()),
@@ -86,6 +103,30 @@ impl RowTask {
         }
         Ok(())
     }
+}
+
+/// The units that a row query must read, last first. Under ORDER BY with a limit, the zones whose
+/// keys come first are read first, so that the limit soon rules out the others.
+fn reading_order(stream: &Stream, output: &RowOutput) -> Result<Vec<(Option<usize>, Range<u32>)>> {
+    let Some(filter) = stream.table_filter() else {
+        return Ok(stream
+            .gapply()
+            .map(|gapply| (None, 0..gapply.units.len()))
+            .into_iter()
+            .collect());
+    };
+    let mut zones = Vec::new();
+    for (number, zone, _) in filter.zones_in_play() {
+        let span =
+            output.threshold_key.as_ref().map(|key| key.span(stream.joiner.joins.streamed, number));
+        let first_key = span.transpose()?.map(|span| {
+            let is_descending = output.sort.keys[0].1.descending;
+            span.words.map_or(i64::MAX, |words| if is_descending { !words.high } else { words.low })
+        });
+        zones.push((first_key, number, zone.rows.clone()));
+    }
+    zones.sort_by_key(|&(first_key, ..)| first_key);
+    Ok(zones.into_iter().rev().map(|(_, number, rows)| (Some(number), rows)).collect())
 }
 
 impl Task for RowTask {
@@ -103,7 +144,7 @@ impl Task for RowTask {
             self.done_units = self.read_units;
         }
         if let Some(threshold) = self.sink.keep_top_candidates()? {
-            self.stream.joiner.filter_streamed(threshold);
+            self.stream.joiner.filter_streamed(threshold)?;
         }
         Ok(Outcome::Rows(rows))
     }

@@ -19,6 +19,7 @@ use dbo_sql::dialect::arithmetic_parts;
 use dbo_storage::{array_to_words, float_word, is_word_type};
 use hashbrown::HashMap;
 
+use super::periods::{DAY, words_per_second};
 use super::scalar::{Kind, Node};
 use super::{Fallback, Inputs, Scalar};
 
@@ -156,6 +157,12 @@ impl<'a> Compiler<'a> {
         Some(self.node(Kind::Arithmetic(operation, a, b), DataType::Int64, range, is_nullable))
     }
 
+    /// Divides the words by a positive `divisor`, and rounds down.
+    pub(super) fn floor_divide(&mut self, words: Scalar, divisor: i64) -> Option<Scalar> {
+        let divisor = self.constant(Some(divisor), DataType::Int64);
+        self.operate(Operation::FloorDivide, words, divisor)
+    }
+
     fn arithmetic(
         &mut self,
         a: Scalar,
@@ -180,6 +187,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn convert(&mut self, scalar: Scalar, target: &DataType) -> Option<Scalar> {
+        if let (Some(second), DataType::Date32) = (words_per_second(&scalar.data_type), target) {
+            return typed(self.floor_divide(scalar, second * DAY)?, target);
+        }
         typed(self.rescale(scalar, decimal_scale(target)?)?, target)
     }
 

@@ -3,19 +3,23 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast};
 use dbo_common::error::Result;
 use dbo_kernels::arithmetic::Operation;
 use dbo_kernels::key_set::KeySet;
 use dbo_kernels::mask::WordRange;
-use dbo_storage::float_word;
+use dbo_storage::{array_to_words, float_word};
 
 use super::scalar::Kind;
 use super::{Compiler, Predicate, Scalar};
 
 /// Up to this many ranges are tested faster one by one than a bitmap is probed.
 const MAX_RANGES: usize = 4;
+/// Constants that lie further apart than this are searched, as a bitmap of them would be large.
+const MAX_BITMAP_WORDS: u128 = 1 << 24;
 
 impl Compiler<'_> {
     pub fn predicate(&mut self, expr: &Expr) -> Result<Predicate> {
@@ -29,6 +33,11 @@ impl Compiler<'_> {
         {
             return Ok(Predicate::Range(scalar, WordRange::ALL));
         }
+        if let Expr::InList(InList { expr: tested, list, negated: false }) = expr
+            && let Some(predicate) = self.in_list(tested, list)?
+        {
+            return Ok(predicate);
+        }
         // A lookup table serves a whole condition on one small column at once.
         let scalar = match self.infallible(expr)? {
             Some(scalar) if scalar.dictionary.is_none() => scalar,
@@ -40,6 +49,26 @@ impl Compiler<'_> {
             },
         };
         Ok(on_source(&scalar).unwrap_or(Predicate::Range(scalar, WordRange::only(1))))
+    }
+
+    /// Compiles `tested IN (list)`, if `tested` has words and the list has only constants.
+    fn in_list(&mut self, tested: &Expr, list: &[Expr]) -> Result<Option<Predicate>> {
+        let Some(tested) = self.infallible(tested)?.filter(Scalar::has_comparable_words) else {
+            return Ok(None);
+        };
+        let constant = |item: &Expr| {
+            item.as_literal().filter(|value| value.data_type() == tested.data_type).cloned()
+        };
+        let constants = list.iter().map(constant).collect::<Option<Vec<_>>>();
+        let array = constants.and_then(|constants| ScalarValue::iter_to_array(constants).ok());
+        let Some(words) = array.and_then(|array| array_to_words(&array).ok()) else {
+            return Ok(None);
+        };
+        let is_possible = |word: &i64| tested.range.covers(WordRange::only(*word));
+        let mut words: Vec<i64> = words.iter().flatten().filter(is_possible).collect();
+        words.sort_unstable();
+        words.dedup();
+        Ok(Some(any_word(&tested, words)))
     }
 
     /// Compiles an AND or an OR part by part. It gives `None` if a part can fail, as every part is
@@ -112,7 +141,19 @@ fn ranges_around(operator: Operator, equal: WordRange) -> Option<Vec<WordRange>>
 }
 
 fn any_range(scalar: &Scalar, ranges: Vec<WordRange>) -> Predicate {
-    let test = |range| Predicate::Range(scalar.clone(), range);
+    // A range of quotients is a range of their dividends, which can be tested on lanes.
+    let test = |range: WordRange| match &scalar.node.kind {
+        Kind::Arithmetic(Operation::FloorDivide, dividend, divisor) => {
+            let multiple = |quotient: i128| quotient * i128::from(divisor.range.low);
+            let (low, high) =
+                (multiple(range.low.into()), multiple(i128::from(range.high) + 1) - 1);
+            let within = WordRange::checked(low.max(i64::MIN.into()), high.min(i64::MAX.into()));
+            within.map_or(Predicate::Or(Vec::new()), |range| {
+                Predicate::Range(dividend.clone(), range)
+            })
+        }
+        _ => Predicate::Range(scalar.clone(), range),
+    };
     match ranges[..] {
         [only] => test(only),
         _ => Predicate::Or(ranges.into_iter().map(test).collect()),
@@ -133,14 +174,23 @@ fn on_source(scalar: &Scalar) -> Option<Predicate> {
         .filter(|&offset| passes(offset))
         .map(|offset| source.range.low + offset as i64)
         .collect();
+    Some(any_word(source, words))
+}
+
+/// Tests for any of these ascending `words`, which are within the range of the `scalar`.
+fn any_word(scalar: &Scalar, words: Vec<i64>) -> Predicate {
     let runs = words
         .chunk_by(|a, b| a + 1 == *b)
         .map(|run| WordRange { low: run[0], high: run[run.len() - 1] });
     let ranges: Vec<_> = runs.collect();
     if ranges.len() <= MAX_RANGES {
-        return Some(any_range(source, ranges));
+        return any_range(scalar, ranges);
     }
-    let mut set = KeySet::new(source.range);
+    let hull = WordRange { low: words[0], high: words[words.len() - 1] };
+    if hull.size() > MAX_BITMAP_WORDS {
+        return Predicate::List(scalar.clone(), words.into());
+    }
+    let mut set = KeySet::new(hull);
     set.insert(&words);
-    Some(Predicate::Member(source.clone(), Arc::new(set)))
+    Predicate::Member(scalar.clone(), Arc::new(set))
 }

@@ -71,7 +71,8 @@ impl Columns {
 pub struct Fallback {
     expr: Arc<dyn PhysicalExpr>,
     columns: Columns,
-    max_tuples: usize,
+    /// The most tuples whose values should be read at a time.
+    pub max_tuples: usize,
 }
 
 impl Fallback {

@@ -179,7 +179,11 @@ impl ColumnReader {
     pub fn packed(&self, tuples: &Tuples) -> Result<Option<PackedSlice<'_>>> {
         match tuples.rows(self.input) {
             Rows::Range(range) if !self.column.has_nulls() && self.computed.is_none() => {
-                Ok(self.column.packed(range)?)
+                let packed = self.column.packed(range)?;
+                if packed.is_some() {
+                    self.prefetch(tuples);
+                }
+                Ok(packed)
             }
             _ => Ok(None),
         }
@@ -189,6 +193,7 @@ impl ColumnReader {
         if self.computed.is_some() {
             return Ok(Words::from_array(&array_to_words(&self.array(tuples)?)?, range.low));
         }
+        self.prefetch(tuples);
         let read = |rows: &Rows| -> Result<Words> {
             let mut words = Words { values: Vector::unset(rows.len()), valid: None };
             if self.column.has_nulls() {
@@ -224,6 +229,13 @@ impl ColumnReader {
                 nullif(&self.column.read(&Rows::List(&stand_ins))?, &is_missing)?
             }
         })
+    }
+
+    /// Starts to fetch the words that a scan will need after these `tuples`.
+    fn prefetch(&self, tuples: &Tuples) {
+        if let Some(rows) = tuples.upcoming(self.input).filter(|rows| !rows.is_empty()) {
+            self.column.prefetch(rows);
+        }
     }
 
     fn found_rows<'a>(&self, tuples: &'a Tuples) -> FoundRows<'a> {

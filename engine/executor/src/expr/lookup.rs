@@ -10,39 +10,53 @@ use dbo_storage::array_to_words;
 use hashbrown::HashMap;
 
 use super::compile::may_have_words;
+use super::periods::{period_seconds, words_per_second};
 use super::scalar::Kind;
 use super::{Compiler, Scalar, Words, calls_subquery};
 
 /// The widest range of numbers or dates that is worth a lookup table. A dictionary of any size is
 /// worth one.
 const MAX_NUMERIC_DOMAIN: u128 = 1 << 14;
+/// A large table is worth a longer lookup table for the periods of a timestamp.
+const MAX_PERIODS: u128 = 1 << 17;
+const ROWS_PER_PERIOD: u128 = 256;
 /// A subquery costs too much to be run for values that few rows ask for.
 const MIN_ROWS_PER_SUBQUERY_VALUE: u128 = 1024;
 
 impl Compiler<'_> {
-    /// Compiles `expr` to a lookup table, if it reads one column with few possible values and fails
-    /// on none of them.
+    /// Compiles `expr` to a lookup table, if it reads one column with few possible values, or few
+    /// [periods](super::periods), and fails on none of them.
     pub fn lookup(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
         let names = expr.column_refs();
         let Some(&name) = names.iter().next().filter(|_| names.len() == 1) else { return Ok(None) };
         if matches!(expr, Expr::Column(_)) || expr.is_volatile() {
             return Ok(None);
         }
-        let source = self.infallible(&Expr::Column(name.clone()))?;
-        let is_small = |source: &Scalar| {
-            source.dictionary.is_some() || source.range.size() <= MAX_NUMERIC_DOMAIN
-        };
-        let Some(source) = source.filter(is_small) else { return Ok(None) };
+        let Some(column) = self.infallible(&Expr::Column(name.clone()))? else { return Ok(None) };
         let rows =
             self.inputs.list[self.inputs.used_by(expr).trailing_zeros() as usize].table.rows();
+        let period = words_per_second(&column.data_type).zip(period_seconds(expr, name));
+        let (source, words_per_value) = match period.map(|(second, seconds)| second * seconds) {
+            Some(words) => (self.floor_divide(column.clone(), words), words),
+            None => (Some(column.clone()), 1),
+        };
+        let is_small = |source: &Scalar| {
+            let most = (u128::from(rows) / ROWS_PER_PERIOD).min(MAX_PERIODS);
+            source.dictionary.is_some()
+                || source.range.size() <= MAX_NUMERIC_DOMAIN
+                || period.is_some() && source.range.size() <= most
+        };
+        let has_first_word =
+            |source: &Scalar| source.range.low.checked_mul(words_per_value).is_some();
+        let Some(source) = source.filter(is_small).filter(has_first_word) else { return Ok(None) };
         if calls_subquery(expr)
             && u128::from(rows) < MIN_ROWS_PER_SUBQUERY_VALUE * source.range.size()
         {
             return Ok(None);
         }
 
-        let words = (source.range.low..=source.range.high).map(Some);
-        let domain = source.decode(&words.chain(source.is_nullable.then_some(None)).collect())?;
+        let words = (source.range.low..=source.range.high).map(|word| Some(word * words_per_value));
+        let domain = column.decode(&words.chain(source.is_nullable.then_some(None)).collect())?;
         // An error is not reported, as the value that fails may be in no row that the query
         // reaches.
         let len = domain.len();
@@ -63,6 +77,20 @@ impl Compiler<'_> {
             dictionary,
             ..self.node(kind, data_type, range, words.nulls().is_some())
         }))
+    }
+
+    /// Gives the same values as codes if `scalar` is a lookup table whose words lie far apart, such
+    /// as the starts of months. Groups are then numbered with no gaps.
+    pub fn with_close_words(&mut self, scalar: Scalar) -> Result<Scalar> {
+        let Kind::Lookup { source, results } = &scalar.node.kind else { return Ok(scalar) };
+        if scalar.range.size() <= results.values.len() as u128 {
+            return Ok(scalar);
+        }
+        let (codes, dictionary) = encode(&scalar.decode(&results.clone().into_array())?)?;
+        let range = WordRange { low: 0, high: dictionary.len() as i64 - 1 };
+        let kind = Kind::Lookup { source: source.clone(), results: Words::from_array(&codes, 0) };
+        let coded = self.node(kind, scalar.data_type.clone(), range, scalar.is_nullable);
+        Ok(Scalar { dictionary: Some(dictionary), ..coded })
     }
 }
 

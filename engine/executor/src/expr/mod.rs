@@ -4,6 +4,7 @@
 //! wherever the ranges of the columns prove that safe. What it cannot turn is left to DataFusion,
 //! as a [`Fallback`].
 
+mod access;
 mod compile;
 mod compile_predicate;
 mod fallback;
@@ -11,11 +12,14 @@ mod filter;
 mod inputs;
 mod inspect;
 mod lookup;
+mod periods;
 mod predicate;
 mod scalar;
 mod selection;
 mod tuples;
+mod zones;
 
+pub use access::AccessPath;
 pub use compile::{Compiler, decimal_scale};
 pub use fallback::{Columns, Fallback, KeyBytes, SUBQUERY, Values, calls_subquery};
 pub use filter::{Filter, Survivors};
@@ -25,3 +29,4 @@ pub use predicate::Predicate;
 pub use scalar::{Frame, Scalar, Words};
 pub use selection::{Selection, split};
 pub use tuples::{NO_ROW, Tuples};
+pub use zones::Verdict;

@@ -7,6 +7,7 @@ use dbo_common::error::Result;
 use dbo_kernels::arithmetic::Operation;
 use dbo_kernels::key_set::KeySet;
 use dbo_kernels::mask::{self, WordRange};
+use dbo_storage::Deletions;
 
 use super::inputs::ColumnReader;
 use super::scalar::Kind;
@@ -24,6 +25,10 @@ const CACHED_SET_BYTES: usize = 512 << 10;
 pub enum Predicate {
     Range(Scalar, WordRange),
     Member(Scalar, Arc<KeySet>),
+    /// The word is one of these, which are sorted.
+    List(Scalar, Arc<[i64]>),
+    /// The row of this input is not deleted.
+    Live(usize, Arc<Deletions>),
     And(Vec<Predicate>),
     Or(Vec<Predicate>),
 }
@@ -31,7 +36,10 @@ pub enum Predicate {
 impl Predicate {
     pub fn is_infallible(&self) -> bool {
         match self {
-            Self::Range(scalar, _) | Self::Member(scalar, _) => scalar.is_infallible(),
+            Self::Range(scalar, _) | Self::Member(scalar, _) | Self::List(scalar, _) => {
+                scalar.is_infallible()
+            }
+            Self::Live(..) => true,
             Self::And(parts) | Self::Or(parts) => parts.iter().all(Self::is_infallible),
         }
     }
@@ -47,6 +55,8 @@ impl Predicate {
                 PACKED_COST
             }
             Self::Member(_, set) if set.bytes() > CACHED_SET_BYTES => UNCACHED_MEMBER_COST,
+            Self::List(_, words) => WORD_COST * (words.len().max(2) as f64).log2(),
+            Self::Live(..) => PACKED_COST,
             Self::Range(..) | Self::Member(..) => WORD_COST,
         }
     }
@@ -68,6 +78,10 @@ impl Predicate {
             Self::Member(scalar, set) => {
                 set.keep_members(&non_null(scalar, frame, mask)?.values, mask)
             }
+            Self::List(scalar, words) => {
+                mask::keep_words_among(&non_null(scalar, frame, mask)?.values, words, mask)
+            }
+            Self::Live(input, deletions) => deletions.keep_live(&frame.tuples.rows(*input), mask),
             Self::And(parts) => parts.iter().try_for_each(|part| part.keep(frame, mask))?,
             Self::Or(parts) => {
                 let mut any = vec![0; mask.len()];

@@ -27,12 +27,27 @@ pub struct Tuples {
 #[derive(Clone)]
 enum RowNumbers {
     Range(Range<u32>),
+    /// Rows of a scan, and those that it will read next.
+    Scanned(Range<u32>, Range<u32>),
     List(Vec<u32>),
 }
 
 impl Tuples {
     pub fn range(input: usize, rows: Range<u32>) -> Self {
         Self { parts: vec![(input, RowNumbers::Range(rows))], computed: Vec::new() }
+    }
+
+    /// Consecutive rows of a scan that will read the `upcoming` ones next.
+    pub fn scanned(input: usize, rows: Range<u32>, upcoming: Range<u32>) -> Self {
+        Self { parts: vec![(input, RowNumbers::Scanned(rows, upcoming))], computed: Vec::new() }
+    }
+
+    /// The rows of `input` that its scan will read after these tuples, if that is known.
+    pub fn upcoming(&self, input: usize) -> Option<Range<u32>> {
+        match self.parts.first()? {
+            (own, RowNumbers::Scanned(_, upcoming)) if *own == input => Some(upcoming.clone()),
+            _ => None,
+        }
     }
 
     pub fn list(input: usize, rows: Vec<u32>) -> Self {
@@ -111,7 +126,7 @@ impl Tuples {
     pub fn slice(&self, Range { start, end }: Range<u32>) -> Self {
         let parts = self.parts.iter().map(|(input, rows)| {
             let rows = match rows {
-                RowNumbers::Range(range) => {
+                RowNumbers::Range(range) | RowNumbers::Scanned(range, _) => {
                     RowNumbers::Range(range.start + start..range.start + end)
                 }
                 RowNumbers::List(list) => {
@@ -185,17 +200,14 @@ impl Tuples {
 
     /// The rows of `input`, as a list.
     pub fn row_list(&self, input: usize) -> Vec<u32> {
-        match self.rows(input) {
-            Rows::Range(range) => range.collect(),
-            Rows::List(list) => list.to_vec(),
-        }
+        self.rows(input).to_vec()
     }
 
     /// The tuples at `positions`, which may repeat.
     pub fn take(&self, positions: &[u32]) -> Self {
         let parts = self.parts.iter().map(|(input, rows)| {
             let taken = match rows {
-                RowNumbers::Range(range) => {
+                RowNumbers::Range(range) | RowNumbers::Scanned(range, _) => {
                     positions.iter().map(|position| range.start + position).collect()
                 }
                 RowNumbers::List(list) => mask::gather(list, positions),
@@ -239,7 +251,7 @@ impl Tuples {
 impl RowNumbers {
     fn as_rows(&self) -> Rows<'_> {
         match self {
-            Self::Range(range) => Rows::Range(range.clone()),
+            Self::Range(range) | Self::Scanned(range, _) => Rows::Range(range.clone()),
             Self::List(list) => Rows::List(list),
         }
     }

@@ -247,6 +247,7 @@ impl Numbering {
             }
             // Floats have two words for zero, and many for NaN.
             let scalar = compiler.scalar(key)?.filter(|scalar| !scalar.data_type.is_floating());
+            let scalar = scalar.map(|scalar| compiler.with_close_words(scalar)).transpose()?;
             let digit = scalar.and_then(|scalar| {
                 let radix = scalar.range.size() + u128::from(scalar.is_nullable);
                 numbering.push(DigitSource::Scalar(scalar), radix)

@@ -51,7 +51,7 @@ impl Ripple {
     /// input that fits in memory is whole.
     pub fn turn(&mut self, state: &mut AggregateState, interrupt: Interrupt) -> Result<bool> {
         let streamed = state.stream.joiner.joins.streamed_table().clone();
-        let streamed_rows = Schedule::new(&streamed, 0).population;
+        let streamed_rows = Schedule::of_table(&streamed, 0).population;
         let rows = self.sample_rows;
         self.sample_rows = 2 * rows;
         let is_out_of_room = rows * state.stream.joiner.sampled_joins().count() as u64

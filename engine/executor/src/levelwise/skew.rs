@@ -175,7 +175,7 @@ impl Side {
     /// Finds the heavy keys of an input from a pilot sample.
     fn of(input: usize, key: &JoinKey, joins: &Joins) -> Self {
         let table = &joins.tables[input];
-        let pilot = Selection::from(Schedule::new(table, 0).take_rows(PILOT_ROWS));
+        let pilot = Selection::from(Schedule::of_table(table, 0).take_rows(PILOT_ROWS));
         let keys = joins.filters[input].scan_in_parallel(
             input,
             &pilot,

@@ -79,7 +79,7 @@ impl Slices {
         heavy_rows.sort_unstable();
         heavy_rows.dedup();
         head.of_heavy_keys = heavy_rows;
-        let schedule = Schedule::new(table, seed);
+        let schedule = Schedule::of_table(table, seed);
         let (population, order) = match is_second_use {
             false => (schedule.population, Order::Stored(schedule)),
             true => (table.rows().into(), Order::Scrambled(FixedState::with_seed(seed))),

@@ -10,7 +10,7 @@ use dbo_storage::Index;
 
 use super::hash_table::{BUILDING_BYTES_PER_ROW, BYTES_PER_ROW, HashTable};
 use super::push::{Lookup, Push, Targets};
-use crate::expr::{Filter, Predicate, Selection, Tuples};
+use crate::expr::{Predicate, Selection, Tuples};
 use crate::levelwise::Level;
 use crate::memory::{Budget, Reservation};
 use crate::plan::{Band, JoinStep, Joins};
@@ -109,10 +109,8 @@ impl Joiner {
     }
 
     /// Adds a condition on the streamed rows.
-    pub fn filter_streamed(&mut self, condition: Predicate) {
-        let streamed = self.joins.streamed;
-        let sample = Filter::sample(streamed, self.joins.streamed_table());
-        self.joins.filters[streamed].push(condition, Some(&sample));
+    pub fn filter_streamed(&mut self, condition: Predicate) -> Result<()> {
+        self.joins.filters[self.joins.streamed].push(condition)
     }
 
     /// The joins that have only a sample of their input so far.
@@ -234,6 +232,7 @@ impl Joiner {
                 })
             }),
             (Part::Partition(_), None) => unreachable!("partitions come with their level"),
+            (Part::Records(_), _) => unreachable!("only a sink reads the records of zones"),
         }
     }
 }

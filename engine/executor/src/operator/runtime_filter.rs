@@ -48,13 +48,10 @@ impl Joins {
     /// than the source's also gets a range condition.
     pub fn build_tiny_runtime_filters(&mut self) -> Result<()> {
         for RuntimeFilter { key, targets, .. } in &self.runtime_filters {
-            for (target, table, probe) in targets.iter().filter(|(.., probe)| {
+            for (target, probe) in targets.iter().filter(|(.., probe)| {
                 key.range.intersection(probe.range).size() <= probe.range.size() / 2
             }) {
-                self.filters[*target].push(
-                    Predicate::Range(probe.clone(), key.range),
-                    Some(&Filter::sample(*target, table)),
-                );
+                self.filters[*target].push(Predicate::Range(probe.clone(), key.range))?;
             }
         }
         let tiny: Vec<_> = self
@@ -185,11 +182,8 @@ impl Joins {
         }
         let keys = Arc::new(keys);
         self.prefiltered |= 1 << runtime_filter.source;
-        for (target, table, probe) in &runtime_filter.targets {
-            self.filters[*target].push(
-                Predicate::Member(probe.clone(), keys.clone()),
-                Some(&Filter::sample(*target, table)),
-            );
+        for (target, probe) in &runtime_filter.targets {
+            self.filters[*target].push(Predicate::Member(probe.clone(), keys.clone()))?;
         }
         // If each key has just one row, a key in the bitmap is known to pass, so the source's own
         // filter can go. That does not hold for a hashed target, whose table may be older than the
@@ -200,7 +194,7 @@ impl Joins {
             else {
                 return false;
             };
-            let is_filtered_first = |(target, _, key): &(usize, _, Scalar)| {
+            let is_filtered_first = |(target, key): &(usize, Scalar)| {
                 key.is_same(probe)
                     && self.steps.iter().all(|step| step.input != *target || step.index.is_some())
             };
@@ -209,7 +203,8 @@ impl Joins {
                 && runtime_filter.targets.iter().any(is_filtered_first)
         });
         if is_settled {
-            self.filters[runtime_filter.source] = Filter::default();
+            let source = runtime_filter.source;
+            self.filters[source] = Filter::of_table(source, &self.tables[source])?;
             self.runtime_filters.retain(|other| other.source != runtime_filter.source);
         }
         Ok(())

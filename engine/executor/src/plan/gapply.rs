@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use datafusion::logical_expr::Expr;
-use dbo_storage::{Column, Index, Table};
+use dbo_storage::{Column, Index, KeyOrder, Table};
 
+use crate::expr::Scalar;
 use crate::operator::gapply::Operation;
 use crate::plan::{Grouping, Inputs, Joins, Values};
 
@@ -30,6 +31,8 @@ pub struct GApplyKey {
     /// The `exprs`, and every expression that is equal to one of them.
     pub equals: Vec<Expr>,
     pub index: Option<Indexed>,
+    /// If the key is ordered, a way to read the rows in ranges of the first of `exprs`.
+    pub order: Option<RowOrder>,
     /// The expected number of groups.
     pub groups: f64,
     /// Whether all tuples are one long vector, whose order begins with `exprs`, and a slice is a
@@ -45,6 +48,7 @@ impl GApplyKey {
             exprs: Vec::new(),
             equals: Vec::new(),
             index: None,
+            order: None,
             groups: 1.0,
             is_ordered: false,
         }
@@ -65,18 +69,36 @@ impl GApplyKey {
 /// An index, and the column that it is on.
 pub type Indexed = (Arc<Index>, Arc<Column>);
 
+/// How the rows of a table are found for a range of one column's words. The column has no NULLs.
+#[derive(Clone)]
+pub enum RowOrder {
+    /// An index lists the rows in order.
+    Index(KeyOrder),
+    /// The column is sorted in load order.
+    Loaded(KeyOrder),
+    /// The column is nearly sorted, so few zones hold any one range. They are scanned for its rows,
+    /// which come in no order.
+    Zones { input: usize, column: Scalar, table: Arc<Table> },
+}
+
+impl RowOrder {
+    /// Whether the rows of a range come by the column, and then by `rowid`.
+    pub fn is_exact(&self) -> bool {
+        matches!(self, Self::Index(order) | Self::Loaded(order) if order.is_one_list())
+    }
+}
+
 /// How the rows of a group are found.
 pub enum Fetch {
     /// Each row is a group.
     Rows,
     /// An index on the key gives the rows of each group.
     Index(Indexed),
-    /// One pass partitions the rows by a hash of this key. It reads them in the order of the index,
-    /// if there is one.
-    Partitions(Grouping, Option<Indexed>),
-    /// One long vector is read in ranges of an index, from its end if the flag says that the order
-    /// descends.
-    IndexOrder(Indexed, bool),
+    /// One pass partitions the rows by a hash of this key. It reads them in the order that is
+    /// given, if any.
+    Partitions(Grouping, Option<RowOrder>),
+    /// One long vector, or groups that need not be sampled, are read in ranges of a column.
+    InOrder { order: RowOrder, is_descending: bool },
     /// One pass partitions the rows of one long vector by ranges of these keys.
     Ranges(Vec<(Values, SortOptions)>),
 }

@@ -3,14 +3,17 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use dbo_common::error::Result;
 use dbo_kernels::mask;
 use dbo_kernels::vector::Vector;
-use dbo_storage::{Index, Table};
+use dbo_storage::{Index, Table, text_key};
 use foldhash::fast::FixedState;
 
-use crate::expr::{Filter, InputSet, KeyBytes, Tuples, Words};
+use crate::expr::{Fallback, Filter, InputSet, KeyBytes, Tuples, Words};
 use crate::plan::{Band, Scalar};
 
 /// A table with fewer rows is never sampled, as its hash table takes about as long as a first
@@ -75,6 +78,9 @@ pub enum JoinKey {
     Words(Scalar),
     /// The key is hashed. Equal hashes only make candidates, which the residual filter confirms.
     Hash(Arc<KeyBytes>),
+    /// The key is a text, under the hash by which an index lists it. The residual filter confirms
+    /// the candidates. The key of the indexed side comes with the position of its column.
+    Text(Arc<Fallback>, Option<usize>),
     /// With no equality, every row is a candidate.
     Constant,
 }
@@ -84,6 +90,7 @@ impl JoinKey {
     pub fn column_position(&self) -> Option<usize> {
         match self {
             Self::Words(scalar) => scalar.column_position(),
+            Self::Text(_, position) => *position,
             _ => None,
         }
     }
@@ -115,6 +122,14 @@ impl JoinKey {
                 }
                 let words = Words { values: Vector::from_words(hashes.into_iter()), valid: None };
                 Ok(words.null_unless(valid.as_deref()))
+            }
+            Self::Text(text, _) => {
+                let mut keys = Vec::with_capacity(tuples.len());
+                for chunk in tuples.chunks(text.max_tuples) {
+                    let texts = cast(&text.evaluate(&chunk)?, &DataType::Utf8View)?;
+                    keys.extend(texts.as_string_view().iter().map(|text| text.map(text_key)));
+                }
+                Ok(Words::from_array(&keys.into(), 0))
             }
             Self::Constant => Ok(Words { values: Vector::filled(0, tuples.len()), valid: None }),
         }
@@ -229,6 +244,6 @@ pub struct RuntimeFilter {
     pub source: usize,
     pub source_rows: u32,
     pub key: Scalar,
-    /// The inputs to be filtered, each with its table and its side of the equality.
-    pub targets: Vec<(usize, Arc<Table>, Scalar)>,
+    /// The inputs to be filtered, each with its side of the equality.
+    pub targets: Vec<(usize, Scalar)>,
 }

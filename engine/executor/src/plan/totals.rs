@@ -29,12 +29,18 @@ impl Totals {
 
     /// Whether the totals cannot fail, and so may be computed on tuples that the query rejects.
     pub fn are_infallible(&self) -> bool {
-        self.order_statistics.is_empty()
-            && self.list.iter().all(|total| match &total.addend {
-                Addend::One => true,
-                Addend::Present(scalar) | Addend::Words(scalar) => scalar.is_infallible(),
-                Addend::Decimals(_) | Addend::Product(..) => false,
-            })
+        self.order_statistics.is_empty() && self.list.iter().all(Total::is_infallible)
+    }
+}
+
+impl Total {
+    /// Whether the addend is a word that cannot fail to be computed.
+    pub fn is_infallible(&self) -> bool {
+        match &self.addend {
+            Addend::One => true,
+            Addend::Present(scalar) | Addend::Words(scalar) => scalar.is_infallible(),
+            Addend::Decimals(_) | Addend::Product(..) => false,
+        }
     }
 }
 

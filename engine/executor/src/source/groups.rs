@@ -14,7 +14,7 @@ use dbo_storage::{Column, Index, Rows, Table};
 use foldhash::quality::FixedState;
 use hashbrown::HashSet;
 
-use super::ranges::{IndexRanges, Splitters};
+use super::ranges::{KeyRanges, Splitters};
 use super::schedule::{Morsel, Part, Schedule, Unit};
 use crate::expr::{Selection, Tuples, Values, split};
 use crate::grouping::Grouping;
@@ -46,7 +46,7 @@ type Scan<'a> = &'a (dyn Fn(&Selection, &mut dyn FnMut(Tuples) -> Result<()>) ->
 pub(crate) enum Units {
     Rows(Arc<Table>),
     Keys(IndexedKeys),
-    Ranges(IndexRanges),
+    Ranges(KeyRanges),
     Partitions { spill: Box<Spill>, sizes: Vec<u64> },
 }
 
@@ -89,20 +89,13 @@ impl Pass<'_> {
     /// The rows that pass, among some random ones.
     fn sample(&self) -> Result<Tuples> {
         let rows = f64::from(SAMPLE_ROWS).min(MAX_SAMPLE_SLICES * self.slice_tuples);
-        let share = (rows / f64::from(self.table.rows())).min(1.0);
-        let firsts = self
-            .table
-            .segments()
-            .iter()
-            .map(|segment| segment.shuffled())
-            .map(|rows| rows.start..rows.start + (rows.len() as f64 * share) as u32);
-        self.passing(firsts.collect())
+        self.passing(self.table.sample(rows as u32, rows as u32))
     }
 
     fn run(
         &self,
         partitions: usize,
-        order: Option<&IndexRanges>,
+        order: Option<&KeyRanges>,
         partitions_of: impl Fn(&Tuples) -> Result<Vec<usize>> + Sync,
     ) -> Result<Units> {
         let spill = Spill::new(partitions, self.budget, self.budget.partition_bytes());
@@ -165,7 +158,7 @@ impl Units {
     pub fn of_partitions(
         pass: &Pass,
         key: &Grouping,
-        order: Option<&IndexRanges>,
+        order: Option<&KeyRanges>,
         seed: Option<u64>,
     ) -> Result<Self> {
         if !key.has_keys() {
@@ -220,7 +213,7 @@ impl Units {
     /// The order in which to sample the units, and about the most rows that a group outside its head has.
     pub fn schedule(&self, seed: u64) -> (Schedule, u64) {
         let sizes = match self {
-            Self::Rows(table) => return (Schedule::new(table, seed), 1),
+            Self::Rows(table) => return (Schedule::of_table(table, seed), 1),
             Self::Keys(keys) => {
                 return (Schedule::of_groups(self.len(), keys.head.len() as u32), keys.max_rows);
             }

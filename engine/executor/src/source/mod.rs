@@ -9,14 +9,17 @@ use std::sync::Arc;
 
 use dbo_common::error::Result;
 use dbo_common::handle::Interrupt;
+use dbo_storage::MAX_HEAD_ROWS;
 use rand::prelude::*;
 use rayon::prelude::*;
 
 pub(crate) use self::groups::{Pass, SLICE_TUPLES, Slice, Units, slice_rows, slice_tuples};
-pub(crate) use self::ranges::{IndexRanges, Splitters};
+pub(crate) use self::ranges::{KeyRanges, Splitters};
 pub(crate) use self::schedule::{MAX_MORSEL_ROWS, Morsel, Part, Schedule, Unit};
 use crate::context::QueryContext;
+use crate::expr::Filter;
 use crate::levelwise::Level;
+use crate::memory::morsel_rows;
 use crate::operator::gapply::GApplyState;
 use crate::operator::{Consumer, Joiner, Targets};
 use crate::plan::{Pipeline, Source};
@@ -37,6 +40,8 @@ pub(crate) struct Stream {
     reader: Reader,
     pub joiner: Joiner,
     pub sink_meter: Meter,
+    /// The most tuples that are few enough to be read at once, unsampled.
+    few_tuples: usize,
 }
 
 impl Stream {
@@ -59,7 +64,8 @@ impl Stream {
             }
         };
         let joiner = Joiner::new(&pipeline.joins, &context.budget, &meters);
-        Ok(Self { reader, joiner, sink_meter: meters.of(Operator::Sink) })
+        let few_tuples = morsel_rows(pipeline.row_bytes).min(MAX_HEAD_ROWS as usize);
+        Ok(Self { reader, joiner, sink_meter: meters.of(Operator::Sink), few_tuples })
     }
 
     /// From now on the tuples come from the partitions of `level`, and have passed the joins before it.
@@ -75,23 +81,48 @@ impl Stream {
         if let Reader::Partitions(level) = &self.reader { Some(level) } else { None }
     }
 
-    /// The number of units, for a query that reads them in their order.
-    pub fn units(&self) -> u32 {
-        self.gapply().map_or(self.joiner.joins.streamed_table().rows(), |gapply| gapply.units.len())
-    }
-
     /// The most tuples that a unit is expected to be at any point on its way.
     pub fn tuples_per_unit(&self) -> f64 {
         match self.gapply() {
             Some(gapply) => gapply.tuples_per_unit(),
-            None => self.joiner.joins.tuples_per_row().into_iter().fold(0.0, f64::max),
+            None => {
+                let share = self.table_filter().map_or(1.0, Filter::share_of_zones_in_play);
+                self.tuples_per_row() / share
+            }
         }
     }
 
-    /// Begins a pass over all the units, in the random order of a `seed`.
-    pub fn schedule(&mut self, seed: u64) -> Schedule {
+    /// The same for a row of the whole streamed table, whether or not its zone is in play.
+    fn tuples_per_row(&self) -> f64 {
+        self.joiner.joins.tuples_per_row().into_iter().fold(0.0, f64::max)
+    }
+
+    /// The rows of the streamed table's access path, if they are expected to make few tuples.
+    pub fn few_rows(&self) -> Option<&[u32]> {
+        let path = self.table_filter()?.access_path()?;
+        let tuples = self.tuples_per_row() * f64::from(self.joiner.joins.streamed_table().rows());
+        (tuples.round() <= self.few_tuples as f64).then_some(&path.rows)
+    }
+
+    /// The filter of the streamed table, if the units are that table's rows.
+    pub fn table_filter(&self) -> Option<&Filter> {
+        let joins = &self.joiner.joins;
+        matches!(self.reader, Reader::Table).then(|| &joins.filters[joins.streamed])
+    }
+
+    /// Begins a pass over all the units, in the random order of a `seed`. Of a table it has the
+    /// zones in play, but for the ascending ones in `except`.
+    pub fn schedule(&mut self, seed: u64, except: &[usize]) -> Schedule {
+        if let Some(rows) = self.few_rows().filter(|_| except.is_empty()) {
+            return Schedule::of_rows(rows);
+        }
         match &mut self.reader {
-            Reader::Table => Schedule::new(self.joiner.joins.streamed_table(), seed),
+            Reader::Table => {
+                let zones = self.joiner.joins.filters[self.joiner.joins.streamed]
+                    .zones_in_play()
+                    .filter(|(zone, ..)| except.binary_search(zone).is_err());
+                Schedule::of_zones(zones.map(|(_, zone, _)| zone), seed)
+            }
             Reader::Groups(gapply) => gapply.begin_pass(seed),
             Reader::Partitions(level) => Schedule::of_partitions(level.morsels()),
         }
@@ -129,7 +160,7 @@ impl Stream {
         if let Reader::Groups(gapply) = &mut self.reader {
             let units = morsels.iter().filter_map(|morsel| match &morsel.part {
                 Part::Rows(units) => Some(units),
-                Part::Partition(_) => None,
+                Part::Partition(_) | Part::Records(_) => None,
             });
             gapply.prepare(units, interrupt)?;
         }

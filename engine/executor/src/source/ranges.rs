@@ -1,37 +1,42 @@
 //! Cutting a table's rows into ranges of an order, so that each can be put in order by itself.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
 use dbo_common::error::Result;
 use dbo_kernels::canonical::canonical;
-use dbo_storage::{Column, Index, array_to_words, is_word_type};
+use dbo_kernels::mask::WordRange;
+use dbo_storage::{Table, array_to_words, is_word_type};
 
 use super::groups::SLICE_TUPLES;
-use crate::expr::{Selection, Tuples, Values};
+use crate::expr::{Filter, Predicate, Scalar, Selection, Tuples, Values};
+use crate::plan::RowOrder;
 
 /// The first key will do alone if no value of it fills more than so many ranges.
 const MAX_RANGES_PER_VALUE: usize = 4;
 
-/// Ranges of an indexed column.
-pub(crate) struct IndexRanges {
-    index: Arc<Index>,
-    column: Arc<Column>,
+/// A zone is scanned once for each range that it holds, so it is cut into at most this many.
+const MAX_RANGES_PER_ZONE: usize = 16;
+
+/// Ranges of a column whose rows can be found with no pass over the table.
+pub(crate) struct KeyRanges {
+    order: RowOrder,
+    /// The least word of each range but the first.
     splitters: Vec<i64>,
     is_descending: bool,
 }
 
-impl IndexRanges {
-    pub fn new(index: Arc<Index>, column: Arc<Column>, is_descending: bool) -> Result<Self> {
-        Ok(Self {
-            splitters: index.splitters(SLICE_TUPLES as usize, &column)?,
-            index,
-            column,
-            is_descending,
-        })
+impl KeyRanges {
+    pub fn new(order: RowOrder, is_descending: bool) -> Result<Self> {
+        let splitters = match &order {
+            RowOrder::Index(order) | RowOrder::Loaded(order) => {
+                order.splitters(SLICE_TUPLES as usize)?
+            }
+            RowOrder::Zones { input, column, table } => zone_splitters(*input, column, table)?,
+        };
+        Ok(Self { order, splitters, is_descending })
     }
 
     pub fn len(&self) -> u32 {
@@ -46,11 +51,40 @@ impl IndexRanges {
         };
         let [low, high] =
             [first, end].map(|range| self.splitters.get((range as usize).checked_sub(1)?).copied());
-        Ok(Selection {
-            stretches: Vec::new(),
-            rows: self.index.rows_between(low, high, &self.column)?,
-        })
+        let rows = match &self.order {
+            RowOrder::Index(order) | RowOrder::Loaded(order) => order.rows_between(low, high)?,
+            RowOrder::Zones { input, column, table } => {
+                let range = WordRange {
+                    low: low.unwrap_or(i64::MIN),
+                    high: high.map_or(i64::MAX, |end| end - 1),
+                };
+                let mut filter = Filter::of_table(*input, table)?;
+                filter.push(Predicate::Range(column.clone(), range))?;
+                let mut rows = Vec::new();
+                filter.scan(*input, &Selection::all(table.rows()), |survivors| {
+                    rows.extend(survivors.selected().row_list(*input));
+                    Ok(())
+                })?;
+                rows
+            }
+        };
+        Ok(Selection { stretches: Vec::new(), rows })
     }
+}
+
+/// Ascending words that cut the range of `column` in each zone into equal parts.
+fn zone_splitters(input: usize, column: &Scalar, table: &Table) -> Result<Vec<i64>> {
+    let mut splitters = Vec::new();
+    for (number, zone) in table.zones().iter().enumerate().filter(|(_, zone)| !zone.is_head) {
+        let Some(words) = column.span(input, number)?.words else { continue };
+        let parts =
+            zone.rows.len().div_ceil(SLICE_TUPLES as usize).min(MAX_RANGES_PER_ZONE) as u128;
+        let start = |part: u128| words.low.wrapping_add((words.size() * part / parts) as i64);
+        splitters.extend((0..parts).map(start).filter(|&word| word > i64::MIN));
+    }
+    splitters.sort_unstable();
+    splitters.dedup();
+    Ok(splitters)
 }
 
 /// Ranges of any keys, between the values of a sample.

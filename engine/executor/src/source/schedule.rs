@@ -4,13 +4,13 @@
 //! each row. Morsels grow with the sample: there are always enough of them to tell the variance,
 //! and never so many that counting them matters. None of this depends on threads or clocks.
 //!
-//! Each segment is a stratum, and every morsel takes the same share of each, rounded at random to
-//! whole rows. Morsels are then alike however much the segments differ, and the estimator need not
-//! know of them.
+//! Each zone in play is a stratum, and every morsel takes the same share of each, rounded at random
+//! to whole rows. Morsels are then alike however much the zones differ, and the variance between
+//! morsels is that of a stratified sample.
 
 use std::ops::Range;
 
-use dbo_storage::{Segment, Table};
+use dbo_storage::{Table, Zone};
 use rand::prelude::*;
 
 use crate::expr::{Selection, split};
@@ -20,8 +20,17 @@ const MIN_MORSEL_ROWS: u64 = 64;
 pub(crate) const MAX_MORSEL_ROWS: u64 = 1 << 17;
 const HEAD_MORSEL_ROWS: u32 = 1 << 12;
 const HEAD_MORSEL_GROUPS: u32 = 1 << 8;
-/// A morsel has this many times fewer rows than were read before it.
+/// A morsel has this many times fewer rows than were read before it. With many zones it is larger,
+/// to keep its stretches long.
 const SAMPLE_PER_MORSEL: u64 = 128;
+const SAMPLE_PER_ZONED_MORSEL: u64 = 32;
+const MAX_UNZONED_STRATA: usize = 8;
+/// If nobody is watching, there need only be enough units for bounds after an interruption.
+const SAMPLE_PER_UNWATCHED_MORSEL: u64 = 24;
+/// A morsel may grow until it has stretches of this length.
+const LONG_STRETCH_ROWS: u64 = 2048;
+/// Rows in shorter stretches are faster to gather than to scan.
+const MIN_STRETCH_ROWS: u64 = 96;
 /// The table is cut into about this many blocks, which are read in random order.
 const BLOCKS: u32 = 4096;
 
@@ -36,6 +45,8 @@ pub(crate) enum Part {
     Rows(Selection),
     /// A partition of a join that did not fit in memory.
     Partition(PartitionShare),
+    /// Zones of the streamed table whose records give all that their rows would.
+    Records(Vec<usize>),
 }
 
 /// What the estimator takes as one draw.
@@ -52,7 +63,9 @@ pub(crate) struct Schedule {
     /// What is still to be read, last first.
     head: Vec<Range<u32>>,
     strata: Vec<Stratum>,
+    /// Morsels that are made already, last first.
     partitions: Vec<Morsel>,
+    sample_per_morsel: u64,
     sampled_rows: u64,
     /// The rows outside the head.
     pub population: u64,
@@ -72,9 +85,8 @@ struct Stratum {
 }
 
 impl Stratum {
-    fn new(rows: Range<u32>, random: &mut StdRng) -> Self {
+    fn new(rows: Range<u32>, block_rows: u32, random: &mut StdRng) -> Self {
         // A random cut lets a small sample start at any row, and not just at a few.
-        let block_rows = (rows.len() as u32 / BLOCKS).max(MIN_MORSEL_ROWS as u32);
         let cut = random.random_range(rows.clone());
         let mut blocks: Vec<_> =
             split(rows.start..cut, block_rows).chain(split(cut..rows.end, block_rows)).collect();
@@ -96,32 +108,79 @@ impl Stratum {
 }
 
 impl Schedule {
-    pub fn new(table: &Table, seed: u64) -> Self {
+    /// For all the rows of a table.
+    pub fn of_table(table: &Table, seed: u64) -> Self {
+        Self::of_zones(table.zones().iter(), seed)
+    }
+
+    pub fn of_zones<'a>(zones: impl Iterator<Item = &'a Zone>, seed: u64) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let mut head: Vec<_> = table
-            .segments()
-            .iter()
-            .flat_map(|segment| split(segment.head(), HEAD_MORSEL_ROWS))
-            .collect();
+        let (heads, bodies): (Vec<_>, Vec<_>) = zones.partition(|zone| zone.is_head);
+        let rows_of =
+            |zones: &[&Zone]| zones.iter().map(|zone| zone.rows.len() as u64).sum::<u64>();
+        let mut head: Vec<_> =
+            heads.iter().flat_map(|zone| split(zone.rows.clone(), HEAD_MORSEL_ROWS)).collect();
         head.reverse();
-        let shuffled =
-            table.segments().iter().map(Segment::shuffled).filter(|rows| !rows.is_empty());
-        let mut strata: Vec<_> = shuffled.map(|rows| Stratum::new(rows, &mut random)).collect();
+        let block_rows = (rows_of(&bodies) as u32 / BLOCKS).max(MIN_MORSEL_ROWS as u32);
+        let mut strata: Vec<_> = bodies
+            .iter()
+            .map(|zone| Stratum::new(zone.rows.clone(), block_rows, &mut random))
+            .collect();
         let mut population = 0;
         for stratum in strata.iter_mut().rev() {
             population += stratum.rows;
             stratum.rounding = random.random_range(0..population);
         }
-        let head_rows = u64::from(table.rows()) - population;
+        let is_zoned = strata.len() > MAX_UNZONED_STRATA;
         Self {
+            sample_per_morsel: if is_zoned { SAMPLE_PER_ZONED_MORSEL } else { SAMPLE_PER_MORSEL },
+            head_rows: rows_of(&heads),
             head,
             strata,
-            partitions: Vec::new(),
-            sampled_rows: 0,
             population,
-            head_rows,
-            min_morsel_rows: MIN_MORSEL_ROWS,
-            max_morsel_rows: u64::MAX,
+            ..Self::of_partitions(Vec::new())
+        }
+    }
+
+    /// For a few `rows`, which are all read at once.
+    pub fn of_rows(rows: &[u32]) -> Self {
+        let morsel = |rows: &[u32]| Morsel {
+            part: Part::Rows(Selection { stretches: Vec::new(), rows: rows.to_vec() }),
+            rows: rows.len() as u64,
+            unit: Unit::Head,
+        };
+        Self::of_partitions(rows.chunks(HEAD_MORSEL_ROWS as usize).rev().map(morsel).collect())
+    }
+
+    /// Adds zones that need not be read, and so count as no work.
+    pub fn add_records(&mut self, zones: Vec<usize>) {
+        if !zones.is_empty() {
+            self.partitions.push(Morsel { part: Part::Records(zones), rows: 0, unit: Unit::Head });
+        }
+    }
+
+    /// Makes morsels larger, for a query whose estimates are seen only if it is interrupted.
+    pub fn stop_watching(&mut self) {
+        self.sample_per_morsel = SAMPLE_PER_UNWATCHED_MORSEL;
+    }
+
+    /// From now on the rows come zone by zone, and are no sample.
+    pub fn stop_sampling(&mut self) {
+        if self.strata.len() > 1 {
+            let mut blocks: Vec<_> =
+                self.strata.drain(..).flat_map(|stratum| stratum.blocks).collect();
+            blocks.sort_unstable_by_key(|block| std::cmp::Reverse(block.start));
+            blocks.dedup_by(|earlier, later| {
+                let is_adjacent = earlier.end == later.start;
+                later.start = if is_adjacent { earlier.start } else { later.start };
+                is_adjacent
+            });
+            self.strata.push(Stratum {
+                blocks,
+                rows: self.population,
+                taken: self.sampled_rows,
+                rounding: 0,
+            });
         }
     }
 
@@ -156,6 +215,7 @@ impl Schedule {
             head: Vec::new(),
             strata: Vec::new(),
             partitions,
+            sample_per_morsel: SAMPLE_PER_MORSEL,
             sampled_rows: 0,
             population,
             head_rows,
@@ -199,18 +259,29 @@ impl Schedule {
         if self.sampled_rows >= sampled_rows.min(self.population) {
             return None;
         }
+        let strata = self.strata.len() as u64;
+        let most = MAX_MORSEL_ROWS.max(strata * LONG_STRETCH_ROWS);
         let wanted =
-            (self.sampled_rows / SAMPLE_PER_MORSEL).min(MAX_MORSEL_ROWS).max(self.min_morsel_rows);
+            (self.sampled_rows / self.sample_per_morsel).min(most).max(self.min_morsel_rows);
         let before = self.sampled_rows;
         let stretches = self.take_rows(wanted.min(self.max_morsel_rows));
-        Some(Morsel { part: Part::Rows(stretches.into()), rows: self.sampled_rows - before, unit })
+        let rows = self.sampled_rows - before;
+        let selection = match strata > 1 && rows < stretches.len() as u64 * MIN_STRETCH_ROWS {
+            true => {
+                let mut listed = Vec::with_capacity(rows as usize);
+                stretches.into_iter().for_each(|stretch| listed.extend(stretch));
+                Selection { stretches: Vec::new(), rows: listed }
+            }
+            false => stretches.into(),
+        };
+        Some(Morsel { part: Part::Rows(selection), rows, unit })
     }
 
     /// The next rows outside the head, fewer only at the end.
     pub fn take_rows(&mut self, rows: u64) -> Vec<Range<u32>> {
         self.sampled_rows = (self.sampled_rows + rows).min(self.population);
-        let (mut stretches, mut wanted, mut population) =
-            (Vec::new(), self.sampled_rows, self.population);
+        let mut stretches = Vec::with_capacity(self.strata.len());
+        let (mut wanted, mut population) = (self.sampled_rows, self.population);
         for stratum in &mut self.strata {
             let end = (wanted * stratum.rows + stratum.rounding) / population;
             stratum.take_up_to(end, &mut stretches);

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
-use dbo_executor::expr::{Input, Inputs};
+use dbo_executor::expr::{Filter, Input, Inputs};
 use dbo_executor::operator::expected_partitioned_joins;
 use dbo_executor::plan::{
-    Aggregation, Certainty, Fetch, GApply, JoinKey, Joins, Pipeline, Sink, Source, Stage,
+    Aggregation, Certainty, Fetch, GApply, JoinKey, Joins, Pipeline, RowOrder, Sink, Source, Stage,
 };
 use dbo_executor::profile::{Meters, Operator};
+use dbo_executor::recorded_zones;
 use dbo_sql::inspect::list;
+use dbo_sql::tables::schema_with_rowid;
 use dbo_storage::Table;
 
 use super::{Explainer, describe_sort, measured};
@@ -96,6 +98,16 @@ impl Explainer<'_> {
                 ),
             }
         }));
+        if matches!(source, Source::Table) && joins.steps.is_empty() {
+            // Damage is reported when the query runs.
+            let recorded = recorded_zones(aggregation, &joins.filters[joins.streamed])
+                .unwrap_or_default()
+                .len();
+            let zones = joins.streamed_table().zones().len();
+            lines.extend((recorded > 0).then(|| {
+                format!("      {recorded} of its {zones} zones answer from their records")
+            }));
+        }
         lines.extend(describe_keys(aggregation));
         for (column, field) in
             aggregation.outputs.columns.iter().zip(aggregation.outputs.schema.fields())
@@ -130,11 +142,7 @@ impl Explainer<'_> {
     ) -> Vec<String> {
         let Pipeline { inputs, joins, source, .. } = pipeline;
         let Source::Groups(gapply) = source else {
-            let is_large = inputs.list[joins.streamed]
-                .table
-                .segments()
-                .iter()
-                .any(|segment| !segment.shuffled().is_empty());
+            let is_large = joins.streamed_table().zones().iter().any(|zone| !zone.is_head);
             let is_small = !is_large && !self.is_placeholder(joins.streamed_table());
             let arrival = if is_small { "whole, as it is small" } else { streaming };
             return self.joins(joins, inputs, arrival, meters, sampled);
@@ -153,12 +161,15 @@ impl Explainer<'_> {
             Fetch::Partitions(_, None) => {
                 format!("groupwise on {keys}, in whole groups after one pass that partitions it")
             }
-            Fetch::Partitions(..) => {
-                format!(
-                    "groupwise on {keys}, in whole groups after one pass in the order of an index"
-                )
+            Fetch::Partitions(_, Some(order)) => {
+                format!("groupwise on {keys}, in whole groups after one pass {}", by_order(order))
             }
-            Fetch::IndexOrder(..) => format!("in the order of {keys}, by its index"),
+            Fetch::InOrder { order, .. } if key.is_ordered => {
+                format!("in the order of {keys}, {}", by_order(order))
+            }
+            Fetch::InOrder { order, .. } => {
+                format!("groupwise on {keys}, in whole groups {}", by_order(order))
+            }
             Fetch::Ranges(_) => {
                 format!("in the order of {keys}, after one pass that cuts it into ranges")
             }
@@ -213,7 +224,7 @@ impl Explainer<'_> {
             let size = if self.is_placeholder(table) {
                 String::new()
             } else {
-                format!(" ({} rows)", table.rows())
+                format!(" ({} rows)", table.live_rows())
             };
             let conditions = &joins.filter_exprs[input];
             let selectivity = joins.filters[input].selectivity();
@@ -223,6 +234,7 @@ impl Explainer<'_> {
                 (!on.is_empty()).then(|| format!("      on {}", list(on, " AND "))),
                 (!conditions.is_empty())
                     .then(|| format!("      where {}", list(conditions, " AND "))),
+                skipping(&joins.filters[input], table),
                 (table.rows() > 0 && selectivity < 1.0).then(|| {
                     format!("      about {:.2}% of its rows take part", 100.0 * selectivity)
                 }),
@@ -260,6 +272,26 @@ impl Explainer<'_> {
     fn is_placeholder(&self, table: &Arc<Table>) -> bool {
         self.placeholders.iter().any(|other| Arc::ptr_eq(other, table))
     }
+}
+
+fn by_order(order: &RowOrder) -> &'static str {
+    match order {
+        RowOrder::Index(_) => "by an index",
+        RowOrder::Loaded(_) => "in load order",
+        RowOrder::Zones { .. } => "zone by zone",
+    }
+}
+
+/// The line that says which rows of a `table` its `filter` has no need to read.
+fn skipping(filter: &Filter, table: &Table) -> Option<String> {
+    if let Some(path) = filter.access_path() {
+        let column = schema_with_rowid(table).field(path.column).name().clone();
+        let means = if path.is_by_index { "its index" } else { "its load order" };
+        return Some(format!("      only {} rows, found by {means} on {column}", path.rows.len()));
+    }
+    let zones = table.zones().len();
+    let skipped = zones - filter.zones_in_play().count();
+    (skipped > 0).then(|| format!("      {skipped} of its {zones} zones are skipped"))
 }
 
 fn describe_keys(aggregation: &Aggregation) -> Option<String> {

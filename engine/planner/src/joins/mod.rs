@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
 use dbo_common::error::Result;
-use dbo_executor::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, Tuples, members};
-use dbo_executor::plan::{Band, JoinKey, JoinStep, Joins, Planned, lookup_cost};
+use dbo_executor::expr::{Compiler, Filter, Input, InputSet, KeyBytes, Scalar, members};
+use dbo_executor::plan::{Band, JoinKey, JoinStep, Joins, MIN_SAMPLED_ROWS, Planned, lookup_cost};
 use dbo_storage::{Index, Table};
 
 use crate::joins::conjuncts::{Conjunct, Conjuncts};
@@ -62,9 +62,9 @@ pub(crate) fn order_joins(
                 (is_constant || conjunct.inputs == 1 << number) && own & 1 << number != 0
             }
         };
-        let own: Vec<_> = unassigned.extract_if(.., is_own).collect();
-        filters.push(filter(&own, Some(&Filter::sample(number, &input.table)), compiler)?);
-        filter_exprs.push(own.into_iter().map(|conjunct| conjunct.expr).collect());
+        let own: Vec<_> = unassigned.extract_if(.., is_own).map(|conjunct| conjunct.expr).collect();
+        filters.push(Filter::of_input(number, &own, uses_indexes, compiler)?);
+        filter_exprs.push(own);
     }
     let runtime_filters = runtime_filters::candidates(&conjuncts.inner, streamed, own, compiler)?;
     let mut joins = Joins {
@@ -135,19 +135,15 @@ fn assign_costly_condition(
             Some(step) => (&mut step.after, &mut step.conditions),
             None => (&mut joins.filters[joins.streamed], &mut joins.filter_exprs[joins.streamed]),
         };
-    filter.push(compiler.predicate(&conjunct.expr)?, None);
+    filter.push_unmeasured(compiler.predicate(&conjunct.expr)?);
     exprs.push(conjunct.expr.clone());
     Ok(())
 }
 
-fn filter(
-    conjuncts: &[Conjunct],
-    sample: Option<&Tuples>,
-    compiler: &mut Compiler,
-) -> Result<Filter> {
+fn filter(conjuncts: &[Conjunct], compiler: &mut Compiler) -> Result<Filter> {
     let mut filter = Filter::default();
     for conjunct in conjuncts {
-        filter.push(compiler.predicate(&conjunct.expr)?, sample);
+        filter.push(compiler.predicate(&conjunct.expr)?)?;
     }
     Ok(filter)
 }
@@ -192,6 +188,25 @@ impl Candidate {
         let mut on_words = Vec::new();
         for &(conjunct, (probe, build)) in &keys {
             let probe_inputs = inputs.used_by(probe);
+            // A small table is hashed at once, and its hash table is faster to probe.
+            if uses_indexes
+                && table.rows() >= MIN_SAMPLED_ROWS
+                && let Some(position) = inputs.position_of(build)
+                && let Some(index) = table.text_index(position)?
+            {
+                on_words.push(Self {
+                    input,
+                    probe: JoinKey::Text(compiler.fallback(probe)?.into(), None),
+                    build: JoinKey::Text(compiler.fallback(build)?.into(), Some(position)),
+                    probe_inputs,
+                    index: Some(index.clone()),
+                    fan_out: f64::from(table.rows()) / index.distinct_keys().max(1) as f64,
+                    is_unique: false,
+                    band: None,
+                    settled: None,
+                });
+                continue;
+            }
             let Some((probe, build)) = comparable(compiler.scalar(probe)?, compiler.scalar(build)?)
             else {
                 continue;
@@ -312,8 +327,7 @@ impl Candidate {
         let conditions =
             residual.iter().chain(&after).map(|conjunct| conjunct.expr.clone()).collect();
         residual.retain(|conjunct| Some(&conjunct.expr) != settled.as_ref());
-        let (residual, after) =
-            (filter(&residual, None, compiler)?, filter(&after, None, compiler)?);
+        let (residual, after) = (filter(&residual, compiler)?, filter(&after, compiler)?);
         let Input { table, is_optional, .. } = compiler.inputs.list[input].clone();
         Ok(JoinStep {
             input,

@@ -40,7 +40,7 @@ pub(crate) fn candidates(
                 key.range.size() <= MAX_BITS_PER_ROW * u128::from(rows(source).max(MAX_HEAD_ROWS))
             };
             let Some((probe, key)) = sides.filter(|(_, key)| fits(key)) else { continue };
-            let target = (target, inputs.list[target].table.clone(), probe);
+            let target = (target, probe);
             match runtime_filters.iter_mut().find(|runtime_filter| runtime_filter.key.is_same(&key))
             {
                 Some(runtime_filter) => runtime_filter.targets.push(target),

@@ -49,8 +49,9 @@ pub(crate) fn choose_streamed(
     }
 
     let is_quick = |input: usize, key: &Expr| {
-        let index =
-            all.position_of(key).and_then(|position| inputs[input].table.index(position).ok()?);
+        let index = all
+            .position_of(key)
+            .and_then(|position| inputs[input].table.any_index(position).ok()?);
         is_small(input) || index.is_some_and(|index| index.max_fan_out() <= 1)
     };
     let cost = |start: usize| {

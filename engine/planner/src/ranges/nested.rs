@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use dbo_common::error::Result;
 use dbo_estimator::Interval;
-use dbo_executor::expr::{Compiler, Inputs};
+use dbo_executor::expr::{Compiler, Filter, Inputs};
 use dbo_executor::plan::{Joins, Stage};
 use dbo_sql::dialect::Simplifier;
 use dbo_sql::ordered::udfs::VectorFunction;
@@ -20,6 +20,8 @@ use crate::flatten::{FlatStage, simplify_all};
 pub(crate) struct Origins {
     /// The conditions that every tuple has passed, in the order of the blocks.
     pub conditions: Vec<Expr>,
+    /// The filter of the first block's streamed input. Only rows of its zones in play become tuples.
+    pub streamed: Option<(usize, Filter)>,
     stages: Vec<StageOrigin>,
 }
 
@@ -56,6 +58,8 @@ impl Origins {
     /// Adds the filters of the required inputs. Those of an optional input say nothing of a tuple
     /// for which its outer join found no row.
     fn add_conditions(&mut self, joins: &Joins, inputs: &Inputs) {
+        self.streamed
+            .get_or_insert_with(|| (joins.streamed, joins.filters[joins.streamed].clone()));
         let filters =
             joins.filter_exprs.iter().zip(&inputs.list).filter(|(_, input)| !input.is_optional);
         self.conditions.extend(filters.flat_map(|(conditions, _)| conditions.clone()));

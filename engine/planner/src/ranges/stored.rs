@@ -3,6 +3,8 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use dbo_estimator::Interval;
+use dbo_executor::expr::Scalar;
+use dbo_kernels::mask::WordRange;
 use dbo_sql::ordered::Call;
 use dbo_storage::{FieldPath, Measure, as_numbers};
 
@@ -23,12 +25,41 @@ impl Ranges<'_, '_> {
         };
         let words = match self.headless.and_then(|input| scalar.column_of(input)) {
             Some(column) => {
-                column.body_range().map_or(Vec::new(), |body| vec![*body.start(), *body.end()])
+                column.body_range().map(|body| WordRange { low: *body.start(), high: *body.end() })
             }
-            None => vec![scalar.range.low, scalar.range.high],
+            None => Some(scalar.range),
         };
+        let in_play = self.in_zones_in_play(&scalar);
+        let words = words
+            .zip(in_play)
+            .map(|(all, in_play)| all.intersection(in_play))
+            .filter(|words| !words.is_empty());
+        let words = words.map_or(Vec::new(), |words| vec![words.low, words.high]);
         let ends = scalar.decode(&words.into()).ok().and_then(|ends| as_numbers(&ends).ok());
         ends.map_or(Interval::EVERYTHING, |ends| hull(ends.values().iter().copied()))
+    }
+
+    /// The words of `scalar` in the zones that the streamed table's filter has not ruled out. It is
+    /// `None` if the scalar is NULL in all of them.
+    fn in_zones_in_play(&self, scalar: &Scalar) -> Option<WordRange> {
+        let Some((input, filter)) = &self.origins.streamed else { return Some(scalar.range) };
+        let zones = filter
+            .zones_in_play()
+            .filter(|(_, zone, _)| !zone.is_head || self.headless != Some(*input));
+        let mut zones = zones.peekable();
+        // With no zone to read, the ranges of other inputs must still be what they are.
+        if zones.peek().is_none() {
+            return Some(scalar.range);
+        }
+        let mut hull: Option<WordRange> = None;
+        for (number, ..) in zones {
+            let words = scalar.span(*input, number).map_or(Some(scalar.range), |span| span.words);
+            hull = hull.into_iter().chain(words).reduce(WordRange::hull);
+            if hull == Some(scalar.range) {
+                break;
+            }
+        }
+        hull
     }
 
     /// The range of a field of a struct, or of a column of numbers that has no words.

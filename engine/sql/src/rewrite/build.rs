@@ -217,6 +217,20 @@ pub fn select_from(source: ObjectName, columns: Vec<Ident>) -> Box<Query> {
     query(select(items, from(table(source, None))))
 }
 
+/// Has `query` give its rows by these `columns`, ascending.
+pub fn ordered(mut query: Box<Query>, columns: impl IntoIterator<Item = Expr>) -> Box<Query> {
+    let keys = columns.into_iter().map(|expr| ast::OrderByExpr {
+        expr,
+        options: Default::default(),
+        with_fill: None,
+    });
+    query.order_by = Some(ast::OrderBy {
+        kind: ast::OrderByKind::Expressions(keys.collect()),
+        interpolate: None,
+    });
+    query
+}
+
 /// Selects one value of the `key` columns that several rows of a table share, if there is one
 /// without NULLs.
 pub fn repeated_key(source: &str, key: &[&str]) -> Box<Query> {

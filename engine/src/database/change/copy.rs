@@ -51,7 +51,7 @@ pub(super) fn run(
                 mode: LoadMode::Append,
                 files,
                 seed: options.seed,
-                keys: Vec::new(),
+                ..Load::default()
             };
             let loaded = database.load(&load, handle)?;
             return Ok([vec![format!("Inserted {}.", rows_text(loaded.added_rows))], loaded.notes]

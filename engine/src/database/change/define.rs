@@ -157,7 +157,7 @@ impl Writer<'_> {
             |transaction, options| transaction.change(&name, options),
             |loader, batch| Ok(loader.push(batch)?),
         )?;
-        self.check_unique(&name)?;
+        self.check_unique(&name, self.written.clone())?;
         Ok(format!("Created {name} with {}.", rows_text(rows)))
     }
 

@@ -9,15 +9,21 @@ use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
 use dbo_formats::{Batches, FileOptions, Files, Outcome};
+use dbo_sql::tables::rowid_name;
+use dbo_sql::{build, select_from};
 use dbo_storage::{Table, TableDefinition, convert, supertype, type_name};
 
-use super::writer::Writer;
+use super::writer::{Writer, column_names};
 use crate::database::Database;
 
 /// Marks a table whose types were inferred, and may widen when more is appended.
 pub(super) const FILES_ORIGIN: &str = "files";
 /// The share of a load that is done when its last row has been read.
 const READING_SHARE: f64 = 0.7;
+
+/// The table that holds the input of a load until it is sorted. It is never committed, and no file or
+/// command line can give its name.
+const UNSORTED: &str = "\0unsorted";
 
 /// What to do if the table exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,6 +46,8 @@ pub struct Load {
     pub files: FileOptions,
     /// Columns to index in a new table, besides the integers that look unique.
     pub keys: Vec<String>,
+    /// Columns by which to sort the rows, ascending, before they are loaded. Ties keep their order.
+    pub order_by: Vec<String>,
     /// The seed of the shuffle, which is random by default.
     pub seed: Option<u64>,
 }
@@ -174,7 +182,14 @@ impl Database {
             options.keeps_table_types = table.origin() != Some(FILES_ORIGIN);
         }
         let target = Target { name: &name, existing: existing.as_deref(), keys: &load.keys };
-        let (added_rows, files) = self.with_threads(|| fill(&mut writer, target, options))?;
+        let (added_rows, files) = self.with_threads(|| {
+            if load.order_by.is_empty() {
+                return fill(&mut writer, target, options);
+            }
+            let counts =
+                fill(&mut writer, Target { name: UNSORTED, existing: None, keys: &[] }, options)?;
+            writer.move_sorted(target, &load.order_by).map(|()| counts)
+        })?;
         if let Some(table) = &existing {
             writer.finish_change(table)?;
         }
@@ -184,6 +199,34 @@ impl Database {
 }
 
 impl Writer<'_> {
+    /// Moves the rows of the table [`UNSORTED`] to the `target`, in the order of these `columns`.
+    fn move_sorted(&mut self, target: Target, columns: &[String]) -> Result<()> {
+        let catalog = self.transaction.catalog();
+        let unsorted = catalog.find(UNSORTED)?.expect("it was just loaded");
+        let mut keys = Vec::new();
+        for wanted in columns {
+            let found =
+                column_names(unsorted).find(|name| name.to_lowercase() == wanted.to_lowercase());
+            let missing =
+                || Error::Setting(format!("the input has no column {wanted} to order by"));
+            keys.push(build::column(found.ok_or_else(missing)?));
+        }
+        keys.push(build::column(rowid_name(unsorted)));
+        let query = build::ordered(select_from(build::name(UNSORTED).into(), Vec::new()), keys);
+        let (database, handle) = (self.database, self.handle);
+        let bound = database.binder(&catalog, handle).bind(query)?;
+        // The loader gets half of the memory, and the sort the other half.
+        self.load_options.memory_bytes /= 2;
+        let notes = std::mem::take(&mut self.notes);
+        self.load_rows(target, unsorted.schema(), notes, |consume| {
+            database
+                .for_each_batch(bound, handle, |batch| consume(batch, 1.0))
+                .map(|()| Outcome::Done)
+        })?;
+        self.transaction.drop_table(UNSORTED);
+        Ok(())
+    }
+
     /// Loads what `read` yields, and returns the number of rows. Returns `None` if a value
     /// contradicted the guessed types.
     fn load_rows(
@@ -249,7 +292,7 @@ impl Writer<'_> {
         if outcome == Outcome::GuessFailed {
             return Ok(None);
         }
-        loader
+        self.written = loader
             .finish(|share| handle.set_progress(READING_SHARE + share * (1.0 - READING_SHARE)))?;
         Ok(Some(rows))
     }

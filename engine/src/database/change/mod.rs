@@ -7,6 +7,7 @@ mod copy;
 mod define;
 mod load;
 mod modify;
+mod unique;
 mod writer;
 
 use dbo_common::error::{Error, Result};
@@ -34,7 +35,9 @@ impl Change {
         text: &str,
         options: Options,
     ) -> Result<Self> {
-        use Statement::{Copy, CreateIndex, CreateTable, CreateView, Delete, Drop, Insert, Update};
+        use Statement::{
+            Copy, CreateIndex, CreateTable, CreateView, Delete, Drop, Insert, Update, Vacuum,
+        };
         match statement {
             Copy { .. }
             | CreateIndex(_)
@@ -43,11 +46,12 @@ impl Change {
             | Delete(_)
             | Drop { .. }
             | Insert(_)
-            | Update(_) => {
+            | Update(_)
+            | Vacuum(_) => {
                 Ok(Self { database: database.clone(), statement, text: text.to_owned(), options })
             }
             _ => Err(Error::refused(
-                "this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES, SET, CREATE, DROP, INSERT, UPDATE, DELETE and COPY",
+                "this kind of statement is not supported; dbo runs queries, EXPLAIN, DESCRIBE, SHOW TABLES, SET, CREATE, DROP, INSERT, UPDATE, DELETE, COPY and VACUUM",
             )),
         }
     }
@@ -93,6 +97,7 @@ impl Change {
             Statement::Insert(insert) => writer.insert(insert),
             Statement::Update(update) => writer.update(update),
             Statement::Delete(delete) => writer.delete(delete),
+            Statement::Vacuum(vacuum) => writer.vacuum(vacuum),
             _ => Err(Error::refused("CASCADE and ON are not supported in DROP")),
         }?;
         Ok([vec![done], writer.commit()?].concat())

@@ -1,4 +1,4 @@
-//! INSERT, UPDATE and DELETE. The last two run a query for the `rowid`s that they touch.
+//! INSERT, UPDATE, DELETE and VACUUM. UPDATE and DELETE run a query for the `rowid`s that they touch.
 
 use std::sync::Arc;
 
@@ -144,7 +144,12 @@ impl Writer<'_> {
             .map(|field| field.data_type().clone())
             .chain([DataType::Int64])
             .collect();
-        let bound = self.bind(select(values, &table, from, selection), Some(&types))?;
+        // The new rows keep their load order, so that zones still skip them.
+        let rowids = column(&format!("new {}", table.rowid_position()));
+        let bound = self.bind(
+            build::ordered(select(values, &table, from, selection), [rowids]),
+            Some(&types),
+        )?;
         let rows = self.apply_rows(
             bound,
             |transaction, options| transaction.change(table.name(), options),
@@ -170,5 +175,30 @@ impl Writer<'_> {
         )?;
         self.finish_change(&table)?;
         Ok(format!("Deleted {}.", rows_text(rows)))
+    }
+
+    /// Rewrites a table, or each of them, as one segment with no deleted rows.
+    pub fn vacuum(&mut self, vacuum: ast::VacuumStatement) -> Result<String> {
+        take_supported!(vacuum as Vacuum like "VACUUM a_table": table_name);
+        let tables = match table_name {
+            Some(name) => vec![self.table(&name)?],
+            None => {
+                let tables = self
+                    .catalog
+                    .table_names()
+                    .filter_map(|name| self.catalog.find(name).transpose());
+                tables.map(|table| table.cloned()).collect::<Result<_, _>>()?
+            }
+        };
+        let mut rewritten = 0;
+        for table in tables.iter().filter(|table| !table.is_compact()) {
+            self.handle.interrupt(None).check()?;
+            let mut loader = self.transaction.change(table.name(), self.load_options)?;
+            loader.compact();
+            self.database
+                .with_threads(|| loader.finish(|share| self.handle.set_progress(share)))?;
+            rewritten += u64::from(table.live_rows());
+        }
+        Ok(format!("Rewrote {}.", rows_text(rewritten)))
     }
 }

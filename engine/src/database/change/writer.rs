@@ -1,14 +1,14 @@
 //! The transaction of a statement that changes tables, and the steps that such statements share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use arrow::util::display::array_value_to_string;
 use dbo_common::error::{Error, Result};
 use dbo_common::handle::Handle;
 use dbo_common::options::Options;
-use dbo_sql::{Bound, build, table_name};
+use dbo_sql::{Bound, table_name};
 use dbo_storage::{Catalog, LoadOptions, Loader, Table, Transaction};
 use sqlparser::ast::{self, Ident, ObjectName};
 use sqlparser::tokenizer::Span;
@@ -25,6 +25,8 @@ pub(super) struct Writer<'a> {
     pub catalog: Arc<Catalog>,
     pub load_options: LoadOptions,
     pub notes: Vec<String>,
+    /// The numbers of the rows that the latest loader wrote.
+    pub written: Range<u32>,
     has_stop_rule: bool,
     /// The seed that the user gave, if any.
     seed: Option<u64>,
@@ -38,6 +40,7 @@ impl<'a> Writer<'a> {
             catalog: database.store().catalog()?,
             load_options: LoadOptions { seed, memory_bytes: database.resources().memory_bytes },
             notes: Vec::new(),
+            written: 0..0,
             has_stop_rule: options.has_stop_rule(),
             seed: options.seed,
             database,
@@ -94,7 +97,8 @@ impl<'a> Writer<'a> {
             rows += batch.num_rows() as u64;
             database.with_threads(|| apply(&mut loader, &batch))
         })?;
-        database.with_threads(|| loader.finish(|share| self.handle.set_progress(share)))?;
+        self.written =
+            database.with_threads(|| loader.finish(|share| self.handle.set_progress(share)))?;
         Ok(rows)
     }
 
@@ -104,39 +108,7 @@ impl<'a> Writer<'a> {
         if table.origin().is_some_and(|origin| origin != FILES_ORIGIN) {
             self.transaction.set_origin(table.name(), None)?;
         }
-        if table.constraints().unique.is_empty() { Ok(()) } else { self.check_unique(table.name()) }
-    }
-
-    /// Fails if a unique key of the table has a repeat. An index may prove that it has none, and
-    /// otherwise a query looks for one.
-    pub fn check_unique(&self, name: &str) -> Result<()> {
-        let catalog = self.transaction.catalog();
-        let Some(table) = catalog.find(name)? else { return Ok(()) };
-        for key in &table.constraints().unique {
-            let mut is_proven = false;
-            for &column in key {
-                is_proven |= table.index(column)?.is_some_and(|index| {
-                    index.max_fan_out() <= 1 || key.iter().any(|&other| index.is_unique_with(other))
-                });
-            }
-            // An index proves nothing for floats, as 0.0 and -0.0 are equal but have different
-            // words.
-            if is_proven
-                && key.iter().all(|&column| !table.schema().field(column).data_type().is_floating())
-            {
-                continue;
-            }
-            let names: Vec<_> =
-                key.iter().map(|&column| table.schema().field(column).name().as_str()).collect();
-            let query = build::repeated_key(name, &names);
-            self.database.for_each_batch(self.database.binder(&catalog, self.handle).bind(query)?, self.handle, |repeated| {
-                let values = repeated.columns().iter().map(|values| array_value_to_string(values, 0));
-                let names = names.join(", ");
-                let values = values.collect::<Result<Vec<_>, _>>()?.join(", ");
-                Err(Error::Execution(format!("the key ({names}) of {name} must be unique, but ({values}) would be there twice")))
-            })?;
-        }
-        Ok(())
+        self.check_unique(table.name(), self.written.clone())
     }
 }
 

@@ -16,7 +16,7 @@ use crate::operator::{Joiner, Targets};
 use crate::plan::{Fetch, GApply, GApplyKey, Stage};
 use crate::profile::{Meter, Meters, Operator};
 use crate::source::{
-    IndexRanges, Part, Pass, SLICE_TUPLES, Schedule, Slice, Units, slice_rows, slice_tuples,
+    KeyRanges, Part, Pass, SLICE_TUPLES, Schedule, Slice, Units, slice_rows, slice_tuples,
 };
 
 /// How many finished tuples fit in the memory of one tuple that a stage is working on.
@@ -130,15 +130,11 @@ impl GApplyState {
             Fetch::Partitions(key, order) => Units::of_partitions(
                 &pass,
                 key,
-                order
-                    .clone()
-                    .map(|(index, column)| IndexRanges::new(index, column, false))
-                    .transpose()?
-                    .as_ref(),
+                order.clone().map(|order| KeyRanges::new(order, false)).transpose()?.as_ref(),
                 seed,
             )?,
-            Fetch::IndexOrder((index, column), is_descending) => {
-                Units::Ranges(IndexRanges::new(index.clone(), column.clone(), *is_descending)?)
+            Fetch::InOrder { order, is_descending } => {
+                Units::Ranges(KeyRanges::new(order.clone(), *is_descending)?)
             }
             Fetch::Ranges(keys) => Units::of_ranges(&pass, keys)?,
         };

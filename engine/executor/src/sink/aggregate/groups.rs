@@ -126,6 +126,10 @@ impl Groups {
             .for_each(|moments| *moments = Vec::new());
     }
 
+    pub fn has_given_up_estimates(&self) -> bool {
+        !self.keeps_moments
+    }
+
     pub fn steps(&self) -> &[Step] {
         &self.steps
     }

@@ -7,23 +7,26 @@ mod groups;
 mod order_statistics;
 mod overflow;
 mod partial;
+mod records;
 
 use std::sync::Arc;
 
 use dbo_common::error::Result;
 use dbo_common::handle::Interrupt;
+use dbo_storage::Zone;
 use rand::prelude::*;
 
 pub(crate) use self::exact_rows::ExactRows;
 pub(crate) use self::groups::{Design, Groups, Partition};
 pub(crate) use self::overflow::Overflow;
 pub(crate) use self::partial::{Aggregator, Partial};
+pub use self::records::recorded_zones;
 use super::{Feed, WaveSink};
 use crate::context::QueryContext;
 use crate::levelwise::Skew;
 use crate::memory::{Budget, MIN_OPERATOR_BYTES, Reservation};
 use crate::plan::{Aggregation, Pipeline};
-use crate::source::{Morsel, Stream};
+use crate::source::{Morsel, Part, Stream};
 
 /// What the phases of an aggregate query share.
 pub(crate) struct AggregateState {
@@ -94,6 +97,8 @@ impl AggregateState {
 pub(crate) struct AggregateSink<'a> {
     pub aggregation: &'a Aggregation,
     pub groups: &'a mut Groups,
+    /// The zones of the sampled table.
+    pub zones: &'a [Zone],
     /// The most tuples that one unit of the source can become.
     pub max_fan_out: f64,
     /// The tuples that a row is expected to become.
@@ -106,6 +111,14 @@ impl WaveSink for AggregateSink<'_> {
     type Partial = Partial;
 
     fn consume(&self, _: usize, morsel: &Morsel, feed: Feed) -> Result<Partial> {
+        if let Part::Records(numbers) = &morsel.part {
+            let mut aggregator =
+                Aggregator::new(self.aggregation, 0, morsel.unit, f64::INFINITY, 0);
+            numbers
+                .iter()
+                .try_for_each(|&number| aggregator.add_zone(number, &self.zones[number]))?;
+            return Ok(aggregator.finish());
+        }
         let rows = morsel.rows as f64;
         let expected_groups = self.groups.len().min((rows * self.tuples_per_row) as usize);
         let mut aggregator = Aggregator::new(

@@ -111,6 +111,15 @@ impl OrderAccumulator {
         }
     }
 
+    /// Adds the least or the greatest `word` of some tuples to a MIN or a MAX.
+    pub fn add_extreme(&mut self, statistic: &OrderStatistic, slot: usize, word: Option<i64>) {
+        if let (Self::Words(own), OrderStatistic::Extreme { is_max, .. }, Some(word)) =
+            (self, statistic, word)
+        {
+            keep_least(&mut own[slot], inverted(word, *is_max));
+        }
+    }
+
     /// Adds each tuple to its slot, or all to the first slot if `slots` is `None`.
     pub fn add(
         &mut self,

@@ -87,7 +87,7 @@ impl Overflow {
         interrupt: Interrupt,
     ) -> Result<Vec<Groups>> {
         let spilled = self.spilled.get_or_insert_with(|| {
-            let mut schedule = state.stream.schedule(0);
+            let mut schedule = state.stream.schedule(0, &[]);
             schedule.min_morsel_rows =
                 (MORSEL_TUPLES / state.stream.tuples_per_unit().max(1.0)).ceil() as u64;
             let spill = Spill::new(self.partitions, &state.budget, 0);

@@ -11,11 +11,12 @@ use dbo_kernels::group_table::{GroupTable, KeyList};
 use dbo_kernels::sums::Sums;
 use dbo_kernels::vector::Vector;
 use dbo_kernels::{arithmetic, mask};
-use dbo_storage::float_from_word;
+use dbo_storage::{Zone, float_from_word};
 
 use super::directory::{PARTITIONS, partition_of};
 use super::order_statistics::OrderAccumulator;
-use crate::expr::{Frame, Survivors};
+use super::records::ZoneShare;
+use crate::expr::{Frame, Survivors, Tuples};
 use crate::grouping::{Keys, hash_of};
 use crate::plan::{Addend, Factor, Totals};
 use crate::sink::aggregate::Aggregation;
@@ -137,11 +138,7 @@ impl<'a> Aggregator<'a> {
         // With slots no mask is needed, as rejected tuples have gone to a slot of their own.
         let mask = mask.filter(|_| slots.is_none());
         let slots = slots.as_deref();
-        let slot_count = match &self.slots {
-            Slots::Single => 1,
-            Slots::Direct(rejected) => *rejected as usize + 1,
-            Slots::Table(table) => table.keys().len(),
-        };
+        let slot_count = self.slot_count();
         for ((total, sums), seen) in self
             .aggregation
             .totals
@@ -203,6 +200,40 @@ impl<'a> Aggregator<'a> {
             accumulators.add(statistic, frame, slots)?;
         }
         Ok(())
+    }
+
+    /// Adds all the rows of one of the [`recorded_zones`](super::recorded_zones).
+    pub fn add_zone(&mut self, number: usize, zone: &Zone) -> Result<()> {
+        let aggregation = self.aggregation;
+        let share =
+            ZoneShare::of(aggregation, number, zone.rows.len())?.expect("the zone is recorded");
+        // All rows have the keys of the first.
+        let first = Tuples::range(aggregation.sampled, zone.rows.start..zone.rows.start + 1);
+        for set in 0..aggregation.grouping.set_count() {
+            let slots = self.assign_slots(&mut Frame::new(&first), None, set)?;
+            let slot = slots.map_or(0, |slots| slots[0] as usize);
+            let slot_count = self.slot_count();
+            for (sums, &sum) in self.partial.sums.iter_mut().zip(&share.sums) {
+                sums.resize(slot_count);
+                sums.add_sum(slot, sum);
+            }
+            let statistics = aggregation.totals.order_statistics.iter().zip(&share.extremes);
+            for (accumulator, (statistic, &word)) in
+                self.partial.order_statistics.iter_mut().zip(statistics)
+            {
+                accumulator.resize(slot_count);
+                accumulator.add_extreme(statistic, slot, word);
+            }
+        }
+        Ok(())
+    }
+
+    fn slot_count(&self) -> usize {
+        match &self.slots {
+            Slots::Single => 1,
+            Slots::Direct(rejected) => *rejected as usize + 1,
+            Slots::Table(table) => table.keys().len(),
+        }
     }
 
     /// The slot of each tuple in one grouping set, or `None` if there is a single slot.
