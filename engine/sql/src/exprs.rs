@@ -1,8 +1,9 @@
 //! Building and rewriting logical expressions, as both the binder and the planner do.
 
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, binary_expr, lit, when};
 use dbo_common::error::{Error, Result};
 
 /// Replaces each column of `schema` by the expression at its position. Outer references stay.
@@ -15,6 +16,37 @@ pub fn inline(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> 
         other => Ok(Transformed::no(other)),
     };
     Ok(expr.clone().transform_up(replace).data()?)
+}
+
+/// The type of `expr`, in time that is linear in its size. DataFusion writes out the name of each
+/// argument of a function to find its type, so here a typed variable stands in for the argument.
+pub fn type_of(expr: &Expr, schema: &DFSchema) -> Result<DataType> {
+    let stand_in = |operand: &Expr| -> Result<Expr> {
+        Ok(match operand {
+            Expr::Literal(..) | Expr::Column(_) => operand.clone(),
+            _ => {
+                let field = Field::new("", type_of(operand, schema)?, true);
+                Expr::ScalarVariable(field.into(), Vec::new())
+            }
+        })
+    };
+    let shallow = match expr {
+        Expr::ScalarFunction(call) => {
+            call.func.call(call.args.iter().map(stand_in).collect::<Result<_>>()?)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            binary_expr(stand_in(left)?, *op, stand_in(right)?)
+        }
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter();
+            let branches =
+                results.map(|(_, result)| Ok((lit(true).into(), stand_in(result)?.into())));
+            let otherwise = case.else_expr.as_deref().map(stand_in).transpose()?;
+            Expr::Case(Case::new(None, branches.collect::<Result<_>>()?, otherwise.map(Box::new)))
+        }
+        _ => return Ok(expr.get_type(schema)?),
+    };
+    Ok(shallow.get_type(schema)?)
 }
 
 /// The expression as a subquery would write it. Columns that are not of `schema` stay as they are.

@@ -11,11 +11,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr::Case;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Expr, Operator};
 use dbo_common::error::Result;
 use dbo_kernels::arithmetic::Operation;
 use dbo_kernels::mask::WordRange;
 use dbo_sql::dialect::arithmetic_parts;
+use dbo_sql::exprs::type_of;
 use dbo_storage::{array_to_words, float_word, is_word_type};
 use hashbrown::HashMap;
 
@@ -47,7 +48,10 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn data_type(&self, expr: &Expr) -> Result<DataType> {
-        Ok(expr.get_type(&self.inputs.schema)?)
+        match expr {
+            Expr::Column(name) => Ok(self.inputs.field(name)?.data_type().clone()),
+            _ => type_of(expr, &self.inputs.schema),
+        }
     }
 
     /// Compiles `expr` to words, with a fallback if need be. It gives `None` for a type that has no

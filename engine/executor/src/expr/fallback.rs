@@ -42,10 +42,7 @@ impl Columns {
     pub fn of(expr: &Expr, inputs: &Inputs) -> Result<Self> {
         let (mut fields, mut readers) = (Vec::new(), Vec::new());
         for name in expr.column_refs() {
-            fields.push((
-                name.relation.clone(),
-                inputs.schema.qualified_field_from_column(name)?.1.clone(),
-            ));
+            fields.push((name.relation.clone(), inputs.field(name)?.clone()));
             readers.push(inputs.reader(name)?);
         }
         Ok(Self { schema: DFSchema::new_with_metadata(fields, Metadata::default())?, readers })

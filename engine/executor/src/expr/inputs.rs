@@ -12,6 +12,7 @@ use dbo_kernels::mask::WordRange;
 use dbo_kernels::vector::Vector;
 use dbo_sql::tables::schema_with_rowid;
 use dbo_storage::{Column, PackedSlice, Rows, Table, array_to_words, split_rows};
+use hashbrown::HashMap;
 
 use super::compile::type_range;
 use super::{NO_ROW, Tuples, Words};
@@ -55,6 +56,8 @@ pub struct Inputs {
     pub schema: DFSchemaRef,
     /// For each field of the schema, its input and its position there.
     origins: Vec<(usize, usize)>,
+    /// The number of each field by its name, as the schema would search them one by one.
+    numbers: HashMap<ColumnName, usize>,
 }
 
 impl Inputs {
@@ -72,27 +75,38 @@ impl Inputs {
             }
         }
         let schema = Arc::new(DFSchema::new_with_metadata(fields, Metadata::default())?);
-        Ok(Self { list, schema, origins })
+        let numbers = schema.columns().into_iter().zip(0..).collect();
+        Ok(Self { list, schema, origins, numbers })
+    }
+
+    /// The position of a column in the schema.
+    fn number_of(&self, name: &ColumnName) -> Option<usize> {
+        self.numbers.get(name).copied().or_else(|| self.schema.maybe_index_of_column(name))
+    }
+
+    fn known_number_of(&self, name: &ColumnName) -> Result<usize> {
+        Ok(self.number_of(name).map_or_else(|| self.schema.index_of_column(name), Ok)?)
+    }
+
+    pub fn field(&self, name: &ColumnName) -> Result<&FieldRef> {
+        Ok(self.schema.field(self.known_number_of(name)?))
     }
 
     /// The inputs whose columns `expr` reads.
     pub fn used_by(&self, expr: &Expr) -> InputSet {
-        let fields = expr
-            .column_refs()
-            .into_iter()
-            .filter_map(|name| self.schema.maybe_index_of_column(name));
+        let fields = expr.column_refs().into_iter().filter_map(|name| self.number_of(name));
         fields.fold(0, |set, field| set | 1 << self.origins[field].0)
     }
 
     /// The position of the column in its table, if `expr` is a column.
     pub fn position_of(&self, expr: &Expr) -> Option<usize> {
-        Some(self.origins[self.schema.maybe_index_of_column(expr.try_as_col()?)?].1)
+        Some(self.origins[self.number_of(expr.try_as_col()?)?].1)
     }
 
     /// The columns that `exprs` read, each by its input and its position there.
     pub fn columns_of<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<(usize, usize)> {
         let names = exprs.into_iter().flat_map(Expr::column_refs);
-        let fields = names.filter_map(|name| self.schema.maybe_index_of_column(name));
+        let fields = names.filter_map(|name| self.number_of(name));
         let mut columns: Vec<_> = fields.map(|field| self.origins[field]).collect();
         columns.sort_unstable();
         columns.dedup();
@@ -139,7 +153,7 @@ impl Inputs {
     }
 
     pub fn reader(&self, name: &ColumnName) -> Result<ColumnReader> {
-        let (input, position) = self.origins[self.schema.index_of_column(name)?];
+        let (input, position) = self.origins[self.known_number_of(name)?];
         let Input { table, is_optional, is_computed, .. } = &self.list[input];
         Ok(ColumnReader {
             input,
