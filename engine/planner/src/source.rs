@@ -6,6 +6,7 @@ use arrow::compute::SortOptions;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use dbo_common::error::Result;
+use dbo_common::handle::Interrupt;
 use dbo_executor::expr::{Compiler, InputSet, Inputs, Values};
 use dbo_executor::grouping::Grouping;
 use dbo_executor::operator::gapply::{Operation, StageKind, is_rowid, within};
@@ -31,6 +32,7 @@ pub(crate) struct SourceSpec<'a> {
     pub key: Option<GApplyKey>,
     pub state: &'a SessionState,
     pub uses_indexes: bool,
+    pub interrupt: Interrupt<'a>,
     /// Whether the sink is an aggregate, which is estimated from a sample of the source.
     pub is_aggregated: bool,
     /// The subqueries that have not been materialised yet. Empty tables stand for them in the body.
@@ -42,6 +44,7 @@ impl SourceSpec<'_> {
     /// on their empty tables only shows that the executor can run the query, and must be compiled
     /// again.
     pub fn if_ready<T>(&self, compiled: T) -> Planned<T> {
+        self.interrupt.check()?;
         if self.pending.is_empty() {
             Ok(compiled)
         } else {

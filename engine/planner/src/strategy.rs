@@ -119,6 +119,7 @@ impl Planner {
     /// Flattens `plan`. Its nested queries become stages if they have a GApply key in common, and
     /// are materialised otherwise.
     fn flatten<'a>(&self, plan: &'a LogicalPlan) -> Planned<(Body<'a>, Option<GApplyKey>)> {
+        self.check_interrupt()?;
         let nested = nested_queries(plan, &self.session)?;
         let body = Body::new(plan, &nested)?;
         let key = gapply_key(&body, self.uses_indexes, &self.session)?;
@@ -242,6 +243,7 @@ impl Planner {
             key,
             state: &self.session,
             uses_indexes: self.uses_indexes,
+            interrupt: self.handle.interrupt(self.deadline),
             is_aggregated,
             pending,
         })

@@ -36,10 +36,12 @@ pub(crate) fn aggregate_pipeline(
     let keys = body.resolve_all(keys)?;
     let (gapply, joins) = source.compile(&keys, &simplifier, &mut compiler)?;
     let keys = simplify_all(&keys, &simplifier)?;
+    source.interrupt.check()?;
     let grouping = Grouping::new(&keys, sets.clone(), &mut compiler)?;
     let sampled = gapply.as_ref().map_or(joins.streamed, |gapply| gapply.stages[0].joins.streamed);
     let calls = body.resolve_all(&aggregate.aggr_expr)?;
     let mut totals = TotalsBuilder::build(&calls, &simplifier, &mut compiler)?;
+    source.interrupt.check()?;
     let outputs = outputs::outputs(top, result, &totals.aggregates, source.state)?;
 
     let stages = body.stages.iter().zip(gapply.iter().flat_map(|gapply| &gapply.stages));
