@@ -25,7 +25,7 @@ const UNWRITTEN_COMPRESSIONS: [&str; 5] = ["zip", "bz2", "xz", "lz4", "7z"];
 const MIN_ROW_GROUP_BYTES: usize = 1 << 20;
 const MAX_ROW_GROUP_BYTES: usize = 32 << 20;
 /// Encoders copy what they are given, so a larger batch is cut into pieces.
-const PIECE_BYTES: usize = 4 << 20;
+const PIECE_BYTES: usize = 1 << 20;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -145,7 +145,7 @@ impl FileWriter {
 
     /// Makes the row groups of Parquet small enough to leave most of `memory_bytes` to the caller.
     pub fn limit_memory(&mut self, memory_bytes: usize) {
-        self.row_group_bytes = (memory_bytes / 4).clamp(MIN_ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES);
+        self.row_group_bytes = (memory_bytes / 16).clamp(MIN_ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES);
     }
 
     /// Sets the columns that the file has if no batch is written.

@@ -38,6 +38,9 @@ const MIN_SPILLING_OPERATOR_BYTES: usize = 4 << 20;
 /// Under a tight limit each thread needs about this much for each join, to sort and merge its
 /// sides.
 const BYTES_PER_SPILLING_JOIN: usize = 16 << 20;
+/// DataFusion gets a partition for each so much memory, as it does not count the copies of the rows
+/// that pass between its partitions.
+const BYTES_PER_PARTITION: usize = 64_000_000;
 const SPILLING_BATCH_ROWS: usize = 2048;
 const SPILLING_SORT_RESERVE_BYTES: usize = 1 << 20;
 
@@ -126,6 +129,8 @@ impl Outlet {
 /// The session of the statement, with our scans and the query's threads.
 fn session(context: &QueryContext) -> SessionState {
     let mut state = context.workers.configure((*context.session).clone());
+    let partitions = &mut state.config_mut().options_mut().execution.target_partitions;
+    *partitions = (context.budget.memory_bytes / BYTES_PER_PARTITION).clamp(1, *partitions);
     state.config_mut().set_extension(Arc::new(Scanner(scan)));
     state
 }
