@@ -2,6 +2,7 @@
 
 mod coverage;
 mod duckdb;
+mod growth;
 mod load;
 mod memory;
 mod parameters;
@@ -104,6 +105,16 @@ enum Benchmark {
         #[arg(long, default_value = "5")]
         runs: NonZeroUsize,
     },
+    /// Time changes of a few rows of TPC-H
+    Changes {
+        #[arg(long, value_delimiter = ',', default_value = "1,10")]
+        scales: Vec<f64>,
+    },
+    /// Time the first estimate on narrow tables of growing size
+    Growth {
+        #[arg(long, value_delimiter = ',', default_value = "100000000,1000000000")]
+        rows: Vec<u64>,
+    },
     /// Measure the peak memory and the time of the dbo command on hard inputs, under small limits
     Memory {
         /// The scale of TPC-H, with which the other tables grow too
@@ -130,14 +141,14 @@ enum Benchmark {
         #[arg(long, default_value = "1000")]
         seeds: u64,
     },
-    /// Count how often 95% bounds hold the truth where a few rows decide it, and on TPC-H
+    /// Count how often 95% bounds hold the truth where a few rows decide it, on logs, and on TPC-H
     Coverage {
         #[arg(long, default_value = "1")]
         scale: f64,
         #[arg(long, default_value = "400")]
         seeds: u64,
-        /// Run just one of the two parts
-        #[arg(long, value_parser = ["rare", "tpch"])]
+        /// Run just one of the three parts
+        #[arg(long, value_parser = ["rare", "zones", "tpch"])]
         only: Option<String>,
     },
 }
@@ -233,6 +244,8 @@ fn main() -> Result<()> {
         }
         Benchmark::Sliding { rows, alone } => skyline::sliding(rows, alone),
         Benchmark::Load { scale, runs } => load::run(&tpch(scale)?, &data, scale, runs.get()),
+        Benchmark::Changes { scales } => growth::changes(&data, resources, &scales),
+        Benchmark::Growth { rows } => growth::first_estimates(&data, resources, &rows),
         Benchmark::Memory { scale, dbo, timeout, only } => {
             let database = tpch(scale)?;
             let dbo = memory::Dbo {
@@ -246,10 +259,14 @@ fn main() -> Result<()> {
         Benchmark::Planning { only } => planning::run(&data, resources, only.as_deref()),
         Benchmark::Skewed { seeds } => skewed::run(&data, resources, seeds),
         Benchmark::Coverage { scale, seeds, only } => {
-            if only.as_deref() != Some("tpch") {
-                rare::run(&data, resources, seeds)?;
+            let is_wanted = |part: &str| only.as_deref().is_none_or(|only| only == part);
+            if is_wanted("rare") {
+                rare::run(&rare::CASES, &data, resources, seeds)?;
             }
-            if only.as_deref() != Some("rare") {
+            if is_wanted("zones") {
+                rare::run(&rare::ZONED_CASES, &data, resources, seeds)?;
+            }
+            if is_wanted("tpch") {
                 coverage::run(&tpch(scale)?, scale, seeds)?;
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! How bounds fare where a few rows, or a group that is still unseen, decide the answer.
+//! How bounds fare where a few rows, an unseen group, or the order of the rows decides the answer.
 
 #[path = "../../engine/tests/rare_cases.rs"]
 mod cases;
@@ -8,20 +8,21 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use dbo_engine::{Database, Resources};
 
-use self::cases::{CASES, Outcome};
+pub use self::cases::{CASES, ZONED_CASES};
+use self::cases::{Case, Outcome};
 
 const ROWS: usize = 1_000_000;
 /// Each case is also stopped at this fraction, as it shows no bounds if its own rule lets it run to the end.
 const FIXED_FRACTION: f64 = 0.2;
 
-pub fn run(data: &Path, resources: Resources, seeds: u64) -> Result<()> {
+pub fn run(cases: &[Case], data: &Path, resources: Resources, seeds: u64) -> Result<()> {
     let directory = tempfile::tempdir_in(data)?;
     let database = Database::open_with(directory.path(), resources)?;
     let mut strays = Vec::new();
     println!(
         "| Case | Rule | Read | Runs with bounds | Held | At 20%: runs with bounds | Held |\n|---|---|--:|--:|--:|--:|--:|"
     );
-    for case in &CASES {
+    for case in cases {
         let database = case.load(&database, ROWS)?;
         let by_rule = case.run(&database, case.fraction, seeds)?;
         let fixed = case.run(&database, Some(FIXED_FRACTION), seeds)?;

@@ -209,7 +209,8 @@ pub fn run(data: &Path, resources: Resources, seeds: u64) -> Result<()> {
     );
     for data in DATA {
         load(&trial.databases[0], data)?;
-        trial.row(data.0, "SELECT sum(x) FROM t", 0.05)?;
+        // The zones' records would give a plain `sum(x)` at once.
+        trial.row(data.0, "SELECT sum(2 * x) FROM t", 0.05)?;
         trial.row("… under a 5% filter", "SELECT sum(x) FROM t WHERE tag = 0", 0.05)?;
     }
     let package = directory.path().join("package");

@@ -195,6 +195,10 @@ pub fn run(
         .collect();
     failures.iter().for_each(|failure| println!("failed: {failure:#}"));
     print_mean(&ratios);
+    if let Ok(theirs) = folder.join("duck.db").metadata() {
+        let ours: u64 = database.store().catalog()?.tables().map(|table| table.bytes()).sum();
+        println!("dbo takes {} MB, and DuckDB {} MB", ours / 1_000_000, theirs.len() / 1_000_000);
+    }
     println!(
         "{} threads, median of {runs} warm runs, {}",
         resources.threads,

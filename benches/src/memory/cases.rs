@@ -217,7 +217,7 @@ fn planning() -> Vec<Case> {
         .within_ms(1000),
         Case::new("`SELECT DISTINCT *` of 5,000 columns", 256, |data, limit| {
             // The columns count modulo 2, 3 and 4, so the rows repeat after 12.
-            answers_as(data.scratch, limit, WIDE_DISTINCT, "FROM columns WHERE rowid < 12")
+            answers_as(data.scratch, limit, WIDE_DISTINCT, "SELECT * FROM columns WHERE rowid < 12")
         })
         .within_ms(5000),
         rewritten(
