@@ -59,7 +59,8 @@ class Rows:
         frame = pandas.DataFrame(dict(enumerate(series)), copy=False).set_axis(
             table.column_names, axis=1
         )
-        frame.attrs["dbo_state"] = table.schema.metadata[b"dbo_state"].decode()
+        metadata = table.schema.metadata or {}
+        frame.attrs["dbo_state"] = metadata[b"dbo_state"].decode()
         return frame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
