@@ -49,7 +49,7 @@ def test_batches_are_frames_of_every_library(cramped):
 
 
 def test_a_small_result_is_one_batch_and_is_kept(cramped):
-    result = cramped.sql("SELECT sum(i) AS x FROM t", fraction=0.2)
+    result = cramped.sql("SELECT sum(2 * i) AS x FROM t", fraction=0.2)
     [batch] = result.batches()
     assert batch.arrow().column_names == ["x", "x_low", "x_high"] and not result.is_exact
     assert batch.arrow() == pyarrow.table(result) == result.arrow()
