@@ -87,10 +87,7 @@ impl Planner {
             let key = join_columns(input, conditions, &inputs)
                 .into_iter()
                 .find(|&column| is_word_type(empty.schema().field(column).data_type()));
-            let mut plan = narrowed(plan, input, body, &inputs, &self.session)?;
-            if plan.schema().fields().is_empty() {
-                plan = LogicalPlanBuilder::from(plan).project([lit(true)])?.build()?;
-            }
+            let plan = narrowed(plan, input, body, &inputs, &self.session)?;
             match self.table(&plan, empty.name(), key) {
                 Ok(table) => body.inputs[input].table = table,
                 Err(PlanError::Needs(dependencies)) => pending.extend(dependencies),
@@ -168,6 +165,11 @@ impl Planner {
         label: &str,
         key: Option<usize>,
     ) -> Planned<Arc<Table>> {
+        // A table needs a column, even if only the number of its rows matters.
+        if query.schema().fields().is_empty() {
+            let rows = LogicalPlanBuilder::from(query.clone()).project([lit(true)])?.build()?;
+            return self.table(&rows, label, key);
+        }
         let node = self.materialise(query, true, |id| {
             let name = format!("{label} {id}");
             let empty = table_for(&name, query)?.into();

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, assert_expected_schema};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, assert_expected_schema};
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
@@ -49,13 +49,28 @@ pub(super) fn optimise(
     for _ in 0..state.config_options().optimizer.max_passes {
         for rule in rules {
             plan = apply(rule.as_ref(), plan, state, handle.interrupt(None))?.data;
-            assert_expected_schema(&schema, &plan)?;
         }
         if !seen.insert(hasher.hash_one(&plan)) {
             break;
         }
     }
+    let plan = with_qualifiers_of(&schema, plan)?;
+    assert_expected_schema(&schema, &plan)?;
     Ok(plan)
+}
+
+/// Gives the columns of `plan` the qualifiers that they have in `schema`. DataFusion can drop the
+/// alias of `t.c AS c`, and the column then has its table's qualifier again.
+fn with_qualifiers_of(schema: &DFSchema, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let names = |schema: &DFSchema| schema.columns().into_iter().map(|column| column.name);
+    let own = plan.schema().clone();
+    if own.columns() == schema.columns() || !names(&own).eq(names(schema)) {
+        return Ok(plan);
+    }
+    let pairs = own.columns().into_iter().zip(schema.columns());
+    let columns =
+        pairs.map(|(own, wanted)| Expr::Column(own).alias_qualified(wanted.relation, wanted.name));
+    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan.into())?))
 }
 
 /// Drops the rows and columns of nested queries that the queries around them do not need.
