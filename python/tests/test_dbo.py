@@ -95,6 +95,8 @@ def test_leaving_the_loop_stops_the_query(db):
 
 
 def test_an_interrupt_from_another_thread_keeps_the_estimate(db):
+    # A shell starts a background job with SIGINT ignored, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     result = db.sql(ENDLESS)
     snapshots = result.snapshots()
     next(snapshots)
