@@ -104,7 +104,9 @@ def test_bounds_narrow_until_stop_and_can_be_replayed(page, address):
     page.click("#stop")
     expect(page.locator("#state")).to_have_text("stopped")
     wait_until(lambda: running(address) == 0)
-    assert page.locator("#convergence .band").bounding_box()["height"] > 0
+    # The band has no box at the moment when the chart is drawn again.
+    band = page.locator("#convergence .band")
+    wait_until(lambda: (band.bounding_box() or {"height": 0})["height"] > 0)
     with page.expect_download() as download:
         page.click("#download")
     assert download.value.path().read_text().startswith("product,product_low,product_high\n")
